@@ -1,0 +1,30 @@
+"""Public data sets, read from a folder that the caller supplies.
+
+Each is a CSV file with the response ``y`` first; ``NAME.groups.csv`` lists ``column,group``.
+"""
+
+from pathlib import Path
+
+import pandas as pd
+
+REGRESSION = (
+    "prostate",
+    "diabetes64",
+    "birthwt",
+    "pyrim",
+    "triazines",
+    "eyedata",
+    "nir_glucose",
+    "riboflavin",
+)
+LOGISTIC = ("heart", "birthwt_low", "colon", "prostate_singh")
+
+
+def load(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series, list | None]:
+    """Return the predictors, the response and the group of each column, if there are groups."""
+    X = pd.read_csv(next(folder.glob(f"{name}.csv*")))
+    y = X.pop("y")
+    listing = folder / f"{name}.groups.csv"
+    if not listing.exists():
+        return X, y, None
+    return X, y, pd.read_csv(listing, index_col="column")["group"][X.columns].tolist()
