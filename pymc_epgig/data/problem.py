@@ -1,0 +1,224 @@
+"""A regression problem, checked and standardised, with the way back to the user's units."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_unpenalized
+from pymc_epgig.data.tables import Label, Matrix, Table, listing, plain, read_table, read_vector
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """What an engine needs to fit a model. Make one with :func:`prepare`.
+
+    Constant features are left out: ``X`` and the arrays with an entry per column describe the
+    features listed in ``kept``. :meth:`to_user` gives the others a coefficient of 0.
+
+    Attributes
+    ----------
+    schema : Schema
+        Names, levels, groups and classes of all the features.
+    family : {"gaussian", "logistic"}
+    raw : ndarray or csc_array
+        All the features in the user's units. It may be the caller's memory: never write to it.
+    y : ndarray
+        The Gaussian response less ``y_center``, or the classes as 0 and 1.
+    y_center : float
+    weights : ndarray
+        How many times each row counts.
+    kept : ndarray of int
+        The feature behind each column of ``X``.
+    center, scale : ndarray
+        Column ``k`` stands for ``(raw[:, kept[k]] - center[k]) / scale[k]``.
+    norms : ndarray
+        The weighted root mean square of each such column: 1 if they are standardised.
+    groups : ndarray of int
+        The group of each column, numbered from 0 with no gaps. Penalized groups come first;
+        each unpenalized column then has a number to itself.
+    penalized : ndarray of bool
+    fit_intercept : bool
+    """
+
+    schema: Schema
+    family: str
+    raw: Matrix
+    y: np.ndarray
+    y_center: float
+    weights: np.ndarray
+    kept: np.ndarray
+    center: np.ndarray
+    scale: np.ndarray
+    norms: np.ndarray
+    groups: np.ndarray
+    penalized: np.ndarray
+    fit_intercept: bool
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The shape of ``X``."""
+        return len(self.y), len(self.kept)
+
+    @property
+    def is_sparse(self) -> bool:
+        """Whether ``X`` is sparse."""
+        return sparse.issparse(self.raw)
+
+    @cached_property
+    def X(self) -> Matrix:
+        """The standardised design, copied on first use: in Fortran order, or CSC.
+
+        A sparse design is scaled but not centred. It stands for ``X - offset``.
+        """
+        if self.is_sparse:
+            X = self.raw[:, self.kept]
+            X.data /= np.repeat(self.scale, np.diff(X.indptr))
+            return X
+        n, p = self.shape
+        require_memory(8 * n * p, f"A copy of X ({n:,} by {p:,})", "Pass a sparse matrix.")
+        X = np.empty((n, p), order="F")
+        for start in range(0, p, 64):
+            block = slice(start, start + 64)
+            X[:, block] = (self.raw[:, self.kept[block]] - self.center[block]) / self.scale[block]
+        return X
+
+    @property
+    def offset(self) -> np.ndarray:
+        """What remains to be subtracted from each column of ``X``: 0 unless it is sparse."""
+        return self.center / self.scale if self.is_sparse else np.zeros(len(self.kept))
+
+    def to_user(self, coef: np.ndarray, intercept: Any = 0.0) -> tuple[np.ndarray, Any]:
+        """Map coefficients of ``X - offset`` to all the features, in the user's units.
+
+        Leading axes, such as strengths or draws, are kept. ``intercept`` is that of ``y``.
+        """
+        slopes = coef / self.scale
+        intercept = intercept + self.y_center - slopes @ self.center
+        if len(self.kept) == self.raw.shape[1]:
+            return slopes, intercept
+        full = np.zeros((*slopes.shape[:-1], self.raw.shape[1]))
+        full[..., self.kept] = slopes
+        return full, intercept
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    family: str,
+    groups: Any = None,
+    unpenalized: Any = None,
+    sample_weight: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+) -> Problem:
+    """Check a user's data and describe the standardised problem.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, p)
+        A categorical or text column becomes one group of indicators.
+    y : array-like of shape (n,)
+        Numbers, or any two labels. Of the two, the one that sorts last is coded 1.
+    family : {"gaussian", "logistic"}
+    groups : sequence or mapping, optional
+        A label for each column, or a mapping from some columns to labels.
+    unpenalized : sequence, optional
+        Names, positions or a mask of the columns that get no shrinkage.
+    sample_weight : array-like of shape (n,), optional
+        How many times each row counts.
+    fit_intercept : bool
+        Whether to centre the columns, and a Gaussian response.
+    standardize : bool
+        Whether to scale the columns to a mean square of 1.
+
+    Examples
+    --------
+    >>> problem = prepare([[1, 5], [3, 5]], [0.0, 4.0], family="gaussian")
+    >>> problem.X.T, problem.to_user(np.array([2.0]))[0]
+    (array([[-1.,  1.]]), array([2., 0.]))
+    """
+    if family not in ("gaussian", "logistic"):
+        raise ValueError(f"family must be 'gaussian' or 'logistic', got {family!r}.")
+    if y is None:
+        raise ValueError("The fit requires y to be passed, but the target y is None.")
+    table = read_table(X)
+    weights = _read_weights(sample_weight, table)
+    response, classes = _read_response(y, table, family, weights)
+    free = read_unpenalized(unpenalized, table)
+    factors = find_factors(table, free, fit_intercept)
+    schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
+
+    raw = schema.design(table)
+    mean, variance = column_moments(raw, weights)
+    for j in schema.feature_columns[~np.isfinite(variance)][:1]:
+        table.require_finite()
+        raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
+    spread = np.sqrt(variance) if fit_intercept else np.hypot(np.sqrt(variance), mean)
+    kept = np.flatnonzero(spread)
+    scale = spread[kept] if standardize else np.ones(len(kept))
+
+    penalized = ~free[schema.feature_columns[kept]]
+    labels = np.where(penalized, schema.feature_groups[kept], raw.shape[1] + kept)
+    y_center = 0.0
+    if fit_intercept and family == "gaussian":
+        y_center = response[weights.argmax()]
+        y_center += np.average(response - y_center, weights=weights)
+    return Problem(
+        schema=schema,
+        family=family,
+        raw=raw,
+        y=response - y_center,
+        y_center=float(y_center),
+        weights=weights,
+        kept=kept,
+        center=mean[kept] if fit_intercept else np.zeros(len(kept)),
+        scale=scale,
+        norms=spread[kept] / scale,
+        groups=(np.cumsum(np.bincount(labels) > 0) - 1)[labels],
+        penalized=penalized,
+        fit_intercept=bool(fit_intercept),
+    )
+
+
+def _read_weights(sample_weight: Any, table: Table) -> np.ndarray:
+    if sample_weight is None:
+        return np.ones(table.shape[0])
+    if np.isscalar(sample_weight):
+        sample_weight = np.full(table.shape[0], sample_weight)
+    vector = read_vector(sample_weight, "sample_weight", table)
+    vector.require_numbers(0)
+    weights = vector.column(0)
+    if weights.min() < 0:
+        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
+    if not weights.any():
+        raise ValueError("Every sample_weight is zero. At least one must be positive.")
+    return weights
+
+
+def _read_response(
+    y: Any, table: Table, family: str, weights: np.ndarray
+) -> tuple[np.ndarray, tuple[Label, ...] | None]:
+    vector = read_vector(y, "y", table)
+    if family == "gaussian":
+        vector.require_numbers(0)
+        return vector.column(0), None
+    # Numeric labels are read again, to keep their type: True, 1 or 1.0.
+    values = vector.labels[0] if vector.labels else np.asarray(y).ravel()
+    distinct = {plain(label) for label in set(values[weights > 0].tolist())}
+    classes: list[Any] = sorted(distinct, key=lambda label: (isinstance(label, str), label))
+    if len(classes) == 1:
+        raise ValueError(f"y has only one class, {classes[0]!r}. A logistic model needs two.")
+    if len(classes) > 2:
+        fractional = any(isinstance(label, float) and label % 1 for label in classes)
+        raise ValueError(
+            f"Only binary classification is supported, but y "
+            f"{'is continuous, with' if fractional else 'has'} {len(classes)} values: "
+            f"{listing(classes)}."
+        )
+    return (values == classes[1]).astype(np.float64), tuple(classes)

@@ -1,0 +1,242 @@
+"""What a fit remembers of its input, so that new rows are treated as the old ones were."""
+
+import json
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from narwhals.dependencies import is_pandas_series
+from scipy import sparse
+
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.tables import Label, Matrix, Table, listing, plain, read_table, read_vector
+
+
+@dataclass(frozen=True)
+class Factor:
+    """A categorical column: its position, its levels, and whether the first has no indicator."""
+
+    column: int
+    levels: tuple[Label, ...]
+    has_reference: bool
+
+    @property
+    def indicated(self) -> tuple[Label, ...]:
+        """The levels that have a feature."""
+        return self.levels[self.has_reference :]
+
+
+@dataclass(frozen=True)
+class Schema:
+    """The map from a user's columns to features, which are the columns of the numeric design.
+
+    A numeric column is one feature. A categorical column is one indicator per level, named
+    ``column[level]``.
+
+    Attributes
+    ----------
+    n_columns : int
+        The number of input columns.
+    columns : tuple or None
+        Their names, if the input was a data frame.
+    factors : tuple of Factor
+        The categorical columns.
+    column_groups : tuple or None
+        The user's group label of each column; ``None`` for a column in no group.
+    classes : tuple or None
+        The labels that a logistic response codes as 0 and 1.
+    """
+
+    n_columns: int
+    columns: tuple[Label, ...] | None = None
+    factors: tuple[Factor, ...] = ()
+    column_groups: tuple[Label | None, ...] | None = None
+    classes: tuple[Label, ...] | None = None
+
+    @cached_property
+    def feature_columns(self) -> np.ndarray:
+        """The input column that each feature comes from."""
+        widths = np.ones(self.n_columns, dtype=np.intp)
+        for factor in self.factors:
+            widths[factor.column] = len(factor.indicated)
+        return np.repeat(np.arange(self.n_columns), widths)
+
+    @cached_property
+    def feature_names(self) -> tuple[str, ...]:
+        """A unique, readable name for each feature. Columns of an array are ``x0``, ``x1``..."""
+        suffixes = {f.column: [f"[{level}]" for level in f.indicated] for f in self.factors}
+        return _unique(
+            name + suffix
+            for j, name in enumerate(self._column_names)
+            for suffix in suffixes.get(j, [""])
+        )
+
+    @cached_property
+    def feature_groups(self) -> np.ndarray:
+        """The position in ``group_names`` of each feature's group."""
+        if self.column_groups is None:
+            return self.feature_columns
+        return np.array(self._grouping[0])[self.feature_columns]
+
+    @cached_property
+    def group_names(self) -> tuple[str, ...]:
+        """A unique name for each group. A column in no group forms one under its own name."""
+        return _unique(self._grouping[1])
+
+    @property
+    def _column_names(self) -> list[str]:
+        if self.columns is None:
+            return [f"x{j}" for j in range(self.n_columns)]
+        return [str(column) for column in self.columns]
+
+    @cached_property
+    def _grouping(self) -> tuple[list[int], list[str]]:
+        """Number the groups by first appearance; return each column's number, and the names."""
+        labels = self.column_groups or [None] * self.n_columns
+        keys = [(j,) if label is None else label for j, label in enumerate(labels)]
+        number = {key: g for g, key in enumerate(dict.fromkeys(keys))}
+        own = self._column_names
+        names = [own[key[0]] if isinstance(key, tuple) else str(key) for key in number]
+        return [number[key] for key in keys], names
+
+    def encode(self, X: Any) -> Matrix:
+        """Return the numeric design of new rows, in the user's units, one column per feature.
+
+        Columns of a data frame are matched by name if the fit had names, and others are ignored.
+        The result is sparse if ``X`` is, and may share memory with it.
+        """
+        table = read_table(X, columns=self.columns)
+        if table.shape[1] != self.n_columns:
+            raise ValueError(
+                f"X has {table.shape[1]} features, but the model is expecting {self.n_columns} "
+                "features as input."
+            )
+        table.require_finite()
+        return self.design(table)
+
+    def encode_classes(self, y: Any, X: Any) -> np.ndarray:
+        """Return the class labels of the rows of ``X`` as 0 and 1, coded as in the fit."""
+        table = read_vector(y, "y", read_table(X, columns=self.columns))
+        return table.codes(0, self.classes or ()).astype(np.float64)
+
+    def design(self, table: Table) -> Matrix:
+        """Expand the categorical columns of a table whose columns are those of the fit."""
+        categorical = [factor.column for factor in self.factors]
+        for j in table.labels.keys() - categorical:
+            table.require_numbers(j)
+        if not categorical:
+            return table.numbers
+        n, source = table.shape[0], self.feature_columns
+        require_memory(
+            8 * n * len(source),
+            f"A design of {n:,} rows and {len(source):,} features",
+            "Encode the categorical columns as a SciPy sparse matrix.",
+        )
+        design = np.zeros((n, len(source)), order="F")
+        numbers = table.numbers.toarray() if sparse.issparse(table.numbers) else table.numbers
+        first = np.searchsorted(source, np.arange(self.n_columns))
+        for k, j in enumerate(table.numeric):
+            if j not in categorical:
+                design[:, first[j]] = numbers[:, k]
+        for factor in self.factors:
+            codes = table.codes(factor.column, factor.levels) - factor.has_reference
+            rows = np.flatnonzero(codes >= 0)
+            design[rows, first[factor.column] + codes[rows]] = 1.0
+        return design
+
+    def to_json(self) -> str:
+        """Return the schema as JSON text."""
+        return json.dumps({f.name: getattr(self, f.name) for f in fields(self)}, default=vars)
+
+    @classmethod
+    def from_json(cls, text: str) -> Self:
+        """Rebuild a schema from the result of :meth:`to_json`."""
+
+        def build(entries: dict[str, Any]) -> Any:
+            entries = {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
+            return Factor(**entries) if "levels" in entries else cls(**entries)
+
+        return json.loads(text, object_hook=build)
+
+
+def find_factors(table: Table, free: np.ndarray, fit_intercept: bool) -> tuple[Factor, ...]:
+    """Choose the coding of each categorical column, given the mask of unpenalized columns.
+
+    A prior on differences from a reference level would make the fit depend on which level comes
+    first. So a level is dropped only where that cannot matter.
+    """
+    factors, spanned = [], fit_intercept
+    for j in table.labels:
+        levels = tuple(table.levels(j))
+        redundant = spanned if free[j] else fit_intercept and len(levels) == 2
+        factors.append(Factor(j, levels, bool(redundant) and len(levels) > 1))
+        spanned = spanned or free[j]
+    return tuple(factors)
+
+
+def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
+    """Return a label for each column, from a sequence or from a mapping of columns to labels."""
+    if groups is None:
+        return None
+    by_name = is_pandas_series(groups) and groups.index.dtype.kind not in "iu"
+    if isinstance(groups, Mapping) or (by_name and table.columns is not None):
+        labels = [None] * table.shape[1]
+        positions = _positions(list(groups.keys()), table, "groups")
+        for j, (_, label) in zip(positions, groups.items(), strict=True):
+            labels[j] = label
+    elif isinstance(groups, Iterable) and not isinstance(groups, str):
+        labels = groups.tolist() if isinstance(groups, np.ndarray) else list(groups)
+    else:
+        raise TypeError(f"groups must hold a label for each column of X, got {groups!r}.")
+    if len(labels) != table.shape[1]:
+        raise ValueError(f"groups has {len(labels)} labels but X has {table.shape[1]} columns.")
+    if any(isinstance(label, list | np.ndarray) for label in labels):
+        raise TypeError("groups must hold a label for each column of X, not lists of columns.")
+    return tuple(
+        None if label is None or str(label == label) != "True" else plain(label) for label in labels
+    )
+
+
+def read_unpenalized(unpenalized: Any, table: Table) -> np.ndarray:
+    """Return a mask of columns, from their names, their positions or a mask."""
+    mask = np.zeros(table.shape[1], dtype=bool)
+    if unpenalized is None:
+        return mask
+    single = isinstance(unpenalized, str) or not isinstance(unpenalized, Iterable)
+    keys = [plain(key) for key in ([unpenalized] if single else unpenalized)]
+    if keys and all(isinstance(key, bool) for key in keys):
+        if len(keys) != len(mask):
+            raise ValueError(
+                f"unpenalized is a mask of length {len(keys)} but X has {len(mask)} columns."
+            )
+        return np.array(keys)
+    mask[_positions(keys, table, "unpenalized")] = True
+    return mask
+
+
+def _positions(keys: list[Any], table: Table, argument: str) -> list[int]:
+    """Locate columns by name or, for an integer that names no column, by position."""
+    p = table.shape[1]
+    named = {column: j for j, column in enumerate(table.columns or ())}
+    keys = [plain(key) for key in keys]
+    found: list[Any] = [named.get(key, key) for key in keys]
+    if unknown := [key for key in found if not (isinstance(key, int) and -p <= key < p)]:
+        has = f"has {p} unnamed columns" if table.columns is None else "has no such column"
+        raise ValueError(f"{argument} refers to {listing(unknown)}, but X {has}.")
+    return found
+
+
+def _unique(names: Iterable[str]) -> tuple[str, ...]:
+    """Make names unique by numbering the repeats."""
+    result: dict[str, None] = {}
+    repeats: Counter[str] = Counter()
+    for name in names:
+        candidate = name
+        while candidate in result:
+            repeats[name] += 1
+            candidate = f"{name} ({repeats[name] + 1})"
+        result[candidate] = None
+    return tuple(result)

@@ -1,0 +1,327 @@
+"""Arrays, sparse matrices and data frames, read as columns of numbers or of labels."""
+
+import re
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from numbers import Real
+from typing import Any
+
+import narwhals.stable.v2 as nw
+import numpy as np
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from scipy import sparse
+
+type Label = str | int | float | bool
+#: A float64 array, or a float64 SciPy array in canonical CSC form.
+type Matrix = Any
+
+_NUMBER = re.compile(r"[-+−–(]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[-%$€£)]?")
+_TIMES = "holds dates or durations. Convert them to numbers, such as days since a start."
+
+
+def plain(label: Any) -> Label:
+    """Return a name or level as a value that JSON keeps; intervals, dates and such become text."""
+    if isinstance(label, np.number | np.bool_ | np.str_):
+        label = label.item()
+    return label if isinstance(label, str | int | float) else str(label)
+
+
+def listing(labels: Sequence[Any]) -> str:
+    """Quote the first few labels, for a message."""
+    more = f" and {len(labels) - 5} more" if len(labels) > 5 else ""
+    return ", ".join(repr(plain(label)) for label in labels[:5]) + more
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """The columns of a user's table.
+
+    Attributes
+    ----------
+    name : str
+        The argument's name, for messages.
+    columns : tuple or None
+        The column names of a data frame.
+    numbers : ndarray or csc_array
+        The numeric columns side by side, as float64. This may be the caller's own memory, so
+        never write to it. It may hold NaN until :meth:`require_finite` has been called.
+    labels : dict
+        The other columns by position: object arrays with no missing value.
+    declared : dict
+        The levels, in order, of those among ``labels`` that have a categorical dtype.
+    index : pandas.Index or None
+        The row labels of a pandas object.
+    """
+
+    name: str
+    columns: tuple[Label, ...] | None
+    numbers: Matrix
+    labels: dict[int, np.ndarray] = field(default_factory=dict)
+    declared: dict[int, list[Label]] = field(default_factory=dict)
+    index: Any = None
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The numbers of rows and columns."""
+        return self.numbers.shape[0], self.numbers.shape[1] + len(self.labels)
+
+    @property
+    def numeric(self) -> np.ndarray:
+        """The positions of the columns in ``numbers``."""
+        return np.delete(np.arange(self.shape[1]), list(self.labels))
+
+    def describe(self, j: int) -> str:
+        """Name a column, for a message."""
+        if self.columns is None:
+            return self.name if self.shape[1] == 1 else f"Column {j} of {self.name}"
+        return f"Column {self.columns[j]!r} of {self.name}"
+
+    def column(self, j: int) -> np.ndarray:
+        """Return one column, of numbers or of labels."""
+        if j in self.labels:
+            return self.labels[j]
+        values = self.numbers[:, [j - sum(k < j for k in self.labels)]]
+        return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+
+    def require_finite(self) -> None:
+        """Raise an error that locates the first missing or infinite number."""
+        with np.errstate(all="ignore"):
+            suspects = self.numeric[~np.isfinite(self.numbers.sum(axis=0))]
+        for j in suspects:
+            values = self.column(j)
+            for i in np.flatnonzero(~np.isfinite(values))[:1]:
+                what = "a missing value (NaN)" if np.isnan(values[i]) else "an infinite value"
+                raise ValueError(self._bad_cell(i, j, what))
+
+    def require_numbers(self, j: int) -> None:
+        """Raise an error if a column holds labels, quoting one that is least like a number."""
+        if j in self.labels:
+            values = self.labels[j]
+            i = next((i for i, v in enumerate(values) if not _reads_as_float(v)), 0)
+            raise ValueError(
+                f"{self.describe(j)} must be numeric, but holds text or categories, such as "
+                f"{values[i]!r} in row {i}. Convert it to numbers."
+            )
+
+    def levels(self, j: int) -> list[Label]:
+        """Return the levels that occur in a column of labels, in declared or else sorted order.
+
+        Text that was probably not meant as categories is refused.
+        """
+        seen = set(self.labels[j])
+        if j in self.declared:
+            return [level for level in self.declared[j] if level in seen]
+        levels = sorted(seen, key=str)
+        remedy = "or give it a categorical dtype if these are categories."
+        numbers = [level for level in levels if _NUMBER.fullmatch(str(level).strip())]
+        if 2 * len(numbers) >= len(levels):
+            examples = sorted(levels, key=_reads_as_float)
+            raise ValueError(
+                f"{self.describe(j)} holds numbers as text: {listing(examples)}. Convert it to "
+                f"numbers (check the decimal mark and the code for missing values), {remedy}"
+            )
+        if len(levels) > max(10, self.shape[0] / 2):
+            raise ValueError(
+                f"{self.describe(j)} has {len(levels)} different texts in {self.shape[0]} rows, "
+                f"like an identifier: {listing(levels)}. Drop it, {remedy}"
+            )
+        spellings: dict[str, Label] = {}
+        for level in levels:
+            other = spellings.setdefault(" ".join(str(level).split()), level)
+            if other is not level:
+                raise ValueError(
+                    f"{self.describe(j)} has both {other!r} and {level!r}, which differ only in "
+                    f"spacing or type. Make them equal, {remedy}"
+                )
+        return levels
+
+    def codes(self, j: int, levels: Sequence[Label]) -> np.ndarray:
+        """Return the position in ``levels`` of each value of a column."""
+        position = {level: k for k, level in enumerate(levels)}
+        values = self.column(j).tolist()
+        codes = np.array([position.get(value, -1) for value in values])
+        for i in np.flatnonzero(codes < 0)[:1]:
+            raise ValueError(
+                f"{self.describe(j)} has the unseen level {values[i]!r} in row {i}. "
+                f"The fit knew {listing(levels)}."
+            )
+        return codes
+
+    def _bad_cell(self, i: int, j: int, what: str) -> str:
+        label = "" if self.index is None or self.index[i] == i else f" (index {self.index[i]})"
+        return f"{self.describe(j)} has {what} in row {i}{label}. Drop the row or fill it in."
+
+
+def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) -> Table:
+    """Read an array, a sparse matrix or a data frame, without copying float64 numbers.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame
+        Two-dimensional, with at least one row and one column.
+    name : str
+        The argument's name, for messages.
+    columns : sequence, optional
+        Take only these columns of a data frame, in this order. Arrays have no names to match.
+    """
+    if is_pandas_dataframe(X):
+        table = _from_pandas(X, name, columns)
+    elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
+        table = _from_narwhals(frame, name, columns)
+    elif isinstance(frame, nw.LazyFrame):
+        raise TypeError(f"{name} is a lazy frame. Collect it first.")
+    else:
+        table = _from_array(X, name)
+    for size, unit in zip(table.shape, ("sample", "feature"), strict=True):
+        if size == 0:
+            raise ValueError(
+                f"{name} is empty: it has 0 {unit}(s) (shape={table.shape}) "
+                "while a minimum of 1 is required."
+            )
+    return table
+
+
+def read_vector(values: Any, name: str, rows_of: Table) -> Table:
+    """Read one value for each row of a table, as a table of one column."""
+    series = nw.from_native(values, allow_series=True, pass_through=True)
+    if is_pandas_series(values):
+        values = values.to_frame()
+    elif isinstance(series, nw.Series):
+        values = series.to_frame()
+    elif not isinstance(series, nw.DataFrame) and not sparse.issparse(values):
+        values = _as_array(values)
+        values = values.reshape(-1, 1) if values.ndim < 2 else values
+    table = read_table(values, name)
+    if table.shape[1] != 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {table.shape}.")
+    if table.shape[0] != rows_of.shape[0]:
+        raise ValueError(
+            f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}."
+        )
+    if not (table.index is None or rows_of.index is None or table.index.equals(rows_of.index)):
+        raise ValueError(
+            f"{rows_of.name} and {name} have different indexes, so their rows may not match. "
+            f"Align them with {name}.loc[{rows_of.name}.index], or pass {name}.to_numpy() to "
+            "match by position."
+        )
+    table.require_finite()
+    return table
+
+
+def _reads_as_float(value: Any) -> bool:
+    try:
+        float(value)
+    except ValueError:
+        return False
+    return True
+
+
+def _as_array(values: Any) -> np.ndarray:
+    if np.ma.is_masked(values):
+        return np.where(values.mask, None, values.data)
+    array = np.asarray(values)
+    # NumPy would turn the numbers in a list that also holds text into text.
+    return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
+
+
+def _select(
+    names: Sequence[Any], wanted: Sequence[Label] | None, name: str
+) -> tuple[tuple[Label, ...], list[int] | None]:
+    """Return the names to read, and their positions unless they are all the columns in order."""
+    found = tuple(label if type(label) is str else plain(label) for label in names)
+    chosen = found if wanted is None else tuple(wanted)
+    counts = Counter(found)
+    if repeated := [label for label in dict.fromkeys(chosen) if counts[label] > 1]:
+        raise ValueError(f"{name} has several columns named {listing(repeated)}. Rename them.")
+    if missing := [label for label in chosen if label not in counts]:
+        raise ValueError(f"{name} lacks columns that the fit had: {listing(missing)}.")
+    position = {label: j for j, label in enumerate(found)}
+    return chosen, None if chosen == found else [position[label] for label in chosen]
+
+
+def _from_pandas(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
+    # pandas is read directly: narwhals visits columns one by one, which is slow on wide frames.
+    columns, positions = _select(X.columns.tolist(), wanted, name)
+    X = X if positions is None else X.iloc[:, positions]
+    numeric = np.array([dtype.kind in "biuf" for dtype in X.dtypes], dtype=bool)
+    others, declared = {}, {}
+    for j in np.flatnonzero(~numeric).tolist():
+        series = X.iloc[:, j]
+        if series.dtype.kind in "mM":
+            raise ValueError(f"Column {columns[j]!r} of {name} {_TIMES}")
+        if series.dtype.name == "category":
+            declared[j] = [plain(level) for level in series.cat.categories]
+        others[j] = series.astype(object).to_numpy(na_value=None)
+    block = X if numeric.all() else X.iloc[:, numeric]
+    numbers = block.to_numpy(dtype=np.float64, na_value=np.nan)
+    return _sort_out(Table(name, columns, numbers, others, declared, X.index))
+
+
+def _from_narwhals(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
+    columns, positions = _select(X.columns, wanted, name)
+    X = X if positions is None else X[:, positions]
+    numeric, others, declared = [], {}, {}
+    for j, (column, dtype) in enumerate(X.schema.items()):
+        if dtype.is_temporal():
+            raise ValueError(f"Column {column!r} of {name} {_TIMES}")
+        if dtype.is_integer() or dtype.is_float():
+            numeric.append(j)
+            continue
+        others[j] = np.fromiter(X[column].to_list(), dtype=object)
+        if dtype == nw.Enum:
+            declared[j] = list(dtype.categories)
+        elif dtype == nw.Categorical:
+            declared[j] = sorted(set(others[j]) - {None})
+    numbers = X[:, numeric].to_numpy() if numeric else np.empty((len(X), 0))
+    return _sort_out(Table(name, columns, numbers.astype(np.float64, copy=False), others, declared))
+
+
+def _from_array(X: Any, name: str) -> Table:
+    X = X if sparse.issparse(X) else _as_array(X)
+    if X.ndim != 2:
+        raise ValueError(
+            f"{name} must be two-dimensional, but has shape {X.shape}. Reshape your data with "
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+        )
+    if X.dtype.kind == "c":
+        raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
+    if X.dtype.kind in "mM":
+        raise ValueError(f"{name} {_TIMES}")
+    if sparse.issparse(X):
+        # A matrix that is not canonical is copied, since summing duplicates works in place.
+        shared = X.format == "csc" and not X.has_canonical_format
+        X = sparse.csc_array(X, dtype=np.float64, copy=shared)
+        X.sum_duplicates()
+        return Table(name, None, X)
+    if X.dtype.kind in "biuf":
+        return Table(name, None, X.astype(np.float64, copy=False))
+    return _sort_out(Table(name, None, np.empty((len(X), 0)), dict(enumerate(X.T.astype(object)))))
+
+
+def _sort_out(table: Table) -> Table:
+    """Check the columns of Python objects, and move those that hold only numbers to ``numbers``."""
+    labels, converted = {}, {}
+    for j, values in table.labels.items():
+        kinds = set(map(type, values))
+        if j not in table.declared and all(issubclass(k, Real | Decimal | np.bool_) for k in kinds):
+            converted[j] = values.astype(np.float64)
+            continue
+        for i, value in enumerate(values):
+            if isinstance(value, Mapping | list | set | np.ndarray | complex):
+                raise TypeError(
+                    f"{table.describe(j)} has a {type(value).__name__} in row {i}: each entry of "
+                    "the argument must be a string or a real number."
+                )
+            # NaN and pandas' NA are the values that do not equal themselves.
+            if value is None or str(value == value) != "True":
+                raise ValueError(table._bad_cell(i, j, "a missing value (NaN or None)"))
+            if isinstance(value, str) and j not in table.declared and not value.strip():
+                raise ValueError(table._bad_cell(i, j, "a missing value (blank text)"))
+        labels[j] = values if kinds == {str} else np.array([plain(v) for v in values], dtype=object)
+    numbers = table.numbers
+    if converted:
+        order = np.argsort([*table.numeric, *converted])
+        numbers = np.column_stack([numbers, *converted.values()])[:, order]
+    return Table(table.name, table.columns, numbers, labels, table.declared, table.index)
