@@ -1,0 +1,116 @@
+"""Scalar kernels that draw GIG, inverse Gaussian and exponential power variates."""
+
+import math
+import sys
+
+import numpy as np
+
+from pymc_epgig._jit import kernel
+from pymc_epgig.special.normalizer import concentration, is_proper
+
+_TINY, _HUGE = sys.float_info.min, sys.float_info.max
+
+
+@kernel
+def _representable(draw: float) -> float:
+    """Move a draw that underflowed or overflowed to the nearest positive, finite number."""
+    return _TINY if draw < _TINY else _HUGE if draw > _HUGE else draw
+
+
+@kernel
+def draw_inverse_gaussian(rng: np.random.Generator, mean: float, shape: float) -> float:
+    """Draw an inverse Gaussian variate. An infinite mean gives the Lévy limit.
+
+    This is the method of Michael, Schucany and Haas, with the smaller root of their quadratic
+    written as the reciprocal of a sum, which cannot cancel.
+    """
+    half = abs(rng.standard_normal()) / (2 * math.sqrt(shape))
+    root = 1 / (half + math.sqrt(half * half + 1 / mean))
+    draw = root * root
+    if rng.random() * (1 + draw / mean) > 1.0:
+        draw = (mean / root) * (mean / root)
+    return _representable(draw)
+
+
+@kernel
+def log_gig_fall(u: float, nu: float, root: float) -> tuple[float, float]:
+    """Return how far the log density of log η lies below its peak, at a distance u, and its slope.
+
+    For γ = ν ≥ 0 that is ν (e^u - 1 - u) + (2 root sinh(u/2))². With h = √(ν² + αβ), the peak
+    is at η = (h + ν)/α and ``root`` is √((h - ν)/2), in which form it does not underflow.
+    """
+    if abs(u) < 1e-3:
+        excess = u * u * (1 / 2 + u * (1 / 6 + u * (1 / 24 + u / 120)))
+        growth = u + excess
+        sinh, cosh = root * u * (1 + u * u / 24), root * (2 + u * u / 4)
+    else:
+        half = math.exp(u / 2)
+        growth = min(half * half - 1, _HUGE)
+        excess = growth - u
+        up, down = root * half, root / half if root else 0.0
+        sinh, cosh = up - down, up + down
+    return nu * excess + sinh * sinh, nu * growth + sinh * cosh
+
+
+@kernel
+def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: float) -> float:
+    """Draw GIG(ν, x²/rate, rate) for ν ≥ 0 and x > 0.
+
+    The density of log η is log-concave, so, as in Devroye (2014), a flat top and two tangents
+    bound it. They touch where it has fallen by about 1; any other points would be valid too.
+    """
+    h = math.hypot(nu, x)
+    root = x / math.sqrt(2 * (h + nu))
+    right = math.log1p(math.sqrt(2 / h) + 1 / max(h, _TINY))
+    left = min(right + 1 / nu, 2 * math.log1p(0.6 / max(root, _TINY)))
+    right_fall, right_slope = log_gig_fall(right, nu, root)
+    left_fall, left_slope = log_gig_fall(-left, nu, root)
+    right_scale, left_scale = 1 / right_slope, -1 / left_slope
+    start, stop = left_fall * left_scale - left, right - right_fall * right_scale
+    while True:
+        u = start + rng.random() * (stop - start + right_scale + left_scale)
+        hat = 0.0
+        if u > stop:
+            hat = rng.standard_exponential()
+            u = stop + hat * right_scale if u < stop + right_scale else start - hat * left_scale
+        if log_gig_fall(u, nu, root)[0] <= hat + rng.standard_exponential():
+            half = math.exp(u / 2) * (math.sqrt(h + nu) / math.sqrt(rate))
+            return half * half
+
+
+@kernel
+def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) -> float:
+    """Draw a GIG variate, which is positive and finite, or NaN if the law is improper."""
+    if not is_proper(gamma, beta, alpha):
+        return math.nan
+    # 1/η is GIG(-γ, α, β), so only γ ≥ 0 needs a method.
+    nu = abs(gamma)
+    other, rate = (beta, alpha) if gamma >= 0.0 else (alpha, beta)
+    if nu == 0.5:
+        draw = draw_inverse_gaussian(rng, math.sqrt(rate) / math.sqrt(other), rate)
+        return _representable(1 / draw) if gamma > 0.0 else draw
+    x = concentration(beta, alpha)
+    if x == 0.0:
+        draw = 2 * rng.standard_gamma(nu) / rate
+    elif nu == 1.5:
+        # The Laplace transform factors into an inverse Gaussian's and that of a chi-squared
+        # variate with 3 degrees of freedom, with probability 1/(1 + x), or else with 2.
+        chi2 = 2 * rng.standard_exponential()
+        if rng.random() * (1 + x) < 1.0:
+            chi2 += rng.standard_normal() ** 2
+        draw = chi2 / rate + draw_inverse_gaussian(rng, x / rate, other)
+    else:
+        draw = _draw_by_rejection(rng, nu, x, rate)
+    return _representable(draw if gamma >= 0.0 else 1 / draw)
+
+
+@kernel
+def draw_exponential_power(rng: np.random.Generator, q: float, eta: float) -> float:
+    """Draw a variate with density proportional to exp(-|b|^q / (2η))."""
+    if q == 2.0:
+        return math.sqrt(eta) * rng.standard_normal()
+    uniform = 2 * rng.random() - 1
+    if q == 1.0:
+        return math.copysign(2 * eta * rng.standard_exponential(), uniform)
+    # A uniform times a power of Gamma(1 + 1/q): Gamma(1/q) itself underflows for large q.
+    return uniform * (2 * eta * rng.standard_gamma(1 + 1 / q)) ** (1 / q)
