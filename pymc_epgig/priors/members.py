@@ -24,7 +24,8 @@ def epgig(*, q: float = 1.0, gamma: float, beta: float, alpha: float = 1.0) -> S
     >>> epgig(q=1, gamma=0.5, beta=1, alpha=1).weight(3.0).item()
     0.75
     """
-    return ShrinkagePrior(q=q, gamma=gamma, beta=beta, alpha=alpha)
+    prior = ShrinkagePrior(q=q, gamma=gamma, beta=beta, alpha=alpha)
+    return prior if prior.proper else jeffreys(q=q)
 
 
 def exponential_power(*, q: float = 1.0, eta: float = 1.0) -> ShrinkagePrior:
@@ -216,7 +217,7 @@ def generalized_hyperbolic(*, gamma: float, beta: float, alpha: float = 1.0) -> 
     >>> generalized_hyperbolic(gamma=0, beta=1) == epgig(q=2, gamma=0, beta=1)
     True
     """
-    return ShrinkagePrior(q=2, gamma=gamma, beta=beta, alpha=alpha, name="generalized_hyperbolic")
+    return replace(epgig(q=2, gamma=gamma, beta=beta, alpha=alpha), name="generalized_hyperbolic")
 
 
 def normal_inverse_gaussian(*, beta: float, alpha: float = 1.0) -> ShrinkagePrior:

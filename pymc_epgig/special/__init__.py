@@ -4,6 +4,20 @@ The names here take NumPy arrays. The scalar kernels behind them, for use inside
 functions, live in the submodules.
 """
 
-from pymc_epgig.special.arrays import log_bessel_k
+from pymc_epgig.special.arrays import (
+    bessel_k_ratio,
+    gig_rvs,
+    log_bessel_k,
+    log_bessel_k_and_dx,
+    log_bessel_k_dnu,
+    log_gig_normalizer,
+)
 
-__all__ = ["log_bessel_k"]
+__all__ = [
+    "bessel_k_ratio",
+    "gig_rvs",
+    "log_bessel_k",
+    "log_bessel_k_and_dx",
+    "log_bessel_k_dnu",
+    "log_gig_normalizer",
+]

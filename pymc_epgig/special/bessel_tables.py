@@ -42,13 +42,26 @@ RECIPROCAL_GAMMA = np.array(
 RECIPROCAL_FACTORIALS = np.array([1 / math.factorial(k) for k in range(16)])
 
 
+def interpolation(terms: int) -> tuple[NDArray[np.float64], ...]:
+    """Return Chebyshev's nodes, and two matrices that turn values there into a polynomial.
+
+    Apply them in turn. The first gives Chebyshev coefficients and the second gives powers;
+    their product is ill-conditioned.
+    """
+    nodes = chebyshev.chebpts1(terms)
+    to_powers = np.zeros((terms, terms))
+    for degree, basis in enumerate(np.eye(terms)):
+        to_powers[: degree + 1, degree] = chebyshev.cheb2poly(basis)
+    return nodes, np.linalg.inv(chebyshev.chebvander(nodes, terms - 1)), to_powers
+
+
 def _interpolate_tail() -> NDArray[np.float64]:
     """Return tables of e^x √x K_μ(x) and of -e^x √x K'_μ(x), for x ≥ 2 and |μ| ≤ 1/2.
 
     There is one table for each equal piece of 0 ≤ 2/x ≤ 1, in u, the position in the piece,
     and v = 8μ² - 1. Both run from -1 to 1.
     """
-    nodes = chebyshev.chebpts1(TERMS)
+    nodes, *matrices = interpolation(TERMS)
     x = 2 * PIECES / (np.arange(PIECES)[:, None] + (1 + nodes) / 2)[..., None, None]
     mu = np.sqrt((1 + nodes) / 8)[:, None]
     # K is the integral of exp(-x cosh t) cosh(μt). In s = √(2x) sinh(t/2) that is a smooth
@@ -58,12 +71,7 @@ def _interpolate_tail() -> NDArray[np.float64]:
     t = 2 * np.arcsinh(s / np.sqrt(2 * x))
     terms = 2 * step * np.exp(-(s**2)) * np.cosh(mu * t) / np.sqrt(2 + s**2 / x)
     values = np.stack([terms.sum(-1), (terms * np.cosh(t)).sum(-1)], axis=-1)
-    # Powers are ill-conditioned, so interpolate in Chebyshev's basis and convert afterwards.
-    to_chebyshev = np.linalg.inv(chebyshev.chebvander(nodes, TERMS - 1))
-    to_powers = np.zeros((TERMS, TERMS))
-    for degree, basis in enumerate(np.eye(TERMS)):
-        to_powers[: degree + 1, degree] = chebyshev.cheb2poly(basis)
-    for matrix in (to_chebyshev, to_powers):
+    for matrix in matrices:
         values = matrix @ np.einsum("ia,pabk->pibk", matrix, values)
     return np.ascontiguousarray(values)
 

@@ -32,12 +32,18 @@ def is_proper(gamma: float, beta: float, alpha: float) -> bool:
 
 
 @kernel
+def log_scaled_from_bessel(k: float, shift: float, nu: float, x: float, rate: float) -> float:
+    """Return log Z + x, given e^x K_ν(x) = k e^shift."""
+    return math.log(2 * k) + (shift + nu * (math.log(x) - math.log(rate)))
+
+
+@kernel
 def _log_scaled(gamma: float, beta: float, alpha: float, x: float) -> float:
     nu, rate = abs(gamma), alpha if gamma >= 0.0 else beta
     if x == 0.0:
         return math.lgamma(nu) + nu * (LOG_2 - math.log(rate)) if nu else math.inf
     k, shift, _ = scaled_k(nu, x)
-    return math.log(2 * k) + (shift + nu * (math.log(x) - math.log(rate)))
+    return log_scaled_from_bessel(k, shift, nu, x, rate)
 
 
 @kernel(forceinline=True)
@@ -59,8 +65,9 @@ def log_scaled_normalizer(gamma: float, beta: float, alpha: float) -> float:
 @kernel
 def log_normalizer(gamma: float, beta: float, alpha: float) -> float:
     """Return log Z, which is +inf where the integral diverges."""
-    x = concentration(beta, alpha)
-    return -x if x == math.inf else log_scaled_normalizer(gamma, beta, alpha) - x
+    if beta == math.inf or alpha == math.inf:
+        return -math.inf
+    return log_scaled_normalizer(gamma, beta, alpha) - concentration(beta, alpha)
 
 
 @kernel(forceinline=True)

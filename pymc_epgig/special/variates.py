@@ -33,7 +33,7 @@ def draw_inverse_gaussian(rng: np.random.Generator, mean: float, shape: float) -
 
 
 @kernel
-def log_gig_fall(u: float, nu: float, root: float) -> tuple[float, float]:
+def _log_gig_fall(u: float, nu: float, root: float) -> tuple[float, float]:
     """Return how far the log density of log η lies below its peak, at a distance u, and its slope.
 
     For γ = ν ≥ 0 that is ν (e^u - 1 - u) + (2 root sinh(u/2))². With h = √(ν² + αβ), the peak
@@ -63,8 +63,8 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
     root = x / math.sqrt(2 * (h + nu))
     right = math.log1p(math.sqrt(2 / h) + 1 / max(h, _TINY))
     left = min(right + 1 / nu, 2 * math.log1p(0.6 / max(root, _TINY)))
-    right_fall, right_slope = log_gig_fall(right, nu, root)
-    left_fall, left_slope = log_gig_fall(-left, nu, root)
+    right_fall, right_slope = _log_gig_fall(right, nu, root)
+    left_fall, left_slope = _log_gig_fall(-left, nu, root)
     right_scale, left_scale = 1 / right_slope, -1 / left_slope
     start, stop = left_fall * left_scale - left, right - right_fall * right_scale
     while True:
@@ -73,7 +73,7 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
         if u > stop:
             hat = rng.standard_exponential()
             u = stop + hat * right_scale if u < stop + right_scale else start - hat * left_scale
-        if log_gig_fall(u, nu, root)[0] <= hat + rng.standard_exponential():
+        if _log_gig_fall(u, nu, root)[0] <= hat + rng.standard_exponential():
             half = math.exp(u / 2) * (math.sqrt(h + nu) / math.sqrt(rate))
             return half * half
 

@@ -1,0 +1,66 @@
+"""One description for every univariate law of the package, and draws from it.
+
+A law is five floats, ``(kind, q, gamma, beta, alpha)``. With η ~ GIG(γ, β, α) it is the law of x:
+
+============  ===========================================================================
+``POSITIVE``  x = η; q is 1
+``FIXED``     x is exponential power of order q and scale 1/α. Then |x|^q = η, if γ = 1/q
+              and β = 0, which the law must state
+``MIXED``     x is exponential power of order q and scale η
+============  ===========================================================================
+"""
+
+import math
+from functools import partial
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pymc_epgig._jit import kernel
+from pymc_epgig.special.broadcasting import Floats, broadcast
+from pymc_epgig.special.normalizer import is_proper
+from pymc_epgig.special.variates import draw_exponential_power, draw_gig
+
+POSITIVE, FIXED, MIXED = 0.0, 1.0, 2.0
+
+type Size = int | tuple[int, ...] | None
+
+
+@kernel
+def is_valid(q: float, gamma: float, beta: float, alpha: float) -> bool:
+    """Tell whether the parameters describe a law."""
+    return 0.0 < q < math.inf and is_proper(gamma, beta, alpha)
+
+
+@kernel
+def draw(
+    rng: np.random.Generator, kind: float, q: float, gamma: float, beta: float, alpha: float
+) -> float:
+    """Draw from a law, or return NaN if it is not valid."""
+    if not is_valid(q, gamma, beta, alpha):
+        return math.nan
+    eta = 1 / alpha if kind == FIXED else draw_gig(rng, gamma, beta, alpha)
+    return eta if kind == POSITIVE else draw_exponential_power(rng, q, eta)
+
+
+@kernel
+def _draw_loop(
+    rng: np.random.Generator,
+    kind: float,
+    q: Floats,
+    gamma: Floats,
+    beta: Floats,
+    alpha: Floats,
+    out: Floats,
+) -> None:
+    for i in range(out.size):
+        out[i] = draw(rng, kind, q[i], gamma[i], beta[i], alpha[i])
+
+
+def draw_array(
+    rng: np.random.Generator, kind: float, *parameters: ArrayLike, size: Size = None
+) -> Floats:
+    """Broadcast :func:`draw`, to the shape ``size`` if that is given."""
+    if size is not None:
+        parameters = tuple(np.broadcast_to(parameter, size) for parameter in parameters)
+    return broadcast(partial(_draw_loop, rng, kind), *parameters)
