@@ -1,12 +1,13 @@
 """A regression problem, checked and standardised, with the way back to the user's units."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.gather import gather
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_unpenalized
@@ -42,7 +43,7 @@ class Problem:
         The group of each column, numbered from 0 with no gaps. Penalized groups come first;
         each unpenalized column then has a number to itself.
     penalized : ndarray of bool
-    fit_intercept : bool
+    fit_intercept, standardize : bool
     """
 
     schema: Schema
@@ -58,6 +59,7 @@ class Problem:
     groups: np.ndarray
     penalized: np.ndarray
     fit_intercept: bool
+    standardize: bool
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -75,17 +77,48 @@ class Problem:
 
         A sparse design is scaled but not centred. It stands for ``X - offset``.
         """
-        if self.is_sparse:
-            X = self.raw[:, self.kept]
-            X.data /= np.repeat(self.scale, np.diff(X.indptr))
-            return X
         n, p = self.shape
-        require_memory(8 * n * p, f"A copy of X ({n:,} by {p:,})", "Pass a sparse matrix.")
-        X = np.empty((n, p), order="F")
-        for start in range(0, p, 64):
-            block = slice(start, start + 64)
-            X[:, block] = (self.raw[:, self.kept[block]] - self.center[block]) / self.scale[block]
-        return X
+        if not self.is_sparse:
+            require_memory(8 * n * p, f"A copy of X ({n:,} by {p:,})", "Pass a sparse matrix.")
+        return self.take(np.arange(p))
+
+    def take(
+        self, columns: np.ndarray, rows: np.ndarray | None = None, out: np.ndarray | None = None
+    ) -> Matrix:
+        """Return some columns and rows of ``X``, without forming the rest.
+
+        A dense result is written to ``out``, if that is given: a contiguous array of its shape.
+        """
+        features, scale = self.kept[columns], self.scale[columns]
+        if self.is_sparse:
+            X = self.raw[:, features]
+            X.data /= np.repeat(scale, np.diff(X.indptr))
+            return X if rows is None else X[rows]
+        rows = np.arange(len(self.y)) if rows is None else rows
+        if out is None:
+            out = np.empty((len(rows), len(columns)), order="F")
+        gather(self.raw, rows, features, self.center[columns], scale, out)
+        return out
+
+    def reweighted(self, weights: np.ndarray) -> Self:
+        """Return the problem with other weights, standardised afresh: a fold, if some are 0.
+
+        It has the same columns. One that has become constant gets an infinite scale.
+        """
+        center, spread = _locate(self.raw, weights, self.fit_intercept)
+        spread, shift = spread[self.kept], 0.0
+        scale = np.where(spread == 0, np.inf, spread if self.standardize else 1.0)
+        if self.fit_intercept and self.family == "gaussian":
+            shift = _mean(self.y, weights)
+        return replace(
+            self,
+            y=self.y - shift,
+            y_center=self.y_center + shift,
+            weights=weights,
+            center=center[self.kept],
+            scale=scale,
+            norms=np.where(spread == 0, 1.0, spread / scale),
+        )
 
     @property
     def offset(self) -> np.ndarray:
@@ -148,45 +181,59 @@ def prepare(
     if y is None:
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     table = read_table(X)
-    weights = _read_weights(sample_weight, table)
+    weights = read_weights(sample_weight, table)
     response, classes = _read_response(y, table, family, weights)
     free = read_unpenalized(unpenalized, table)
     factors = find_factors(table, free, fit_intercept)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
 
     raw = schema.design(table)
-    mean, variance = column_moments(raw, weights)
-    for j in schema.feature_columns[~np.isfinite(variance)][:1]:
+    if not (sparse.issparse(raw) or raw.flags.forc):
+        raw = raw.copy(order="K")
+    center, spread = _locate(raw, weights, fit_intercept)
+    for j in schema.feature_columns[~np.isfinite(spread)][:1]:
         table.require_finite()
         raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
-    spread = np.sqrt(variance) if fit_intercept else np.hypot(np.sqrt(variance), mean)
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 
     penalized = ~free[schema.feature_columns[kept]]
     labels = np.where(penalized, schema.feature_groups[kept], raw.shape[1] + kept)
-    y_center = 0.0
-    if fit_intercept and family == "gaussian":
-        y_center = response[weights.argmax()]
-        y_center += np.average(response - y_center, weights=weights)
+    y_center = _mean(response, weights) if fit_intercept and family == "gaussian" else 0.0
     return Problem(
         schema=schema,
         family=family,
         raw=raw,
         y=response - y_center,
-        y_center=float(y_center),
+        y_center=y_center,
         weights=weights,
         kept=kept,
-        center=mean[kept] if fit_intercept else np.zeros(len(kept)),
+        center=center[kept],
         scale=scale,
         norms=spread[kept] / scale,
         groups=(np.cumsum(np.bincount(labels) > 0) - 1)[labels],
         penalized=penalized,
         fit_intercept=bool(fit_intercept),
+        standardize=bool(standardize),
     )
 
 
-def _read_weights(sample_weight: Any, table: Table) -> np.ndarray:
+def _locate(raw: Matrix, weights: np.ndarray, centered: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return the point about which each column is taken, and its root mean square about that."""
+    mean, variance = column_moments(raw, weights)
+    if centered:
+        return mean, np.sqrt(variance)
+    return np.zeros_like(mean), np.hypot(np.sqrt(variance), mean)
+
+
+def _mean(values: np.ndarray, weights: np.ndarray) -> float:
+    """Return the weighted mean, which for a constant is exact."""
+    origin = values[weights.argmax()]
+    return float(origin + np.average(values - origin, weights=weights))
+
+
+def read_weights(sample_weight: Any, table: Table) -> np.ndarray:
+    """Return a checked weight for each row of a table."""
     if sample_weight is None:
         return np.ones(table.shape[0])
     if np.isscalar(sample_weight):
@@ -207,6 +254,8 @@ def _read_response(
     vector = read_vector(y, "y", table)
     if family == "gaussian":
         vector.require_numbers(0)
+        if np.abs(vector.numbers).max() > 1e150:
+            raise ValueError("y has values too large to square. Rescale it.")
         return vector.column(0), None
     # Numeric labels are read again, to keep their type: True, 1 or 1.0.
     values = vector.labels[0] if vector.labels else np.asarray(y).ravel()

@@ -1,0 +1,207 @@
+"""A problem as the solver meets it: columns loaded on demand, and gradients of all the rest."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg.blas import dsyrk
+
+from pymc_epgig.data import Problem
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.em.descent import Response
+from pymc_epgig.em.quadratic import DENSE, GRAM, SPARSE
+
+#: The number of entries in a block of work that stays in the cache.
+_BLOCK = 1 << 18
+
+
+class Columns:
+    """Dense or sparse columns of the standardised design. The solver's state is the residual."""
+
+    #: Whether every gradient comes with the state, so that screening would save nothing.
+    complete = False
+
+    def __init__(self, problem: Problem) -> None:
+        self.problem = problem
+        self.storage = SPARSE if problem.is_sparse else DENSE
+        self.shares = problem.weights / problem.weights.sum()
+        self.sizes = np.bincount(problem.groups)
+        self.order = np.argsort(problem.groups, kind="stable")
+        self.starts = np.cumsum(self.sizes) - self.sizes
+        #: What remains to be subtracted from each stored column. Sparse columns that are nearly
+        #: constant are stored centred, or their sums would cancel.
+        self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
+        logistic = problem.family == "logistic"
+        self.unit = 1.0 if logistic else np.sqrt(self.shares @ problem.y**2) or 1.0
+
+    @cached_property
+    def response(self) -> Response:
+        """The response, in the solver's form."""
+        problem = self.problem
+        logistic = problem.family == "logistic"
+        y = problem.y.copy() if logistic else self._initial_state()
+        return Response(logistic, problem.fit_intercept, y, self.shares)
+
+    def members(self, groups: np.ndarray) -> np.ndarray:
+        """Return the columns of these groups, group after group."""
+        sizes = self.sizes[groups]
+        shifts = np.repeat(self.starts[groups] - (np.cumsum(sizes) - sizes), sizes)
+        return self.order[shifts + np.arange(len(shifts))]
+
+    def group_norms(self, values: np.ndarray, q: float) -> np.ndarray:
+        """Return the q-norm of each group's entries, along the last axis."""
+        values = np.abs(values if self._in_order else values[..., self.order])
+        if len(self.sizes) == len(self.order):
+            return values
+        if q == 2 and values.dtype == np.float64:
+            return np.sqrt(np.add.reduceat(values * values, self.starts, axis=-1))
+        largest = np.maximum.reduceat(values, self.starts, axis=-1)
+        if q == np.inf:
+            return largest
+        values /= np.repeat(largest + (largest == 0), self.sizes, axis=-1)
+        return largest * np.add.reduceat(values**q, self.starts, axis=-1) ** (1 / q)
+
+    def load(self, columns: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Append columns to ``data``, in place; return their lengths and their indices."""
+        problem, n = self.problem, len(self.shares)
+        if not problem.is_sparse:
+            problem.take(columns, out=_extend(data, len(columns), n).T)
+            return np.full(len(columns), n), np.empty(0, dtype=np.uint32)
+        block = problem.take(columns)
+        if (shifts := problem.offset[columns] - self.offset[columns]).any():
+            block = block - sparse.csc_array(np.ones((n, 1))) @ sparse.csc_array(shifts[None])
+        _extend(data, 1, block.nnz)[0] = block.data
+        return np.diff(block.indptr), block.indices.astype(np.uint32)
+
+    def forces(self, states: np.ndarray) -> np.ndarray:
+        """Return the negative gradient of the loss in every column, for each row of states."""
+        problem, residuals = self.problem, states[:, : len(self.shares)]
+        products = residuals @ problem.raw
+        if len(problem.kept) < products.shape[1]:
+            products = products[:, problem.kept]
+        products -= np.outer(residuals.sum(axis=1), problem.center)
+        products /= problem.scale
+        return products
+
+    def screen(self, states: np.ndarray, q: float) -> np.ndarray:
+        """Return a close upper bound on each group's gradient norm, for each row of states."""
+        n, p = self.problem.shape
+        if self.storage != DENSE or p < 4 * n or not self.problem.standardize:
+            return self.group_norms(self.forces(states), q)
+        # Passes over a wide X are the main cost, and single precision halves them.
+        residuals = states[:, :n] / self.unit
+        scores = self.group_norms(residuals.astype(np.float32) @ self._single, q)
+        counted = self.shares > 0
+        spread = np.sqrt(residuals[:, counted] ** 2 @ (1 / self.shares[counted]))
+        rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
+        return (scores + rounding[:, None]) * self.unit
+
+    @cached_property
+    def _in_order(self) -> bool:
+        return bool((np.diff(self.problem.groups) >= 0).all())
+
+    @cached_property
+    def _single(self) -> np.ndarray:
+        problem = self.problem
+        out = np.empty_like(problem.raw, dtype=np.float32, shape=problem.shape)
+        with np.errstate(over="ignore"):
+            problem.take(np.arange(problem.shape[1]), out=out)
+        # A row that does not count may be out of range.
+        out[self.shares == 0] = 0.0
+        return out
+
+    def _initial_state(self) -> np.ndarray:
+        residual = self.shares * self.problem.y
+        return np.append(residual, residual.sum())
+
+    def reweighted(self, weights: np.ndarray) -> "Columns":
+        """Return the design of a fold."""
+        return Columns(self.problem.reweighted(weights))
+
+
+class Gram(Columns):
+    """Rows of the Gram matrix of a tall Gaussian problem. The solver's state is the gradient."""
+
+    def __init__(self, problem: Problem) -> None:
+        super().__init__(problem)
+        self.storage = GRAM
+
+    @property
+    def complete(self) -> bool:  # type: ignore[override]
+        """Whether the whole matrix is at hand, or cheap."""
+        return "matrix" in vars(self) or len(self.order) <= 64
+
+    @cached_property
+    def matrix(self) -> np.ndarray:
+        """The whole Gram matrix."""
+        return _cross_products(self.problem, self.shares)
+
+    def load(self, columns: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Append the rows of these columns to ``data``; return their lengths and the columns."""
+        p = len(self.order)
+        rows = _extend(data, len(columns), p)
+        # By symmetry, the whole matrix costs as much as half of its rows.
+        if self.complete or len(data) > p * p / 4:
+            self.matrix.take(columns, axis=0, out=rows, mode="clip")
+        else:
+            block = self.problem.take(columns).T
+            block *= self.shares
+            rows[:] = super().forces(block)
+        return np.full(len(columns), p), columns.astype(np.uint32)
+
+    def forces(self, states: np.ndarray) -> np.ndarray:
+        """Return the states, which are the negative gradients."""
+        return states
+
+    def _initial_state(self) -> np.ndarray:
+        return super().forces(super()._initial_state()[None])[0]
+
+    def reweighted(self, weights: np.ndarray) -> "Gram":
+        """Return the design of a fold, whose matrix is this one less the rows left out."""
+        whole, fold = self.problem, Gram(self.problem.reweighted(weights))
+        removed = whole.weights - weights
+        ratios = whole.scale / fold.problem.scale
+        # Subtraction would cancel digits if those rows held nearly all of a column's variance.
+        stable = (whole.norms * ratios / fold.problem.norms).max() < 100
+        if stable and removed.min() >= 0 and removed.sum() < weights.sum():
+            shift = (fold.problem.center - whole.center) / whole.scale
+            matrix = self.matrix * (whole.weights.sum() / weights.sum())
+            matrix -= _cross_products(whole, removed / weights.sum())
+            matrix -= np.outer(shift, shift)
+            matrix *= np.outer(ratios, ratios)
+            fold.matrix = matrix
+        return fold
+
+
+def make_design(problem: Problem) -> Columns:
+    """Return the faster form for a problem, of those that need at most one more copy of X."""
+    n, p = problem.shape
+    if problem.is_sparse:
+        return Columns(problem)
+    require_memory(
+        8 * n * (problem.raw.shape[1] + p),
+        f"A fit to X ({n:,} by {p:,})",
+        "Pass a sparse matrix, or fewer rows or columns.",
+    )
+    tall = problem.family == "gaussian" and 0 < p <= max(n / 6, min(2 * n, 512))
+    return Gram(problem) if tall else Columns(problem)
+
+
+def _cross_products(problem: Problem, weights: np.ndarray) -> np.ndarray:
+    """Return XᵀWX, a band of rows at a time."""
+    p, rows = problem.shape[1], np.flatnonzero(weights)
+    upper, band = np.zeros((p, p), order="F"), max(_BLOCK // p, 256)
+    for start in range(0, len(rows), band):
+        some = rows[start : start + band]
+        block = problem.take(np.arange(p), some, np.empty((len(some), p)))
+        block *= np.sqrt(weights[some])[:, None]
+        dsyrk(1.0, block.T, beta=1.0, c=upper, overwrite_c=True)
+    upper += np.triu(upper, 1).T
+    return upper.T
+
+
+def _extend(data: np.ndarray, n_rows: int, length: int) -> np.ndarray:
+    """Grow a vector in place, which copies nothing, and return the new part as a matrix."""
+    used = len(data)
+    data.resize(used + n_rows * length, refcheck=False)
+    return data[used:].reshape(n_rows, length)

@@ -1,0 +1,294 @@
+"""scikit-learn estimators: a sparse MAP fit, with its strength and concavity tuned."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+from scipy.special import expit, log_expit
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from pymc_epgig.data import prepare
+from pymc_epgig.data.progress import progress
+from pymc_epgig.em.design import Columns, make_design
+from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, top_strength
+from pymc_epgig.em.scaling import has_concavity
+from pymc_epgig.em.selection import make_folds, search
+from pymc_epgig.em.settings import check_count, check_prior, check_values, warn_unconverged
+from pymc_epgig.em.solver import TIGHT, Solver
+from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+
+_SECTIONS = """
+    Parameters
+    ----------
+    prior : ShrinkagePrior, optional
+        Any prior with q ≤ 2. Only its shape counts: strength and concavity set its scales. The
+        default is the log penalty, under which a group enters or leaves as a whole.
+    strength : {"cv", "ebic"}, float or sequence of float
+        The penalty's slope at zero, on standardised columns. A name or a sequence is searched.
+    concavity : {"cv", "ebic"}, float or sequence of float
+        How fast that slope falls; 0 is the lasso. A name searches %s. If either
+        argument is ``"ebic"``, the extended BIC judges the whole search.
+    groups : sequence or mapping, optional
+        A label for each column, or a mapping from some columns to labels.
+    unpenalized : sequence, optional
+        Names, positions or a mask of the columns that get no shrinkage.
+    cv : int, splitter or iterable of (train, test) pairs
+        A number gives shuffled folds, stratified for classes, and fewer if there are too few rows.
+    n_jobs : int, optional
+        Folds to fit at once, through joblib: in threads, unless another backend is configured.
+    fit_intercept, standardize : bool
+    tol : float
+        Fits on the path end with gradients within ``tol`` times the strength. The chosen one is
+        then refined.
+    max_iter : int
+        The most passes over the non-zero coefficients in one fit.
+    random_state : int, RandomState or None
+        Shuffles the folds. The default makes a fit repeatable.
+    progressbar : bool
+        Whether to show a bar once the work has taken two seconds.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape %s
+        In the user's units, with one entry for each of ``feature_names_``.
+    intercept_ : %s
+    strength_, concavity_ : float
+        The values chosen.
+    path_ : PathResult
+        Fits to all the rows at ``concavity_``, over the strengths searched or down to the given one.
+    surface_ : Surface or None
+        The scores of the search, if there was one.
+    schema_ : Schema
+        The names, levels and groups of the input.
+    feature_names_ : ndarray of str
+        The columns, with a categorical one expanded to ``column[level]``.
+    n_features_in_, feature_names_in_ :
+        As in scikit-learn: the input's columns.
+    n_iter_ : int
+        The passes that the chosen fit took.
+"""
+
+
+class _EPGIGModel(BaseEstimator):
+    _family: ClassVar[str]
+    _concavities: ClassVar[tuple[float, ...]]
+
+    def __init__(
+        self,
+        prior: ShrinkagePrior | None = None,
+        *,
+        strength: Any = "cv",
+        concavity: Any = "cv",
+        groups: Any = None,
+        unpenalized: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        tol: float = 1e-4,
+        max_iter: int = 10_000,
+        random_state: Any = 0,
+        progressbar: bool = True,
+    ) -> None:
+        self.prior = prior
+        self.strength = strength
+        self.concavity = concavity
+        self.groups = groups
+        self.unpenalized = unpenalized
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.progressbar = progressbar
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
+        """Choose the strength and concavity, and fit all the rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n, p)
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+        """
+        prior, max_iter = check_prior(self.prior), check_count("max_iter", self.max_iter)
+        tol = check_number("tol", self.tol, positive=True)
+        strengths = _read_grid("strength", self.strength, positive=True)
+        concavities = _read_grid("concavity", self.concavity, positive=False)
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        problem = prepare(
+            X,
+            y,
+            family=self._family,
+            groups=self.groups,
+            unpenalized=self.unpenalized,
+            sample_weight=sample_weight,
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+        )
+        design = make_design(problem)
+        if concavities is None:
+            concavities = np.array(self._concavities if has_concavity(prior, design.sizes) else [0])
+        penalties = {float(c): penalty_of(design, prior, c) for c in concavities}
+        concavity, surface, failed, total = float(concavities[0]), None, 0, 0
+
+        with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
+            if strengths is None or len(strengths) > 1 or len(penalties) > 1:
+                surface, failed = search(
+                    design,
+                    penalties,
+                    None if strengths is None else strengths[::-1].copy(),
+                    self._folds(X, y, design, penalties[concavity].selects),
+                    tol=tol,
+                    max_iter=max_iter,
+                    n_jobs=self.n_jobs,
+                    advance=advance,
+                )
+                row, best = surface.best
+                concavity, total = float(surface.concavities[row]), surface.scores.size
+            solver = Solver(design, penalties[concavity], max_iter)
+            if strengths is None or len(strengths) > 1:
+                strengths = surface.strengths  # type: ignore[union-attr]
+            else:
+                top = max(top_strength(solver), strengths[0])
+                count = 1 + int(np.ceil(PER_DECADE * np.log10(top / strengths[0])))
+                strengths, best = np.geomspace(strengths[0], top, min(count, 200))[::-1].copy(), -1
+            fits = follow(solver, strengths, tol)
+            del solver
+
+            start = fits.coef[best], fits.intercept[best]
+            solver = Solver(design, penalties[concavity], max_iter, start)
+            refined = solver.solve(strengths[[best]], min(tol, TIGHT))
+            fits.coef[best], fits.intercept[best] = refined.coef[0], refined.intercept[0]
+        failed += np.count_nonzero(~fits.converged)
+        warn_unconverged(failed, total + len(strengths), max_iter)
+
+        self.path_ = describe(problem, strengths, concavity, fits)
+        self.surface_, self.schema_ = surface, problem.schema
+        self.strength_, self.concavity_ = float(strengths[best]), concavity
+        self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
+        self.n_features_in_ = problem.schema.n_columns
+        self._keep(self.path_.coef[best].copy(), float(self.path_.intercept[best]))
+        return self
+
+    @property
+    def feature_names_(self) -> np.ndarray:
+        """The name of each coefficient."""
+        return np.array(self.schema_.feature_names, dtype=object)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the input's columns, if they were all text."""
+        columns = self.schema_.columns
+        if columns is None or not all(isinstance(column, str) for column in columns):
+            raise AttributeError("The input had no column names.")
+        return np.array(columns, dtype=object)
+
+    def _folds(self, X: Any, y: Any, design: Columns, selects: bool) -> list | None:
+        if "ebic" not in [v for v in (self.strength, self.concavity) if isinstance(v, str)]:
+            return make_folds(self.cv, X, y, design.problem, self.random_state)
+        if not selects:
+            raise ValueError("'ebic' counts non-zeros, but this prior gives no zeros. Use 'cv'.")
+        return None
+
+    def _keep(self, coef: np.ndarray, intercept: float) -> None:
+        self.coef_: np.ndarray = coef
+        self.intercept_: Any = intercept
+
+    def _linear(self, X: Any) -> np.ndarray:
+        check_is_fitted(self)
+        return self.schema_.encode(X) @ self.coef_.ravel() + self.intercept_
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _read_grid(name: str, values: Any, *, positive: bool) -> np.ndarray | None:
+    """Return the distinct values in rising order, or ``None`` for a search by name."""
+    if not isinstance(values, str):
+        return np.unique(check_values(name, values, positive=positive))
+    if values not in ("cv", "ebic"):
+        raise ValueError(f"{name} must be 'cv', 'ebic', a number or several, not {values!r}.")
+    return None
+
+
+class EPGIGRegressor(RegressorMixin, _EPGIGModel):
+    r"""Sparse linear regression: the MAP estimate under an EP-GIG prior.
+
+    On standardised columns it minimises :math:`\|y - b_0 - Xb\|^2 / (2n) + P(b)`, with the penalty
+    of :func:`em_path`: by default :math:`P(b) = (λ^2/c) \sum_j \log(1 + c|b_j|/λ)`.
+    %s
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((100, 300))
+    >>> fit = EPGIGRegressor().fit(X, 3 * X[:, 7] - 2 * X[:, 9] + rng.standard_normal(100))
+    >>> fit.coef_[[7, 9]].round()
+    array([ 3., -2.])
+    """
+
+    __doc__ = __doc__ and __doc__ % (_SECTIONS % ("0, 0.3, 1 and 3", "(n_features,)", "float"))
+    _family = "gaussian"
+    _concavities = (0.0, 0.3, 1.0, 3.0)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the fitted mean of each row. Columns of a data frame are matched by name."""
+        return self._linear(X)
+
+
+class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
+    """Sparse logistic regression of two classes: the MAP estimate under an EP-GIG prior.
+
+    On standardised columns it minimises the mean log loss plus the penalty of :func:`em_path`.
+    %s    classes_ : ndarray of shape (2,)
+        The labels, sorted. The coefficients are log odds of the second.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).standard_normal((100, 20))
+    >>> fit = EPGIGClassifier().fit(X, np.where(X[:, 3] > 0, "high", "low"))
+    >>> fit.predict(3 * np.eye(20)[[3]]).tolist()
+    ['high']
+    """
+
+    __doc__ = __doc__ and __doc__ % (
+        _SECTIONS % ("0, 0.03, 0.1 and 0.3", "(1, n_features)", "ndarray of shape (1,)")
+    )
+    _family = "logistic"
+    # The logistic loss is at most a quarter as curved as the Gaussian one.
+    _concavities = (0.0, 0.03, 0.1, 0.3)
+
+    def decision_function(self, X: Any) -> np.ndarray:
+        """Return the log odds of ``classes_[1]`` in each row."""
+        return self._linear(X)
+
+    def predict(self, X: Any) -> np.ndarray:
+        """Return the more probable class of each row."""
+        second = self._linear(X) > 0
+        return self.classes_[second.astype(int)]
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        """Return the probabilities of ``classes_``, of shape (n, 2)."""
+        return expit(np.outer(self._linear(X), [-1, 1]))
+
+    def predict_log_proba(self, X: Any) -> np.ndarray:
+        """Return the logarithms of :meth:`predict_proba`, which do not underflow."""
+        return log_expit(np.outer(self._linear(X), [-1, 1]))
+
+    def _keep(self, coef: np.ndarray, intercept: float) -> None:
+        self.coef_, self.intercept_ = coef[None], np.array([intercept])
+        labels = self.schema_.classes or ()
+        textual = any(isinstance(label, str) for label in labels)
+        self.classes_ = np.array(labels, dtype=object if textual else None)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_class = False
+        return tags

@@ -1,0 +1,185 @@
+"""The path of MAP estimates over strengths, at one concavity."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data.progress import progress
+from pymc_epgig.em.design import make_design
+from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.scaling import scale_penalty
+from pymc_epgig.em.settings import check_count, check_prior, check_values, warn_unconverged
+from pymc_epgig.em.solver import Fits, Solver
+from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+
+#: Strengths to a factor of 10, where the user does not set them.
+PER_DECADE = 20
+#: A smooth penalty never reaches zero. Its path starts this much higher, and falls faster.
+SMOOTH_START, SMOOTH_PACE = 1e3, 2
+
+
+@dataclass(frozen=True, eq=False)
+class PathResult:
+    """MAP estimates along a path, in the user's units.
+
+    Attributes
+    ----------
+    strengths : ndarray of shape (k,)
+    concavity : float
+    coef : ndarray of shape (k, n_features)
+    intercept : ndarray of shape (k,)
+    converged : ndarray of bool, shape (k,)
+    n_iter : ndarray of int, shape (k,)
+        Passes over the non-zero coefficients.
+    feature_names : tuple of str
+    scale : ndarray of shape (n_features,)
+        The penalty acts on ``coef * scale``. It is 0 for a constant feature.
+    """
+
+    strengths: np.ndarray
+    concavity: float
+    coef: np.ndarray
+    intercept: np.ndarray
+    converged: np.ndarray
+    n_iter: np.ndarray
+    feature_names: tuple[str, ...]
+    scale: np.ndarray
+
+
+def em_path(
+    X: Any,
+    y: Any,
+    prior: ShrinkagePrior | None = None,
+    *,
+    strengths: Any = 50,
+    concavity: float = 0.3,
+    min_ratio: float = 0.01,
+    groups: Any = None,
+    unpenalized: Any = None,
+    sample_weight: Any = None,
+    family: str = "gaussian",
+    standardize: bool = True,
+    fit_intercept: bool = True,
+    tol: float = 1e-4,
+    max_iter: int = 10_000,
+    progressbar: bool = True,
+) -> PathResult:
+    r"""Return MAP estimates over a range of strengths, each started from the one before.
+
+    At strength λ and concavity c it finds a stationary point of
+
+    .. math:: \frac{1}{2n} \|y - b_0 - Xb\|^2 + P(b), \qquad P(b) = -v \log p(b/s),
+
+    or of the mean logistic loss plus P. The scales v and s of the prior p are set so that
+    :math:`P'(0+) = λ` and :math:`P''(0+) = -c`; for priors with no such corner see
+    :func:`~pymc_epgig.em.scaling.scale_penalty`.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, p)
+    y : array-like of shape (n,)
+    prior : ShrinkagePrior, optional
+        Any prior with q ≤ 2. The default gives :math:`(λ^2/c) \log(1 + c|b|/λ)`, which is the
+        lasso at c = 0, and applies it to the Euclidean norm of a group.
+    strengths : int or array-like
+        Positive strengths, in any order, or how many to space evenly on a log scale from the
+        least at which every penalized coefficient is zero.
+    concavity : float
+    min_ratio : float
+        The last of the spaced strengths over the first. A smooth penalty starts 1,000 times
+        higher and ends ``min_ratio`` times lower.
+    groups : sequence or mapping, optional
+        A label for each column, or a mapping from some columns to labels.
+    unpenalized : sequence, optional
+        Names, positions or a mask of the columns that get no shrinkage.
+    sample_weight : array-like of shape (n,), optional
+        How many times each row counts.
+    family : {"gaussian", "logistic"}
+    standardize : bool
+        Whether the penalty acts on the coefficients of columns scaled to unit variance.
+    fit_intercept : bool
+    tol : float
+        A fit has converged when the objective's gradient is within ``tol`` times λ of zero.
+    max_iter : int
+        The most passes over the non-zero coefficients at one strength.
+    progressbar : bool
+        Whether to show a bar once the work has taken two seconds.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).standard_normal((50, 200))
+    >>> path = em_path(X, 3 * X[:, 7], strengths=[10.0, 0.1])
+    >>> [np.flatnonzero(coef).tolist() for coef in path.coef]
+    [[], [7]]
+    """
+    prior, max_iter = check_prior(prior), check_count("max_iter", max_iter)
+    (concavity,) = check_values("concavity", [concavity], positive=False)
+    tol = check_number("tol", tol, positive=True)
+    if check_number("min_ratio", min_ratio, positive=True) >= 1:
+        raise ValueError(f"min_ratio must be less than 1, not {min_ratio}.")
+    problem = prepare(
+        X,
+        y,
+        family=family,
+        groups=groups,
+        unpenalized=unpenalized,
+        sample_weight=sample_weight,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+    )
+    design = make_design(problem)
+    solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
+    if isinstance(strengths, Integral):
+        lowest = min_ratio * (solver.largest or design.unit)
+        strengths = np.geomspace(top_strength(solver), lowest, check_count("strengths", strengths))
+    else:
+        strengths = check_values("strengths", strengths, positive=True)
+    falling, position = np.unique(-strengths, return_inverse=True)
+    with progress("Fitting the path", len(falling), enabled=progressbar) as advance:
+        fits = follow(solver, -falling, tol, advance)
+    warn_unconverged(np.count_nonzero(~fits.converged), len(falling), max_iter)
+    if not np.array_equal(-falling, strengths):
+        fits = Fits(*(values[position] for values in vars(fits).values()))
+    return describe(problem, strengths, concavity, fits)
+
+
+def penalty_of(design: Any, prior: ShrinkagePrior | None, concavity: float) -> Penalty:
+    """Return the penalty of a design's groups. Unpenalized columns have no say in its scales."""
+    problem, sizes = design.problem, design.sizes.copy()
+    count = len(sizes) - np.count_nonzero(~problem.penalized)
+    if count == 0:
+        return scale_penalty(None, concavity, sizes)
+    penalty = scale_penalty(prior, concavity, sizes[:count], design.unit)
+    per_group = ("factors", "gates", "powers", "curves")
+    return penalty._replace(**{k: np.resize(getattr(penalty, k), len(sizes)) for k in per_group})
+
+
+def top_strength(solver: Solver) -> float:
+    """Return the strength at which a path starts."""
+    largest = solver.largest or solver.design.unit
+    return largest if solver.penalty.selects else SMOOTH_START * largest
+
+
+def follow(
+    solver: Solver, strengths: np.ndarray, tol: float, advance: Callable[[int], None] | None = None
+) -> Fits:
+    """Solve falling strengths, coming down to the first in small steps as a path would."""
+    top = top_strength(solver)
+    if (count := min(int(PER_DECADE * np.log10(top / strengths[0])), 200)) > 1:
+        solver.solve(np.geomspace(top, strengths[0], count, endpoint=False), max(tol, 1e-4))
+    return solver.solve(strengths, tol, advance)
+
+
+def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fits) -> PathResult:
+    """Return fits in the user's units and names."""
+    coef, intercept = problem.to_user(fits.coef, fits.intercept)
+    scale = np.zeros(coef.shape[1])
+    scale[problem.kept] = problem.scale
+    names = problem.schema.feature_names
+    return PathResult(
+        strengths, float(concavity), coef, intercept, fits.converged, fits.iterations, names, scale
+    )

@@ -1,0 +1,136 @@
+"""A penalty on the norms of groups, in the form that the compiled solver takes."""
+
+import math
+from functools import partial
+from typing import NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from pymc_epgig._jit import kernel
+
+#: Tabulated curves cover these values of log u, in pieces of width ``STEP``.
+LOWEST, HIGHEST, STEP = -46.0, 28.0, 1 / 64
+SMALLEST = math.exp(LOWEST)
+
+#: Compiles a function that only other kernels call and that allocates nothing. Without Python
+#: wrappers and reference counts it compiles, and runs, much faster.
+inner = partial(kernel, cache=False, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
+
+class Penalty(NamedTuple):
+    """A penalty for every strength λ. :func:`~pymc_epgig.em.scaling.scale_penalty` makes one.
+
+    A group of norm r = ‖b‖_q costs λ' ρ U(r/ρ), where λ' is λ times the group's factor, and ρ is
+    ``unit`` or, if that is 0, λ' itself. The curve U is tabulated or, if there are no tables,
+    has the slope u^(power - 1) / (1 + bend u), with either power = 1 or bend = 0.
+
+    Attributes
+    ----------
+    q, bend, unit : float
+    factors : ndarray
+        For each group. 0 leaves it unpenalized, and infinity holds it at zero.
+    gates : ndarray
+        A group stays at zero until the norm of its gradient passes λ times this.
+    powers : ndarray
+        U grows like this power of u near zero: 1 at a corner, less at a cusp, 0 at a pole.
+    curves : ndarray of int
+        The table of each group.
+    tables : ndarray of shape (curves, pieces, 5)
+        U as a piecewise polynomial in log u.
+    """
+
+    q: float
+    bend: float
+    unit: float
+    factors: np.ndarray
+    gates: np.ndarray
+    powers: np.ndarray
+    curves: np.ndarray
+    tables: np.ndarray
+
+    @property
+    def selects(self) -> bool:
+        """Whether the penalty can hold a group at exactly zero."""
+        return self.unit == 0.0
+
+    def value(self, norms: ArrayLike, strength: float) -> np.ndarray:
+        """Return the penalty of each group, given the groups' norms along the last axis."""
+        return self._map(norms, strength)[0]
+
+    def slope(self, norms: ArrayLike, strength: float) -> np.ndarray:
+        """Return the derivative of :meth:`value`: the weights of the next reweighted problem."""
+        return self._map(norms, strength)[1]
+
+    def _map(self, norms: ArrayLike, strength: float) -> np.ndarray:
+        sizes = np.broadcast_arrays(np.abs(norms), self.factors)[0]
+        result = np.empty((2, sizes.size))
+        _evaluate(self, float(strength), sizes.astype(np.float64).flatten(), result)
+        return result.reshape(2, *sizes.shape)
+
+
+def power_penalty(q: float, power: float, factors: np.ndarray, unit: float) -> Penalty:
+    """Return the penalty with U = u^power / power. Only a corner gets a gate."""
+    return Penalty(
+        q=float(q),
+        bend=0.0,
+        unit=float(unit),
+        factors=factors,
+        gates=factors if power == 1 else np.where(factors == np.inf, np.inf, 0.0),
+        powers=np.full(len(factors), float(power)),
+        curves=np.zeros(len(factors), dtype=np.int64),
+        tables=np.empty((0, 0, 5)),
+    )
+
+
+@inner
+def _look_up(tables: np.ndarray, curve: int, power: float, u: float) -> tuple[float, float]:
+    """Return U(u) and its slope. Outside the table U is a power below and a logarithm above."""
+    x = math.log(max(u, SMALLEST)) - LOWEST
+    piece = min(int(min(x, HIGHEST - LOWEST) / STEP), tables.shape[1] - 1)
+    offset = min(x - piece * STEP, STEP)
+    height = rise = 0.0
+    for i in range(5):
+        height, rise = height * offset + tables[curve, piece, i], rise * offset + height
+    if u < SMALLEST:
+        share = u / SMALLEST
+        return max(height, 0.0) * share**power, rise / SMALLEST * share ** (power - 1)
+    return max(height + rise * (x - piece * STEP - offset), 0.0), rise / u
+
+
+@inner(forceinline=True)
+def slope_at(penalty: Penalty, group: int, strength: float, r: float) -> float:
+    """Return the derivative of a group's penalty in its norm."""
+    height, power = strength * penalty.factors[group], penalty.powers[group]
+    if height == 0.0:
+        return 0.0
+    u = r / (penalty.unit or height)
+    if len(penalty.tables):
+        return height * _look_up(penalty.tables, penalty.curves[group], power, u)[1]
+    if power == 1.0:
+        return height / (1 + penalty.bend * u)
+    return height * (u if power == 2.0 else u ** (power - 1))
+
+
+@inner
+def value_at(penalty: Penalty, group: int, strength: float, r: float) -> float:
+    """Return a group's penalty."""
+    height, power = strength * penalty.factors[group], penalty.powers[group]
+    if height == 0.0 or r == 0.0:
+        return 0.0
+    width = penalty.unit or height
+    if len(penalty.tables):
+        curve = _look_up(penalty.tables, penalty.curves[group], power, r / width)[0]
+    elif penalty.bend:
+        curve = math.log1p(penalty.bend * r / width) / penalty.bend
+    else:
+        curve = (r / width) ** power / power
+    return height * width * curve
+
+
+@kernel(_nrt=False)
+def _evaluate(penalty: Penalty, strength: float, norms: np.ndarray, out: np.ndarray) -> None:
+    for i in range(len(norms)):
+        group = i % len(penalty.factors)
+        out[0, i] = value_at(penalty, group, strength, norms[i])
+        out[1, i] = slope_at(penalty, group, strength, norms[i])

@@ -1,0 +1,206 @@
+"""The choice of strength and concavity, by cross-validation or by the extended BIC."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+from joblib import Parallel, delayed
+from scipy.special import gammaln
+from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+
+from pymc_epgig.data import Problem
+from pymc_epgig.em.design import Columns, Gram
+from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
+from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.solver import Fits, Solver
+
+#: The weights of the rows in a fit, and in its test.
+type Fold = tuple[np.ndarray, np.ndarray]
+
+
+@dataclass(frozen=True, eq=False)
+class Surface:
+    """The score of every pair of concavity and strength that was tried. Lower is better.
+
+    Attributes
+    ----------
+    criterion : {"cv", "ebic"}
+        Under ``"cv"`` a score is the held-out mean squared error, or log loss.
+    concavities : ndarray of shape (c,)
+    strengths : ndarray of shape (k,)
+        In falling order.
+    scores : ndarray of shape (c, k, folds)
+        The extended BIC has one fold, and is infinite where the model is too large to judge.
+    fold_weights : ndarray of shape (folds,)
+        Each fold's share of the held-out rows.
+    """
+
+    criterion: str
+    concavities: np.ndarray
+    strengths: np.ndarray
+    scores: np.ndarray
+    fold_weights: np.ndarray
+
+    @property
+    def mean(self) -> np.ndarray:
+        """The score over all folds, of shape (c, k)."""
+        return self.scores @ self.fold_weights
+
+    @property
+    def standard_error(self) -> np.ndarray:
+        """The standard error of ``mean``; NaN if there is one fold."""
+        if len(self.fold_weights) == 1:
+            return np.full(self.mean.shape, np.nan)
+        variance = (self.scores - self.mean[..., None]) ** 2 @ self.fold_weights
+        return np.sqrt(variance / (len(self.fold_weights) - 1))
+
+    @property
+    def best(self) -> tuple[int, int]:
+        """The row and column of the least mean score. A tie goes to the greater strength."""
+        mean = self.mean.T
+        column, row = np.argwhere(mean <= mean.min() + 1e-9 * abs(mean.min()))[0]
+        return int(row), int(column)
+
+
+def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> list[Fold]:
+    """Split the rows once, for every strength and concavity."""
+    logistic, weights = problem.family == "logistic", problem.weights
+    if cv is None or isinstance(cv, Integral):
+        rows = np.flatnonzero(weights)
+        labels, count = problem.y[rows], 5 if cv is None else int(cv)
+        most = int(min(labels.sum(), len(rows) - labels.sum())) if logistic else len(rows)
+        if most < 2:
+            raise ValueError(
+                f"Cross-validation needs 2 rows{' of each class' * logistic}, but there is only "
+                "1 sample. Give numbers for strength and concavity."
+            )
+        splitter = StratifiedKFold if logistic else KFold
+        splits = splitter(min(count, most), shuffle=True, random_state=random_state)
+        pairs = [(rows[train], rows[test]) for train, test in splits.split(rows, labels)]
+    else:
+        pairs = list(check_cv(cv).split(X, y))
+    folds = []
+    for number, pair in enumerate(pairs):
+        rows, n = np.arange(len(weights)), len(weights)
+        train, test = (weights * np.bincount(rows[np.asarray(i)], minlength=n) for i in pair)
+        if not train.any() or (logistic and np.ptp(problem.y[train > 0]) == 0):
+            lack = "only one class" if train.any() else "no row of positive weight"
+            raise ValueError(f"Fold {number} of cv has {lack} to train on.")
+        if test.any():
+            folds.append((train, test))
+    if not folds:
+        raise ValueError("cv holds out no row of positive weight.")
+    return folds
+
+
+def search(
+    design: Columns,
+    penalties: dict[float, Penalty],
+    strengths: np.ndarray | None,
+    folds: list[Fold] | None,
+    *,
+    tol: float,
+    max_iter: int,
+    n_jobs: int | None,
+    advance: Callable[[float], None],
+) -> tuple[Surface, int]:
+    """Score a grid, by the extended BIC if there are no folds; count the unconverged fits too.
+
+    Unless the strengths are given, they go on down for as long as the best score is at the end.
+    """
+    solver = Solver(design, next(iter(penalties.values())), max_iter)
+    grid, stops = strengths, [0 if strengths is None else len(strengths)]
+    if grid is None:
+        pace = 1 if solver.penalty.selects else SMOOTH_PACE
+        grid = top_strength(solver) * 0.1 ** (pace * np.arange(6 * PER_DECADE + 1) / PER_DECADE)
+        decades = 3 if effective_rows(design.problem) > design.problem.shape[1] or pace > 1 else 2
+        stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE))
+    if folds and isinstance(design, Gram):
+        design.matrix  # noqa: B018 (computed once, before the folds share it)
+    tasks: list[Fold | None] = [*folds] if folds else [None]
+    shares = np.array([fold[1].sum() if fold else 1.0 for fold in tasks])
+    scores, failed = np.empty((len(penalties), 0, len(tasks))), 0
+    positions: list[Any] = [None] * len(tasks)
+    for stop in stops:
+        new = grid[scores.shape[1] : stop]
+        results = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+            delayed(_score)(design, fold, list(penalties.values()), new, position, tol, max_iter)
+            for fold, position in zip(tasks, list(positions), strict=True)
+        )
+        blocks = []
+        for k, (block, positions[k], unconverged) in enumerate(results):
+            blocks.append(block)
+            failed += unconverged
+            advance(len(new) / stop / len(tasks))
+        scores = np.concatenate([scores, np.stack(blocks, axis=-1)], axis=1)
+        criterion = "cv" if folds else "ebic"
+        surface = Surface(
+            criterion, np.array(list(penalties)), grid[:stop], scores, shares / shares.sum()
+        )
+        recent = surface.mean[:, -PER_DECADE // 4 :].min()
+        if not recent < surface.mean[:, : -PER_DECADE // 4].min(initial=np.inf) * (1 - 1e-3):
+            break
+    return surface, failed
+
+
+def effective_rows(problem: Problem) -> float:
+    """Return the number of rows, which weights count unless they sum to less."""
+    return max(problem.weights.sum(), np.count_nonzero(problem.weights))
+
+
+def _score(
+    design: Columns,
+    fold: Fold | None,
+    penalties: list[Penalty],
+    strengths: np.ndarray,
+    positions: list | None,
+    tol: float,
+    max_iter: int,
+) -> tuple[np.ndarray, list, int]:
+    """Continue one fold's paths; return their scores, their ends and how many fits failed."""
+    design = design if fold is None else design.reweighted(fold[0])
+    scores, ends, failed = [], [], 0
+    for k, penalty in enumerate(penalties):
+        solver = Solver(design, penalty, max_iter, positions[k] if positions else None)
+        fits = solver.solve(strengths, tol) if positions else follow(solver, strengths, tol)
+        del solver
+        problem = design.problem
+        scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
+        ends.append((fits.coef[-1].copy(), fits.intercept[-1]))
+        failed += np.count_nonzero(~fits.converged)
+    return np.array(scores), ends, failed
+
+
+def mean_loss(problem: Problem, fits: Fits, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted mean squared error, or log loss, of each fit."""
+    columns, rows = np.flatnonzero(fits.coef.any(axis=0)), np.flatnonzero(weights)
+    coef = fits.coef[:, columns].T
+    intercept = fits.intercept - problem.offset[columns] @ coef
+    band = len(rows) if problem.is_sparse else max((1 << 19) // (len(columns) + 100), 64)
+    total = np.zeros(len(intercept))
+    for start in range(0, len(rows), band):
+        some = rows[start : start + band]
+        linear, y = problem.take(columns, some) @ coef + intercept, problem.y[some, None]
+        if problem.family == "logistic":
+            total += weights[some] @ np.logaddexp(0, (1 - 2 * y) * linear)
+        else:
+            total += weights[some] @ (y - linear) ** 2
+    return total / weights.sum()
+
+
+def _ebic(design: Columns, fits: Fits) -> np.ndarray:
+    """Return the extended BIC of Chen and Chen (2008) with γ = 1, counting choices of groups."""
+    problem = design.problem
+    n, loss = effective_rows(problem), mean_loss(problem, fits, problem.weights)
+    deviance = 2 * n * loss
+    if problem.family == "gaussian":
+        deviance = n * np.log(np.maximum(loss / design.unit**2, 1e-16))
+    groups = len(design.sizes) - np.count_nonzero(~problem.penalized)
+    chosen = np.count_nonzero(design.group_norms(fits.coef, np.inf)[:, :groups], axis=1)
+    choices = gammaln(groups + 1) - gammaln(chosen + 1) - gammaln(groups - chosen + 1)
+    size = np.count_nonzero(fits.coef, axis=1)
+    # Near interpolation the deviance falls without bound, whatever the truth.
+    too_large = (size > n / 2) & (chosen > 0)
+    return np.where(too_large, np.inf, deviance + size * np.log(n) + 2 * choices)

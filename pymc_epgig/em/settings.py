@@ -1,0 +1,50 @@
+"""Checks of the arguments that the EM functions and estimators share."""
+
+import warnings
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+
+
+def check_prior(prior: Any, *, optional: bool = True) -> ShrinkagePrior | None:
+    """Return a prior that EM can fit."""
+    if prior is None and optional:
+        return None
+    if not isinstance(prior, ShrinkagePrior):
+        raise TypeError(
+            f"prior must be a ShrinkagePrior, such as pymc_epgig.priors.laplace(), not {prior!r}."
+        )
+    if prior.q > 2:
+        raise ValueError(f"EM needs a prior with q at most 2, but q is {prior.q}.")
+    return prior
+
+
+def check_count(name: str, value: Any) -> int:
+    """Return a positive integer."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
+        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
+    return int(value)
+
+
+def check_values(name: str, values: Any, *, positive: bool) -> np.ndarray:
+    """Return one or several numbers, none negative, as a vector."""
+    several = list(values) if np.ndim(values) else [values]
+    numbers = np.array([check_number(name, value, positive=positive) for value in several])
+    if not len(numbers) or numbers.min() < 0:
+        raise ValueError(f"{name} must hold at least one number, none negative, not {values!r}.")
+    return numbers
+
+
+def warn_unconverged(failed: int, total: int, max_iter: int) -> None:
+    """Issue one warning, on behalf of the caller's caller, if any fit did not converge."""
+    if failed:
+        from sklearn.exceptions import ConvergenceWarning
+
+        warnings.warn(
+            f"{failed} of {total} fits did not converge within max_iter={max_iter}. Raise it.",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
