@@ -27,13 +27,13 @@ def gig_conditions(gamma: Any, beta: Any, alpha: Any) -> Conditions:
     }
 
 
-def absolute_power(z: Any, q: Any, smooth: Any = True) -> TensorVariable:
+def absolute_power(z: Any, q: Any, beta: Any = 1.0) -> TensorVariable:
     """Return |z|^q, with a slope of 0 at z = 0 even if the density has a cusp or a pole there.
 
-    ``smooth`` tells where the density is smooth in |z|^q, so that q = 2 may keep its curvature.
+    Where q = 2 and β > 0 the density is smooth, and the curvature at 0 is kept too.
     """
     zero = pt.eq(z, 0)
-    at_zero = pt.switch(pt.eq(q, 2) & smooth, z * z, 0)
+    at_zero = pt.switch(pt.eq(q, 2) & pt.gt(beta, 0), z * z, 0)
     return pt.switch(zero, at_zero, pt.abs(pt.switch(zero, 1, z)) ** q)
 
 

@@ -10,6 +10,7 @@ from pymc.distributions.distribution import Continuous, SymbolicRandomVariable
 from pymc.distributions.shape_utils import convert_shape, implicit_size_from_params, rv_size_is_none
 from pymc.pytensorf import normalize_rng_param
 from pytensor.compile import SharedVariable
+from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorLike, TensorVariable
 from pytensor.tensor.random.utils import normalize_size_param
 
@@ -25,17 +26,16 @@ from pymc_epgig.distributions.random_variables import GIGRV, ExponentialPowerRV
 from pymc_epgig.priors.groups import group_codes
 
 
-def group_leaders(groups: ArrayLike, **lengths: Any) -> NDArray[np.intp]:
+def group_leaders(groups: ArrayLike, lengths: dict[str, Any]) -> NDArray[np.intp]:
     """Return for each element the position of the first in its group.
 
-    ``lengths`` are those of other arguments, and must match if they are known.
+    ``lengths`` are those of other arguments. Those that are already known must match.
     """
     codes = group_codes(groups)
     for name, length in lengths.items():
-        if isinstance(length, SharedVariable):
-            length = length.get_value()
-        length = getattr(length, "data", length) if isinstance(length, TensorVariable) else length
-        if length is not None and not isinstance(length, TensorVariable) and length != len(codes):
+        if isinstance(length, SharedVariable | Constant):
+            length = length.get_value() if isinstance(length, SharedVariable) else length.data
+        if not isinstance(length, Variable | None) and length != len(codes):
             raise ValueError(f"groups has {len(codes)} labels, but {name} has length {length}.")
     return np.unique(codes, return_index=True)[1][codes]
 
@@ -59,11 +59,11 @@ class GroupEPGIGRV(SymbolicRandomVariable):
     @classmethod
     def rv_op(cls, *parameters: Any, size: Any = None, rng: Any = None) -> TensorVariable:
         """Build the variable from q, gamma, beta, alpha and the leaders."""
+        if rv_size_is_none(size):
+            size = implicit_size_from_params(*parameters, ndims_params=cls.ndims_params)
         outer = [normalize_rng_param(rng), normalize_size_param(size), *parameters]
         # Fresh inputs, since one variable may be given for two parameters.
         rng, size, q, gamma, beta, alpha, leaders = inputs = [value.type() for value in outer]
-        if rv_size_is_none(size):
-            size = implicit_size_from_params(*inputs[2:], ndims_params=cls.ndims_params)
         options = {"size": (*size, leaders.shape[-1]), "return_next_rng": True}
         rng, eta = GIGRV()(gamma, beta, alpha, rng=rng, **options)
         rng, draws = ExponentialPowerRV()(q, eta[..., leaders.ravel()], 0.0, rng=rng, **options)
@@ -124,7 +124,7 @@ class GroupEPGIG(Continuous):
         }
         if shape := convert_shape(kwargs.get("shape")):
             lengths["the last axis"] = shape[-1]
-        leaders = pt.as_tensor(group_leaders(groups, **lengths))
+        leaders = pt.as_tensor(group_leaders(groups, lengths))
         return super().dist([*parameters.values(), leaders], **kwargs)
 
     @staticmethod
@@ -142,7 +142,7 @@ class GroupEPGIG(Continuous):
         leaders = leaders.ravel()
         first = pt.flatnonzero(pt.eq(leaders, pt.arange(leaders.size)))
         value = pt.specify_shape(as_float(value), (*[None] * (value.ndim - 1), leaders.size))
-        t = _totals(absolute_power(value, q, beta > 0), leaders)[..., first]
+        t = _totals(absolute_power(value, q, beta), leaders)[..., first]
         sizes = _totals(pt.ones(leaders.shape), leaders)[first]
         result = mixed_logp(t, sizes, *(_take(x, first) for x in parameters)).sum(axis=-1)
         conditions = positive(q=q) | gig_conditions(gamma, beta, alpha)

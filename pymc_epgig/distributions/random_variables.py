@@ -55,7 +55,7 @@ class LawRV(RandomVariable):
     def density(self, value: TensorVariable, *parameters: Any) -> TensorVariable:
         """Return the log density, with no check on the parameters."""
         mu, _, q, gamma, beta, alpha = self.law(*parameters)
-        return mixed_logp(absolute_power(value - mu, q, beta > 0), 1, q, gamma, beta, alpha)
+        return mixed_logp(absolute_power(value - mu, q, beta), 1, q, gamma, beta, alpha)
 
     def start(self, *parameters: Any) -> TensorVariable:
         """Return a central point of finite density."""
