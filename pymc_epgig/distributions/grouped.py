@@ -59,9 +59,10 @@ class GroupEPGIGRV(SymbolicRandomVariable):
     @classmethod
     def rv_op(cls, *parameters: Any, size: Any = None, rng: Any = None) -> TensorVariable:
         """Build the variable from q, gamma, beta, alpha and the leaders."""
+        size = normalize_size_param(size)
         if rv_size_is_none(size):
             size = implicit_size_from_params(*parameters, ndims_params=cls.ndims_params)
-        outer = [normalize_rng_param(rng), normalize_size_param(size), *parameters]
+        outer = [normalize_rng_param(rng), size, *parameters]
         # Fresh inputs, since one variable may be given for two parameters.
         rng, size, q, gamma, beta, alpha, leaders = inputs = [value.type() for value in outer]
         options = {"size": (*size, leaders.shape[-1]), "return_next_rng": True}
