@@ -1,0 +1,36 @@
+# Every target sets up what it needs in .venv. Name an interpreter with `make PYTHON=...`.
+BIN := .venv/bin
+CANDIDATES = $(PYTHON) python3 python3.13 python3.12 python3.14 python3.15 \
+	$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-5]*/bin/python3)
+SUPPORTED := import sys, ensurepip; sys.exit(not (3, 12) <= sys.version_info < (3, 16))
+
+.PHONY: demo test lint
+.PRECIOUS: .venv/with-%
+
+demo: .venv/with-package
+	$(BIN)/python docs/demo.py
+
+# The workers already fill the processors.
+test: .venv/with-test
+	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+
+lint: .venv/with-lint
+	$(BIN)/ruff check
+	$(BIN)/ruff format --check
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+$(BIN)/python:
+	@for python in $(CANDIDATES); do \
+		if "$$python" -c '$(SUPPORTED)' 2>/dev/null; then exec "$$python" -m venv .venv; fi; \
+	done; \
+	echo "Install Python 3.12 or 3.13 with its venv module (from python.org, or by"; \
+	echo "'pyenv install 3.12' or 'apt install python3.12-venv'), then run make again."; exit 1
+
+.venv/with-package: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/with-%: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install --quiet --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,1 @@
+"""An exact Gibbs sampler for EP-GIG regression, as functions of arrays, state and a generator."""

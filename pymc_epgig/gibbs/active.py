@@ -1,0 +1,228 @@
+"""The likelihood of a few columns once the large coefficients have been integrated out.
+
+The *active* columns are those whose coefficients are integrated out; ``coef`` holds 0 for them.
+With ``L L' = X_A' W X_A + V_A^-1``, a block of other columns has a Gaussian likelihood whose
+precision and score cost O(nk + k^2) a column, for k active ones.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_epgig.gibbs.design import (
+    Design,
+    column_add,
+    column_clear,
+    column_dot,
+    column_dots,
+    column_weigh,
+    lean,
+    lean_loop,
+)
+from pymc_epgig.gibbs.law import State
+
+
+class Active(NamedTuple):
+    """The active columns. Only the first ``size[0]`` entries count."""
+
+    size: np.ndarray
+    columns: np.ndarray
+    #: The row of ``weighted`` that holds ``W x`` for each column; spare rows follow.
+    slots: np.ndarray
+    weighted: np.ndarray
+    #: The transpose of L, so that a forward solve runs along rows.
+    factor: np.ndarray
+    #: The response less the fit of the columns that are not active.
+    residual: np.ndarray
+    #: ``L^-1 X_A' W residual``.
+    score: np.ndarray
+
+
+class Block(NamedTuple):
+    """A few columns that are not active, and their likelihood ``exp(score' b - b' precision b / 2)``."""
+
+    columns: np.ndarray
+    #: The prior standard deviations D to try.
+    sd: np.ndarray
+    #: ``L^-1 X_A' W x`` for each column.
+    cross: np.ndarray
+    precision: np.ndarray
+    score: np.ndarray
+    #: The Cholesky factor of ``I + D precision D``, and its solve with ``D score``.
+    factor: np.ndarray
+    solved: np.ndarray
+
+
+def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Block]:
+    """Return room for ``capacity`` active columns and for a block of ``width`` columns."""
+    active = Active(
+        size=np.zeros(1, dtype=np.int64),
+        columns=np.zeros(capacity, dtype=np.int64),
+        slots=np.arange(capacity + 1, dtype=np.int64),
+        weighted=np.zeros((capacity + 1, n_rows)),
+        factor=np.zeros((capacity, capacity)),
+        residual=np.zeros(n_rows),
+        score=np.zeros(capacity),
+    )
+    block = Block(
+        columns=np.zeros(width, dtype=np.int64),
+        sd=np.zeros(width),
+        cross=np.zeros((width, capacity)),
+        precision=np.zeros((width, width)),
+        score=np.zeros(width),
+        factor=np.zeros((width, width)),
+        solved=np.zeros(width),
+    )
+    return active, block
+
+
+@lean_loop
+def dot(a: np.ndarray, b: np.ndarray, k: int) -> float:
+    """Return the inner product of the first ``k`` entries."""
+    total = 0.0
+    for i in range(k):
+        total += a[i] * b[i]
+    return total
+
+
+@lean_loop
+def solve_forward(active: Active, vector: np.ndarray) -> None:
+    """Multiply a vector by ``L^-1`` in place."""
+    k = active.size[0]
+    for i in range(k):
+        vector[i] = value = vector[i] / active.factor[i, i]
+        row, rest = active.factor[i, i + 1 : k], vector[i + 1 : k]
+        for j in range(len(row)):
+            rest[j] -= value * row[j]
+
+
+@lean
+def solve_backward(active: Active, vector: np.ndarray) -> None:
+    """Multiply a vector by ``L'^-1`` in place."""
+    k = active.size[0]
+    for i in range(k - 1, -1, -1):
+        row = active.factor[i]
+        vector[i] = (vector[i] - dot(row[i + 1 :], vector[i + 1 :], k - i - 1)) / row[i]
+
+
+@lean
+def _project(
+    design: Design, state: State, active: Active, j: int, cross: np.ndarray
+) -> tuple[float, float]:
+    """Return the precision and score of column ``j``, leaving ``W x`` in the first spare row."""
+    k = active.size[0]
+    spare = active.weighted[active.slots[k]]
+    norm, score = column_weigh(design, j, state.weights, active.residual, spare)
+    if design.gram.size:
+        for i in range(k):
+            cross[i] = design.gram[j, active.columns[i]] * state.weights[0]
+    else:
+        column_dots(design, j, active.weighted, active.slots, k, cross)
+    solve_forward(active, cross)
+    return max(norm - dot(cross, cross, k), 0.0), score - dot(cross, active.score, k)
+
+
+@lean
+def activate(design: Design, state: State, active: Active, block: Block, j: int, sd: float) -> None:
+    """Integrate out the coefficient of column ``j``, which must be 0."""
+    k, cross = active.size[0], block.cross[0]
+    if k == len(active.columns):
+        raise OverflowError
+    precision, score = _project(design, state, active, j, cross)
+    for i in range(k):
+        active.factor[i, k] = cross[i]
+    active.factor[k, k] = math.sqrt(precision + 1 / (sd * sd))
+    active.score[k] = score / active.factor[k, k]
+    active.columns[k] = j
+    active.size[0] += 1
+
+
+@lean
+def deactivate(design: Design, active: Active, j: int) -> None:
+    """Take column ``j`` out of the active set, with a coefficient of 0."""
+    active.size[0] = k = active.size[0] - 1
+    factor, score, position = active.factor, active.score, 0
+    while active.columns[position] != j:
+        position += 1
+    slot = active.slots[position]
+    column_clear(design, j, active.weighted[slot])
+    for i in range(k + 1):
+        for c in range(max(position, i - 1), k):
+            factor[i, c] = factor[i, c + 1]
+    for i in range(position, k):
+        active.columns[i], active.slots[i] = active.columns[i + 1], active.slots[i + 1]
+        # A Givens rotation removes the entry that the shift left below the diagonal.
+        length = math.sqrt(factor[i, i] ** 2 + factor[i + 1, i] ** 2)
+        cos, sin = factor[i, i] / length, factor[i + 1, i] / length
+        top, bottom = factor[i, i:k], factor[i + 1, i:k]
+        for c in range(len(top)):
+            top[c], bottom[c] = cos * top[c] + sin * bottom[c], cos * bottom[c] - sin * top[c]
+        score[i], score[i + 1] = (
+            cos * score[i] + sin * score[i + 1],
+            cos * score[i + 1] - sin * score[i],
+        )
+    active.slots[k] = slot
+
+
+@lean
+def project(design: Design, state: State, active: Active, block: Block, m: int) -> None:
+    """Compute the likelihood of the block's first ``m`` columns."""
+    k = active.size[0]
+    spare = active.weighted[active.slots[k]]
+    for i in range(m):
+        j = block.columns[i]
+        block.precision[i, i], block.score[i] = _project(design, state, active, j, block.cross[i])
+        for c in range(i):
+            block.precision[i, c] = block.precision[c, i] = column_dot(
+                design, block.columns[c], spare
+            ) - dot(block.cross[i], block.cross[c], k)
+        column_clear(design, j, spare)
+    # The residual still has the block's own fit taken out.
+    for i in range(m):
+        for c in range(m):
+            block.score[i] += block.precision[i, c] * state.coef[block.columns[c]]
+
+
+@lean
+def log_evidence(block: Block, m: int) -> float:
+    """Return the log likelihood with the block integrated out under ``block.sd``, less that at 0."""
+    factor, solved, sd, total = block.factor, block.solved, block.sd, 0.0
+    for i in range(m):
+        pivot, value = 0.0, sd[i] * block.score[i]
+        for c in range(i):
+            entry = sd[i] * block.precision[i, c] * sd[c] - dot(factor[i], factor[c], c)
+            factor[i, c] = entry = entry / factor[c, c]
+            pivot -= entry * entry
+            value -= entry * solved[c]
+        factor[i, i] = math.sqrt(1 + max(pivot + sd[i] * block.precision[i, i] * sd[i], 0.0))
+        solved[i] = value / factor[i, i]
+        total += 0.5 * solved[i] * solved[i] - math.log(factor[i, i])
+    return total
+
+
+@lean
+def draw_block(
+    rng: np.random.Generator,
+    design: Design,
+    state: State,
+    active: Active,
+    block: Block,
+    m: int,
+    explicit: int,
+) -> None:
+    """Draw the block after :func:`log_evidence`, keeping ``explicit`` values and zeroing the rest."""
+    solved = block.solved
+    for i in range(m - 1, -1, -1):
+        solved[i] += rng.standard_normal()
+        for c in range(i + 1, m):
+            solved[i] -= block.factor[c, i] * solved[c]
+        solved[i] /= block.factor[i, i]
+        j, value = block.columns[i], solved[i] * block.sd[i] if i < explicit else 0.0
+        change = value - state.coef[j]
+        if change:
+            state.coef[j] = value
+            column_add(design, j, -change, active.residual)
+            cross = block.cross[i]
+            for c in range(active.size[0]):
+                active.score[c] -= change * cross[c]

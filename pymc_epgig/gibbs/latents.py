@@ -1,0 +1,54 @@
+"""Exact draws of the variables that make the prior and the likelihood Gaussian."""
+
+import numpy as np
+
+from pymc_epgig._jit import kernel
+from pymc_epgig.gibbs.design import Design, lean
+from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power
+from pymc_epgig.special.normal_mixture import draw_normal_scale
+from pymc_epgig.special.polya_gamma import draw_polya_gamma
+from pymc_epgig.special.variates import draw_gig
+
+
+@lean
+def group_size(law: Law, state: State, g: int) -> float:
+    """Return the sum of ``|coef|^q`` over a group."""
+    total = 0.0
+    for j in range(law.bounds[g], law.bounds[g + 1]):
+        total += power(max(abs(state.coef[j]), LEAST_WIDTH), law.q)
+    return total
+
+
+@kernel(_nrt=False)
+def draw_eta(rng: np.random.Generator, law: Law, state: State, least: float) -> None:
+    """Draw ``eta`` given the coefficients, for the groups whose size is at least ``least``."""
+    gamma, beta, alpha = eta_law(law, state.scales[1])
+    fixed = law.eta * power(state.scales[1], law.q)
+    for g in range(len(state.eta)):
+        if law.eta:
+            state.eta[g] = fixed
+        else:
+            size, m = group_size(law, state, g), law.bounds[g + 1] - law.bounds[g]
+            if size < least:
+                continue
+            state.eta[g] = draw_gig(rng, gamma - m / law.q, beta + size, alpha)
+        draw_mixing(rng, law, state, g)
+
+
+@lean
+def draw_mixing(rng: np.random.Generator, law: Law, state: State, g: int) -> None:
+    """Draw the normal scale of each coefficient of a group, given its ``eta``."""
+    width = max(power(state.eta[g], 1 / law.q), LEAST_WIDTH)
+    for j in range(law.bounds[g], law.bounds[g + 1]):
+        state.mixing[j] = draw_normal_scale(rng, law.q, state.coef[j] / width)
+
+
+@lean
+def draw_rows(rng: np.random.Generator, design: Design, state: State, fit: np.ndarray) -> None:
+    """Give each row a Gaussian precision and response: by Pólya-Gamma, if it is a class."""
+    for i in range(len(fit) - (design.anchor > 0)):
+        if design.logistic:
+            state.weights[i] = draw_polya_gamma(rng, fit[i])
+            state.response[i] = (design.y[i] - 0.5) / state.weights[i]
+        else:
+            state.weights[i] = 1 / state.scales[0] ** 2

@@ -1,0 +1,226 @@
+"""Slice moves along rays on which scales, and the coefficients under them, grow together.
+
+Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is pinned
+by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot see.
+The moves use the exact likelihood, and so also undo the Pólya-Gamma variables' grip on separable
+classes.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_epgig.gibbs.design import Design, column_add, lean
+from pymc_epgig.gibbs.latents import group_size
+from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, log_hyperprior, power
+from pymc_epgig.special.normalizer import log_normalizer
+
+#: The mean square that rounding leaves in an exact fit. Without it sigma would sink to 0.
+ROUNDING = 1e-16
+
+
+class Ray(NamedTuple):
+    """A move by the factor exp(d) of some groups, and perhaps of ``sigma`` and ``s``."""
+
+    moves_sigma: bool
+    moves_s: bool
+    #: The number of scales under ``s`` that move and that stay, and their sums and inverse sums.
+    moving: tuple[float, float, float]
+    staying: tuple[float, float, float]
+    #: The log probability that the moving groups were chosen, which is proportional to their eta.
+    choice: float
+    #: The least d for which they could have been chosen.
+    lowest: float
+    #: Whether to cross the slice, and not to draw from it. It halves the steps of a random walk.
+    reflects: bool
+
+
+_NONE = (0.0, 0.0, 0.0)
+
+
+@lean
+def _log_likelihood(
+    design: Design, sigma: float, fit: np.ndarray, part: np.ndarray, growth: float
+) -> float:
+    """Return the log likelihood of ``fit + growth * part``."""
+    n = len(fit) - (design.anchor > 0)
+    total, product = -0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2, 1.0
+    if not design.logistic:
+        squares = ROUNDING * design.n_observations
+        for i in range(n):
+            squares += (design.y[i] - fit[i] - growth * part[i]) ** 2
+        return total - design.n_observations * math.log(sigma) - 0.5 * squares / sigma**2
+    for i in range(n):
+        margin = (2 * design.y[i] - 1) * (fit[i] + growth * part[i])
+        total += min(margin, 0.0)
+        # One logarithm serves many rows.
+        product *= 1 + math.exp(-abs(margin))
+        if product > 1e300:
+            total, product = total - math.log(product), 1.0
+    return total - math.log(product)
+
+
+@lean
+def _log_density(
+    design: Design, law: Law, state: State, ray: Ray, fit: np.ndarray, part: np.ndarray, d: float
+) -> float:
+    """Return the log posterior at ``d`` along a ray, Jacobian included."""
+    factor = math.exp(d)
+    sigma = state.scales[0] * (factor if ray.moves_sigma else 1.0)
+    s = state.scales[1] * (factor if ray.moves_s else 1.0)
+    # With eta fixed, |coef|^q takes its place: it is gamma distributed.
+    gamma, beta, alpha = (
+        (1 / law.q, 0.0, 1 / (law.eta * power(s, law.q))) if law.eta else eta_law(law, s)
+    )
+    growth = power(factor, law.q)
+    count, total, inverse = ray.moving
+    density = count * gamma * law.q * d + ray.choice * growth
+    density -= (count + ray.staying[0]) * log_normalizer(gamma, beta, alpha)
+    if alpha:
+        density -= 0.5 * alpha * (total * growth + ray.staying[1])
+    if beta:
+        density -= 0.5 * beta * (inverse / growth + ray.staying[2])
+    density += log_hyperprior(law, sigma, s)
+    return density + _log_likelihood(design, sigma, fit, part, factor - 1)
+
+
+@lean
+def _slide(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    ray: Ray,
+    fit: np.ndarray,
+    part: np.ndarray,
+) -> float:
+    """Slice sample along a ray, move the scales and ``fit`` there, and return the factor."""
+    level = _log_density(design, law, state, ray, fit, part, 0.0) - rng.standard_exponential()
+
+    def inside(d: float) -> bool:
+        return d > ray.lowest and _log_density(design, law, state, ray, fit, part, d) > level
+
+    low = -4 * rng.random()
+    high, d = low + 4, 0.0
+    while high - low > 1e-12:
+        trial = low + (high - low) * (0.5 if ray.reflects else rng.random())
+        if inside(trial):
+            d = trial
+            break
+        low, high = (trial, high) if trial < 0 else (low, trial)
+    if ray.reflects and d:
+        # Overrelaxation (Neal 2003): find the slice's ends by bisection, and cross to the far side.
+        left, right, step = low, high, 0.5 * (high - low)
+        for _ in range(4):
+            step *= 0.5
+            left += 0.0 if inside(left + step) else step
+            right -= 0.0 if inside(right - step) else step
+        d = left + right if low < left + right < high and inside(left + right) else 0.0
+    factor = math.exp(d)
+    state.scales[0] *= factor if ray.moves_sigma else 1.0
+    state.scales[1] *= factor if ray.moves_s else 1.0
+    for i in range(len(fit)):
+        fit[i] += (factor - 1) * part[i]
+    return factor
+
+
+@lean
+def _tally(
+    law: Law, state: State, g: int, sums: tuple[float, float, float]
+) -> tuple[float, float, float]:
+    """Add group ``g`` to a count, a sum and an inverse sum of scales."""
+    if law.eta:
+        return sums[0] + law.bounds[g + 1] - law.bounds[g], sums[1] + group_size(law, state, g), 0.0
+    return sums[0] + 1, sums[1] + state.eta[g], sums[2] + 1 / state.eta[g]
+
+
+@lean
+def _stretch(law: Law, state: State, g: int, factor: float, growth: float) -> None:
+    state.eta[g] *= growth
+    for j in range(law.bounds[g], law.bounds[g + 1]):
+        state.coef[j] *= factor
+
+
+@lean
+def move_sigma(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    fit: np.ndarray,
+    part: np.ndarray,
+) -> None:
+    """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
+    for i in range(len(part)):
+        part[i] = 0.0
+    _slide(
+        rng, design, law, state, Ray(True, False, _NONE, _NONE, 0.0, -math.inf, False), fit, part
+    )
+
+
+@lean
+def move_spike(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    fit: np.ndarray,
+    part: np.ndarray,
+    chosen: np.ndarray,
+    reach: float,
+    reflects: bool,
+) -> None:
+    """Update ``s`` with the groups that are each chosen with probability ``exp(-eta / reach)``.
+
+    A reach of 0 is the centred update and an infinite one the non-centred update, which are the
+    only two when ``eta`` is fixed. Under a fixed global scale, ``sigma`` moves with ``s``.
+    """
+    moving = staying = _NONE
+    # One exponential clock serves a whole run of chosen groups.
+    clock = reach * rng.standard_exponential()
+    for g in range(len(state.eta)):
+        clock -= state.eta[g]
+        chosen[g] = clock > 0
+        if chosen[g]:
+            moving = _tally(law, state, g, moving)
+        else:
+            clock = reach * rng.standard_exponential()
+            staying = _tally(law, state, g, staying)
+    # The fit of the chosen groups comes from whichever side has fewer columns.
+    by_rest = moving[0] > staying[0]
+    for i in range(len(part)):
+        part[i] = fit[i] if by_rest else 0.0
+    for g in range(len(state.eta) + by_rest):
+        if g == len(state.eta) or chosen[g] != by_rest:
+            for j in columns_of(law, g):
+                column_add(design, j, -state.coef[j] if by_rest else state.coef[j], part)
+    choice = -moving[1] / reach if reach else 0.0
+    ray = Ray(not law.learned, True, moving, staying, choice, -math.inf, reflects)
+    factor = _slide(rng, design, law, state, ray, fit, part)
+    growth = power(factor, law.q)
+    for g in range(len(state.eta)):
+        if chosen[g]:
+            _stretch(law, state, g, factor, growth)
+
+
+@lean
+def move_group(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    fit: np.ndarray,
+    part: np.ndarray,
+    g: int,
+    least: float,
+) -> None:
+    """Update ``eta[g]`` together with its coefficients, keeping it above ``least``."""
+    for i in range(len(part)):
+        part[i] = 0.0
+    for j in range(law.bounds[g], law.bounds[g + 1]):
+        column_add(design, j, state.coef[j], part)
+    lowest = math.log(least / state.eta[g]) / law.q
+    ray = Ray(False, False, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False)
+    factor = _slide(rng, design, law, state, ray, fit, part)
+    _stretch(law, state, g, factor, power(factor, law.q))

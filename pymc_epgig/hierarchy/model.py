@@ -1,0 +1,195 @@
+"""The builder: a regression hierarchy as an ordinary PyMC model."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.graph.traversal import ancestors
+from pytensor.tensor import TensorVariable
+
+from pymc_epgig.data import prepare
+from pymc_epgig.gibbs.target import INTERCEPT_SD, UNPENALIZED_SD, Target
+from pymc_epgig.hierarchy.block import Coefficients
+from pymc_epgig.hierarchy.record import DIMENSION, FORMAT, VARIABLE, Record
+from pymc_epgig.hierarchy.transforms import Standardize
+from pymc_epgig.priors import ShrinkagePrior
+
+
+def build_model(
+    X: Any,
+    y: Any,
+    *,
+    prior: ShrinkagePrior | None = None,
+    family: str = "gaussian",
+    groups: Any = None,
+    unpenalized: Any = None,
+    expected_nonzero: float | None = None,
+    global_scale: float | None = None,
+) -> pm.Model:
+    """Build a sparse linear or logistic regression.
+
+    With the columns of X, and a Gaussian y, scaled to variance 1, the coefficients are
+    ``sigma * global_scale`` times a draw from ``prior``. Results are in the units of the data.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, p)
+        A categorical or text column becomes one group of indicators.
+    y : array-like of shape (n,)
+        Numbers, or any two labels. The model is for the label that sorts last.
+    prior : ShrinkagePrior, optional
+        Any proper prior. The default is EP-GIG with q = 1 and gamma = -1/2: a spike whose width
+        is learned, a Cauchy-like tail, and a slab that stays at the scale of the data.
+    family : {"gaussian", "logistic"}
+    groups : sequence or mapping, optional
+        A label for each column, or a mapping from some columns to labels. A group shares one
+        local scale, and so tends to be small or large as a whole.
+    unpenalized : sequence, optional
+        Names, positions or a mask of columns that get a wide normal prior instead.
+    expected_nonzero : float, optional
+        A guess at how many coefficients are non-zero. It centres the half-Cauchy prior of the
+        global scale. The default is five groups, or half of them if that is fewer.
+    global_scale : float, optional
+        Fix the global scale, instead of learning it.
+
+    Returns
+    -------
+    pymc.Model
+        With ``coef`` (over the dimension ``feature``), ``intercept``, ``global_scale``,
+        ``sigma`` if Gaussian, and the observed ``y``.
+
+    See Also
+    --------
+    sample : The fastest way to sample it.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> model = build_model(*load_diabetes(return_X_y=True, as_frame=True))
+    >>> [variable.name for variable in model.free_RVs]
+    ['sigma', 'global_scale', 'coef', 'intercept']
+    """
+    problem = prepare(X, y, family=family, groups=groups, unpenalized=unpenalized)
+    # The model must not change when the caller later reuses the array.
+    problem = replace(problem, raw=problem.raw.copy())
+    target = Target.with_defaults(problem, prior, expected_nonzero, global_scale)
+    feature_sd = np.zeros(len(target.unit))
+    feature_sd[problem.kept] = problem.scale
+    record = Record(
+        schema=problem.schema,
+        family=family,
+        prior=prior,
+        unpenalized=tuple(problem.kept[~problem.penalized].tolist()),
+        expected_nonzero=expected_nonzero and float(expected_nonzero),
+        global_scale=global_scale and float(global_scale),
+        feature_sd=tuple(feature_sd.tolist()),
+        response_sd=target.y_scale,
+    )
+    coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
+    if problem.schema.column_groups is not None or problem.schema.factors:
+        coords["group"] = problem.schema.group_names
+    with pm.Model(coords=coords, model=None) as model:
+        pm.Data(VARIABLE, [FORMAT], dims=DIMENSION)
+        if "group" in coords:
+            pm.Data("feature_group", problem.schema.feature_groups, dims="feature")
+        _add_hierarchy(target)
+    data = {variable: variable.get_value(borrow=True) for variable in model.data_vars}
+    model._epgig = Built(target, tuple(model.basic_RVs), data)
+    return model
+
+
+def _add_hierarchy(target: Target) -> None:
+    problem = target.problem
+    sigma = None if target.logistic else pm.HalfNormal("sigma", target.y_scale)
+    if target.learned:
+        scale = pm.HalfCauchy("global_scale", target.global_scale)
+    else:
+        scale = pm.Data("global_scale", target.global_scale)
+    normal_sd = np.ones(len(target.unit))
+    normal_sd[problem.kept] = np.where(problem.penalized, 0.0, UNPENALIZED_SD[problem.family])
+    coef = Coefficients(
+        target.prior,
+        target.unit.shape,
+        problem.groups[problem.penalized],
+        resolution=(3.0 if target.logistic else 0.5) / math.sqrt(len(problem.y)),
+        unit=target.unit,
+        normal_sd=normal_sd,
+        fixed_slab=target.fixed_slab,
+    ).register("coef", scale if sigma is None else scale * sigma / target.y_scale, ("feature",))
+    # The prior is on the fit at the mean of X, which does not depend on where each column's 0 is.
+    intercept = pm.Normal(
+        "intercept",
+        problem.y_center - pt.dot(target.center, coef),
+        INTERCEPT_SD[problem.family] * target.y_scale,
+        default_transform=Standardize(),
+    )
+    mean = intercept + _multiply(target, coef)
+    observed = {
+        "observed": problem.y + problem.y_center,
+        "dims": "observation",
+        "shape": mean.shape,
+    }
+    if sigma is None:
+        pm.Bernoulli("y", logit_p=mean, **observed)
+    else:
+        pm.Normal("y", mean, sigma, **observed)
+
+
+def _multiply(target: Target, coef: TensorVariable) -> TensorVariable:
+    """Register the design as data, and return its product with the coefficients."""
+    X = target.problem.raw
+    if not target.problem.is_sparse:
+        return pm.Data("X", X, dims=("observation", "feature")) @ coef
+    # Triplets work on every backend, and fit in a result's constant_data.
+    entries, model = X.tocoo(), pm.modelcontext(None)
+    model.add_coord("observation", length=X.shape[0])
+    values, rows, columns = (
+        pm.Data(f"X_{name}", array, dims="entry")
+        for name, array in {
+            "values": entries.data,
+            "rows": entries.row,
+            "columns": entries.col,
+        }.items()
+    )
+    return pt.zeros(model.dim_lengths["observation"])[rows].inc(values * coef[columns])
+
+
+@dataclass(frozen=True, eq=False)
+class Built:
+    """What :func:`build_model` put in a model, by which later changes are noticed."""
+
+    target: Target
+    variables: tuple[TensorVariable, ...]
+    data: dict[TensorVariable, np.ndarray]
+
+
+def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
+    """Return the target that a model still describes, or raise an error that says what differs.
+
+    Other variables are allowed unless the sampler runs ``alone``, if they leave its target as is.
+    """
+    if not isinstance(model, pm.model.core.BaseModel):
+        raise TypeError(f"model must be the result of build_model, not {type(model).__name__}.")
+    built, remedy = getattr(model, "_epgig", None), "Use pm.sample, which samples any model."
+    if built is None:
+        raise ValueError(
+            f"The Gibbs sampler needs the very model that build_model returned. {remedy}"
+        )
+    if changed := [
+        variable.name
+        for variable, value in built.data.items()
+        if variable.get_value(borrow=True) is not value
+        and not np.array_equal(variable.get_value(borrow=True), value)
+    ]:
+        raise ValueError(
+            f"The data {changed} changed after build_model, which sets the prior from them. "
+            f"Build a new model. Or: {remedy}"
+        )
+    added = [v for v in model.basic_RVs + model.potentials if v not in built.variables]
+    latent = set(built.variables) & set(model.free_RVs)
+    if names := [v.name for v in added if alone or latent & set(ancestors([v]))]:
+        raise ValueError(f"The Gibbs sampler does not cover {names}, added to the model. {remedy}")
+    return built.target

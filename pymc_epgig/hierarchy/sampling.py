@@ -1,0 +1,169 @@
+"""The Gibbs sampler's own driver, which returns what ``pm.sample`` would."""
+
+import logging
+from datetime import UTC, datetime
+from importlib.metadata import version
+from numbers import Integral
+from time import perf_counter
+from typing import Any
+
+import joblib
+import numpy as np
+import pymc as pm
+import xarray as xr
+
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
+from pymc_epgig.gibbs.target import Target
+from pymc_epgig.hierarchy.likelihood import linear_predictor, log_likelihood
+from pymc_epgig.hierarchy.model import gibbs_target
+
+#: By default the pointwise log likelihood is stored if it has at most this many values.
+MOST_POINTWISE = 20_000_000
+_SCALARS = ("intercept", "sigma", "global_scale")
+_log = logging.getLogger("pymc")
+
+
+def sample(
+    model: pm.Model | None = None,
+    *,
+    draws: int = 1000,
+    tune: int = 200,
+    chains: int = 4,
+    cores: int | None = None,
+    thin: int | None = None,
+    random_seed: Any = None,
+    progressbar: bool = True,
+    log_likelihood: bool | None = None,
+) -> xr.DataTree:
+    """Draw from the posterior of a model made by :func:`build_model`, by Gibbs sampling.
+
+    By default it runs on until every parameter has R-hat ≤ 1.01 and a bulk ESS of 100 a chain,
+    and logs a warning if it has to stop before. Ctrl-C returns the draws so far.
+
+    Parameters
+    ----------
+    model : pymc.Model, optional
+        By default, the model in context. It may have gained deterministics, but nothing else.
+    draws : int
+        How many draws each chain keeps.
+    tune : int
+        How many warm-up transitions each chain makes.
+    chains : int
+    cores : int, optional
+        How many chains run at once, through joblib. It does not affect the draws. By default,
+        as many as there are processors.
+    thin : int, optional
+        Keep one transition in this many. By default it starts at 1 and doubles until the chains
+        have converged, up to 64 (less once X has a million entries). A trial of under 4,000 draws
+        in all stays at 1.
+    random_seed : int or numpy.random.Generator, optional
+    progressbar : bool
+    log_likelihood : bool, optional
+        Whether to store the pointwise log likelihood, which ``az.loo`` needs. By default it is
+        stored if it takes at most 160 MB, as it does for 5,000 rows.
+
+    Returns
+    -------
+    xarray.DataTree
+        With the groups ``posterior``, ``log_likelihood``, ``observed_data`` and ``constant_data``.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model
+    >>> idata = sample(build_model(*load_diabetes(return_X_y=True)), random_seed=1)
+    >>> idata.posterior["coef"].shape
+    (4, 1000, 10)
+    """
+    model = pm.modelcontext(model)
+    target = gibbs_target(model, alone=True)
+    counts = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "thin": thin}
+    for name, count in counts.items():
+        least, optional = int(name != "tune"), name in ("cores", "thin") and count is None
+        if not optional and not (isinstance(count, Integral) and count >= least):
+            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")
+    pointwise = chains * draws * len(target.problem.y)
+    if log_likelihood is None:
+        log_likelihood = pointwise <= MOST_POINTWISE
+    if log_likelihood:
+        require_memory(24 * pointwise, "The log likelihood", "Pass log_likelihood=False.")
+
+    began = perf_counter()
+    run = run_chains(
+        target,
+        pm.util.get_random_generator(random_seed, copy=False),
+        draws=draws,
+        tune=tune,
+        chains=chains,
+        thin=thin,
+        cores=cores or joblib.cpu_count(),
+        progressbar=progressbar,
+    )
+    _warn(run, target)
+    attrs = {
+        "created_at": datetime.now(UTC).isoformat(),
+        "inference_library": "pymc_epgig",
+        "inference_library_version": version("pymc-epgig"),
+        "sample_dims": ["chain", "draw"],
+        "sampling_time": perf_counter() - began,
+        "tuning_steps": tune,
+        "thin": run.thin,
+    }
+    return _to_tree(model, target, run.draws, attrs, log_likelihood)
+
+
+def _warn(run: Run, target: Target) -> None:
+    names = [*(f"coef[{name}]" for name in target.problem.schema.feature_names), *_SCALARS]
+    if run.draws.shape[1] < 100:
+        _log.warning("The number of samples is too small to check convergence reliably.")
+        return
+    advice = f"Run longer, with thin={4 * run.thin} for example."
+    if not run.agrees:
+        worst = np.nanargmax(run.rhat)
+        _log.warning(
+            f"The rhat statistic is larger than {RHAT} for some parameters: {run.rhat[worst]:.3f} "
+            f"for {names[worst]}. {advice}"
+        )
+    if not run.suffices:
+        worst = np.nanargmin(run.ess)
+        _log.warning(
+            f"The effective sample size per chain is smaller than {ESS_PER_CHAIN} for some "
+            f"parameters: {run.ess[worst] / len(run.draws):.0f} for {names[worst]}. {advice}"
+        )
+
+
+def _to_tree(
+    model: pm.Model, target: Target, draws: np.ndarray, attrs: dict[str, Any], pointwise: bool
+) -> xr.DataTree:
+    """Lay out the draws and the data as PyMC does."""
+    sample_dims = ("chain", "draw")
+
+    def dataset(arrays: dict[str, np.ndarray], leading: tuple[str, ...] = ()) -> xr.Dataset:
+        variables = {}
+        for name, array in arrays.items():
+            unnamed = (f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading)))
+            variables[name] = (*leading, *model.named_vars_to_dims.get(name, unnamed)), array
+        data = xr.Dataset(variables, attrs=attrs)
+        labels = {dim: model.coords.get(dim) or range(size) for dim, size in data.sizes.items()}
+        return data.assign_coords({dim: list(values) for dim, values in labels.items()})
+
+    values = {"coef": draws[..., :-3]} | {
+        name: draws[..., position].copy()
+        for position, name in enumerate(_SCALARS, -3)
+        if name in (variable.name for variable in model.free_RVs)
+    }
+    posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
+    if model.deterministics:
+        extra = pm.compute_deterministics(posterior, model=model, progressbar=False)
+        posterior = posterior.assign(extra)
+    groups = {
+        "posterior": posterior,
+        "observed_data": dataset({"y": y.copy()}),
+        "constant_data": dataset({data.name: data.get_value() for data in model.data_vars}),
+    }
+    if pointwise:
+        predictor = linear_predictor(target.problem.raw, values["coef"], values["intercept"])
+        density = log_likelihood(y, predictor, values.get("sigma"))
+        groups["log_likelihood"] = dataset({"y": density}, sample_dims)
+    return xr.DataTree.from_dict(groups)

@@ -1,0 +1,104 @@
+"""The Gibbs transition as a PyMC step method."""
+
+from typing import Any, ClassVar
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pymc.step_methods.compound import BlockedStep
+from pytensor.graph.replace import graph_replace
+
+from pymc_epgig.gibbs.transition import Chain
+from pymc_epgig.hierarchy.model import gibbs_target
+
+type Point = dict[str, np.ndarray]
+
+
+class GibbsStep(BlockedStep):
+    """The transition of :func:`sample`, for ``pm.sample(step=...)``.
+
+    It updates ``coef``, ``intercept``, ``sigma`` and ``global_scale`` together. PyMC gives any other
+    variables to NUTS. They must not depend on those four, or the transition would not be exact.
+
+    Parameters
+    ----------
+    vars : list of variables, optional
+        All of those four that the model has, which is the default.
+    model : pymc.Model, optional
+        A model made by :func:`build_model`. By default, the model in context.
+    thin : int
+        How many transitions make one step.
+    rng : int or numpy.random.Generator, optional
+        The seed, if the step is called outside ``pm.sample``.
+
+    Examples
+    --------
+    >>> import pymc as pm
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model
+    >>> with build_model(*load_diabetes(return_X_y=True)):
+    ...     idata = pm.sample(step=GibbsStep(), cores=1, progressbar=False)
+    """
+
+    name = "epgig_gibbs"
+    default_tune_steps = 200
+    stats_dtypes_shapes: ClassVar[dict] = {}
+
+    def __init__(
+        self,
+        vars: Any = None,
+        *,
+        model: pm.Model | None = None,
+        thin: int = 1,
+        rng: Any = None,
+        blocked: bool = True,
+    ) -> None:
+        model = pm.modelcontext(model)
+        self.target, self.thin = gibbs_target(model, alone=False), thin
+        if thin < 1:
+            raise ValueError(f"thin must be at least 1, not {thin!r}.")
+        names = ("coef", "intercept", "sigma", "global_scale")
+        known = {"sigma": self.target.logistic, "global_scale": not self.target.learned}
+        variables = [model[name] for name in names if not known.get(name)]
+        self.vars = [model.rvs_to_values[variable] for variable in variables]
+        self.var_names = tuple(value.name for value in self.vars)
+        if vars is not None and set(pm.util.get_value_vars_from_user_vars(vars, model)) != set(
+            self.vars
+        ):
+            raise ValueError(f"vars must be all of {variables}, which GibbsStep updates together.")
+
+        # The chain works on a row of Target.to_user, and PyMC on transformed values.
+        row = pt.dvector("row")
+        parts = dict(zip(names, (row[:-3], row[-3], row[-2], row[-1]), strict=True))
+        natural = {v: v.type.filter_variable(parts[v.name]) for v in variables}
+        forward = [model.rvs_to_transforms[v].forward(v, *v.owner.inputs) for v in variables]
+        self._to_values = pm.compile([row], graph_replace(forward, natural), trust_input=True)
+        fixed = {"sigma": 1.0, "global_scale": self.target.global_scale}
+        backward = model.replace_rvs_by_values(
+            [pt.as_tensor(fixed[name]) if known.get(name) else model[name] for name in names]
+        )
+        self._to_row = pm.compile(self.vars, pt.concatenate([pt.atleast_1d(b) for b in backward]))
+        self.setup_chain(rng, self.default_tune_steps, 0)
+
+    def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
+        """Forget the previous chain."""
+        super().setup_chain(rng, tune, draws)
+        self.tune = tune > 0
+        self._chain: Chain | None = None
+        self._values: list[np.ndarray] = []
+
+    def step(self, point: Point) -> tuple[Point, list[dict]]:
+        """Return the next point."""
+        target, values = self.target, [point[name] for name in self.var_names]
+        if self._chain is None or not all(map(np.array_equal, values, self._values)):
+            position = target.from_user(self._to_row(*values))
+            if self._chain is None:
+                self._chain = Chain(self.rng, target.design, target.law, *position)
+            else:
+                self._chain.place(*position)
+        for _ in range(self.thin):
+            self._chain.step(target.design, tune=self.tune)
+        state = self._chain.state
+        self._values = self._to_values(target.to_user(self.rng, state.coef, state.scales))
+        # PyMC reads a point by position, and this keeps the order of its keys.
+        return point | dict(zip(self.var_names, self._values, strict=True)), [{}]

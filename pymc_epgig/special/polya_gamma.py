@@ -1,0 +1,54 @@
+"""Pólya-Gamma variates, which turn a logistic likelihood into a Gaussian one."""
+
+import math
+
+import numpy as np
+
+from pymc_epgig._jit import kernel
+from pymc_epgig.special.variates import draw_inverse_gaussian
+
+#: Where the two series for the density meet.
+_JOIN = 0.64
+
+
+@kernel
+def draw_polya_gamma(rng: np.random.Generator, z: float) -> float:
+    """Draw from PG(1, z), for any finite z.
+
+    This is Devroye's alternating-series method (Polson, Scott and Windle 2013), with an
+    exponential envelope to the right of the join and an inverse Gaussian one to its left.
+    """
+    z = 0.5 * abs(z)
+    rate = 0.125 * math.pi**2 + 0.5 * z * z
+    # The masses of the two envelopes, both times exp(z) so that neither overflows. The left one is
+    # not truncated: a draw beyond the join is rejected, which spares two error functions.
+    tilted = z > 1 / _JOIN
+    right = 0.5 * math.pi / rate * math.exp(z - rate * _JOIN)
+    left = 2.0 if tilted else 2 * math.erfc(1 / math.sqrt(2 * _JOIN)) * math.exp(z)
+    while True:
+        if rng.random() * (left + right) < right:
+            x = _JOIN + rng.standard_exponential() / rate
+            decay = 0.5 * math.pi**2 * x
+        else:
+            x = draw_inverse_gaussian(rng, 1 / z, 1.0) if tilted else _draw_short_levy(rng)
+            if x > _JOIN or (not tilted and rng.standard_exponential() < 0.5 * z * z * x):
+                continue
+            decay = 2 / x
+        # Each term of the series over its first. The second is below 0.006.
+        uniform, total, n = rng.random(), 1.0, 0
+        while uniform > 0.994:
+            n += 1
+            total += (-1) ** n * (2 * n + 1) * math.exp(-decay * n * (n + 1))
+            if (uniform <= total) == (n % 2 == 1):
+                break
+        if n % 2 == 1 or n == 0:
+            return 0.25 * x
+
+
+@kernel
+def _draw_short_levy(rng: np.random.Generator) -> float:
+    """Draw 1 / N(0, 1)^2, given that it is below the join."""
+    while True:
+        step = rng.standard_exponential()
+        if step * step * _JOIN <= 2 * rng.standard_exponential():
+            return _JOIN / (1 + _JOIN * step) ** 2
