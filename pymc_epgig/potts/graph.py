@@ -1,0 +1,241 @@
+"""The Potts model under an EP-GIG prior on its blocks, as a scikit-learn estimator."""
+
+import warnings
+from functools import partial
+from numbers import Integral, Real
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.utils import Tags, check_scalar
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from pymc_epgig.data.progress import progress
+from pymc_epgig.data.tables import Label
+from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.scaling import has_concavity, scale_penalty
+from pymc_epgig.potts.folds import Fold, cross_validate, split
+from pymc_epgig.potts.likelihood import build_layout, build_likelihood
+from pymc_epgig.potts.model import PottsModel
+from pymc_epgig.potts.reweighting import Reweighting
+from pymc_epgig.potts.variables import read_sample
+from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+
+_CONCAVITIES = (0.0, 0.3, 1.0, 3.0)
+#: A fold stops once this many strengths have scored below an earlier one.
+_PATIENCE = 4
+#: A candidate within this many standard errors of the best score counts as equally good.
+_MARGIN = 1.0
+#: How much looser the tolerance is in folds, and on the way to the final strength.
+_ROUGH = 10.0
+#: Puts the bend of a smooth penalty of concavity 1 at about the size of a block of noise.
+_SMOOTH_UNIT = 10.0
+
+
+class PottsGraph(BaseEstimator):
+    """A sparse Potts model: the posterior mode under an EP-GIG prior on each block of couplings.
+
+    EM minimises L + Σ_{i<j} P(r_ij). L is the mean over rows of −Σ_j log P(x_j | the rest), P is
+    the prior's penalty on a group of q_i q_j coefficients, and r_ij = ‖Θ_ij‖_F √(2 v_i v_j), where
+    v is the mean variance of a variable's level indicators. The fields are not penalised.
+
+    Parameters
+    ----------
+    prior : ShrinkagePrior, optional
+        A prior of order q ≤ 2. A block shares one scale η, and enters through ‖Θ_ij‖_F^q, so that
+        it is kept or dropped whole. The default is the generalized double Pareto's log penalty.
+    strength : float or "cv"
+        The slope of the penalty at zero.
+    concavity : float or "cv"
+        How fast that slope falls. For the default prior, 0 is the group lasso.
+    cv : int, splitter or iterable of (train, test) indices
+        The folds on which ``"cv"`` settings are chosen, by held-out composite likelihood.
+    n_jobs : int, optional
+        The number of folds to run at once, through joblib.
+    max_iter : int
+        The most gradient evaluations at one strength.
+    tol : float
+        The violation of the optimality conditions to accept, as a share of the largest gradient
+        of the empty graph.
+    random_state : int, optional
+        Shuffles the rows if ``cv`` is a number.
+    progressbar : bool
+        Show a progress bar if the fit takes long.
+
+    Attributes
+    ----------
+    model_ : PottsModel
+        The fitted model, with its levels, couplings and fields.
+    edges_ : list of Edge
+        The edges, strongest first.
+    strength_, concavity_ : float
+        The settings in force.
+    cv_results_ : dict of ndarray or None
+        For each candidate that every fold reached: ``concavity``, ``strength``, mean ``n_edges``,
+        ``mean_test_score``, and the ``standard_error`` of its difference from the best score.
+    objective_history_ : ndarray
+        The objective after each EM iteration at the final strength. It never rises, except when
+        a block falls into the pole of a prior that has one.
+    n_iter_ : int
+        The number of those iterations.
+
+    Examples
+    --------
+    >>> import numpy as np
+    >>> X = np.random.default_rng(0).integers(3, size=(300, 5))
+    >>> X[:150, 3] = X[:150, 1]
+    >>> [edge[:2] for edge in PottsGraph().fit(X).edges_]
+    [(1, 3)]
+    """
+
+    def __init__(
+        self,
+        prior: ShrinkagePrior | None = None,
+        *,
+        strength: float | str = "cv",
+        concavity: float | str = "cv",
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        max_iter: int = 5000,
+        tol: float = 1e-4,
+        random_state: Any = 0,
+        progressbar: bool = True,
+    ) -> None:
+        self.prior = prior
+        self.strength = strength
+        self.concavity = concavity
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.max_iter = max_iter
+        self.tol = tol
+        self.random_state = random_state
+        self.progressbar = progressbar
+
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
+        """Fit the graph to categorical columns of numbers or strings; ``y`` is ignored."""
+        strength, concavity = self._read_settings()
+        variables, codes, weights = read_sample(X, sample_weight)
+        layout = build_layout(variables.sizes)
+        fit, sizes = Reweighting(build_likelihood(layout, codes, weights)), np.diff(layout.bounds)
+        searched = _CONCAVITIES if has_concavity(self.prior, sizes) else (0.0,)
+        candidates = {}
+        for c in searched if concavity is None else (concavity,):
+            penalty = scale_penalty(self.prior, c, sizes, _SMOOTH_UNIT)
+            grid = fit.strengths(penalty)
+            candidates[c] = (
+                penalty,
+                np.append(grid[grid > strength], strength) if strength else grid,
+            )
+
+        results, failures, concavity = None, 0, next(iter(candidates))
+        if strength is None or len(candidates) > 1:
+            folds = split(self.cv, variables, codes, weights, self.random_state)
+            results, failures = self._search(candidates, folds, whole=strength is None)
+            best = _choose(results)
+            strength, concavity = (
+                float(results["strength"][best]),
+                float(results["concavity"][best]),
+            )
+
+        penalty, grid = candidates[concavity]
+        earlier = grid[grid > strength]
+        with progress("Fitting the graph", len(earlier) + 1, enabled=self.progressbar) as advance:
+            for value in earlier:
+                fit.solve(penalty, value, _ROUGH * self.tol, self.max_iter)
+                advance()
+            history, converged = fit.solve(penalty, strength, self.tol, self.max_iter)
+        if failures or not converged:
+            warnings.warn(
+                f"max_iter={self.max_iter} was too few for {failures} cross-validation fits"
+                f"{'' if converged else ' and for the final fit'}.",
+                ConvergenceWarning,
+                stacklevel=2,
+            )
+        validate_data(self, X, skip_check_array=True)
+        self.model_ = PottsModel.from_packed(variables, layout, *fit.point[:2])
+        self.edges_, self.n_features_in_ = self.model_.edges(), len(codes)
+        self.strength_, self.concavity_, self.cv_results_ = strength, concavity, results
+        self.objective_history_, self.n_iter_ = np.array(history), len(history)
+        return self
+
+    def score(self, X: Any, y: Any = None, sample_weight: Any = None) -> float:
+        """Return the composite log-likelihood per row, the mean of Σ_j log P(x_j | the rest)."""
+        check_is_fitted(self)
+        return self.model_.score(X, sample_weight)
+
+    def conditional_proba(self, X: Any, variable: Label | None = None) -> np.ndarray:
+        """Return each level's probability given the rest of its row, as :class:`PottsModel` does."""
+        check_is_fitted(self)
+        return self.model_.conditional_proba(X, variable)
+
+    def sample(self, n_samples: int = 1, **options: Any) -> Any:
+        """Draw rows from the fitted model, by :meth:`PottsModel.sample`."""
+        check_is_fitted(self)
+        return self.model_.sample(n_samples, **options)
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.categorical = tags.input_tags.string = tags.input_tags.sparse = True
+        return tags
+
+    def _read_settings(self) -> tuple[Any, Any]:
+        """Check the parameters, and return the strength and concavity, with None for "cv"."""
+        if not isinstance(self.prior, ShrinkagePrior | None):
+            raise TypeError(
+                f"prior must be None or come from pymc_epgig.priors, not {self.prior!r}."
+            )
+        if self.prior is not None and self.prior.q > 2:
+            raise ValueError(f"EM needs a prior of order q ≤ 2, but q is {self.prior.q}.")
+        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
+        check_scalar(self.tol, "tol", Real, min_val=0, include_boundaries="neither")
+        strength, concavity = (
+            None
+            if isinstance(value, str) and value == "cv"
+            else check_number(name, value, positive=name == "strength")
+            for name, value in (("strength", self.strength), ("concavity", self.concavity))
+        )
+        if concavity is not None and concavity < 0:
+            raise ValueError(f"concavity must not be negative, but is {concavity}.")
+        return strength, concavity
+
+    def _search(
+        self, candidates: dict[float, tuple[Penalty, np.ndarray]], folds: list[Fold], whole: bool
+    ) -> tuple[dict[str, np.ndarray], int]:
+        """Score the ``whole`` of each grid, or else its end; also count the unconverged fits."""
+        limits = {"tol": _ROUGH * self.tol, "max_iter": self.max_iter, "whole": whole}
+        scorers = [partial(_score_fold, *candidate, **limits) for candidate in candidates.values()]
+        outcomes = cross_validate(scorers, folds, self.n_jobs, self.progressbar)
+        settings, tables = [], []
+        for (concavity, (_, grid)), by_fold in zip(candidates.items(), outcomes, strict=True):
+            tables += (reached := list(zip(*(table for table, _ in by_fold), strict=False)))
+            settings += [(concavity, s) for s in (grid[: len(reached)] if whole else grid[-1:])]
+        scores, edges = np.moveaxis(tables, 2, 0)
+        shortfall = scores[scores.mean(axis=1).argmax()] - scores
+        results = dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
+            "n_edges": edges.mean(axis=1),
+            "mean_test_score": scores.mean(axis=1),
+            "standard_error": shortfall.std(axis=1) / np.sqrt(max(len(folds) - 1, 1)),
+        }
+        return results, sum(count for by_fold in outcomes for _, count in by_fold)
+
+
+def _choose(results: dict[str, np.ndarray]) -> int:
+    """Return the sparsest of the candidates that score within the noise of the best."""
+    scores = results["mean_test_score"]
+    worse = scores.max() - scores > _MARGIN * results["standard_error"]
+    return np.lexsort((-scores, results["n_edges"], worse))[0]
+
+
+def _score_fold(
+    penalty: Penalty, strengths: np.ndarray, fold: Fold, *, tol: float, max_iter: int, whole: bool
+) -> tuple[list[tuple[float, int]], int]:
+    """Return the score and number of edges at each strength, and how many fits fell short."""
+    fit, table, failures = Reweighting(fold.likelihood()), [], 0
+    for strength in strengths:
+        failures += not fit.solve(penalty, strength, tol, max_iter)[1]
+        if whole or strength == strengths[-1]:
+            table.append((fold.score(fit.data, *fit.point[:2]), np.count_nonzero(fit.point.norms)))
+            if max(table[-_PATIENCE:])[0] < max(table)[0]:
+                break
+    return table, failures

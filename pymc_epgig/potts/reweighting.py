@@ -1,0 +1,67 @@
+"""EM for a Potts model under a prior on its blocks, along a path of strengths."""
+
+import numpy as np
+
+from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.potts.likelihood import Likelihood
+from pymc_epgig.potts.proximal import Weights, descend, null_point, violation
+
+#: The most gradients in one M-step. Fresh weights are cheap, and let Ctrl-C through.
+_BATCH = 30
+
+
+class Reweighting:
+    """A fit that moves from one strength to the next, starting from the empty graph.
+
+    The penalty sees a block's Frobenius norm times its ``units``, √(2 v_i v_j), where v is the
+    mean variance of a variable's indicators. The loss then has a curvature of about 1.
+    """
+
+    def __init__(self, data: Likelihood) -> None:
+        offsets, pairs = data.layout.offsets, data.layout.pairs
+        spread = np.add.reduceat(data.single * (1 - data.single), offsets[:-1]) / np.diff(offsets)
+        self.data, self.units = data, np.sqrt(2 * spread.clip(1e-12)[pairs].prod(axis=1))
+        self.point, self._trial, self._step = null_point(data), null_point(data), 1.0
+        self._null_pulls = self.point.pulls / self.units
+
+    def strengths(self, penalty: Penalty) -> np.ndarray:
+        """Return a falling grid, from the strength that leaves the graph (nearly) empty."""
+        pulls, gated = self._null_pulls.clip(1e-12), penalty.gates > 0
+        if penalty.selects:
+            return (pulls[gated] / penalty.gates[gated]).max() * 0.85 ** np.arange(50)
+        return (pulls / penalty.slope(pulls / 8, 1.0)).max() * 0.7 ** np.arange(50)
+
+    def objective(self, penalty: Penalty, strength: float) -> float:
+        """Return the loss plus the penalty."""
+        return self.point.loss[0] + penalty.value(self.point.norms * self.units, strength).sum()
+
+    def solve(
+        self, penalty: Penalty, strength: float, tol: float, max_iter: int
+    ) -> tuple[list[float], bool]:
+        """Iterate EM; return the objective after each M-step, and whether it converged."""
+        tol *= max(self._null_pulls.max(), 1e-6)
+        sizes, pulls = self.point.norms * self.units, self.point.pulls / self.units
+        # EM never leaves a cusp or a pole. A block that passes its gate is first weighted as if
+        # it stood at its unpenalised size.
+        jumps = (sizes == 0) & (penalty.powers < 1) & (pulls > strength * penalty.gates)
+        weights = self._weights(penalty, strength, np.where(jumps, pulls, sizes))
+        history, share = [], 0.01 if jumps.any() else 0.2
+        while (gap := violation(self.data, self.point, weights)) > tol and max_iter > 0:
+            target, limit = max(share * gap, tol / 2), min(max_iter, _BATCH)
+            swapped, self._step, used = descend(
+                self.data, self.point, self._trial, weights, self._step, target, limit
+            )
+            if swapped:
+                self.point, self._trial = self._trial, self.point
+            max_iter, share = max_iter - used, 0.2
+            history.append(self.objective(penalty, strength))
+            weights = self._weights(penalty, strength, self.point.norms * self.units)
+        return history or [self.objective(penalty, strength)], gap <= tol
+
+    def _weights(self, penalty: Penalty, strength: float, sizes: np.ndarray) -> Weights:
+        """Majorise each block's penalty: by a norm if it has a kink, and else by a square."""
+        smooth = penalty.powers > 1
+        sizes = np.where(smooth, sizes.clip(1e-8), sizes)
+        slopes = penalty.slope(sizes, strength) * self.units
+        ridge = np.divide(slopes * self.units, sizes, out=np.zeros(len(sizes)), where=smooth)
+        return Weights(np.where(smooth, 0.0, slopes), ridge, self.units)

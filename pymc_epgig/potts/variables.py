@@ -1,0 +1,88 @@
+"""Categorical columns, coded by the first appearance of each level."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from pymc_epgig.data.problem import read_weights
+from pymc_epgig.data.tables import Label, Table, read_table
+
+
+@dataclass(frozen=True)
+class Variables:
+    """The columns' names, if the input had any, and the levels of each column."""
+
+    columns: tuple[Label, ...] | None
+    levels: list[list[Label]]
+
+    @property
+    def names(self) -> tuple[Label, ...]:
+        """The columns' names, or else their positions."""
+        return self.columns or tuple(range(len(self.levels)))
+
+    @cached_property
+    def sizes(self) -> np.ndarray:
+        """The number of levels of each variable."""
+        return np.array([len(levels) for levels in self.levels])
+
+    @cached_property
+    def offsets(self) -> np.ndarray:
+        """The first level of each variable among all d, and then d."""
+        return np.concatenate([[0], np.cumsum(self.sizes)])
+
+    def encode(self, X: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
+        """Return the codes (variables by rows) and the weights of new rows."""
+        table = read_table(X, columns=self.columns)
+        if table.shape[1] != len(self.levels):
+            raise ValueError(
+                f"X has {table.shape[1]} columns, but the model has {len(self.levels)} variables."
+            )
+        table.require_finite()
+        codes = np.array([table.codes(j, levels) for j, levels in enumerate(self.levels)])
+        return codes, read_weights(sample_weight, table)
+
+
+def check_count(name: str, value: Any) -> int:
+    """Return a whole number of at least 1, or raise an error that names it."""
+    if not isinstance(value, Integral) or value < 1:
+        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
+    return int(value)
+
+
+def read_sample(X: Any, sample_weight: Any) -> tuple[Variables, np.ndarray, np.ndarray]:
+    """Return the variables of a training sample, its codes (variables by rows) and its weights."""
+    table = read_table(X)
+    table.require_finite()
+    weights = read_weights(sample_weight, table)
+    # Rows of weight zero name no level. Their codes stay 0, which nothing then depends on.
+    rows, codes = np.flatnonzero(weights), np.zeros(table.shape[::-1], np.int64)
+    levels = []
+    for j in range(table.shape[1]):
+        found, codes[j, rows] = _code_column(table, j, rows)
+        levels.append(found)
+    if (varying := sum(len(found) > 1 for found in levels)) < 2:
+        raise ValueError(
+            f"A Potts model needs two columns that are not constant, but X has {varying} "
+            f"(its shape is {table.shape})."
+        )
+    return Variables(table.columns, levels), codes, weights
+
+
+def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Label], np.ndarray]:
+    values = table.column(j)[rows].tolist()
+    number = {level: k for k, level in enumerate(dict.fromkeys(values))}
+    codes = np.fromiter(map(number.__getitem__, values), np.int64, len(values))
+    levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in number]
+    # Up to 25 levels, as in a short protein alignment, pass unless no two rows agree.
+    if j not in table.declared and (
+        len(levels) > max(25, len(rows) / 2) or len(levels) == len(rows) > 10
+    ):
+        raise ValueError(
+            f"{table.describe(j)} has {len(levels)} different values in {len(rows)} rows, like a "
+            "measurement or an identifier. Bin it or drop it, or give it a categorical dtype if "
+            "these are categories."
+        )
+    return levels, codes
