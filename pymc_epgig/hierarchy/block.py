@@ -11,7 +11,7 @@ from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
-from pymc_epgig.gibbs.target import DEFAULT_SHAPE, check_prior, matching_scale
+from pymc_epgig.gibbs.target import DEFAULT_SHAPE, check_prior
 from pymc_epgig.hierarchy.transforms import Stretch
 from pymc_epgig.priors import ShrinkagePrior
 from pymc_epgig.priors.groups import group_codes
@@ -57,15 +57,8 @@ class Coefficients(Transform):
         self.normal_sd = normal_sd[self.normal]
         # A fixed eta leaves a group nothing to share.
         shared = prior.eta is None and groups.max() + 1 < len(groups)
-        self.groups, size = (groups, np.bincount(groups)) if shared else (None, np.float64(1))
-        pole = prior.eta is None and prior.beta == 0
-        power = np.maximum(size / (prior.gamma * prior.q), 1.0) if pole else 1.0
-        # The lower quartile of |z| lies at |u| = 0.3 a dimension, as for a standard normal.
-        self.quartile = 1 / matching_scale(DEFAULT_SHAPE if fixed_slab else prior, 0.75, 1.0)
-        core = self.quartile / 0.3
-        if pole:
-            core = self.quartile * np.sqrt(size) / np.sinh(0.3 * np.sqrt(size)) ** power
-        self.stretch = Stretch(self.groups, core, power)
+        self.groups = groups if shared else None
+        self.stretch = Stretch.of(DEFAULT_SHAPE if fixed_slab else prior, self.groups)
 
     def register(self, name: str, scale: Any, dims: Sequence[str] | None) -> TensorVariable:
         """Add the variable to the model in context."""
@@ -112,7 +105,8 @@ class Coefficients(Transform):
         return self._value(scale, self._law(scale), pm.Normal.dist(0, self.normal_sd))
 
     def _support_point(self, rv: TensorVariable, size: Any, scale: TensorVariable) -> Any:
-        return self._value(scale, np.full(len(self.shrunk), self.quartile), 0 * self.normal_sd)
+        # Off the origin, where the prior may have a pole.
+        return self.backward(pt.full(self.shape, 0.1), size, scale)
 
     def _logp(self, value: TensorVariable, scale: TensorVariable) -> TensorVariable:
         shrunk, normal = self._split(value.ravel() / self.unit)
