@@ -125,17 +125,21 @@ class Problem:
         """What remains to be subtracted from each column of ``X``: 0 unless it is sparse."""
         return self.center / self.scale if self.is_sparse else np.zeros(len(self.kept))
 
-    def to_user(self, coef: np.ndarray, intercept: Any = 0.0) -> tuple[np.ndarray, Any]:
+    def to_user(
+        self, coef: np.ndarray, intercept: Any = 0.0, columns: np.ndarray | None = None
+    ) -> tuple[np.ndarray, Any]:
         """Map coefficients of ``X - offset`` to all the features, in the user's units.
 
-        Leading axes, such as strengths or draws, are kept. ``intercept`` is that of ``y``.
+        Leading axes, such as strengths or draws, are kept. ``intercept`` is that of ``y``. If
+        ``columns`` is given, ``coef`` covers only those, and the others are zero.
         """
-        slopes = coef / self.scale
-        intercept = intercept + self.y_center - slopes @ self.center
-        if len(self.kept) == self.raw.shape[1]:
+        which = slice(None) if columns is None else columns
+        slopes = coef / self.scale[which]
+        intercept = intercept + self.y_center - slopes @ self.center[which]
+        if columns is None and len(self.kept) == self.raw.shape[1]:
             return slopes, intercept
         full = np.zeros((*slopes.shape[:-1], self.raw.shape[1]))
-        full[..., self.kept] = slopes
+        full[..., self.kept[which]] = slopes
         return full, intercept
 
 

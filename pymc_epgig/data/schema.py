@@ -84,7 +84,8 @@ class Schema:
     @cached_property
     def group_names(self) -> tuple[str, ...]:
         """A unique name for each group. A column in no group forms one under its own name."""
-        return _unique(self._grouping[1])
+        own = self._column_names
+        return _unique(own[k[0]] if isinstance(k, tuple) else str(k) for k in self._grouping[1])
 
     @property
     def _column_names(self) -> list[str]:
@@ -93,14 +94,12 @@ class Schema:
         return [str(column) for column in self.columns]
 
     @cached_property
-    def _grouping(self) -> tuple[list[int], list[str]]:
-        """Number the groups by first appearance; return each column's number, and the names."""
+    def _grouping(self) -> tuple[list[int], list]:
+        """Number the groups by first appearance; return each column's number, and the keys."""
         labels = self.column_groups or [None] * self.n_columns
         keys = [(j,) if label is None else label for j, label in enumerate(labels)]
         number = {key: g for g, key in enumerate(dict.fromkeys(keys))}
-        own = self._column_names
-        names = [own[key[0]] if isinstance(key, tuple) else str(key) for key in number]
-        return [number[key] for key in keys], names
+        return [number[key] for key in keys], list(number)
 
     def encode(self, X: Any) -> Matrix:
         """Return the numeric design of new rows, in the user's units, one column per feature.
@@ -193,6 +192,8 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
         raise TypeError(f"groups must hold a label for each column of X, got {groups!r}.")
     if len(labels) != table.shape[1]:
         raise ValueError(f"groups has {len(labels)} labels but X has {table.shape[1]} columns.")
+    if set(map(type, labels)) <= {int, str}:
+        return tuple(labels)
     if any(isinstance(label, list | np.ndarray) for label in labels):
         raise TypeError("groups must hold a label for each column of X, not lists of columns.")
     return tuple(

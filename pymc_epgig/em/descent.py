@@ -7,12 +7,14 @@ import numpy as np
 
 from pymc_epgig._jit import kernel
 from pymc_epgig.em.penalty import Penalty, inner
-from pymc_epgig.em.quadratic import GRAM, Quadratic, add_column, measure, move
+from pymc_epgig.em.quadratic import GRAM, Quadratic, add_column, move
 from pymc_epgig.em.steps import (
-    DIRECTION,
+    LAST,
+    PAST,
     SAVED,
     Iterate,
     conjugate_gradients,
+    extrapolate,
     gradient_norm,
     sweep,
     total_penalty,
@@ -20,6 +22,8 @@ from pymc_epgig.em.steps import (
 
 #: A group at zero joins the sweeps once its gradient is within this share of its gate.
 _NEAR = 0.95
+#: The least curvature of a row of the logistic loss.
+_FLAT = 1e-10
 
 
 class Response(NamedTuple):
@@ -44,6 +48,7 @@ class Run(NamedTuple):
     """The strengths to solve, each with its tolerance, and room for the results.
 
     ``states`` gets the residuals, or for a Gram matrix the forces. It may have no rows.
+    ``scratch`` has room for four states.
     """
 
     strengths: np.ndarray
@@ -53,49 +58,37 @@ class Run(NamedTuple):
     states: np.ndarray
     iterations: np.ndarray
     converged: np.ndarray
+    scratch: np.ndarray
 
 
 @inner
 def _linearize(
-    loss: Quadratic,
-    response: Response,
-    at: Iterate,
-    groups: np.ndarray,
-    intercept: float,
-    floor: float,
-) -> tuple[float, float]:
-    """Expand the logistic loss about the iterate, with a curvature of at least ``floor`` a row.
-
-    Return the loss, and the inverse curvature of the intercept (0 if there is none).
-    """
-    linear = at.image
-    for i in range(len(linear)):
-        linear[i] = intercept
-    for g in groups:
-        for j in range(at.first[g], at.first[g] + at.sizes[g]):
-            if at.coef[j]:
-                add_column(loss, linear, j, at.coef[j])
+    response: Response, linear: np.ndarray, floor: float, state: np.ndarray, weights: np.ndarray
+) -> float:
+    """Return the logistic loss, and store its expansion with a curvature of at least ``floor``."""
     value = total = mass = 0.0
     # Rows of equal weight share one logarithm, of a product that is kept from overflowing.
     product, shared = 1.0, 0.0
     for i in range(len(response.y)):
         share, sign = response.shares[i], 2 * response.y[i] - 1
         if share == 0.0:
-            at.state[i] = loss.weights[i] = 0.0
+            state[i] = weights[i] = 0.0
             continue
         if share != shared or product > 1e300:
             value, product, shared = value + shared * math.log(product), 1.0, share
         margin = sign * linear[i]
         odds = math.exp(-abs(margin))
         likelier = 1 / (1 + odds)
+        miss = likelier * max(odds, 1.0 * (margin < 0.0))
         product *= 1 + odds
         value += share * max(-margin, 0.0)
-        at.state[i] = share * sign * likelier * (odds if margin > 0.0 else 1.0)
-        loss.weights[i] = share * max(odds * likelier * likelier, floor)
-        total += at.state[i]
-        mass += loss.weights[i]
-    at.state[-1] = total
-    return value + shared * math.log(product), 1 / mass if response.fit_intercept else 0.0
+        state[i] = share * sign * miss
+        # The predictor is recovered from state / weight, so that ratio is kept moderate.
+        weights[i] = share * max(odds * likelier * likelier, floor + 1e-3 * miss)
+        total += state[i]
+        mass += weights[i]
+    state[-1], weights[-1] = total, 1 / mass if response.fit_intercept else 0.0
+    return value + shared * math.log(product)
 
 
 @inner
@@ -141,7 +134,7 @@ def _keep_nonzero(at: Iterate, groups: np.ndarray) -> int:
     return count
 
 
-@inner
+@inner(inline="always")
 def _minimize(
     loss: Quadratic,
     penalty: Penalty,
@@ -151,28 +144,35 @@ def _minimize(
     tol: float,
     reduction: float,
     max_steps: int,
-    guided: bool,
-) -> tuple[int, bool]:
+) -> tuple[int, float]:
     """Minimise the penalised quadratic to ``tol``, or until its gradient is cut by ``reduction``.
 
-    Return the passes over the columns, and whether it was within ``tol`` from the start.
+    Return the passes over the columns, and the last distance from stationarity.
     """
-    steps, patience, goal, aim = 0, 1, -1.0, tol
+    # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
+    # conjugate gradients are faster from the start.
+    patience = 12 + len(groups) // 2
+    for g in groups:
+        patience = 3 if penalty.powers[g] != 1.0 else patience
+    steps = streak = 0
+    goal, distance, allowed = tol, math.inf, 16
     while steps < max_steps:
-        if guided or steps:
-            allowed = min(patience, max_steps - steps - 1)
-            first = guided and steps == 0
-            steps += conjugate_gradients(loss, penalty, strength, at, groups, aim, allowed, first)
-        distance, changed = sweep(loss, penalty, strength, at, groups, tol)
-        steps += 1
-        if goal < 0.0:
-            goal = reduction * distance
+        if steps < patience:
+            rate = streak / (streak + 3) if patience > 3 else 0.0
+            extrapolate(
+                loss, at, groups, at.work[LAST], at.state, at.spare, rate, penalty.q <= 1.0, False
+            )
+        else:
+            allowed = min(2 * allowed, max_steps - steps - 1)
+            steps += conjugate_gradients(loss, penalty, strength, at, groups, goal / 2, allowed)
+        # A first sweep of an expansion that moves nothing proves the point stationary.
+        least = tol if reduction and steps == 0 else 0.1 * tol
+        distance, agreement = sweep(loss, penalty, strength, at, groups, tol, least)
+        goal = max(tol, reduction * distance) if steps == 0 else goal
+        steps, streak = steps + 1, streak + 1 if agreement >= 0.0 else 0
         if distance <= goal:
             break
-        # While the zeros are changing there is no point in settling the rest precisely.
-        aim = max(tol / 2, goal / 2, 0.1 * distance if changed else 0.0)
-        patience = min(2 * patience + 16, max_steps)
-    return steps, steps == 1 and distance == 0.0
+    return steps, distance
 
 
 @kernel(_nrt=False)
@@ -184,76 +184,84 @@ def descend(
     groups: np.ndarray,
     intercept: float,
     max_iter: int,
+    budget: float,
     run: Run,
-) -> None:
+) -> int:
     """Find a stationary point in ``groups`` at each strength, starting from the one before.
 
-    ``groups`` is reordered. A logistic loss is minimised by Newton's method, damped when a step fails.
+    It stops early after ``budget`` visits to groups, and returns how many strengths it solved.
+    ``groups`` is reordered. A logistic loss is minimised by Newton's method, damped when a step
+    fails.
     """
-    coef, work, scores = at.coef, at.work, at.scores
-    count = _keep_nonzero(at, groups)
-    floor = least = 1e-10
-    value, inverse_mass = 0.0, 1.0 if response.fit_intercept else 0.0
-    if response.logistic:
-        value, inverse_mass = _linearize(loss, response, at, groups[:count], intercept, floor)
-    else:
-        for i in range(len(at.state)):
-            at.state[i] = response.y[i]
-        for j in range(len(coef)):
-            if coef[j]:
-                move(loss, at.state, j, coef[j])
+    coef, work, state, logistic = at.coef, at.work, at.state, response.logistic
+    # The last entry of the linear predictor is the intercept.
+    linear, trial, origin, past = run.scratch[0], run.scratch[1], run.scratch[2], run.scratch[3]
+    for i in range(len(state)):
+        linear[i], state[i] = intercept, 0.0 if logistic else response.y[i]
+    for j in range(len(coef)):
+        if coef[j] and logistic:
+            add_column(loss, linear, j, coef[j])
+        elif coef[j]:
+            move(loss, state, j, coef[j])
+    count, earlier = len(groups), -1
+    value, floor, stale = 0.0, _FLAT, logistic
 
     for k in range(len(run.strengths)):
         strength, tol = run.strengths[k], run.tolerances[k]
-        count = _enlist(penalty, strength, groups, _keep_nonzero(at, groups[:count]), scores)
-        steps, guided, converged = 0, k > 0, False
-        for j in range(len(coef)):
-            if k > 1:
-                work[DIRECTION, j] = coef[j] - run.coef[k - 2, j]
-            elif k == 1:
-                work[DIRECTION, j] = 0.0
+        # The path is extended along its last step, unless that may have been a jump.
+        rate, nonzero = 0.0, _keep_nonzero(at, groups[:count])
+        if k > 1 and (nonzero == earlier or (penalty.bend == 0.0 and penalty.tables is None)):
+            fall = run.strengths[k - 1] - strength
+            rate = min(fall / (run.strengths[k - 2] - run.strengths[k - 1]), 1.0)
+        image, kinks = linear if logistic else state, penalty.q <= 1.0
+        extrapolate(loss, at, groups[:count], work[PAST], image, past, rate, kinks, logistic)
+        count, earlier = _enlist(penalty, strength, groups, nonzero, at.scores), nonzero
+        stale = stale or (logistic and rate > 0.0)
+
+        steps, converged = 0, False
         while steps < max_iter and not converged:
             listed = groups[:count]
-            if response.logistic:
-                for g in listed:
-                    for j in range(at.first[g], at.first[g] + at.sizes[g]):
-                        measure(loss, j, inverse_mass)
-                        work[SAVED, j] = coef[j]
-                before = value + total_penalty(penalty, strength, at, listed, coef)
-            reduction = 0.03 if response.logistic else 0.0
-            taken, settled = _minimize(
-                loss, penalty, strength, at, listed, tol, reduction, max_iter - steps, guided
+            if logistic:
+                if stale:
+                    value, stale = _linearize(response, linear, floor, state, loss.weights), False
+                for j in range(len(coef)):
+                    work[SAVED, j], loss.diagonal[j] = coef[j], -1.0
+                for i in range(len(state)):
+                    origin[i] = state[i]
+            taken, distance = _minimize(
+                loss, penalty, strength, at, listed, tol, 0.1 * logistic, max_iter - steps
             )
-            steps, guided = steps + taken, False
-            if not response.logistic:
-                settled = settled or steps < max_iter
-            elif not settled or (inverse_mass and abs(at.state[-1]) > tol):
-                moved = intercept + at.state[-1] * inverse_mass
-                value, inverse_mass = _linearize(loss, response, at, listed, moved, floor)
+            steps, budget, converged = steps + taken, budget - taken * count, distance <= tol
+            if logistic and (taken > 1 or distance or (loss.weights[-1] and abs(state[-1]) > tol)):
+                converged, shift = False, state[-1] * loss.weights[-1]
+                for i in range(len(response.y)):
+                    change = (origin[i] - state[i]) / loss.weights[i] if loss.weights[i] else 0.0
+                    trial[i] = linear[i] + change + shift
+                trial[-1] = linear[-1] + shift
+                before = value + total_penalty(penalty, strength, at, listed, work[SAVED])
+                value = _linearize(response, trial, floor, state, loss.weights)
                 after = value + total_penalty(penalty, strength, at, listed, coef)
-                if after <= before + 1e-13 * (1 + before) or floor == 0.25:
-                    intercept, floor = moved, max(floor / 4, least)
+                if after <= before + 1e-12 * (1 + before) or floor == 0.25:
+                    linear, trial, floor = trial, linear, max(floor / 4, _FLAT)
                 else:
                     # At a curvature of 1/4 the expansion is a majoriser, so this ends.
-                    floor = min(max(16 * floor, 1e-3), 0.25)
-                    for g in listed:
-                        for j in range(at.first[g], at.first[g] + at.sizes[g]):
-                            coef[j] = work[SAVED, j]
-                    value, inverse_mass = _linearize(loss, response, at, listed, intercept, floor)
-                settled = False
-            if settled:
-                converged = True
+                    floor, stale = min(max(16 * floor, 1e-3), 0.25), True
+                    for j in range(len(coef)):
+                        coef[j] = work[SAVED, j]
+            if converged:
                 for g in groups[count:]:
                     converged &= (
                         gradient_norm(loss, at, g, penalty.q) <= strength * penalty.gates[g]
                     )
-                if not converged:
-                    count = _enlist(penalty, strength, groups, count, scores)
+                count = _enlist(penalty, strength, groups, count, at.scores)
 
-        shift = 0.0 if loss.storage == GRAM or response.logistic else at.state[-1] * inverse_mass
-        run.intercept[k] = intercept if response.logistic else shift
+        shift = 0.0 if loss.storage == GRAM or logistic else state[-1] * loss.weights[-1]
+        run.intercept[k] = linear[-1] if logistic else shift
         run.iterations[k], run.converged[k] = steps, converged
         for j in range(len(coef)):
             run.coef[k, j] = coef[j]
         for i in range(run.states.shape[1] if len(run.states) else 0):
-            run.states[k, i] = at.state[i] - (shift * loss.weights[i] if shift else 0.0)
+            run.states[k, i] = state[i] - (shift * loss.weights[i] if shift else 0.0)
+        if budget < 0.0:
+            return k + 1
+    return len(run.strengths)

@@ -53,13 +53,16 @@ class Columns:
         values = np.abs(values if self._in_order else values[..., self.order])
         if len(self.sizes) == len(self.order):
             return values
-        if q == 2 and values.dtype == np.float64:
-            return np.sqrt(np.add.reduceat(values * values, self.starts, axis=-1))
-        largest = np.maximum.reduceat(values, self.starts, axis=-1)
         if q == np.inf:
-            return largest
-        values /= np.repeat(largest + (largest == 0), self.sizes, axis=-1)
-        return largest * np.add.reduceat(values**q, self.starts, axis=-1) ** (1 / q)
+            return np.maximum.reduceat(values, self.starts, axis=-1)
+        # Powers are taken of shares: of the largest overall for squares, else of the group's.
+        largest = (
+            values.max(initial=0.0) if q == 2 else np.maximum.reduceat(values, self.starts, -1)
+        )
+        divisor = largest + (largest == 0)
+        values /= divisor if q == 2 else np.repeat(divisor, self.sizes, axis=-1)
+        values **= q
+        return largest * np.add.reduceat(values, self.starts, axis=-1) ** (1 / q)
 
     def load(self, columns: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Append columns to ``data``, in place; return their lengths and their indices."""
@@ -86,15 +89,21 @@ class Columns:
     def screen(self, states: np.ndarray, q: float) -> np.ndarray:
         """Return a close upper bound on each group's gradient norm, for each row of states."""
         n, p = self.problem.shape
-        if self.storage != DENSE or p < 4 * n or not self.problem.standardize:
+        if (
+            self.storage != DENSE
+            or p < 4 * n
+            or not self.problem.standardize
+            or not 1e-20 < self.unit < 1e20
+        ):
             return self.group_norms(self.forces(states), q)
         # Passes over a wide X are the main cost, and single precision halves them.
-        residuals = states[:, :n] / self.unit
+        residuals = states[:, :n]
         scores = self.group_norms(residuals.astype(np.float32) @ self._single, q)
         counted = self.shares > 0
         spread = np.sqrt(residuals[:, counted] ** 2 @ (1 / self.shares[counted]))
         rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
-        return (scores + rounding[:, None]) * self.unit
+        scores += rounding[:, None].astype(np.float32)
+        return scores
 
     @cached_property
     def _in_order(self) -> bool:
@@ -141,7 +150,7 @@ class Gram(Columns):
         p = len(self.order)
         rows = _extend(data, len(columns), p)
         # By symmetry, the whole matrix costs as much as half of its rows.
-        if self.complete or len(data) > p * p / 4:
+        if self.complete or len(data) > p * p / 3:
             self.matrix.take(columns, axis=0, out=rows, mode="clip")
         else:
             block = self.problem.take(columns).T

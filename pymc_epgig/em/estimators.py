@@ -86,7 +86,7 @@ class _EPGIGModel(BaseEstimator):
         n_jobs: int | None = None,
         fit_intercept: bool = True,
         standardize: bool = True,
-        tol: float = 1e-4,
+        tol: float = 1e-3,
         max_iter: int = 10_000,
         random_state: Any = 0,
         progressbar: bool = True,
@@ -115,7 +115,8 @@ class _EPGIGModel(BaseEstimator):
         sample_weight : array-like of shape (n,), optional
             How many times each row counts.
         """
-        prior, max_iter = check_prior(self.prior), check_count("max_iter", self.max_iter)
+        prior = None if self.prior is None else check_prior(self.prior)
+        max_iter = check_count("max_iter", self.max_iter)
         tol = check_number("tol", self.tol, positive=True)
         strengths = _read_grid("strength", self.strength, positive=True)
         concavities = _read_grid("concavity", self.concavity, positive=False)
@@ -161,19 +162,19 @@ class _EPGIGModel(BaseEstimator):
             fits = follow(solver, strengths, tol)
             del solver
 
-            start = fits.coef[best], fits.intercept[best]
-            solver = Solver(design, penalties[concavity], max_iter, start)
+            solver = Solver(design, penalties[concavity], max_iter, fits.position(best))
             refined = solver.solve(strengths[[best]], min(tol, TIGHT))
-            fits.coef[best], fits.intercept[best] = refined.coef[0], refined.intercept[0]
         failed += np.count_nonzero(~fits.converged)
         warn_unconverged(failed, total + len(strengths), max_iter)
 
         self.path_ = describe(problem, strengths, concavity, fits)
+        coef, intercept = problem.to_user(refined.coef[0], refined.intercept[0], refined.columns)
+        self.path_.coef[best], self.path_.intercept[best] = coef, intercept
         self.surface_, self.schema_ = surface, problem.schema
         self.strength_, self.concavity_ = float(strengths[best]), concavity
         self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
         self.n_features_in_ = problem.schema.n_columns
-        self._keep(self.path_.coef[best].copy(), float(self.path_.intercept[best]))
+        self._keep(coef, float(intercept))
         return self
 
     @property

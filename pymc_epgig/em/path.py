@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data import Problem, Schema, prepare
 from pymc_epgig.data.progress import progress
 from pymc_epgig.em.design import make_design
 from pymc_epgig.em.penalty import Penalty
@@ -35,7 +35,8 @@ class PathResult:
     converged : ndarray of bool, shape (k,)
     n_iter : ndarray of int, shape (k,)
         Passes over the non-zero coefficients.
-    feature_names : tuple of str
+    schema : Schema
+        The names, levels and groups of the input.
     scale : ndarray of shape (n_features,)
         The penalty acts on ``coef * scale``. It is 0 for a constant feature.
     """
@@ -46,8 +47,13 @@ class PathResult:
     intercept: np.ndarray
     converged: np.ndarray
     n_iter: np.ndarray
-    feature_names: tuple[str, ...]
+    schema: Schema
     scale: np.ndarray
+
+    @property
+    def feature_names(self) -> tuple[str, ...]:
+        """The name of each column of ``coef``."""
+        return self.schema.feature_names
 
 
 def em_path(
@@ -64,7 +70,7 @@ def em_path(
     family: str = "gaussian",
     standardize: bool = True,
     fit_intercept: bool = True,
-    tol: float = 1e-4,
+    tol: float = 1e-3,
     max_iter: int = 10_000,
     progressbar: bool = True,
 ) -> PathResult:
@@ -116,7 +122,8 @@ def em_path(
     >>> [np.flatnonzero(coef).tolist() for coef in path.coef]
     [[], [7]]
     """
-    prior, max_iter = check_prior(prior), check_count("max_iter", max_iter)
+    prior = None if prior is None else check_prior(prior)
+    max_iter = check_count("max_iter", max_iter)
     (concavity,) = check_values("concavity", [concavity], positive=False)
     tol = check_number("tol", tol, positive=True)
     if check_number("min_ratio", min_ratio, positive=True) >= 1:
@@ -143,7 +150,7 @@ def em_path(
         fits = follow(solver, -falling, tol, advance)
     warn_unconverged(np.count_nonzero(~fits.converged), len(falling), max_iter)
     if not np.array_equal(-falling, strengths):
-        fits = Fits(*(values[position] for values in vars(fits).values()))
+        fits = Fits(fits.columns, *(values[position] for values in fits[1:]))
     return describe(problem, strengths, concavity, fits)
 
 
@@ -170,16 +177,22 @@ def follow(
     """Solve falling strengths, coming down to the first in small steps as a path would."""
     top = top_strength(solver)
     if (count := min(int(PER_DECADE * np.log10(top / strengths[0])), 200)) > 1:
-        solver.solve(np.geomspace(top, strengths[0], count, endpoint=False), max(tol, 1e-4))
+        solver.solve(np.geomspace(top, strengths[0], count, endpoint=False), max(tol, 1e-3))
     return solver.solve(strengths, tol, advance)
 
 
 def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fits) -> PathResult:
     """Return fits in the user's units and names."""
-    coef, intercept = problem.to_user(fits.coef, fits.intercept)
+    coef, intercept = problem.to_user(fits.coef, fits.intercept, fits.columns)
     scale = np.zeros(coef.shape[1])
     scale[problem.kept] = problem.scale
-    names = problem.schema.feature_names
     return PathResult(
-        strengths, float(concavity), coef, intercept, fits.converged, fits.iterations, names, scale
+        strengths,
+        float(concavity),
+        coef,
+        intercept,
+        fits.converged,
+        fits.iterations,
+        problem.schema,
+        scale,
     )

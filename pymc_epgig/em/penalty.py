@@ -22,8 +22,8 @@ class Penalty(NamedTuple):
     """A penalty for every strength λ. :func:`~pymc_epgig.em.scaling.scale_penalty` makes one.
 
     A group of norm r = ‖b‖_q costs λ' ρ U(r/ρ), where λ' is λ times the group's factor, and ρ is
-    ``unit`` or, if that is 0, λ' itself. The curve U is tabulated or, if there are no tables,
-    has the slope u^(power - 1) / (1 + bend u), with either power = 1 or bend = 0.
+    ``unit`` or, if that is 0, λ' itself. The curve U is log(1 + bend u) / bend if ``tables`` is
+    ``None``, u^power / power if it is empty, and otherwise tabulated.
 
     Attributes
     ----------
@@ -47,7 +47,7 @@ class Penalty(NamedTuple):
     gates: np.ndarray
     powers: np.ndarray
     curves: np.ndarray
-    tables: np.ndarray
+    tables: np.ndarray | None
 
     @property
     def selects(self) -> bool:
@@ -69,15 +69,15 @@ class Penalty(NamedTuple):
         return result.reshape(2, *sizes.shape)
 
 
-def power_penalty(q: float, power: float, factors: np.ndarray, unit: float) -> Penalty:
+def power_penalty(q: float, power: ArrayLike, factors: np.ndarray, unit: float) -> Penalty:
     """Return the penalty with U = u^power / power. Only a corner gets a gate."""
     return Penalty(
         q=float(q),
         bend=0.0,
         unit=float(unit),
         factors=factors,
-        gates=factors if power == 1 else np.where(factors == np.inf, np.inf, 0.0),
-        powers=np.full(len(factors), float(power)),
+        gates=np.where(np.equal(power, 1) | (factors == np.inf), factors, 0.0),
+        powers=np.full(len(factors), power, dtype=np.float64),
         curves=np.zeros(len(factors), dtype=np.int64),
         tables=np.empty((0, 0, 5)),
     )
@@ -99,38 +99,29 @@ def _look_up(tables: np.ndarray, curve: int, power: float, u: float) -> tuple[fl
 
 
 @inner(forceinline=True)
-def slope_at(penalty: Penalty, group: int, strength: float, r: float) -> float:
-    """Return the derivative of a group's penalty in its norm."""
-    height, power = strength * penalty.factors[group], penalty.powers[group]
+def _curve(
+    tables: np.ndarray | None, curve: int, power: float, bend: float, u: float
+) -> tuple[float, float]:
+    """Return U(u) and its slope. numba compiles only the branch that ``tables`` calls for."""
+    if tables is None:
+        return math.log1p(bend * u) / bend if bend else u, 1 / (1 + bend * u)
+    if len(tables):
+        return _look_up(tables, curve, power, u)
+    return u**power / power, u if power == 2.0 else 1.0 if power == 1.0 else u ** (power - 1)
+
+
+@inner(forceinline=True)
+def cost(penalty: Penalty, g: int, strength: float, r: float) -> tuple[float, float]:
+    """Return a group's penalty and its slope in the norm. Inlining drops whichever is unused."""
+    height = strength * penalty.factors[g]
     if height == 0.0:
-        return 0.0
-    u = r / (penalty.unit or height)
-    if len(penalty.tables):
-        return height * _look_up(penalty.tables, penalty.curves[group], power, u)[1]
-    if power == 1.0:
-        return height / (1 + penalty.bend * u)
-    return height * (u if power == 2.0 else u ** (power - 1))
-
-
-@inner
-def value_at(penalty: Penalty, group: int, strength: float, r: float) -> float:
-    """Return a group's penalty."""
-    height, power = strength * penalty.factors[group], penalty.powers[group]
-    if height == 0.0 or r == 0.0:
-        return 0.0
-    width = penalty.unit or height
-    if len(penalty.tables):
-        curve = _look_up(penalty.tables, penalty.curves[group], power, r / width)[0]
-    elif penalty.bend:
-        curve = math.log1p(penalty.bend * r / width) / penalty.bend
-    else:
-        curve = (r / width) ** power / power
-    return height * width * curve
+        return 0.0, 0.0
+    width, power = penalty.unit or height, penalty.powers[g]
+    value, slope = _curve(penalty.tables, penalty.curves[g], power, penalty.bend, r / width)
+    return height * width * value if r else 0.0, height * slope
 
 
 @kernel(_nrt=False)
 def _evaluate(penalty: Penalty, strength: float, norms: np.ndarray, out: np.ndarray) -> None:
     for i in range(len(norms)):
-        group = i % len(penalty.factors)
-        out[0, i] = value_at(penalty, group, strength, norms[i])
-        out[1, i] = slope_at(penalty, group, strength, norms[i])
+        out[0, i], out[1, i] = cost(penalty, i % len(penalty.factors), strength, norms[i])

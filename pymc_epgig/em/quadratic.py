@@ -5,6 +5,7 @@ is the weighted residual followed by its sum, through which the intercept is pro
 column needs centring. For rows of a Gram matrix it is the negative gradient itself.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -13,7 +14,7 @@ from pymc_epgig.em.penalty import inner
 
 DENSE, SPARSE, GRAM = range(3)
 
-_vectorized = inner(fastmath={"reassoc", "contract"}, forceinline=True)
+_vectorized = partial(inner, fastmath={"reassoc", "contract"}, forceinline=True)
 
 
 class Quadratic(NamedTuple):
@@ -27,10 +28,10 @@ class Quadratic(NamedTuple):
     indices : ndarray of uint32
         The row of each sparse entry, or the place of each column in a row of the Gram matrix.
     weights : ndarray
-        The curvature of the loss in each row.
+        The curvature of the loss in each row, then 1 over their sum (0 without an intercept).
     totals, means, diagonal : ndarray
         For each column: its weighted sum; its weighted mean if there is an intercept, and else
-        0; and the curvature of the loss along it.
+        0; and the curvature of the loss along it, which is negative while they are out of date.
     norms : ndarray
         The scale of each column, against which its gradient is judged.
     """
@@ -92,9 +93,9 @@ def move(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
     state[-1] -= step * loss.totals[j]
 
 
-@_vectorized
-def measure(loss: Quadratic, j: int, inverse_mass: float) -> None:
-    """Renew a column's sums. ``inverse_mass`` is 1/Σ weights, or 0 without an intercept."""
+@_vectorized(forceinline=False)
+def measure(loss: Quadratic, j: int) -> None:
+    """Renew a column's sums after a change of weights."""
     column, total, squares = loss.data[loss.indptr[j] : loss.indptr[j + 1]], 0.0, 0.0
     if loss.storage == DENSE:
         for i in range(len(column)):
@@ -105,5 +106,6 @@ def measure(loss: Quadratic, j: int, inverse_mass: float) -> None:
         for i in range(len(column)):
             total += loss.weights[rows[i]] * column[i]
             squares += loss.weights[rows[i]] * column[i] * column[i]
+    inverse_mass = loss.weights[-1]
     loss.totals[j], loss.means[j] = total, total * inverse_mass
     loss.diagonal[j] = max(squares - total * total * inverse_mass, 1e-12 * squares)

@@ -41,7 +41,7 @@ def scale_penalty(
     """
     sizes = np.asarray(sizes, dtype=np.int64)
     if prior is None or (_is_logarithmic(prior) and (sizes == 1).all()):
-        return power_penalty(2, 1, np.sqrt(sizes), 0)._replace(bend=float(concavity))
+        return power_penalty(2, 1, np.sqrt(sizes), 0)._replace(bend=float(concavity), tables=None)
     distinct, curves, counts = np.unique(sizes, return_inverse=True, return_counts=True)
     usual = len(counts) - 1 - int(counts[::-1].argmax())
     powers = leading_power(prior, distinct)

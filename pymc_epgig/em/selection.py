@@ -12,6 +12,7 @@ from sklearn.model_selection import KFold, StratifiedKFold, check_cv
 
 from pymc_epgig.data import Problem
 from pymc_epgig.em.design import Columns, Gram
+from pymc_epgig.em.losses import mean_loss
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.solver import Fits, Solver
@@ -168,26 +169,9 @@ def _score(
         del solver
         problem = design.problem
         scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
-        ends.append((fits.coef[-1].copy(), fits.intercept[-1]))
+        ends.append(fits.position(-1))
         failed += np.count_nonzero(~fits.converged)
     return np.array(scores), ends, failed
-
-
-def mean_loss(problem: Problem, fits: Fits, weights: np.ndarray) -> np.ndarray:
-    """Return the weighted mean squared error, or log loss, of each fit."""
-    columns, rows = np.flatnonzero(fits.coef.any(axis=0)), np.flatnonzero(weights)
-    coef = fits.coef[:, columns].T
-    intercept = fits.intercept - problem.offset[columns] @ coef
-    band = len(rows) if problem.is_sparse else max((1 << 19) // (len(columns) + 100), 64)
-    total = np.zeros(len(intercept))
-    for start in range(0, len(rows), band):
-        some = rows[start : start + band]
-        linear, y = problem.take(columns, some) @ coef + intercept, problem.y[some, None]
-        if problem.family == "logistic":
-            total += weights[some] @ np.logaddexp(0, (1 - 2 * y) * linear)
-        else:
-            total += weights[some] @ (y - linear) ** 2
-    return total / weights.sum()
 
 
 def _ebic(design: Columns, fits: Fits) -> np.ndarray:
@@ -198,7 +182,8 @@ def _ebic(design: Columns, fits: Fits) -> np.ndarray:
     if problem.family == "gaussian":
         deviance = n * np.log(np.maximum(loss / design.unit**2, 1e-16))
     groups = len(design.sizes) - np.count_nonzero(~problem.penalized)
-    chosen = np.count_nonzero(design.group_norms(fits.coef, np.inf)[:, :groups], axis=1)
+    labels = problem.groups[fits.columns]
+    chosen = np.array([len(set(labels[(row != 0) & (labels < groups)])) for row in fits.coef])
     choices = gammaln(groups + 1) - gammaln(chosen + 1) - gammaln(groups - chosen + 1)
     size = np.count_nonzero(fits.coef, axis=1)
     # Near interpolation the deviance falls without bound, whatever the truth.

@@ -9,10 +9,8 @@ import numpy as np
 from pymc_epgig.priors.prior import ShrinkagePrior, check_number
 
 
-def check_prior(prior: Any, *, optional: bool = True) -> ShrinkagePrior | None:
+def check_prior(prior: Any) -> ShrinkagePrior:
     """Return a prior that EM can fit."""
-    if prior is None and optional:
-        return None
     if not isinstance(prior, ShrinkagePrior):
         raise TypeError(
             f"prior must be a ShrinkagePrior, such as pymc_epgig.priors.laplace(), not {prior!r}."
@@ -38,13 +36,15 @@ def check_values(name: str, values: Any, *, positive: bool) -> np.ndarray:
     return numbers
 
 
-def warn_unconverged(failed: int, total: int, max_iter: int) -> None:
-    """Issue one warning, on behalf of the caller's caller, if any fit did not converge."""
-    if failed:
-        from sklearn.exceptions import ConvergenceWarning
+def warn_convergence(message: str, stacklevel: int = 3) -> None:
+    """Issue scikit-learn's warning, on behalf of the user's call."""
+    from sklearn.exceptions import ConvergenceWarning
 
-        warnings.warn(
-            f"{failed} of {total} fits did not converge within max_iter={max_iter}. Raise it.",
-            ConvergenceWarning,
-            stacklevel=3,
-        )
+    warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
+
+
+def warn_unconverged(failed: int, total: int, max_iter: int) -> None:
+    """Issue one warning for all the fits that did not converge, if there were any."""
+    if failed:
+        message = f"{failed} of {total} fits did not converge within max_iter={max_iter}. Raise it."
+        warn_convergence(message, stacklevel=4)

@@ -5,7 +5,7 @@ one matrix product then checks them all against the groups that were left out.
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -22,15 +22,23 @@ TIGHT = 1e-10
 #: A design with fewer entries is not worth screening.
 _SMALL = 200_000
 
+#: The non-zero columns of a fit, their coefficients, and its intercept.
+type Position = tuple[np.ndarray, np.ndarray, float]
 
-@dataclass(frozen=True)
-class Fits:
-    """Fits to the standardised problem, one in each row."""
 
+class Fits(NamedTuple):
+    """Fits to the standardised problem, one in each row. Other columns than these are zero."""
+
+    columns: np.ndarray
     coef: np.ndarray
     intercept: np.ndarray
     iterations: np.ndarray
     converged: np.ndarray
+
+    def position(self, k: int) -> Position:
+        """Return one fit, as a solver's start."""
+        nonzero = self.coef[k] != 0
+        return self.columns[nonzero], self.coef[k, nonzero], self.intercept[k]
 
 
 class Solver:
@@ -44,16 +52,12 @@ class Solver:
         design: Columns,
         penalty: Penalty,
         max_iter: int,
-        start: tuple[np.ndarray, float] | None = None,
+        start: Position | None = None,
     ) -> None:
         self.design, self.max_iter = design, max_iter
-        free = np.zeros(len(design.sizes), dtype=bool)
+        self._free = free = np.zeros(len(design.sizes), dtype=bool)
         free[design.problem.groups[~design.problem.penalized]] = True
-        self.penalty = penalty._replace(
-            factors=np.where(free, 0.0, penalty.factors),
-            gates=np.where(free, 0.0, penalty.gates),
-            powers=np.where(free, 1.0, penalty.powers),
-        )
+        self.use(penalty)
         self.columns = np.empty(0, dtype=np.intp)
         self.coef, self.intercept = np.empty(0), 0.0
         self._data, self._indices = np.empty(0), np.empty(0, dtype=np.uint32)
@@ -64,15 +68,26 @@ class Solver:
 
         held = np.flatnonzero(free)
         self._load(held)
-        run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.unit), True)
+        run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.unit), np.inf)
         self._scores = design.group_norms(design.forces(run.states)[0], self._order)
         gates = np.where(self.penalty.gates > 0, self.penalty.gates, 1.0)[~free]
         #: The least strength at which every penalized group is zero, if the penalty selects.
         self.largest = float((self._scores[~free] / gates).max(initial=0.0))
         if start is not None:
-            self._load(np.unique(design.problem.groups[start[0] != 0]))
-            self.coef = start[0][self.columns]
-            self.intercept = start[1] - design.offset[self.columns] @ self.coef
+            columns, values, intercept = start
+            self._load(np.unique(design.problem.groups[columns]))
+            coef = np.zeros(design.problem.shape[1])
+            coef[columns] = values
+            self.coef = coef[self.columns]
+            self.intercept = intercept - design.offset[columns] @ values
+
+    def use(self, penalty: Penalty) -> None:
+        """Take up a penalty of the same order q, lifting it from the unpenalized columns."""
+        self.penalty = penalty._replace(
+            factors=np.where(self._free, 0.0, penalty.factors),
+            gates=np.where(self._free, 0.0, penalty.gates),
+            powers=np.where(self._free, 1.0, penalty.powers),
+        )
 
     def solve(
         self, strengths: np.ndarray, tol: float, advance: Callable[[int], None] | None = None
@@ -83,42 +98,58 @@ class Solver:
         require_memory(
             8 * total * p, f"A path of {total:,} by {p:,} coefficients", "Use fewer strengths."
         )
-        fits = Fits(
-            np.zeros((total, p)), np.zeros(total), np.zeros(total, int), np.zeros(total, bool)
-        )
         scale = np.minimum(strengths, self.largest or design.unit) / problem.norms.max(
             initial=1e-300
         )
         tolerances = np.clip(tol * scale, 1e-14 * design.unit, tol * design.unit)
         small = design.storage != GRAM and n * p <= _SMALL
-        done, span = 0, 8
+        runs: list[Run] = []
+        done, span = 0, 16
         while done < total:
-            everything = small or design.complete or not gates.any()
-            batch = slice(done, total if everything and n * p <= 50 * _SMALL else done + span)
-            groups = np.arange(len(gates)) if everything else self._choose(strengths[batch])
-            self._load(groups)
-            run = self._descend(groups, strengths[batch], tolerances[batch], not everything)
-            passed = len(run.strengths)
-            if not everything:
-                scores = design.screen(run.states, self._order)
-                missed = scores > run.strengths[:, None] * gates
-                missed[:, groups] = False
-                failed = np.flatnonzero(missed.any(axis=1) & run.converged)
-                passed = failed[0] if len(failed) else passed
-                last = min(passed, len(scores) - 1)
-                self._scores = scores[last]
-                self.coef, self.intercept = run.coef[last].copy(), run.intercept[last]
-                span = max(passed, 1) if len(failed) else min(2 * span, 16)
-            accepted = slice(done, done + passed)
-            fits.coef[accepted, self.columns] = run.coef[:passed]
-            fits.intercept[accepted] = run.intercept[:passed]
-            fits.iterations[accepted] = run.iterations[:passed]
-            fits.converged[accepted] = run.converged[:passed]
+            if small or design.complete or not gates.any():
+                groups, batch = (
+                    np.arange(len(gates)),
+                    slice(done, done + (10**8 // (n * p + 1) or 1)),
+                )
+                self._load(groups)
+                run = self._descend(groups, strengths[batch], tolerances[batch], None)
+                passed = len(run.strengths)
+            else:
+                batch = slice(done, done + span)
+                groups = self._choose(strengths[batch])
+                self._load(groups)
+                # Work past a failed check is lost, so it is limited to a few times a check's cost.
+                budget = 2 * len(gates) + 4e6 / n
+                run = self._descend(groups, strengths[batch], tolerances[batch], budget)
+                passed = self._check(run, groups)
+            runs.append(Run(*(values[:passed] for values in run)))
             done += passed
             if advance is not None:
                 advance(passed)
-        fits.intercept[:] += fits.coef @ design.offset
-        return fits
+
+        coef, done = np.zeros((total, len(self.columns))), 0
+        for run in runs:
+            coef[done : done + len(run.coef), : run.coef.shape[1]] = run.coef
+            done += len(run.coef)
+        return Fits(
+            self.columns,
+            coef,
+            np.concatenate([run.intercept for run in runs]) + coef @ design.offset[self.columns],
+            np.concatenate([run.iterations for run in runs]),
+            np.concatenate([run.converged for run in runs]),
+        )
+
+    def _check(self, run: Run, groups: np.ndarray) -> int:
+        """Count the leading fits that no other group would change; go back to the next one."""
+        scores = self.design.screen(run.states, self._order)
+        with np.errstate(divide="ignore"):
+            inverse = (1 / self.penalty.gates).astype(scores.dtype)
+        inverse[groups] = 0.0
+        failed = np.flatnonzero(((scores * inverse).max(axis=1) > run.strengths) & run.converged)
+        last = failed[0] if len(failed) else -1
+        self._scores = scores[last].astype(np.float64)
+        self.coef, self.intercept = run.coef[last].copy(), run.intercept[last]
+        return int(failed[0]) if len(failed) else len(scores)
 
     def _choose(self, strengths: np.ndarray) -> np.ndarray:
         """Return the groups in the model, and those most likely to enter at these strengths."""
@@ -127,17 +158,17 @@ class Solver:
             entry = self._scores / gates
         entry[gates == 0] = np.inf
         entry[design.problem.groups[self.columns[self.coef != 0]]] = np.inf
-        # Gradients shrink with the residual, so most that pass a later gate now never will.
-        held = np.count_nonzero(entry == np.inf)
         if design.storage == GRAM:
+            # Rows are costly and checks are free, so only a failed check loads more.
             entry[self._first >= 0] = np.inf
-            wanted = np.count_nonzero(entry > 0.8 * strengths[-1])
-            loaded = np.count_nonzero(self._first >= 0)
-            count = max(wanted, 2 * loaded, 12) if wanted > loaded else loaded
+        held = np.count_nonzero(entry == np.inf)
+        due = np.count_nonzero(entry > strengths[0]) - held
+        if design.storage == GRAM:
+            count = held + (min(due, held) + held // 4 + 12 // design.sizes.max() + 1 if due else 0)
         else:
-            wanted = np.count_nonzero(entry > 0.7 * strengths[-1])
-            count = min(wanted, 3 * held + 100)
-            count = max(count, held + 20)
+            # Gradients shrink with the residual, so most that pass a later gate now never will.
+            likely = np.count_nonzero(entry > 0.7 * strengths[-1])
+            count = max(min(likely, 3 * held + len(gates) // 25 + 10), held + 20)
         if count >= len(entry):
             return np.arange(len(entry))
         return np.sort(np.argpartition(-entry, count)[:count])
@@ -155,7 +186,11 @@ class Solver:
         self.coef = np.append(self.coef, np.zeros(len(columns)))
 
     def _descend(
-        self, groups: np.ndarray, strengths: np.ndarray, tolerances: np.ndarray, keep_states: bool
+        self,
+        groups: np.ndarray,
+        strengths: np.ndarray,
+        tolerances: np.ndarray,
+        budget: float | None,
     ) -> Run:
         design, problem, response = self.design, self.design.problem, self.design.response
         k, width, length = len(strengths), len(self.columns), len(response.y) + response.logistic
@@ -166,7 +201,7 @@ class Solver:
             self._data,
             self._indptr,
             self._indices,
-            design.shares.copy() if response.logistic else design.shares,
+            np.append(design.shares, float(problem.fit_intercept)),
             offset,
             offset.copy(),
             diagonal,
@@ -181,17 +216,19 @@ class Solver:
             self._scores,
             self._spread,
             np.zeros((N_ROWS, width)),
-            np.empty(width, dtype=np.uint32),
+            np.empty(width, dtype=np.int64),
         )
         run = Run(
             strengths,
             tolerances,
             np.empty((k, width)),
             np.empty(k),
-            np.empty((k if keep_states else 0, length)),
+            np.empty((0 if budget is None else k, length)),
             np.empty(k, dtype=np.int64),
             np.empty(k, dtype=bool),
+            np.zeros((4, length)),
         )
-        descend(loss, response, self.penalty, at, groups, float(self.intercept), self.max_iter, run)
-        self.intercept = run.intercept[-1]
-        return run
+        intercept, limit = float(self.intercept), float(budget or np.inf)
+        k = descend(loss, response, self.penalty, at, groups, intercept, self.max_iter, limit, run)
+        self.intercept = run.intercept[k - 1]
+        return Run(*(values[:k] for values in run))

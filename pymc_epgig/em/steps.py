@@ -1,7 +1,8 @@
-"""The two moves of the solver, each of which lowers a penalised quadratic.
+"""The moves of the solver on a penalised quadratic.
 
-A sweep of block coordinate descent decides which coefficients are zero. Conjugate gradients then
-settle the others, in far fewer passes than sweeps would take on correlated columns.
+Sweeps of block coordinate descent decide which coefficients are zero, and extrapolation between
+them speeds them up. Where columns are so correlated that this stalls, conjugate gradients settle
+the non-zero coefficients.
 """
 
 import math
@@ -9,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.em.penalty import SMALLEST, Penalty, inner, slope_at, value_at
-from pymc_epgig.em.quadratic import Quadratic, force, move
+from pymc_epgig.em.penalty import SMALLEST, Penalty, cost, inner
+from pymc_epgig.em.quadratic import Quadratic, add_column, force, measure, move
 from pymc_epgig.em.thresholding import (
     dual_order,
     group_threshold,
@@ -20,7 +21,7 @@ from pymc_epgig.em.thresholding import (
 )
 
 #: The rows of ``Iterate.work``.
-FORCE, PULL, STIFFNESS, TRIAL, DIRECTION, BENDING, RESIDUAL, SAVED, N_ROWS = range(9)
+FORCE, PULL, STIFFNESS, TRIAL, DIRECTION, BENDING, RESIDUAL, SAVED, LAST, PAST, N_ROWS = range(11)
 
 
 class Iterate(NamedTuple):
@@ -31,7 +32,7 @@ class Iterate(NamedTuple):
     first, sizes : ndarray of int
         Group g owns the loaded columns from ``first[g]`` to ``first[g] + sizes[g]``.
     coef : ndarray
-    state, image : ndarray
+    state, spare : ndarray
         The state of the loss, and room for another.
     scores : ndarray
         The latest gradient norm of each group.
@@ -46,7 +47,7 @@ class Iterate(NamedTuple):
     sizes: np.ndarray
     coef: np.ndarray
     state: np.ndarray
-    image: np.ndarray
+    spare: np.ndarray
     scores: np.ndarray
     spread: np.ndarray
     work: np.ndarray
@@ -59,12 +60,12 @@ def _pull(penalty: Penalty, g: int, strength: float, at: Iterate, coef: np.ndarr
     start, q = at.first[g], penalty.q
     if at.sizes[g] == 1:
         r = abs(coef[start])
-        slope = slope_at(penalty, g, strength, r)
+        slope = cost(penalty, g, strength, r)[1]
         at.work[PULL, start] = math.copysign(slope, coef[start])
         at.work[STIFFNESS, start] = (q - 1) * slope / r if penalty.powers[g] > 1.0 else 0.0
         return r
     r = norm(coef[start : start + at.sizes[g]], q)
-    slope = slope_at(penalty, g, strength, r)
+    slope = cost(penalty, g, strength, r)[1]
     for j in range(start, start + at.sizes[g]):
         share = abs(coef[j]) / r
         pull = slope * (share if q == 2.0 else 1.0 if q == 1.0 else share ** (q - 1))
@@ -75,12 +76,22 @@ def _pull(penalty: Penalty, g: int, strength: float, at: Iterate, coef: np.ndarr
 
 @inner
 def _propose(
-    penalty: Penalty, g: int, strength: float, r: float, step: float, z: np.ndarray, out: np.ndarray
+    penalty: Penalty,
+    tables: np.ndarray | None,
+    g: int,
+    strength: float,
+    r: float,
+    step: float,
+    z: np.ndarray,
+    out: np.ndarray,
 ) -> None:
-    """Lower ½‖b - z‖² + step P(b) from a b of norm r, by minimising a majoriser of P."""
+    """Lower ½‖b - z‖² + step P(b) from a b of norm r, by minimising a majoriser of P.
+
+    ``tables`` is that of the penalty. As an argument it lets numba drop the unused branch.
+    """
     q, power, height = penalty.q, penalty.powers[g], strength * penalty.factors[g]
     width = (penalty.unit or height) or 1.0
-    if penalty.bend:
+    if tables is None:
         size = norm(z, 2.0)
         shrunk = log_threshold(size, step * height, penalty.bend / width, r) if height else size
         for j in range(len(z)):
@@ -91,7 +102,7 @@ def _propose(
     r = norm(z, q) if jumping else r
     for _ in range(30 if jumping else 1):
         r = max(r, SMALLEST * width)
-        weight = step * slope_at(penalty, g, strength, r)
+        weight = step * cost(penalty, g, strength, r)[1]
         if q > 1.0 and power <= 1.0:
             group_threshold(z, weight, q, out)
         else:
@@ -103,7 +114,7 @@ def _propose(
         previous, r = r, norm(out, q)
         if r == 0.0 or r > 0.999 * previous:
             break
-    gain = -step * value_at(penalty, g, strength, r)
+    gain = -step * cost(penalty, g, strength, r)[0]
     for j in range(len(z)):
         gain += out[j] * (z[j] - out[j] / 2)
     for j in range(len(z)):
@@ -125,14 +136,20 @@ def gradient_norm(loss: Quadratic, at: Iterate, g: int, q: float) -> float:
 
 @inner
 def sweep(
-    loss: Quadratic, penalty: Penalty, strength: float, at: Iterate, groups: np.ndarray, tol: float
-) -> tuple[float, bool]:
-    """Update each group that is over ``tol`` from stationary.
+    loss: Quadratic,
+    penalty: Penalty,
+    strength: float,
+    at: Iterate,
+    groups: np.ndarray,
+    tol: float,
+    least: float,
+) -> tuple[float, float]:
+    """Update each group that is over ``least`` from stationary, or over ``tol`` if it is zero.
 
-    Return the largest such distance, or 0 if nothing moved, and whether the zeros changed.
+    Return the largest such distance, and the product of these moves with the ones since ``LAST``.
     """
     coef, work = at.coef, at.work
-    worst, changed = 0.0, False
+    worst = agreement = 0.0
     for g in groups:
         start, stop = at.first[g], at.first[g] + at.sizes[g]
         excess = gradient_norm(loss, at, g, penalty.q) - strength * penalty.gates[g]
@@ -147,19 +164,24 @@ def sweep(
                 gap = excess
             work[RESIDUAL, j] = gap / loss.norms[j]
             distance = max(distance, work[RESIDUAL, j])
+        if distance <= (least if r else tol):
+            continue
+        for j in range(start, stop):
+            if loss.diagonal[j] < 0.0:
+                measure(loss, j)
             curvature = max(curvature, loss.diagonal[j])
-        while distance > tol and curvature:
+        while curvature:
             step = 1 / (curvature * at.spread[g])
             z, new = work[TRIAL, start:stop], work[BENDING, start:stop]
             for j in range(start, stop):
                 z[j - start] = coef[j] + step * work[FORCE, j]
-            _propose(penalty, g, strength, r, step, z, new)
+            _propose(penalty, penalty.tables, g, strength, r, step, z, new)
             # A zero that a cusp holds in place is stationary whatever the force on it.
             distance = 0.0
             for j in range(start, stop):
                 if new[j - start] != coef[j]:
                     distance = max(distance, work[RESIDUAL, j])
-            if distance <= tol:
+            if distance == 0.0:
                 break
             for j in range(start, stop):
                 move(loss, at.state, j, new[j - start] - coef[j])
@@ -169,7 +191,9 @@ def sweep(
                 bending += (new[j - start] - coef[j]) * (work[FORCE, j] - force(loss, at.state, j))
             if step * bending <= length or at.spread[g] >= stop - start:
                 for j in range(start, stop):
-                    changed |= (coef[j] == 0.0) != (new[j - start] == 0.0)
+                    agreement += (
+                        (new[j - start] - work[LAST, j]) * (new[j - start] - coef[j]) * curvature
+                    )
                     coef[j] = new[j - start]
                 worst = max(worst, distance)
                 break
@@ -177,7 +201,40 @@ def sweep(
             at.spread[g] *= 1.1 * step * bending / length
             for j in range(start, stop):
                 move(loss, at.state, j, coef[j] - new[j - start])
-    return worst, changed
+    return worst, agreement
+
+
+@inner
+def extrapolate(
+    loss: Quadratic,
+    at: Iterate,
+    groups: np.ndarray,
+    earlier: np.ndarray,
+    image: np.ndarray,
+    earlier_image: np.ndarray,
+    rate: float,
+    kinks: bool,
+    linear: bool,
+) -> None:
+    """Go on past the iterate by ``rate`` times the move from ``earlier``, which it then replaces.
+
+    ``image`` follows: it is the state or, if ``linear``, the linear predictor. Zeros stay, and if
+    there are ``kinks`` a coefficient stops at zero.
+    """
+    for i in range(len(image)):
+        now = image[i]
+        image[i], earlier_image[i] = now + rate * (now - earlier_image[i]) if rate else now, now
+    for g in groups:
+        for j in range(at.first[g], at.first[g] + at.sizes[g]):
+            now = at.coef[j]
+            new, earlier[j] = now + rate * (now - earlier[j]), now
+            if new and (now == 0.0 or ((kinks or at.sizes[g] == 1) and new * now < 0.0)):
+                if linear:
+                    add_column(loss, image, j, -new)
+                else:
+                    move(loss, image, j, -new)
+                new = 0.0
+            at.coef[j] = new
 
 
 @inner
@@ -188,7 +245,7 @@ def total_penalty(
     total = 0.0
     for g in groups:
         r = norm(coef[at.first[g] : at.first[g] + at.sizes[g]], penalty.q)
-        total += value_at(penalty, g, strength, r)
+        total += cost(penalty, g, strength, r)[0]
     return total
 
 
@@ -269,20 +326,20 @@ def conjugate_gradients(
     groups: np.ndarray,
     tol: float,
     max_steps: int,
-    guided: bool,
 ) -> int:
     """Bring the non-zero coefficients within ``tol`` of stationary; return the steps taken.
 
-    One that reaches a kink stays there. If ``guided``, the stored direction is tried first.
+    One that reaches a kink stays there.
     """
     coef, work = at.coef, at.work
     count = kinked = 0
     for g in groups:
         kink = penalty.q <= 1.0 or (at.sizes[g] == 1 and penalty.powers[g] <= 1.0)
         for j in range(at.first[g], at.first[g] + at.sizes[g]):
-            if not (guided and coef[j]):
-                work[DIRECTION, j] = 0.0
+            work[DIRECTION, j] = 0.0
             if coef[j]:
+                if loss.diagonal[j] < 0.0:
+                    measure(loss, j)
                 work[FORCE, j], work[RESIDUAL, j] = force(loss, at.state, j), 0.0
                 at.free[count] = j
                 if kink and penalty.factors[g]:
@@ -305,20 +362,17 @@ def conjugate_gradients(
         if worst <= tol:
             return steps
         memory = max((size - overlap) / previous, 0.0)
-        if guided and steps == 0 and along > 0.0:
-            size = math.inf
-        else:
-            memory = memory if size + memory * along > 0.0 else 0.0
-            for j in free:
-                work[DIRECTION, j] = work[TRIAL, j] + memory * work[DIRECTION, j]
+        memory = memory if size + memory * along > 0.0 else 0.0
+        for j in free:
+            work[DIRECTION, j] = work[TRIAL, j] + memory * work[DIRECTION, j]
         previous = size
 
-        for i in range(len(at.image)):
-            at.image[i] = 0.0
+        for i in range(len(at.spare)):
+            at.spare[i] = 0.0
         for j in free:
-            move(loss, at.image, j, work[DIRECTION, j])
+            move(loss, at.spare, j, work[DIRECTION, j])
         for j in free:
-            work[BENDING, j] = -force(loss, at.image, j)
+            work[BENDING, j] = -force(loss, at.spare, j)
         limit, blocker = math.inf, 0
         for k in range(kinked):
             reach = -coef[free[k]] / work[DIRECTION, free[k]]
@@ -330,8 +384,8 @@ def conjugate_gradients(
         for j in free:
             coef[j] += length * work[DIRECTION, j]
             work[FORCE, j] -= length * work[BENDING, j]
-        for i in range(len(at.image)):
-            at.state[i] += length * at.image[i]
+        for i in range(len(at.spare)):
+            at.state[i] += length * at.spare[i]
         if length == limit:
             coef[free[blocker]] = work[DIRECTION, free[blocker]] = 0.0
             count, kinked, previous = count - 1, kinked - 1, math.inf

@@ -1,0 +1,233 @@
+"""The EM algorithm of Zhang, Wang, Liu and Jordan (2012), at a prior's own scale."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from pymc_epgig.data import Schema, prepare
+from pymc_epgig.em.design import Columns, make_design
+from pymc_epgig.em.losses import mean_loss
+from pymc_epgig.em.penalty import power_penalty
+from pymc_epgig.em.ridge import wide_ridge
+from pymc_epgig.em.scaling import em_weights, leading_power
+from pymc_epgig.em.settings import check_count, check_prior, warn_convergence
+from pymc_epgig.em.solver import TIGHT, Fits, Solver
+from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+
+#: Stands in for a norm of zero where the weight, or the density, is infinite there.
+_TINY = 1e-100
+
+
+@dataclass(frozen=True, eq=False)
+class MAPResult:
+    """The result of :func:`em_map`.
+
+    Attributes
+    ----------
+    coef : ndarray of shape (n_features,)
+    intercept : float
+    noise_variance : float or None
+        ``None`` for a logistic fit.
+    objective : ndarray
+        The negative log posterior, up to a constant, after each iteration. A group that sits on
+        a pole of the prior counts as if its coefficients were 1e-100.
+    converged : bool
+    schema : Schema
+        The names, levels and groups of the input.
+    """
+
+    coef: np.ndarray
+    intercept: float
+    noise_variance: float | None
+    objective: np.ndarray
+    converged: bool
+    schema: Schema
+
+
+def em_map(
+    X: Any,
+    y: Any,
+    prior: ShrinkagePrior,
+    *,
+    noise_variance: float | str | None = None,
+    groups: Any = None,
+    family: str = "gaussian",
+    unpenalized: Any = None,
+    sample_weight: Any = None,
+    fit_intercept: bool = False,
+    init: Any = None,
+    tol: float = 1e-8,
+    max_iter: int = 5000,
+) -> MAPResult:
+    r"""Find a posterior mode by EM, on the data as given: nothing is scaled or tuned.
+
+    The model is :math:`y \sim N(Xb, vI)`, and :math:`b / v^{1/q}` follows the prior. Repeat:
+
+    1. :math:`w_l = E[1/η_l]` given :math:`\|b_l\|_q^q / v`, for each group :math:`l`.
+    2. :math:`b` minimises :math:`\|y - Xb\|^2 + \sum_l w_l \|b_l\|_q^q`.
+    3. If ``noise_variance="joint"``, v is q times that minimum over :math:`qn + 2p`.
+
+    A logistic model has v = 1, and twice its negative log-likelihood in place of the squares.
+    Where q > 1 and the penalty still has a kink, as in the group lasso, step 2 weights
+    :math:`\|b_l\|_q` itself. That has the same fixed points, and reaches zeros exactly.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, p)
+    y : array-like of shape (n,)
+    prior : ShrinkagePrior
+        Any prior with q ≤ 2.
+    noise_variance : float or "joint"
+        Required for the Gaussian family. ``"joint"`` puts a flat prior on v, whose mode is near
+        0 when p > n, whatever the noise.
+    groups, family, unpenalized, sample_weight :
+        As in :func:`em_path`. A group shares one η.
+    fit_intercept : bool
+    init : array-like of shape (n_features,), optional
+        The starting coefficients; by default a light ridge fit. Zeros of infinite weight stay.
+    tol : float
+        It stops when the coefficients and v change by less than this share of their size.
+    max_iter : int
+
+    References
+    ----------
+    Zhang, Wang, Liu and Jordan (2012). EP-GIG priors and applications in Bayesian sparse
+    learning. Journal of Machine Learning Research 13.
+
+    Examples
+    --------
+    >>> from pymc_epgig.priors import laplace
+    >>> em_map(np.eye(3), [3.0, -2.0, 0.5], laplace(), noise_variance=1.0).coef.round(8)
+    array([ 2., -1.,  0.])
+    """
+    check_prior(prior)
+    tol, max_iter = check_number("tol", tol, positive=True), check_count("max_iter", max_iter)
+    problem = prepare(
+        X,
+        y,
+        family=family,
+        groups=groups,
+        unpenalized=unpenalized,
+        sample_weight=sample_weight,
+        fit_intercept=fit_intercept,
+        standardize=False,
+    )
+    joint, variance = _read_variance(noise_variance, family)
+    design, q, n = make_design(problem), prior.q, problem.weights.sum()
+    shrunk, sizes = problem.penalized, design.sizes
+    # Step 2 weights this power of each norm.
+    powers = np.where(leading_power(prior, sizes) <= 1, min(q, 1), q)
+
+    if init is None:
+        squares = np.bincount(problem.groups, problem.norms**2) / sizes
+        ridge = _WeightedProblem(design, 2, np.zeros(len(shrunk)))
+        coef, deviance = ridge(squares / n, np.full(len(sizes), 2.0))
+        del ridge  # Its columns are let go before the next ones are loaded.
+        deviance += (squares[problem.groups] * coef**2) @ shrunk
+    else:
+        coef, deviance = _read_init(init, design), n * design.unit**2
+    solve = _WeightedProblem(design, q, coef)
+    least = 1e-24 * design.unit**2
+    variance = max(deviance / n, least) if joint else variance
+
+    def weigh(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        norms = design.group_norms(coef, q)
+        norms = np.maximum(norms, _TINY * variance ** (1 / q)) if q > 1 else norms
+        with np.errstate(over="ignore"):
+            return norms, em_weights(prior, norms**q / variance, sizes)
+
+    objective: list[float] = []
+    converged = False
+    while len(objective) < max_iter and not converged and not (joint and variance < least):
+        norms, weights = weigh(coef)
+        previous, earlier = coef, variance
+        coef, deviance = solve(weights * (q / (2 * n) * norms ** (q - powers)), powers)
+        if joint:
+            if (powers < q).any():
+                weights = weigh(coef)[1]
+            moved = shrunk & (coef != 0)
+            cost = deviance + weights[problem.groups[moved]] @ np.abs(coef[moved]) ** q
+            variance = max(q * cost / (q * n + 2 * shrunk.sum()), least / 2)
+        objective.append(
+            deviance / (2 * variance)
+            + (n / 2 + shrunk.sum() / q) * np.log(variance)
+            + _total_penalty(prior, coef[shrunk] / variance ** (1 / q), problem.groups[shrunk])
+        )
+        change, size = (np.abs(b * problem.norms).max(initial=0) for b in (coef - previous, coef))
+        settled = change <= tol * size and abs(variance - earlier) <= tol * variance
+        converged = bool(settled and solve.converged)
+
+    if joint and variance < least:
+        converged = False
+        warn_convergence("The joint noise variance fell to 0. Give noise_variance a number.")
+    elif not converged:
+        warn_convergence(f"EM did not converge within max_iter={max_iter}. Raise it.")
+    coef, intercept = problem.to_user(coef, solve.intercept)
+    noise = float(variance) if family == "gaussian" else None
+    return MAPResult(coef, float(intercept), noise, np.array(objective), converged, problem.schema)
+
+
+class _WeightedProblem:
+    """Step 2: minimises the mean loss plus Σ factor ‖b‖_q^power / power, from the last answer."""
+
+    def __init__(self, design: Columns, q: float, coef: np.ndarray) -> None:
+        self.design, self.q = design, q
+        self.coef, self.intercept, self.converged = coef, 0.0, True
+        self._solver: Solver | None = None
+
+    def __call__(self, factors: np.ndarray, powers: np.ndarray) -> tuple[np.ndarray, float]:
+        """Return the coefficients and the deviance: the sum of squares, if Gaussian."""
+        problem = self.design.problem
+        (n, p), columns = problem.shape, np.arange(problem.shape[1])
+        if p > n and (powers == 2).all() and not problem.is_sparse:
+            factors = factors[problem.groups] * problem.penalized
+            point = wide_ridge(problem, factors, np.append(self.coef, self.intercept))
+            fits = Fits(columns, point[None, :-1], point[-1:], np.ones(1), np.ones(1, dtype=bool))
+        else:
+            # The solver's tolerance is relative to the strength, so that gets a gradient's size.
+            strength = self.design.unit * problem.norms.max(initial=1e-300)
+            with np.errstate(over="ignore"):
+                penalty = power_penalty(self.q, powers, factors / strength, 1.0)
+            if self._solver is None:
+                start = columns, self.coef, self.intercept
+                self._solver = Solver(self.design, penalty, 100_000, start)
+            self._solver.use(penalty)
+            fits = self._solver.solve(np.array([strength]), TIGHT)
+        self.coef = np.zeros(p)
+        self.coef[fits.columns] = fits.coef[0]
+        self.intercept, self.converged = fits.intercept[0], fits.converged[0]
+        total = mean_loss(problem, fits, problem.weights)[0] * problem.weights.sum()
+        return self.coef, 2 * total if problem.family == "logistic" else total
+
+
+def _total_penalty(prior: ShrinkagePrior, coef: np.ndarray, groups: np.ndarray) -> float:
+    if not len(coef):
+        return 0.0
+    terms = prior.penalty(coef, groups)
+    if (poles := terms == -np.inf).any():
+        terms[poles] = prior.penalty(np.full(len(coef), _TINY), groups)[poles]
+    return float(terms.sum())
+
+
+def _read_variance(value: Any, family: str) -> tuple[bool, float]:
+    """Return whether the variance is estimated, and its value if not."""
+    if family == "logistic":
+        if value is not None:
+            raise ValueError("A logistic model has no noise_variance. Leave it out.")
+        return False, 1.0
+    if isinstance(value, str) and value == "joint":
+        return True, 1.0
+    if value is None or isinstance(value, str):
+        raise ValueError(
+            f"A Gaussian fit needs noise_variance: a number or 'joint', not {value!r}. "
+            "'joint' is the paper's update, which collapses towards 0 when p > n."
+        )
+    return False, check_number("noise_variance", value, positive=True)
+
+
+def _read_init(init: Any, design: Columns) -> np.ndarray:
+    coef, count = np.asarray(init, dtype=np.float64), design.problem.raw.shape[1]
+    if coef.shape != (count,) or not np.isfinite(coef).all():
+        raise ValueError(f"init must hold {count} finite numbers, one for each feature.")
+    return coef[design.problem.kept]
