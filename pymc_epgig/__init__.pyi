@@ -1,3 +1,4 @@
+from . import plots as plots
 from . import priors as priors
 from . import special as special
 from .distributions import EPGIG as EPGIG
@@ -17,6 +18,9 @@ from .hierarchy import GibbsStep as GibbsStep
 from .hierarchy import build_model as build_model
 from .hierarchy import sample as sample
 from .hierarchy import shrinkage as shrinkage
+from .posterior import predict as predict
+from .posterior import summary as summary
+from .posterior import without_data as without_data
 from .potts import PottsGraph as PottsGraph
 from .potts import potts_path as potts_path
 from .priors import ShrinkagePrior as ShrinkagePrior

@@ -1,0 +1,104 @@
+"""The draws of a result as plain arrays, checked against the record of its model."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pymc_epgig.data.tables import Matrix, listing
+from pymc_epgig.hierarchy.likelihood import linear_predictor
+from pymc_epgig.hierarchy.record import Record
+
+SAMPLE_DIMS = ("chain", "draw")
+#: The attribute that marks the posterior of a submodel, which covers only some features.
+PROJECTED = "epgig_projected"
+#: The standard deviation of the noise behind a logistic response.
+LOGISTIC_SD = math.pi / math.sqrt(3)
+
+
+@dataclass(frozen=True, eq=False)
+class Draws:
+    """Draws in the user's units. The arrays may be the result's own: never write to them.
+
+    Attributes
+    ----------
+    record : Record
+    features : ndarray of int
+        The features that ``coef`` covers, in its order: all of them, except in a submodel.
+    coef : ndarray of shape (chain, draw, feature)
+    intercept : ndarray of shape (chain, draw)
+    sigma : ndarray of shape (chain, draw), or None if the model is logistic
+    """
+
+    record: Record
+    features: np.ndarray
+    coef: np.ndarray
+    intercept: np.ndarray
+    sigma: np.ndarray | None
+
+    @classmethod
+    def read(cls, idata: Any) -> Self:
+        """Return the draws of a result, or raise an error that says what it lacks."""
+        record = Record.read(idata)
+        if "posterior" not in idata.children:
+            raise ValueError("idata has no posterior group. Sample the model first.")
+        posterior = idata["posterior"]
+        coef = read_variable(posterior, "coef", "feature")
+        names = pd.Index(record.schema.feature_names)
+        labels = posterior["feature"].to_numpy()
+        features = names.get_indexer(labels)
+        if unknown := labels[features < 0].tolist():
+            raise ValueError(
+                f"idata.posterior has the features {listing(unknown)}, which the model in "
+                "idata.constant_data has not: they come from different models."
+            )
+        if PROJECTED not in posterior.attrs:
+            if lost := names.difference(labels, sort=False).tolist():
+                raise ValueError(f"idata.posterior lacks the features {listing(lost)}.")
+            if not np.array_equal(features, np.arange(len(names))):
+                features, first = np.unique(features, return_index=True)
+                coef = coef[..., first]
+        # The draws of a constant column's effect are rounding noise, kept for the samplers' sake.
+        if not (varies := np.take(record.feature_sd, features) > 0).all():
+            coef = np.where(varies, coef, 0.0)
+        sigma = read_variable(posterior, "sigma") if record.family == "gaussian" else None
+        return cls(record, features, coef, read_variable(posterior, "intercept"), sigma)
+
+    @property
+    def names(self) -> np.ndarray:
+        """The name of each feature."""
+        return np.array(self.record.schema.feature_names, dtype=object)[self.features]
+
+    @property
+    def unit(self) -> np.ndarray:
+        """What turns each coefficient into a standardised effect."""
+        return np.take(self.record.feature_sd, self.features) / self.record.response_sd
+
+    @property
+    def noise(self) -> np.ndarray:
+        """The noise sd of each draw, on the scale of standardised effects."""
+        if self.sigma is None:
+            return np.full(self.intercept.shape, LOGISTIC_SD)
+        return self.sigma / self.record.response_sd
+
+    def predictor(self, X: Matrix) -> np.ndarray:
+        """Return the linear predictor of encoded rows, shaped (chain, draw, row)."""
+        return linear_predictor(X, self.coef, self.intercept)
+
+
+def read_variable(posterior: xr.DataTree, name: str, *dims: str) -> np.ndarray:
+    """Return the draws of a variable, with the chain and the draw as the first axes."""
+    if name not in posterior.data_vars:
+        raise ValueError(f"idata.posterior has no {name!r}. Keep it when you sample or subset.")
+    variable, dims = posterior[name], (*SAMPLE_DIMS, *dims)
+    if set(variable.dims) != set(dims):
+        raise ValueError(
+            f"{name!r} must have the dimensions {dims}, not {variable.dims}. To keep a "
+            "dimension, select with a list, as in idata.sel(chain=[0])."
+        )
+    if not variable.sizes["chain"] * variable.sizes["draw"]:
+        raise ValueError("idata.posterior has no draws.")
+    return variable.transpose(*dims).to_numpy()

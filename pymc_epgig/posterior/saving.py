@@ -1,0 +1,37 @@
+"""A result without its training data, for sharing or for storage."""
+
+import xarray as xr
+
+from pymc_epgig.hierarchy.record import DIMENSION, Record
+from pymc_epgig.posterior.draws import SAMPLE_DIMS
+
+_GROUPS = ("posterior", "sample_stats", "prior", "constant_data")
+# Listing what stays, rather than what goes, also catches what a user has added about the rows.
+_DIMENSIONS = {*SAMPLE_DIMS, "feature", "group", DIMENSION}
+
+
+def without_data(idata: xr.DataTree) -> xr.DataTree:
+    """Return a result with nothing in it about single rows.
+
+    X, y, the pointwise log likelihood, predictions and any other variable over the rows are left
+    out. The draws remain, with the names, category levels and standard deviations of the columns.
+    That is enough for :func:`predict` and :func:`summary`, but not for cross-validation.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A posterior of a model made by :func:`build_model`. It is not changed.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model, sample
+    >>> idata = sample(build_model(*load_diabetes(return_X_y=True)), draws=200, random_seed=1)
+    >>> list(without_data(idata).children)
+    ['posterior', 'constant_data']
+    """
+    Record.read(idata)
+    groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
+    return xr.DataTree.from_dict(
+        {name: data.drop_dims(set(data.dims) - _DIMENSIONS) for name, data in groups.items()}
+    )
