@@ -1,19 +1,23 @@
 """Our ops under JAX: callbacks into the compiled kernels, with the same derivatives."""
 
+import math
 from collections.abc import Callable
-from functools import cache, partial
+from functools import partial
+from inspect import unwrap
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.custom_derivatives import SymbolicZero
+from pytensor.graph import Constant
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.link.jax.dispatch.random import jax_sample_fn
 
 from pymc_epgig.distributions.kernel_op import KernelOp
-from pymc_epgig.distributions.ops import GIGExponent
+from pymc_epgig.distributions.ops import GIGExponent, TiltedNormalizer
 from pymc_epgig.distributions.random_variables import LawRV
+from pymc_epgig.special.bessel import bessel_polynomials
 
 
 def _callback(op: KernelOp, *inputs: Any) -> Any:
@@ -29,11 +33,24 @@ def _callback(op: KernelOp, *inputs: Any) -> Any:
     return tuple(outputs) if op.nout > 1 else outputs[0]
 
 
-@cache
-def _differentiable(op: KernelOp) -> Callable[..., Any]:
-    @jax.custom_jvp
-    def function(*inputs: Any) -> Any:
-        return op.on_arrays(*inputs) if isinstance(op, GIGExponent) else _callback(op, *inputs)
+def _half_integer_normalizer(gamma: float, orders: Any, beta: Any, alpha: Any, t: Any) -> Any:
+    """Evaluate :class:`TiltedNormalizer` in JAX itself, since a callback costs 0.3 ms."""
+    nu, total = abs(gamma), beta + t
+    other, rate = (total, alpha) if gamma > 0 else (alpha, total)
+    x, base = jnp.sqrt(alpha) * jnp.sqrt(total), jnp.sqrt(alpha) * jnp.sqrt(beta)
+    below, at, above = (unwrap(bessel_polynomials)(nu + step, x)[1] for step in (-1, 0, 1))
+    growth = jnp.where(x > 0, alpha * t / (x + base), 0.0)
+    value = jnp.log(math.sqrt(2 * math.pi) * at) - nu * jnp.log(rate) - growth
+    lower = rate * below / at if nu > 1 else jnp.sqrt(rate / other)
+    moments = lower, above / (at * rate)
+    value = jnp.where(total == jnp.inf, -jnp.inf, value)
+    return tuple(
+        jnp.broadcast_arrays(value, *(moments if gamma > 0 else moments[::-1]), orders)[:3]
+    )
+
+
+def _differentiable(op: KernelOp, evaluate: Callable[..., Any]) -> Callable[..., Any]:
+    function = jax.custom_jvp(lambda *inputs: evaluate(*inputs))
 
     def push_forward(inputs: Any, tangents: Any) -> tuple[Any, Any]:
         result = function(*inputs)
@@ -47,15 +64,20 @@ def _differentiable(op: KernelOp) -> Callable[..., Any]:
         return result, tuple(changes) if op.nout > 1 else changes[0]
 
     function.defjvp(push_forward, symbolic_zeros=True)
-    return function
+    return lambda *inputs: function(*(jnp.asarray(value, dtype=float) for value in inputs))
 
 
 def _call(op: KernelOp, *inputs: Any) -> Any:
-    return _differentiable(op)(*(jnp.asarray(value, dtype=float) for value in inputs))
+    evaluate = op.on_arrays if isinstance(op, GIGExponent) else partial(_callback, op)
+    return _differentiable(op, evaluate)(*inputs)
 
 
 @jax_funcify.register(KernelOp)
-def _jax_kernel(op: KernelOp, **kwargs: Any) -> Callable[..., Any]:
+def _jax_kernel(op: KernelOp, node: Any, **kwargs: Any) -> Callable[..., Any]:
+    if isinstance(op, TiltedNormalizer) and isinstance(node.inputs[0], Constant):
+        orders = np.unique(node.inputs[0].data)
+        if orders.size == 1 and abs(orders[0]) < 8 and orders[0] % 1 == 0.5:
+            return _differentiable(op, partial(_half_integer_normalizer, orders.item()))
     return partial(_call, op)
 
 

@@ -169,7 +169,7 @@ class ShrinkagePrior:
             shape = None if size is None else np.broadcast_shapes(size)
             codes = group_codes(groups, shape)
             size = shape or codes.shape
-            index, scales = (..., codes), (*size[:-1], codes.max() + 1)
+            index, scales = (..., codes), (*size[:-1], int(codes.max()) + 1)
         mixing = self.gamma, self.beta, self.alpha
         eta = self.eta or draw_array(rng, POSITIVE, 1.0, *mixing, size=scales)[index]
         return draw_array(rng, FIXED, self.q, 1 / self.q, 0.0, 1 / eta, size=size)

@@ -42,7 +42,7 @@ RECIPROCAL_GAMMA = np.array(
 RECIPROCAL_FACTORIALS = np.array([1 / math.factorial(k) for k in range(16)])
 
 
-def interpolation(terms: int) -> tuple[NDArray[np.float64], ...]:
+def interpolation(terms: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Return Chebyshev's nodes, and two matrices that turn values there into a polynomial.
 
     Apply them in turn. The first gives Chebyshev coefficients and the second gives powers;

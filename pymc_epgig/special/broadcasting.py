@@ -14,17 +14,27 @@ def broadcast(loop: Callable[..., None], *arguments: ArrayLike, outputs: int = 1
 
     numba's own ufuncs are partly recompiled in every process; a plain loop loads from disk.
     """
-    flags: Any = [["readonly", "contig", "aligned"]] * len(arguments)
-    flags += [["writeonly", "allocate", "contig"]] * outputs
-    with np.nditer(
-        [*arguments, *[None] * outputs],
-        flags=["external_loop", "buffered", "grow_inner", "zerosize_ok"],
-        op_flags=flags,
-        op_dtypes=["float64"] * len(flags),
-        order="C",  # so that seeded draws do not depend on the layout of their parameters
-        casting="same_kind",
-    ) as chunks:
-        for chunk in chunks:
-            loop(*chunk)
-        results = tuple(result[()] for result in chunks.operands[len(arguments) :])
-    return results if outputs > 1 else results[0]
+    layout = np.broadcast(*arguments)
+    results = np.empty((outputs, *layout.shape))
+    if layout.size <= 4096:
+        # Copying a short input is quicker than setting up an iterator.
+        inputs = np.empty((len(arguments), *layout.shape))
+        for i, argument in enumerate(arguments):
+            np.copyto(inputs[i, ...], argument)
+        inputs.flags.writeable = False  # as the iterator's are, so that one signature serves
+        rows, out = inputs.reshape(len(arguments), -1), results.reshape(outputs, -1)
+        # Indexing, because iterating over an array ends in a slow IndexError.
+        loop(*[rows[i] for i in range(len(rows))], *[out[i] for i in range(outputs)])
+    else:
+        flags: Any = [["readonly", "contig", "aligned"]] * len(arguments)
+        with np.nditer(
+            [*arguments, *results],
+            flags=["external_loop", "buffered", "grow_inner"],
+            op_flags=flags + [["writeonly", "contig"]] * outputs,
+            op_dtypes=["float64"] * (len(arguments) + outputs),
+            order="C",  # so that seeded draws do not depend on the layout of their parameters
+            casting="same_kind",
+        ) as chunks:
+            for chunk in chunks:
+                loop(*chunk)
+    return tuple(results) if outputs > 1 else results[0]

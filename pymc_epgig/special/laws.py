@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from pymc_epgig._jit import kernel
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import is_proper
-from pymc_epgig.special.variates import draw_exponential_power, draw_gig
+from pymc_epgig.special.variates import draw_exponential_power, draw_gig, fill_gig, suits_strips
 
 POSITIVE, FIXED, MIXED = 0.0, 1.0, 2.0
 
@@ -62,5 +62,11 @@ def draw_array(
 ) -> Floats:
     """Broadcast :func:`draw`, to the shape ``size`` if that is given."""
     if size is not None:
+        if kind == POSITIVE and np.prod(size) >= 500 and not any(map(np.ndim, parameters)):
+            q, gamma, beta, alpha = np.array(parameters, dtype=float)
+            if is_valid(q, gamma, beta, alpha) and suits_strips(gamma, beta, alpha):
+                out = np.empty(size)
+                fill_gig(rng, gamma, beta, alpha, out.ravel())
+                return out
         parameters = tuple(np.broadcast_to(parameter, size) for parameter in parameters)
     return broadcast(partial(_draw_loop, rng, kind), *parameters)

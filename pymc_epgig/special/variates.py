@@ -4,6 +4,7 @@ import math
 import sys
 
 import numpy as np
+from numpy.typing import NDArray
 
 from pymc_epgig._jit import kernel
 from pymc_epgig.special.normalizer import concentration, is_proper
@@ -53,16 +54,23 @@ def _log_gig_fall(u: float, nu: float, root: float) -> tuple[float, float]:
 
 
 @kernel
+def _outline(nu: float, x: float, rate: float) -> tuple[float, float, float, float]:
+    """Return ``root``, √η at the peak, and how far to its left and right the fall is about 1."""
+    h = math.hypot(nu, x)
+    root = x / math.sqrt(2 * (h + nu))
+    right = math.log1p(math.sqrt(2 / h) + 1 / max(h, _TINY))
+    left = min(right + 1 / nu, 2 * math.log1p(0.6 / max(root, _TINY)))
+    return root, math.sqrt(h + nu) / math.sqrt(rate), left, right
+
+
+@kernel
 def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: float) -> float:
     """Draw GIG(ν, x²/rate, rate) for ν ≥ 0 and x > 0.
 
     The density of log η is log-concave, so, as in Devroye (2014), a flat top and two tangents
     bound it. They touch where it has fallen by about 1; any other points would be valid too.
     """
-    h = math.hypot(nu, x)
-    root = x / math.sqrt(2 * (h + nu))
-    right = math.log1p(math.sqrt(2 / h) + 1 / max(h, _TINY))
-    left = min(right + 1 / nu, 2 * math.log1p(0.6 / max(root, _TINY)))
+    root, peak, left, right = _outline(nu, x, rate)
     right_fall, right_slope = _log_gig_fall(right, nu, root)
     left_fall, left_slope = _log_gig_fall(-left, nu, root)
     right_scale, left_scale = 1 / right_slope, -1 / left_slope
@@ -74,7 +82,7 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
             hat = rng.standard_exponential()
             u = stop + hat * right_scale if u < stop + right_scale else start - hat * left_scale
         if _log_gig_fall(u, nu, root)[0] <= hat + rng.standard_exponential():
-            half = math.exp(u / 2) * (math.sqrt(h + nu) / math.sqrt(rate))
+            half = math.exp(u / 2) * peak
             return half * half
 
 
@@ -102,6 +110,43 @@ def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) 
     else:
         draw = _draw_by_rejection(rng, nu, x, rate)
     return _representable(draw if gamma >= 0.0 else 1 / draw)
+
+
+def suits_strips(gamma: float, beta: float, alpha: float) -> bool:
+    """Tell whether :func:`fill_gig` needs few rectangles: log η is neither flat nor a point."""
+    return 1e-2 <= math.hypot(gamma, concentration(beta, alpha)) < 1e100
+
+
+@kernel
+def fill_gig(
+    rng: np.random.Generator, gamma: float, beta: float, alpha: float, out: NDArray[np.float64]
+) -> None:
+    """Fill a long vector with draws from one proper GIG law that :func:`suits_strips`.
+
+    A few hundred rectangles of equal area cover the density of log η (Ahrens's method). Nearly
+    every point lies below the lower end of its rectangle's arc, and is accepted unseen.
+    """
+    nu = abs(gamma)
+    root, peak, left, right = _outline(
+        nu, concentration(beta, alpha), alpha if gamma >= 0 else beta
+    )
+    strips = []
+    for area in (left + right) / 256, -(left + right) / 256:
+        start, height = 0.0, 1.0
+        while height > 1e-30:
+            width = area / height
+            end_height = math.exp(-_log_gig_fall(start + width, nu, root)[0])
+            strips.append((start, width, height, end_height))
+            start, height = start + width, end_height
+    i = 0
+    while i < out.size:
+        position = rng.random() * len(strips)
+        start, width, height, end_height = strips[int(position)]
+        u, level = start + width * rng.random(), height * (position - int(position))
+        if level < end_height or level < math.exp(-_log_gig_fall(u, nu, root)[0]):
+            half = math.exp(u / 2) * peak
+            out[i] = _representable(half * half if gamma >= 0.0 else 1 / (half * half))
+            i += 1
 
 
 @kernel

@@ -1,0 +1,103 @@
+"""Time the special functions, variates and densities against SciPy and PyTensor's own ops.
+
+Run as ``python -m benchmarks.special``.
+"""
+
+import argparse
+import timeit
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from scipy import stats
+from scipy.special import kve
+
+import pymc_epgig as eg
+
+#: A job's name, our call, the peer's name and call, and the share of the elements the peer gets.
+type Case = tuple[str, Callable[[], Any], str, Callable[[], Any], float]
+
+# SciPy loops in Python over these jobs, so it is timed on the first elements only.
+SCIPY_ELEMENTS = 300
+
+
+def seconds(call: Callable[[], Any]) -> float:
+    """Return the best of five timings, after a call that compiles."""
+    call()
+    number = max(1, int(0.02 / timeit.timeit(call, number=1)))
+    return min(timeit.repeat(call, number=number, repeat=5)) / number
+
+
+def with_gradient(function: Callable[..., Any], *values: np.ndarray) -> Callable[[], Any]:
+    """Compile the sum of a function, and its gradient in the last argument."""
+    inputs = [pt.dvector() for _ in values]
+    total = function(*inputs).sum()
+    compiled = pytensor.function(inputs, [total, pt.grad(total, inputs[-1])], trust_input=True)
+    return lambda: compiled(*values)
+
+
+def stock_logp(gamma: float, b: Any) -> Any:
+    """Return the EP-GIG log density at q = 1, beta = 0.1 and alpha = 1, up to a constant."""
+    root = pt.sqrt(0.1 + abs(b))
+    return (gamma - 1) * pt.log(root) + pt.log(pt.kve(gamma - 1, root)) - root
+
+
+def cases(size: int) -> Iterator[Case]:
+    rng = np.random.default_rng(size)
+    nu, few = rng.uniform(-10, 10, size), slice(SCIPY_ELEMENTS)
+    share = min(SCIPY_ELEMENTS / size, 1)
+    x, even = 10 ** rng.uniform(-4, 2, size), rng.uniform(1e-4, 100, size)
+    for name, order, argument in [
+        ("log K, x log-uniform", nu, x),
+        ("log K, x uniform", nu, even),
+        ("log K, one order (3.3)", 3.3, x),
+        ("log K, one order (1.5)", 1.5, x),
+        ("log K, one order (0.5)", 0.5, x),
+    ]:
+        ours = partial(eg.special.log_bessel_k, order, argument)
+        yield name, ours, "`kve`", partial(kve, order, argument), 1
+    for name, argument in ("log-uniform", x), ("uniform", even):
+        ours = with_gradient(eg.log_bessel_k, nu, argument)
+        peer = with_gradient(lambda nu, x: pt.log(pt.kve(nu, x)) - x, nu, argument)
+        yield f"log K and d/dx in a graph, x {name}", ours, "`pt.kve`", peer, 1
+    b = rng.laplace(size=size)
+    for gamma in -0.5, 0.3:
+        ours = with_gradient(partial(pm.logp, eg.EPGIG.dist(gamma=gamma, beta=0.1)), b)
+        peer = with_gradient(partial(stock_logp, gamma), b)
+        yield f"`EPGIG` logp and gradient, gamma = {gamma}", ours, "`pt.kve`", peer, 1
+
+    peer = partial(stats.geninvgauss.rvs, nu[few], x[few], random_state=rng)
+    ours = partial(eg.special.gig_rvs, nu, x, x, random_state=rng)
+    yield "GIG draws, own parameters", ours, "`geninvgauss`", peer, share
+    ours = pm.compile([], eg.GIG.dist(gamma=nu, beta=x, alpha=x), random_seed=0)
+    yield "the same through PyMC", ours, "`geninvgauss`", peer, share
+    ours = partial(eg.special.gig_rvs, 2.3, 1.5, 1.5, size=size, random_state=rng)
+    peer = partial(stats.geninvgauss.rvs, 2.3, 1.5, size=size, random_state=rng)
+    yield "GIG draws, shared parameters", ours, "`geninvgauss`", peer, 1
+
+    p, value = rng.uniform(size=size), pt.dvector()
+    variable, law = eg.GIG.dist(gamma=2.3, beta=1.5, alpha=1.5), stats.geninvgauss(2.3, 1.5)
+    ours = partial(pytensor.function([value], pm.logcdf(variable, value)), 10 * p)
+    yield "GIG logcdf", ours, "`geninvgauss`", partial(law.logcdf, 10 * p[few]), share
+    ours = partial(pytensor.function([value], pm.icdf(variable, value)), p)
+    yield "GIG icdf", ours, "`geninvgauss`", partial(law.ppf, p[:20]), 20 / size
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 100_000])
+    print("| job | elements | ns each | peer | peer's ns each | speed-up |")
+    print("|---|--:|--:|---|--:|--:|")
+    for size in parser.parse_args().sizes:
+        for name, ours, peer_name, peer, share in cases(size):
+            own, other = 1e9 * seconds(ours) / size, 1e9 * seconds(peer) / (size * share)
+            cells = name, f"{size:,}", f"{own:,.0f}", peer_name, f"{other:,.0f}"
+            print("|", " | ".join(cells), f"| {other / own:,.1f} |")
+
+
+if __name__ == "__main__":
+    main()

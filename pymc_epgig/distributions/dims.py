@@ -1,0 +1,107 @@
+"""The distributions for :mod:`pymc.dims`, whose parameters broadcast by dimension name."""
+
+# The classes take their docstrings from their namesakes.
+# ruff: noqa: D101, D102
+
+from collections.abc import Sequence
+from typing import Any
+
+import pytensor.tensor as pt
+import pytensor.xtensor as ptx
+from numpy.typing import ArrayLike
+from pymc.dims.distributions.core import (
+    DimDistribution,
+    PositiveDimDistribution,
+    VectorDimDistribution,
+    copy_docstring,
+)
+from pytensor import config
+from pytensor.xtensor.random import as_xrv
+from pytensor.xtensor.type import XTensorVariable
+
+from pymc_epgig.distributions import grouped, univariate
+
+__all__ = ["EPGIG", "GIG", "EPGamma", "ExponentialPower", "GeneralizedT", "GroupEPGIG"]
+
+
+@copy_docstring(univariate.ExponentialPower)
+class ExponentialPower(DimDistribution):
+    xrv_op = as_xrv(univariate.ExponentialPower.rv_op)
+
+    @classmethod
+    def dist(cls, *, q: Any = 1.0, eta: Any = 1.0, mu: Any = 0.0, **kwargs: Any) -> XTensorVariable:
+        return super().dist([q, eta, mu], **kwargs)
+
+
+@copy_docstring(univariate.GIG)
+class GIG(PositiveDimDistribution):
+    xrv_op = as_xrv(univariate.GIG.rv_op)
+
+    @classmethod
+    def dist(cls, *, gamma: Any, beta: Any, alpha: Any = 1.0, **kwargs: Any) -> XTensorVariable:
+        return super().dist([gamma, beta, alpha], **kwargs)
+
+
+@copy_docstring(univariate.EPGIG)
+class EPGIG(DimDistribution):
+    xrv_op = as_xrv(univariate.EPGIG.rv_op)
+
+    @classmethod
+    def dist(
+        cls, *, q: Any = 1.0, gamma: Any, beta: Any, alpha: Any = 1.0, mu: Any = 0.0, **kwargs: Any
+    ) -> XTensorVariable:
+        return super().dist([q, gamma, beta, alpha, mu], **kwargs)
+
+
+@copy_docstring(univariate.GeneralizedT)
+class GeneralizedT(DimDistribution):
+    xrv_op = as_xrv(univariate.GeneralizedT.rv_op)
+
+    @classmethod
+    def dist(
+        cls, *, q: Any = 1.0, nu: Any = 1.0, lam: Any = 1.0, mu: Any = 0.0, **kwargs: Any
+    ) -> XTensorVariable:
+        return super().dist([q, nu, lam, mu], **kwargs)
+
+
+@copy_docstring(univariate.EPGamma)
+class EPGamma(DimDistribution):
+    xrv_op = as_xrv(univariate.EPGamma.rv_op)
+
+    @classmethod
+    def dist(
+        cls, *, q: Any = 1.0, gamma: Any, alpha: Any = 1.0, mu: Any = 0.0, **kwargs: Any
+    ) -> XTensorVariable:
+        return super().dist([q, gamma, alpha, mu], **kwargs)
+
+
+class GroupEPGIG(VectorDimDistribution):
+    """:class:`pymc_epgig.GroupEPGIG`, with ``core_dims`` to name the dimension of ``groups``."""
+
+    @classmethod
+    def xrv_op(cls, *parameters: XTensorVariable, **kwargs: Any) -> Any:
+        core = grouped.GroupEPGIGRV.rv_op(*[pt.vector(dtype=x.dtype) for x in parameters])
+        return as_xrv(core.owner.op)(*parameters, **kwargs)
+
+    @classmethod
+    def dist(
+        cls,
+        *,
+        q: Any = 1.0,
+        gamma: Any,
+        beta: Any,
+        alpha: Any = 1.0,
+        groups: ArrayLike,
+        core_dims: str | Sequence[str] | None = None,
+        **kwargs: Any,
+    ) -> XTensorVariable:
+        names = [core_dims] if isinstance(core_dims, str) else list(core_dims or ())
+        if len(names) != 1:
+            raise ValueError("core_dims must name the one dimension that groups labels.")
+        [name] = names
+        lengths = {f"dimension {name!r}": (kwargs.get("dim_lengths") or {}).get(name)}
+        leaders = ptx.as_xtensor(grouped.group_leaders(groups, lengths), dims=names)
+        parameters = [cls._as_xtensor(x).astype(config.floatX) for x in (q, gamma, beta, alpha)]
+        # A core dimension must be present, at full length, in every parameter.
+        parameters = [ptx.broadcast(x, leaders)[0] for x in parameters]
+        return super().dist([*parameters, leaders], core_dims=names, **kwargs)
