@@ -55,7 +55,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     init : array-like of shape (K, p), optional
         Unscaled loadings to start from first. Their signs do not matter.
     n_starts : int
-        The number of runs, of which the lowest H is kept. They involve no randomness.
+        The number of runs, which are the same at every call. Of those that leave the fewest
+        components all zero, the lowest H wins, or the lowest BIC if any setting is ``"auto"``.
     max_iter : int
         The most iterations of one descent.
     tol : float

@@ -39,8 +39,9 @@ def tune(
     """Choose the settings of a penalty that are missing from ``given``; return it and its fit.
 
     The scale comes from the model of K components plus noise of variance σ², in which a unit
-    loading of a component of variance s has the standard error σ / √(n s). ``report`` is told
-    the share of the work that has been done since its last call.
+    loading of a component of variance s has the standard error σ / √(n s). The misfit is what
+    a regression of the features on the scores leaves. ``report`` is told the share of the work
+    that has been done since its last call.
     """
     spectrum, graph = solver.spectrum, given["graph"]
     p, floor = spectrum.factor.shape[1], 1e-10 * spectrum.variances[0]
@@ -88,7 +89,8 @@ def tune(
 
     # One setting is varied at a time, until none of them moves.
     axes = {"tau": (0, len(widths)), "lambda2": (2, len(pulls)), "lambda1": (1, len(_THRESHOLDS))}
-    point, last = (3, 3, 2), None
+    point: tuple[int, ...] = (3, 3, 2)
+    last = None
     while point != last:
         last = point
         score(point)

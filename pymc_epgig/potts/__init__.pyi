@@ -1,4 +1,3 @@
-# ruff: noqa: TID252
 from .graph import PottsGraph as PottsGraph
 from .model import Edge as Edge
 from .model import PottsModel as PottsModel

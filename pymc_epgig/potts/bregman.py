@@ -44,6 +44,9 @@ def largest_variance(data: Likelihood) -> float:
     moments = np.append(data.joint, 0.0)[data.layout.slot]
     np.fill_diagonal(moments, data.single)
     moments -= np.outer(data.single, data.single)
+    # A constant variable has no slots, and no covariance with anything.
+    constant = data.layout.offsets[:-1][np.diff(data.layout.offsets) == 1]
+    moments[constant], moments[:, constant] = 0.0, 0.0
     if d < 200:
         return eigh(moments, eigvals_only=True, subset_by_index=(d - 1, d - 1))[0]
     start = np.random.default_rng(0).standard_normal(d)

@@ -38,7 +38,7 @@ class PottsGraph(BaseEstimator):
 
     EM minimises L + Σ_{i<j} P(r_ij). L is the mean over rows of −Σ_j log P(x_j | the rest), P is
     the prior's penalty on a group of q_i q_j coefficients, and r_ij = ‖Θ_ij‖_F √(2 v_i v_j), where
-    v is the mean variance of a variable's level indicators. The fields are not penalised.
+    v = Σ f(1 − f) / (q − 1) over a variable's q level frequencies. The fields are not penalised.
 
     Parameters
     ----------
@@ -50,7 +50,8 @@ class PottsGraph(BaseEstimator):
     concavity : float or "cv"
         How fast that slope falls. For the default prior, 0 is the group lasso.
     cv : int, splitter or iterable of (train, test) indices
-        The folds on which ``"cv"`` settings are chosen, by held-out composite likelihood.
+        The folds on which ``"cv"`` settings are chosen, by held-out composite likelihood: the
+        sparsest fit within one standard error of the best wins.
     n_jobs : int, optional
         The number of folds to run at once, through joblib.
     max_iter : int
@@ -165,7 +166,7 @@ class PottsGraph(BaseEstimator):
         return self.model_.score(X, sample_weight)
 
     def conditional_proba(self, X: Any, variable: Label | None = None) -> np.ndarray:
-        """Return each level's probability given the rest of its row, as :class:`PottsModel` does."""
+        """Return the probabilities of :meth:`PottsModel.conditional_proba`."""
         check_is_fitted(self)
         return self.model_.conditional_proba(X, variable)
 
@@ -203,14 +204,18 @@ class PottsGraph(BaseEstimator):
         self, candidates: dict[float, tuple[Penalty, np.ndarray]], folds: list[Fold], whole: bool
     ) -> tuple[dict[str, np.ndarray], int]:
         """Score the ``whole`` of each grid, or else its end; also count the unconverged fits."""
-        limits = {"tol": _ROUGH * self.tol, "max_iter": self.max_iter, "whole": whole}
+        limits: dict[str, Any] = {
+            "tol": _ROUGH * self.tol,
+            "max_iter": self.max_iter,
+            "whole": whole,
+        }
         scorers = [partial(_score_fold, *candidate, **limits) for candidate in candidates.values()]
         outcomes = cross_validate(scorers, folds, self.n_jobs, self.progressbar)
         settings, tables = [], []
         for (concavity, (_, grid)), by_fold in zip(candidates.items(), outcomes, strict=True):
             tables += (reached := list(zip(*(table for table, _ in by_fold), strict=False)))
             settings += [(concavity, s) for s in (grid[: len(reached)] if whole else grid[-1:])]
-        scores, edges = np.moveaxis(tables, 2, 0)
+        scores, edges = np.moveaxis(np.array(tables), 2, 0)
         shortfall = scores[scores.mean(axis=1).argmax()] - scores
         results = dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
             "n_edges": edges.mean(axis=1),
@@ -235,7 +240,8 @@ def _score_fold(
     for strength in strengths:
         failures += not fit.solve(penalty, strength, tol, max_iter)[1]
         if whole or strength == strengths[-1]:
-            table.append((fold.score(fit.data, *fit.point[:2]), np.count_nonzero(fit.point.norms)))
+            edges = int(np.count_nonzero(fit.point.norms))
+            table.append((fold.score(fit.data, *fit.point[:2]), edges))
             if max(table[-_PATIENCE:])[0] < max(table)[0]:
                 break
     return table, failures

@@ -183,7 +183,9 @@ def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
         if stale[j] == 0:
             continue
         limit = max(1, min(data.counts.shape[1], n // (2 * (offsets[j + 1] - offsets[j]))))
-        pattern, first, count = np.zeros(n, np.int64), np.zeros(n, np.int64), np.int64(1)
+        pattern, first = np.zeros(n, np.int64), np.zeros(n, np.int64)
+        # A literal 1 would make numba compile a second version of refine.
+        count = min(limit, 1)
         for i in range(p):
             if linked[j, i] and count <= limit:
                 count = refine(pattern, count, codes[i], offsets[i + 1] - offsets[i], first)

@@ -13,13 +13,14 @@ _BATCH = 30
 class Reweighting:
     """A fit that moves from one strength to the next, starting from the empty graph.
 
-    The penalty sees a block's Frobenius norm times its ``units``, √(2 v_i v_j), where v is the
-    mean variance of a variable's indicators. The loss then has a curvature of about 1.
+    The penalty sees a block's Frobenius norm times its ``units``, √(2 v_i v_j), where
+    v = Σ f(1 - f) / (q - 1) over a variable's q frequencies. The loss then curves by about 1.
     """
 
     def __init__(self, data: Likelihood) -> None:
         offsets, pairs = data.layout.offsets, data.layout.pairs
-        spread = np.add.reduceat(data.single * (1 - data.single), offsets[:-1]) / np.diff(offsets)
+        spread = np.add.reduceat(data.single * (1 - data.single), offsets[:-1])
+        spread /= np.maximum(np.diff(offsets) - 1, 1)
         self.data, self.units = data, np.sqrt(2 * spread.clip(1e-12)[pairs].prod(axis=1))
         self.point, self._trial, self._step = null_point(data), null_point(data), 1.0
         self._null_pulls = self.point.pulls / self.units

@@ -1,0 +1,63 @@
+from itertools import product
+
+import numpy as np
+import pandas as pd
+import pytest
+from numpy.testing import assert_allclose, assert_array_equal
+from scipy.special import softmax
+from scipy.stats import chisquare
+
+from pymc_epgig import potts_path
+
+
+@pytest.fixture
+def X(chain):
+    return np.column_stack([chain[:, 0] > 0, chain[:, 1], chain[:, 2] + (chain[:, 3] == 1)])
+
+
+@pytest.fixture
+def model(X):
+    return potts_path(X, time_ratio=10, n_times=1)[0]
+
+
+def test_conditionals_and_score(dense, model, X):
+    weights = np.arange(400.0)
+    oracle, parameters = dense(X, model.levels, weights), (model.couplings(), model.fields)
+    expected = np.exp(oracle.log_proba(*parameters))
+    assert_allclose(model.conditional_proba(X), expected)
+    assert_allclose(model.conditional_proba(X[:1], 1), expected[:1, 2:5])
+    assert model.score(X, weights) == pytest.approx(-oracle.evaluate(*parameters)[0])
+
+
+def test_draws_follow_the_enumerated_distribution(dense, model):
+    states = np.array(list(product(*model.levels)))
+    D = dense(states, model.levels).D
+    exact = softmax(D @ model.fields + np.sum(D @ model.couplings() * D, axis=1) / 2)
+    draws = model.sample(20_000, sweeps=30, random_state=0)
+    counts = (draws[:, None] == states).all(axis=2).sum(axis=0)
+    assert chisquare(counts, 20_000 * exact).pvalue > 0.001
+    assert_array_equal(model.sample(5, random_state=1), model.sample(5, random_state=1))
+
+
+def test_draws_keep_names_and_labels(chain):
+    frame = pd.DataFrame({"a/b": np.array(["x", "y", "z"])[chain[:, 0]], "n": chain[:, 1] / 2})
+    draws = potts_path(frame, n_times=1)[0].sample(100, random_state=0)
+    assert {name: set(draws[name]) for name in draws} == {"a/b": set("xyz"), "n": {0, 0.5, 1}}
+
+
+def test_the_empty_graph_is_a_model_too(X):
+    model = potts_path(X, times=0)[0]
+    assert not model.couplings().any()
+    assert model.sample(3, random_state=0).shape == (3, 3)
+    assert model.conditional_proba(X, 0)[0, 0] == pytest.approx(np.mean(X[:, 0] == X[0, 0]))
+
+
+def test_bad_new_rows(model, X):
+    with pytest.raises(ValueError, match=r"Column 1 of X has the unseen level 8"):
+        model.score([[0, 8, 0]])
+    with pytest.raises(ValueError, match="2 columns, but the model has 3"):
+        model.score(X[:, :2])
+    with pytest.raises(ValueError, match="no variable 'x'"):
+        model.conditional_proba(X, "x")
+    with pytest.raises(MemoryError):
+        model.sample(10**13)
