@@ -1,7 +1,7 @@
 """The distributions for :mod:`pymc.dims`, whose parameters broadcast by dimension name."""
 
-# The classes take their docstrings from their namesakes.
-# ruff: noqa: D101, D102
+# The methods are PyMC's hooks, and the plain classes document their parameters.
+# ruff: noqa: D102
 
 from collections.abc import Sequence
 from typing import Any
@@ -13,7 +13,6 @@ from pymc.dims.distributions.core import (
     DimDistribution,
     PositiveDimDistribution,
     VectorDimDistribution,
-    copy_docstring,
 )
 from pytensor import config
 from pytensor.xtensor.random import as_xrv
@@ -24,8 +23,9 @@ from pymc_epgig.distributions import grouped, univariate
 __all__ = ["EPGIG", "GIG", "EPGamma", "ExponentialPower", "GeneralizedT", "GroupEPGIG"]
 
 
-@copy_docstring(univariate.ExponentialPower)
 class ExponentialPower(DimDistribution):
+    """:class:`pymc_epgig.ExponentialPower`, with named dimensions."""
+
     xrv_op = as_xrv(univariate.ExponentialPower.rv_op)
 
     @classmethod
@@ -33,8 +33,9 @@ class ExponentialPower(DimDistribution):
         return super().dist([q, eta, mu], **kwargs)
 
 
-@copy_docstring(univariate.GIG)
 class GIG(PositiveDimDistribution):
+    """:class:`pymc_epgig.GIG`, with named dimensions."""
+
     xrv_op = as_xrv(univariate.GIG.rv_op)
 
     @classmethod
@@ -42,8 +43,9 @@ class GIG(PositiveDimDistribution):
         return super().dist([gamma, beta, alpha], **kwargs)
 
 
-@copy_docstring(univariate.EPGIG)
 class EPGIG(DimDistribution):
+    """:class:`pymc_epgig.EPGIG`, with named dimensions."""
+
     xrv_op = as_xrv(univariate.EPGIG.rv_op)
 
     @classmethod
@@ -53,8 +55,9 @@ class EPGIG(DimDistribution):
         return super().dist([q, gamma, beta, alpha, mu], **kwargs)
 
 
-@copy_docstring(univariate.GeneralizedT)
 class GeneralizedT(DimDistribution):
+    """:class:`pymc_epgig.GeneralizedT`, with named dimensions."""
+
     xrv_op = as_xrv(univariate.GeneralizedT.rv_op)
 
     @classmethod
@@ -64,8 +67,9 @@ class GeneralizedT(DimDistribution):
         return super().dist([q, nu, lam, mu], **kwargs)
 
 
-@copy_docstring(univariate.EPGamma)
 class EPGamma(DimDistribution):
+    """:class:`pymc_epgig.EPGamma`, with named dimensions."""
+
     xrv_op = as_xrv(univariate.EPGamma.rv_op)
 
     @classmethod

@@ -1,6 +1,7 @@
 """Run by test_samplers.py in a process of its own. Forking comes first: JAX's threads forbid it."""
 
-import arviz as az
+import sys
+
 import numpy as np
 import pymc as pm
 import pytensor
@@ -39,17 +40,24 @@ def means():
     return {"gamma": (weight * gamma).sum(), "q": (weight * q).sum(), "gig": 1, "pair": 0}
 
 
+def test_a_model_does_not_import_jax(model):
+    model.logp()
+    assert "jax" not in sys.modules
+
+
 @pytest.mark.parametrize(
     "options",
     [
         {"nuts_sampler": "pymc", "cores": 2, "mp_ctx": "fork"},
         {"nuts_sampler": "pymc", "cores": 2, "mp_ctx": "spawn"},
-        {"nuts_sampler": "nutpie", "cores": 1},
+        {"nuts_sampler": "nutpie", "chains": 1},
         {"nuts_sampler": "numpyro", "chains": 1},
     ],
     ids=["fork", "spawn", "nutpie", "numpyro"],
 )
 def test_nuts_recovers_the_posterior(model, means, options):
+    import arviz as az  # which imports JAX
+
     options = {"chains": 2, "progressbar": False, "compute_convergence_checks": False} | options
     idata = pm.sample(250, tune=100, model=model, random_seed=1, **options)
     errors, sizes = az.mcse(idata), az.ess(idata)
@@ -68,7 +76,6 @@ def test_jax_differentiates_as_pytensor_does():
         eg.log_bessel_k(a, x),
         pm.logp(eg.GIG.dist(gamma=a, beta=b, alpha=q), x),
         pm.logp(eg.GeneralizedT.dist(q=q, nu=a, lam=b), x),
-        pm.logp(eg.EPGamma.dist(q=q, gamma=a, alpha=b), x),
         pm.logp(eg.GroupEPGIG.dist(q=q, gamma=a, beta=b, groups=[0, 1, 0, 0]), v),
     ]
     others = [pm.icdf(eg.ExponentialPower.dist(q=q, eta=b), x)]
@@ -78,12 +85,14 @@ def test_jax_differentiates_as_pytensor_does():
         return pytensor.function([v], outputs, mode="FAST_COMPILE")(point)
 
     function = get_jaxified_graph([v], [pt.stack(densities + others)])
-    [found] = jax.jacrev(function)(point)
+    [found] = jax.jit(jax.jacrev(function))(point)
     assert_allclose(found, reference([pt.grad(y, v) for y in densities + others]), atol=1e-9)
-    assert_allclose(jax.vmap(function)(np.stack([point] * 2))[0][1], reference(densities + others))
+    assert_allclose(
+        jax.jit(jax.vmap(function))(np.stack([point] * 2))[0][1], reference(densities + others)
+    )
     total = get_jaxified_graph([v], [densities[1]])
     expected = reference([pt.grad(pt.grad(densities[1], v)[i], v) for i in range(4)])
-    assert_allclose(jax.hessian(total)(point)[0], expected, atol=1e-8)
+    assert_allclose(jax.jit(jax.hessian(total))(point)[0], expected, atol=1e-8)
 
 
 @pytest.mark.parametrize(

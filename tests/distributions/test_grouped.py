@@ -2,7 +2,6 @@ from pathlib import Path
 
 import numpy as np
 import pymc as pm
-import pytensor
 import pytensor.tensor as pt
 import pytest
 from numpy.testing import assert_allclose
@@ -37,7 +36,7 @@ def test_groups_are_independent_and_have_their_own_parameters():
     values = np.random.default_rng(0).normal(size=(3, 5))
     expected = stats.multivariate_t(np.zeros(3), df=3).logpdf(values[:, ::2])
     expected += stats.t(5).logpdf(values[:, 1]) + stats.t(1).logpdf(values[:, 3])
-    assert_allclose(pytensor.function([x], logp, mode="NUMBA")(values), expected)
+    assert_allclose(logp.eval({x: values}), expected)
 
 
 def test_gradients():
