@@ -179,7 +179,9 @@ class Target:
         row[:-3] *= self.unit
         centred = coef[-1] + (self._offset @ coef[:-1] if self.design.anchor else 0.0)
         row[-3] = problem.y_center + self.y_scale * centred - self.center @ row[:-3]
-        row[-2:] = self.y_scale * scales[0], scales[1] / scales[0]
+        row[-2] = self.y_scale * scales[0]
+        # Rounding must not make a fixed scale look like a parameter that fails to mix.
+        row[-1] = scales[1] / scales[0] if self.learned else self.global_scale
         return row
 
     def from_user(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

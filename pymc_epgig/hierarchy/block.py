@@ -8,6 +8,7 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
@@ -70,7 +71,7 @@ class Coefficients(Transform):
             dist=self._draw,
             logp=self._logp,
             support_point=self._support_point,
-            signature=f"({'size' * bool(scale.ndim)})->({axes})",
+            signature=f"({'m' * bool(scale.ndim)})->({axes})",
             default_transform=self,
             dims=dims,
             class_name="Shrinkage",
@@ -192,6 +193,8 @@ def shrinkage(
     )
     if fixed_slab and pt.as_tensor(scale).ndim:
         raise ValueError("The default prior takes one scale. Name a prior to give several.")
+    if not isinstance(scale, Variable) and not np.all(np.greater(scale, 0)):
+        raise ValueError(f"scale must be positive, not {scale!r}.")
     codes = np.arange(math.prod(shape))
     if groups is not None:
         try:

@@ -1,9 +1,11 @@
 """The builder: a regression hierarchy as an ordinary PyMC model."""
 
 import math
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from typing import Any
 
+import joblib
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
@@ -96,8 +98,7 @@ def build_model(
         if "group" in coords:
             pm.Data("feature_group", problem.schema.feature_groups, dims="feature")
         _add_hierarchy(target)
-    data = {variable: variable.get_value(borrow=True) for variable in model.data_vars}
-    model._epgig = Built(target, tuple(model.basic_RVs), data)
+    model._epgig = Built(target, tuple(model.basic_RVs), _digests(model.data_vars))
     return model
 
 
@@ -163,7 +164,11 @@ class Built:
 
     target: Target
     variables: tuple[TensorVariable, ...]
-    data: dict[TensorVariable, np.ndarray]
+    data: dict[TensorVariable, str]
+
+
+def _digests(data: Iterable[TensorVariable]) -> dict[TensorVariable, str]:
+    return {variable: joblib.hash(variable.get_value(borrow=True)) for variable in data}
 
 
 def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
@@ -178,15 +183,10 @@ def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
         raise ValueError(
             f"The Gibbs sampler needs the very model that build_model returned. {remedy}"
         )
-    if changed := [
-        variable.name
-        for variable, value in built.data.items()
-        if variable.get_value(borrow=True) is not value
-        and not np.array_equal(variable.get_value(borrow=True), value)
-    ]:
+    if changed := [v.name for v, digest in _digests(built.data).items() if digest != built.data[v]]:
         raise ValueError(
             f"The data {changed} changed after build_model, which sets the prior from them. "
-            f"Build a new model. Or: {remedy}"
+            "Build a new model for the Gibbs sampler, or use pm.sample."
         )
     added = [v for v in model.basic_RVs + model.potentials if v not in built.variables]
     latent = set(built.variables) & set(model.free_RVs)

@@ -1,0 +1,77 @@
+import math
+
+import numpy as np
+import pytest
+from scipy import integrate, stats
+
+from pymc_epgig._jit import kernel
+from pymc_epgig.gibbs.latents import draw_eta
+from pymc_epgig.gibbs.law import Law, State
+from pymc_epgig.special.normal_mixture import draw_normal_scale
+from pymc_epgig.special.polya_gamma import draw_polya_gamma
+
+
+@kernel(cache=False)
+def polya_gamma(rng, z, out):
+    for i in range(len(out)):
+        out[i] = draw_polya_gamma(rng, z)
+    return out
+
+
+@kernel(cache=False)
+def normal_scales(rng, q, x):
+    for i in range(len(x)):
+        x[i] = draw_normal_scale(rng, q, x[i])
+    return x
+
+
+def z_score(values, mean):
+    return abs(values.mean() - mean) / stats.sem(values)
+
+
+@pytest.mark.parametrize("z", [0.0, 1.0, -3.1, 3.2, 20.0, 178.0, 1e6])
+def test_polya_gamma_has_the_right_mean_and_laplace_transform(z):
+    draws = polya_gamma(np.random.default_rng(1), z, np.empty(200_000))
+    mean = math.tanh(z / 2) / (2 * z) if z else 0.25
+    assert z_score(draws, mean) < 4
+    for t in (0.5 / mean, 3 / mean):
+        root = math.sqrt(z * z / 4 + t / 2)
+        transform = math.exp(np.logaddexp(z / 2, -z / 2) - np.logaddexp(root, -root))
+        assert z_score(np.exp(-t * draws), transform) < 4
+
+
+@pytest.mark.parametrize("q", [0.2, 0.5, 1.0, 1.5, 1.99, 2.0])
+def test_a_value_over_its_normal_scale_is_standard_normal(q):
+    rng = np.random.default_rng(2)
+    x = stats.gennorm.rvs(q, scale=2 ** (1 / q), size=30_000, random_state=rng)
+    sd = normal_scales(rng, q, x.copy())
+    assert stats.kstest(x / sd, "norm").pvalue > 1e-3
+    assert abs(stats.pearsonr(np.abs(x / sd), np.log(sd) + rng.normal(0, 1e-9, len(x)))[0]) < 0.025
+
+
+@pytest.mark.parametrize("b", [0.0, 1e-300, 1e-17])
+@pytest.mark.parametrize(
+    ("q", "gamma", "beta", "alpha"),
+    [(1.0, -0.5, 1.0, 4.0), (2.0, -0.5, 1.0, 0.0), (1.0, 1.5, 0.0, 1.0), (0.5, 2.5, 0.1, 1.0)],
+)
+def test_the_local_scale_at_zero_follows_its_law(b, q, gamma, beta, alpha):
+    count = 20_000
+    law = Law(q, gamma, beta, alpha, 0.0, False, 1.0, False, np.arange(count + 1), np.ones(1))
+    state = State(np.full(count + 1, b), np.ones(2), *np.empty((4, count)))
+    draw_eta(np.random.default_rng(3), law, state, 0.0)
+    assert np.all((state.eta > 0) & (state.mixing > 0) & np.isfinite(state.eta * state.mixing))
+
+    log_eta = np.linspace(-40, 40, 40_001)
+    density = (gamma - 1 / q) * log_eta - 0.5 * alpha * np.exp(log_eta)
+    density -= 0.5 * (beta + b**q) * np.exp(-log_eta)
+    cdf = integrate.cumulative_trapezoid(np.exp(density - density.max()), initial=0)
+    assert (
+        stats.kstest(np.interp(np.log(state.eta), log_eta, cdf / cdf[-1]), "uniform").pvalue > 1e-3
+    )
+
+
+def test_a_pole_gives_usable_scales_at_zero():
+    law = Law(2.0, 0.1, 0.0, 1.0, 0.0, False, 1.0, False, np.arange(1001), np.ones(1))
+    state = State(np.zeros(1001), np.ones(2), *np.empty((4, 1000)))
+    draw_eta(np.random.default_rng(3), law, state, 0.0)
+    assert np.all((state.eta > 0) & np.isfinite(state.eta))

@@ -1,0 +1,102 @@
+import numpy as np
+import pymc as pm
+import pytest
+from scipy import sparse, stats
+
+import pymc_epgig as eg
+
+
+def test_names_follow_columns_and_groups(table):
+    model = eg.build_model(*table, groups={"$x^2": "pair", "a/b": "pair"})
+    assert model.coords["feature"] == (
+        *("$x^2", "a/b", "age", "noise"),
+        *("site[n]", "site[s]", "site[w]", "constant"),
+    )
+    assert model.coords["group"] == ("pair", "age", "noise", "site", "constant")
+    assert model.named_vars_to_dims["coef"] == ("feature",)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+def test_the_density_is_the_documented_hierarchy(layout):
+    rng = np.random.default_rng(1)
+    X, y = rng.normal(3, [1, 10, 0.1], (12, 3)), rng.normal(5, 2, 12)
+    prior = eg.priors.generalized_t(q=2, nu=3, lam=1)
+    model = eg.build_model(layout(X), y, prior=prior, unpenalized=[1], global_scale=0.2)
+    coef, intercept, sigma = np.array([0.3, -0.1, 2.0]), 1.5, 1.7
+    sd = X.std(axis=0)
+    expected = (
+        stats.halfnorm.logpdf(sigma, scale=y.std())
+        + stats.t.logpdf(coef[::2], 3, scale=0.2 * sigma / sd[::2]).sum()
+        + stats.norm.logpdf(coef[1], scale=100 * y.std() / sd[1])
+        + stats.norm.logpdf(intercept + X.mean(axis=0) @ coef, y.mean(), y.std())
+        + stats.norm.logpdf(y, intercept + X @ coef, sigma).sum()
+    )
+    plain = pm.model.transform.conditioning.remove_value_transforms(model)
+    point = {"coef": coef, "intercept": intercept, "sigma": sigma}
+    assert plain.compile_logp(mode="FAST_COMPILE")(point) == pytest.approx(expected, rel=1e-12)
+
+
+def test_the_prior_fit_does_not_pile_up_at_one_as_p_grows():
+    shares = []
+    for p in (10, 200, 4000):
+        rng = np.random.default_rng(p)
+        X = rng.standard_normal((100, p))
+        model = eg.build_model(X, rng.standard_normal(100))
+        coef, sigma = pm.draw([model["coef"], model["sigma"]], 300, random_seed=1)
+        signal = (coef @ X.T).var(axis=1)
+        shares.append(np.mean(signal / (signal + sigma**2) > 0.95))
+    assert max(shares) < 0.25
+    assert shares[-1] < shares[0] + 0.15
+
+
+def test_pymc_predicts_and_scores_with_it(table):
+    X, y = table
+    model = eg.build_model(X, y)
+    idata = eg.sample(model, draws=200, chains=1, random_seed=1)
+    with model:
+        prior = pm.sample_prior_predictive(20, random_seed=1)
+        stored = idata["log_likelihood"]["y"]
+        computed = pm.compute_log_likelihood(idata, extend_inferencedata=False, progressbar=False)
+        pm.set_data({"X": model["X"].get_value()[:7]})
+        new = pm.sample_posterior_predictive(
+            idata, predictions=True, random_seed=1, progressbar=False
+        )
+    assert prior["prior_predictive"]["y"].shape == (1, 20, 40)
+    np.testing.assert_allclose(computed["y"], stored, rtol=1e-7)
+    np.testing.assert_allclose(new["predictions"]["y"].mean(["chain", "draw"]), y[:7], atol=3)
+
+
+def test_the_model_keeps_its_own_copy_of_the_data():
+    X, y = np.random.default_rng(0).standard_normal((20, 3)), np.arange(20.0)
+    untouched, model = eg.build_model(X.copy(), y.copy()), eg.build_model(X, y)
+    X[:], y[:] = 1.0, 0.0
+    first, second = (eg.sample(m, draws=5, tune=0, random_seed=1) for m in (untouched, model))
+    assert first.equals(second)
+
+
+@pytest.mark.parametrize(
+    ("options", "error", "message"),
+    [
+        ({"expected_nonzero": 2, "global_scale": 1}, ValueError, "expected_nonzero.*global_scale"),
+        ({"expected_nonzero": 7}, ValueError, "expected_nonzero must be below.* 7"),
+        ({"expected_nonzero": 0}, ValueError, "expected_nonzero must be positive"),
+        ({"global_scale": -1.0}, ValueError, "global_scale must be positive"),
+        ({"prior": eg.priors.jeffreys()}, ValueError, "prior must be proper"),
+        ({"prior": "horseshoe"}, TypeError, "prior must be made by"),
+        ({"family": "poisson"}, ValueError, "family"),
+        ({"unpenalized": list(range(5))}, ValueError, "no column to shrink"),
+    ],
+)
+def test_bad_arguments_are_named(table, options, error, message):
+    with pytest.raises(error, match=message):
+        eg.build_model(*table, **options)
+
+
+def test_a_constant_response_is_refused(table):
+    with pytest.raises(ValueError, match="y is constant"):
+        eg.build_model(table[0], np.full(40, 0.1))
+
+
+def test_a_larger_guess_widens_the_global_scale(table):
+    few, many = (eg.build_model(*table, expected_nonzero=k)._epgig.target for k in (1, 5))
+    assert few.global_scale < many.global_scale
