@@ -18,7 +18,10 @@ from .hierarchy import GibbsStep as GibbsStep
 from .hierarchy import build_model as build_model
 from .hierarchy import sample as sample
 from .hierarchy import shrinkage as shrinkage
+from .posterior import Selection as Selection
+from .posterior import kfold as kfold
 from .posterior import predict as predict
+from .posterior import select as select
 from .posterior import summary as summary
 from .posterior import without_data as without_data
 from .potts import PottsGraph as PottsGraph

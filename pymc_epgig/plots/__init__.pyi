@@ -1,4 +1,11 @@
 from .forest import plot_forest as plot_forest
 from .loadings import plot_loadings as plot_loadings
+from .paths import plot_cv as plot_cv
+from .paths import plot_path as plot_path
 from .potts import plot_potts_graph as plot_potts_graph
 from .potts import plot_potts_path as plot_potts_path
+from .priors import plot_density as plot_density
+from .priors import plot_penalty as plot_penalty
+from .priors import plot_thresholding as plot_thresholding
+from .selection import plot_selection as plot_selection
+from .traces import plot_traces as plot_traces

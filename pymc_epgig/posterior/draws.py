@@ -1,7 +1,9 @@
 """The draws of a result as plain arrays, checked against the record of its model."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
@@ -72,7 +74,7 @@ class Draws:
         """The name of each feature."""
         return np.array(self.record.schema.feature_names, dtype=object)[self.features]
 
-    @property
+    @cached_property
     def unit(self) -> np.ndarray:
         """What turns each coefficient into a standardised effect."""
         return np.take(self.record.feature_sd, self.features) / self.record.response_sd
@@ -87,6 +89,18 @@ class Draws:
     def predictor(self, X: Matrix) -> np.ndarray:
         """Return the linear predictor of encoded rows, shaped (chain, draw, row)."""
         return linear_predictor(X, self.coef, self.intercept)
+
+    def batches(self, width: int) -> Iterator[Self]:
+        """Yield the draws in order, so few at a time that ``width`` numbers for each stay small."""
+        chains, length = self.intercept.shape
+        step = max(2**19 // (1 + width), 8)
+        for chain in range(chains):
+            for start in range(0, length, step):
+                part = slice(chain, chain + 1), slice(start, start + step)
+                sigma = None if self.sigma is None else self.sigma[part]
+                yield replace(
+                    self, coef=self.coef[part], intercept=self.intercept[part], sigma=sigma
+                )
 
 
 def read_variable(posterior: xr.DataTree, name: str, *dims: str) -> np.ndarray:

@@ -1,6 +1,6 @@
 """Standardised effects of features or groups: their size, their rank and their intervals."""
 
-from collections.abc import Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Self
@@ -53,17 +53,17 @@ class Terms:
         flat = np.square(coef.reshape(-1, len(self.codes))) @ self._weights
         return np.sqrt(flat, out=flat).reshape(*coef.shape[:-1], -1)
 
-    def _blocks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-        """Yield the sizes and the noise sd of a few draws at a time, to spare memory."""
-        step = 1 + 2**17 // (1 + len(self.codes))
-        for coef, noise in zip(self.draws.coef, self.draws.noise, strict=True):
-            for start in range(0, len(coef), step):
-                yield self.sizes(coef[start : start + step]), noise[start : start + step, None]
+    def _average(self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
+        """Return the posterior mean of a function of the sizes and the noise sd."""
+        total = np.zeros(len(self.names))
+        for batch in self.draws.batches(len(self.codes)):
+            total += statistic(self.sizes(batch.coef), batch.noise[..., None]).sum(axis=(0, 1))
+        return total / self.draws.intercept.size
 
     @cached_property
     def importance(self) -> np.ndarray:
         """The posterior mean of each term's size."""
-        return np.sum([size.sum(axis=0) for size, _ in self._blocks()], 0) / self.draws.noise.size
+        return self._average(lambda size, _: size)
 
     @property
     def ranking(self) -> np.ndarray:
@@ -72,8 +72,7 @@ class Terms:
 
     def exceedance(self, threshold: float) -> np.ndarray:
         """Return the probability that each term's size is above so many noise sds."""
-        counts = sum((size > threshold * noise).sum(axis=0) for size, noise in self._blocks())
-        return counts / self.draws.noise.size
+        return self._average(lambda size, noise: size > threshold * noise)
 
 
 def interval(values: np.ndarray, prob: float | None, kind: str | None) -> dict[str, np.ndarray]:

@@ -1,0 +1,71 @@
+"""The traces of the parameters that mixed worst."""
+
+from collections.abc import Sequence
+
+import matplotlib.pyplot as plt
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+
+from pymc_epgig.em.settings import check_count
+from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
+from pymc_epgig.gibbs.convergence import diagnose
+from pymc_epgig.plots.text import LITERAL
+from pymc_epgig.posterior.draws import Draws, read_variable
+
+
+def plot_traces(
+    idata: xr.DataTree, ax: Axes | Sequence[Axes] | None = None, *, n_worst: int = 5
+) -> np.ndarray:
+    """Draw every chain of the parameters that are furthest from having converged.
+
+    The coefficients, the intercept, sigma and the global scale are ranked by the worse of two
+    ratios: R-hat - 1 over 0.01, and 100 a chain over the bulk ESS.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A posterior of a model made by :func:`~pymc_epgig.build_model`.
+    ax : matplotlib.axes.Axes or a sequence of them, optional
+        Where to draw, with a parameter in each. By default, a new figure.
+    n_worst : int
+        How many parameters a new figure shows.
+
+    Returns
+    -------
+    ndarray of matplotlib.axes.Axes
+        With the worst parameter in the first.
+
+    Examples
+    --------
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model, sample
+    >>> idata = sample(build_model(*load_diabetes(return_X_y=True)), draws=200, random_seed=1)
+    >>> len(plot_traces(idata, n_worst=3))
+    3
+    """
+    draws, posterior = Draws.read(idata), idata["posterior"]
+    scalars = [name for name in ("intercept", "sigma", "global_scale") if name in posterior]
+    others = np.stack([read_variable(posterior, name) for name in scalars], axis=-1)
+    names = [*(f"coef[{name}]" for name in draws.names), *scalars]
+    traces = [*np.moveaxis(draws.coef, -1, 0), *np.moveaxis(others, -1, 0)]
+    rhat, ess = np.concatenate([diagnose(draws.coef), diagnose(others)], axis=1)
+    badness = np.fmax((rhat - 1) / (RHAT - 1), ESS_PER_CHAIN * len(others) / ess)
+    count = check_count("n_worst", n_worst) if ax is None else np.size(np.array(ax))
+    worst = np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness > 0))]
+    if not len(worst):
+        raise ValueError("idata has too few draws to judge. Each chain needs at least four.")
+
+    if ax is None:
+        size = 7, 0.5 + 1.25 * len(worst)
+        ax = plt.subplots(len(worst), sharex=True, figsize=size, layout="constrained")[1]
+    axes = np.ravel(np.array(ax))[: len(worst)]
+    for panel, k in zip(axes, worst, strict=True):
+        panel.plot(posterior["draw"].to_numpy(), traces[k].T, linewidth=0.6, alpha=0.7)
+        panel.set_title(names[k], loc="left", size="medium", **LITERAL)
+        panel.set_title(f"R-hat {rhat[k]:.3f}, ESS {ess[k]:,.0f}", loc="right", size="small")
+        panel.margins(x=0)
+        if names[k] == "global_scale":
+            panel.set_yscale("log")
+    axes[-1].set_xlabel("draw")
+    return axes

@@ -1,0 +1,97 @@
+"""K-fold estimates of predictive accuracy, in the form that ArviZ compares."""
+
+import math
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOOKFold
+from scipy.special import logsumexp
+
+from pymc_epgig.hierarchy.likelihood import log_likelihood
+from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.posterior.refits import Refits, Rows
+
+
+def kfold(
+    idata: xr.DataTree,
+    *,
+    cv: Any = 10,
+    draws: int = 1000,
+    n_jobs: int | None = -1,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> ELPDDataLOOKFold:
+    """Estimate the expected log predictive density by refitting the model without each fold.
+
+    Use it where ``az.loo`` warns of large Pareto k, as it often does with more features than rows.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A posterior of a model made by :func:`build_model`, with its training data. Whichever
+        sampler drew it, the refits use the Gibbs sampler.
+    cv : int, scikit-learn splitter or iterable of (train, test) pairs
+        Each row must be held out once. A number gives shuffled folds, stratified for classes, that
+        are the same for every model of the same response.
+    draws : int
+        How many draws each refit keeps, over its two chains. They are thinned as ``idata`` was.
+    n_jobs : int, optional
+        Folds to fit at once, through joblib: in threads, unless another backend is configured.
+        It does not affect the result.
+    random_seed : int or numpy.random.Generator, optional
+    progressbar : bool
+
+    Returns
+    -------
+    arviz_stats.utils.ELPDDataLOOKFold
+        With ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. ``az.compare`` takes it.
+
+    Examples
+    --------
+    >>> import arviz as az
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model, sample
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> models = {"all": build_model(X, y), "age and sex": build_model(X[["age", "sex"]], y)}
+    >>> scores = {k: kfold(sample(m, draws=200), cv=3, draws=200) for k, m in models.items()}
+    >>> az.compare(scores).index[0]
+    'all'
+    """
+    refits = Refits.plan(idata, cv)
+    parts = refits.map(
+        _held_out, draws=draws, n_jobs=n_jobs, random_seed=random_seed, progressbar=progressbar
+    )
+    pointwise, labels = refits.join(parts), idata["observed_data"]["y"]
+    optimism = log_density(refits.draws, refits.rows) - pointwise
+    return ELPDDataLOOKFold(
+        elpd=float(pointwise.sum()),
+        se=float(standard_error(pointwise)),
+        p=float(optimism.sum()),
+        n_samples=draws,
+        n_data_points=len(pointwise),
+        scale="log",
+        warning=False,
+        good_k=None,
+        elpd_i=xr.DataArray(pointwise, labels.coords, labels.dims),
+        n_folds=len(parts),
+        p_kfold_i=xr.DataArray(optimism, labels.coords, labels.dims),
+    )
+
+
+def _held_out(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
+    return log_density(draws, test)
+
+
+def log_density(draws: Draws, rows: Rows) -> np.ndarray:
+    """Return the log of each row's density, averaged over the draws."""
+    totals = [
+        logsumexp(log_likelihood(rows.y, batch.predictor(rows.X), batch.sigma), axis=(0, 1))
+        for batch in draws.batches(len(rows.y))
+    ]
+    return logsumexp(totals, axis=0) - math.log(draws.intercept.size)
+
+
+def standard_error(pointwise: np.ndarray) -> np.ndarray:
+    """Return the standard error of a sum over the last axis, as ArviZ defines it."""
+    return np.sqrt(pointwise.shape[-1] * pointwise.var(axis=-1))
