@@ -19,6 +19,9 @@ from pymc_epgig.potts.patterns import Trie, build_trie, count_levels, refine
 #: The most memory that the counts by pattern may take, in bytes.
 _PATTERN_BYTES = 2**28
 
+#: For kernels that only kernels call. Python wrappers of nested tuples are slow to compile.
+callee = kernel(cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+
 
 class Layout(NamedTuple):
     """Where each variable's levels and each pair's couplings lie."""
@@ -160,7 +163,7 @@ def evaluate(
     return loss
 
 
-@kernel
+@callee
 def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
     """Find the patterns anew for each variable whose neighbours have changed."""
     offsets, pairs, bounds, _ = data.layout
@@ -196,7 +199,7 @@ def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
             count_levels(pattern, data.weights, data.levels, data.counts[j, :count])
 
 
-@kernel
+@callee
 def _by_pattern(
     data: Likelihood,
     j: int,
@@ -242,7 +245,7 @@ def _by_pattern(
     return loss
 
 
-@kernel
+@callee
 def _by_row(
     data: Likelihood,
     targets: np.ndarray,

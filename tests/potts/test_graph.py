@@ -44,7 +44,7 @@ def test_the_fit_is_stationary(dense, chain, prior, concavity, slope):
 
 @pytest.mark.parametrize(
     "prior",
-    [None, priors.epgig(gamma=0.5, beta=1), priors.jeffreys(), priors.exponential_power(q=0.5)],
+    [None, priors.generalized_t(), priors.jeffreys(), priors.exponential_power(q=0.5)],
     ids=str,
 )
 def test_concave_priors_recover_a_chain(chain, prior):
