@@ -101,16 +101,16 @@ class Schema:
         number = {key: g for g, key in enumerate(dict.fromkeys(keys))}
         return [number[key] for key in keys], list(number)
 
-    def encode(self, X: Any) -> Matrix:
+    def encode(self, X: Any, model: str = "the model") -> Matrix:
         """Return the numeric design of new rows, in the user's units, one column per feature.
 
         Columns of a data frame are matched by name if the fit had names, and others are ignored.
-        The result is sparse if ``X`` is, and may share memory with it.
+        The result is sparse if ``X`` is, and may share memory with it. ``model`` is for messages.
         """
         table = read_table(X, columns=self.columns)
         if table.shape[1] != self.n_columns:
             raise ValueError(
-                f"X has {table.shape[1]} features, but the model is expecting {self.n_columns} "
+                f"X has {table.shape[1]} features, but {model} is expecting {self.n_columns} "
                 "features as input."
             )
         table.require_finite()

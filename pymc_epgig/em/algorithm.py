@@ -128,7 +128,7 @@ def em_map(
     else:
         coef, deviance = _read_init(init, design), n * design.unit**2
     solve = _WeightedProblem(design, q, coef)
-    least = 1e-24 * design.unit**2
+    least = 1e-16 * design.unit**2
     variance = max(deviance / n, least) if joint else variance
 
     def weigh(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -151,11 +151,11 @@ def _minimize(
     """
     # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
     # conjugate gradients are faster from the start.
-    patience = 12 + len(groups) // 2
+    patience = 8 + len(groups) // 4
     for g in groups:
         patience = 3 if penalty.powers[g] != 1.0 else patience
     steps = streak = 0
-    goal, distance, allowed = tol, math.inf, 16
+    goal, distance = tol, math.inf
     while steps < max_steps:
         if steps < patience:
             rate = streak / (streak + 3) if patience > 3 else 0.0
@@ -163,7 +163,7 @@ def _minimize(
                 loss, at, groups, at.work[LAST], at.state, at.spare, rate, penalty.q <= 1.0, False
             )
         else:
-            allowed = min(2 * allowed, max_steps - steps - 1)
+            allowed = min(max(steps, 32), max_steps - steps - 1)
             steps += conjugate_gradients(loss, penalty, strength, at, groups, goal / 2, allowed)
         # A first sweep of an expansion that moves nothing proves the point stationary.
         least = tol if reduction and steps == 0 else 0.1 * tol

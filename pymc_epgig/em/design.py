@@ -99,11 +99,28 @@ class Columns:
         # Passes over a wide X are the main cost, and single precision halves them.
         residuals = states[:, :n]
         scores = self.group_norms(residuals.astype(np.float32) @ self._single, q)
-        counted = self.shares > 0
-        spread = np.sqrt(residuals[:, counted] ** 2 @ (1 / self.shares[counted]))
+        spread = np.linalg.norm(residuals * self._whitening, axis=1)
         rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
         scores += rounding[:, None].astype(np.float32)
         return scores
+
+    def interpolate(self, states: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Fit each state by a mixture of ``first`` and the last one.
+
+        Return the mixtures, and how much a standardised column's gradient can differ from theirs.
+        """
+        residuals = np.vstack([states, first])[:, : len(self.shares)]
+        residuals *= self._whitening / self.unit
+        products, ends = residuals @ residuals.T, [-1, -2]
+        mixtures = np.linalg.lstsq(products[np.ix_(ends, ends)], products[ends, :-1], 1e-8)[0].T
+        squares = products.diagonal()[:-1]
+        misfits = squares * (1 + 1e-7) - (mixtures * products[:-1, ends]).sum(axis=1)
+        return mixtures, self.unit * np.sqrt(np.abs(misfits))
+
+    @cached_property
+    def _whitening(self) -> np.ndarray:
+        """The factors that turn a state into residuals whose norm is their root mean square."""
+        return 1 / np.sqrt(np.where(self.shares > 0, self.shares, np.inf))
 
     @cached_property
     def _in_order(self) -> bool:

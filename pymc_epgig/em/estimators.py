@@ -11,7 +11,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from pymc_epgig.data import prepare
 from pymc_epgig.data.progress import progress
 from pymc_epgig.em.design import Columns, make_design
-from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, top_strength
+from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
 from pymc_epgig.em.scaling import has_concavity
 from pymc_epgig.em.selection import make_folds, search
 from pymc_epgig.em.settings import check_count, check_prior, check_values, warn_unconverged
@@ -87,7 +87,7 @@ class _EPGIGModel(BaseEstimator):
         fit_intercept: bool = True,
         standardize: bool = True,
         tol: float = 1e-3,
-        max_iter: int = 10_000,
+        max_iter: int = 100_000,
         random_state: Any = 0,
         progressbar: bool = True,
     ) -> None:
@@ -132,6 +132,7 @@ class _EPGIGModel(BaseEstimator):
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
         )
+        require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design = make_design(problem)
         if concavities is None:
             concavities = np.array(self._concavities if has_concavity(prior, design.sizes) else [0])
@@ -203,7 +204,7 @@ class _EPGIGModel(BaseEstimator):
 
     def _linear(self, X: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.schema_.encode(X) @ self.coef_.ravel() + self.intercept_
+        return self.schema_.encode(X, type(self).__name__) @ self.coef_.ravel() + self.intercept_
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig.data import Problem, Schema, prepare
+from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.progress import progress
-from pymc_epgig.em.design import make_design
+from pymc_epgig.em.design import Columns, make_design
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.scaling import scale_penalty
 from pymc_epgig.em.settings import check_count, check_prior, check_values, warn_unconverged
@@ -71,7 +72,7 @@ def em_path(
     standardize: bool = True,
     fit_intercept: bool = True,
     tol: float = 1e-3,
-    max_iter: int = 10_000,
+    max_iter: int = 100_000,
     progressbar: bool = True,
 ) -> PathResult:
     r"""Return MAP estimates over a range of strengths, each started from the one before.
@@ -97,7 +98,7 @@ def em_path(
     concavity : float
     min_ratio : float
         The last of the spaced strengths over the first. A smooth penalty starts 1,000 times
-        higher and ends ``min_ratio`` times lower.
+        higher and ends at the same place.
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
@@ -109,7 +110,7 @@ def em_path(
         Whether the penalty acts on the coefficients of columns scaled to unit variance.
     fit_intercept : bool
     tol : float
-        A fit has converged when the objective's gradient is within ``tol`` times λ of zero.
+        A fit has converged when the objective's gradient is within about ``tol`` times λ of zero.
     max_iter : int
         The most passes over the non-zero coefficients at one strength.
     progressbar : bool
@@ -141,10 +142,12 @@ def em_path(
     design = make_design(problem)
     solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
     if isinstance(strengths, Integral):
+        require_room(problem, check_count("strengths", strengths))
         lowest = min_ratio * (solver.largest or design.unit)
-        strengths = np.geomspace(top_strength(solver), lowest, check_count("strengths", strengths))
+        strengths = np.geomspace(top_strength(solver), lowest, int(strengths))
     else:
         strengths = check_values("strengths", strengths, positive=True)
+        require_room(problem, len(strengths))
     falling, position = np.unique(-strengths, return_inverse=True)
     with progress("Fitting the path", len(falling), enabled=progressbar) as advance:
         fits = follow(solver, -falling, tol, advance)
@@ -154,13 +157,23 @@ def em_path(
     return describe(problem, strengths, concavity, fits)
 
 
-def penalty_of(design: Any, prior: ShrinkagePrior | None, concavity: float) -> Penalty:
+def require_room(problem: Problem, count: int) -> None:
+    """Refuse a path whose coefficients would not fit in memory."""
+    p = problem.raw.shape[1]
+    require_memory(
+        8 * count * p, f"A path of {count:,} by {p:,} coefficients", "Use fewer strengths."
+    )
+
+
+def penalty_of(design: Columns, prior: ShrinkagePrior | None, concavity: float) -> Penalty:
     """Return the penalty of a design's groups. Unpenalized columns have no say in its scales."""
-    problem, sizes = design.problem, design.sizes.copy()
+    problem, sizes = design.problem, design.sizes
     count = len(sizes) - np.count_nonzero(~problem.penalized)
     if count == 0:
         return scale_penalty(None, concavity, sizes)
     penalty = scale_penalty(prior, concavity, sizes[:count], design.unit)
+    if count == len(sizes):
+        return penalty
     per_group = ("factors", "gates", "powers", "curves")
     return penalty._replace(**{k: np.resize(getattr(penalty, k), len(sizes)) for k in per_group})
 

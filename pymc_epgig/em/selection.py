@@ -71,6 +71,8 @@ def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> 
     if cv is None or isinstance(cv, Integral):
         rows = np.flatnonzero(weights)
         labels, count = problem.y[rows], 5 if cv is None else int(cv)
+        if count < 2:
+            raise ValueError(f"cv must be at least 2, not {count}.")
         most = int(min(labels.sum(), len(rows) - labels.sum())) if logistic else len(rows)
         if most < 2:
             raise ValueError(
@@ -109,14 +111,15 @@ def search(
 ) -> tuple[Surface, int]:
     """Score a grid, by the extended BIC if there are no folds; count the unconverged fits too.
 
-    Unless the strengths are given, they go on down for as long as the best score is at the end.
+    Unless the strengths are given, they go on down while any concavity's score is falling.
     """
-    solver = Solver(design, next(iter(penalties.values())), max_iter)
     grid, stops = strengths, [0 if strengths is None else len(strengths)]
     if grid is None:
+        solver = Solver(design, next(iter(penalties.values())), max_iter)
         pace = 1 if solver.penalty.selects else SMOOTH_PACE
         grid = top_strength(solver) * 0.1 ** (pace * np.arange(6 * PER_DECADE + 1) / PER_DECADE)
-        decades = 3 if effective_rows(design.problem) > design.problem.shape[1] or pace > 1 else 2
+        tall = effective_rows(design.problem) > 10 * design.problem.shape[1]
+        decades = 3 if tall or pace > 1 else 2
         stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE))
     if folds and isinstance(design, Gram):
         design.matrix  # noqa: B018 (computed once, before the folds share it)
@@ -140,8 +143,9 @@ def search(
         surface = Surface(
             criterion, np.array(list(penalties)), grid[:stop], scores, shares / shares.sum()
         )
-        recent = surface.mean[:, -PER_DECADE // 4 :].min()
-        if not recent < surface.mean[:, : -PER_DECADE // 4].min(initial=np.inf) * (1 - 1e-3):
+        earlier, recent = np.split(surface.mean, [max(stop - PER_DECADE // 4, 1)], axis=1)
+        best = earlier.min(axis=1)
+        if not (recent.min(axis=1, initial=np.inf) < best * (1 - 1e-3 * np.sign(best))).any():
             break
     return surface, failed
 

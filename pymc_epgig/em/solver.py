@@ -9,7 +9,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.data.memory import require_memory
 from pymc_epgig.em.descent import Run, descend
 from pymc_epgig.em.design import Columns
 from pymc_epgig.em.penalty import Penalty
@@ -21,6 +20,8 @@ from pymc_epgig.em.thresholding import dual_order
 TIGHT = 1e-10
 #: A design with fewer entries is not worth screening.
 _SMALL = 200_000
+#: The most strengths that are solved between two checks.
+_SPAN = 16
 
 #: The non-zero columns of a fit, their coefficients, and its intercept.
 type Position = tuple[np.ndarray, np.ndarray, float]
@@ -70,6 +71,7 @@ class Solver:
         self._load(held)
         run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.unit), np.inf)
         self._scores = design.group_norms(design.forces(run.states)[0], self._order)
+        self._state = run.states[0]
         gates = np.where(self.penalty.gates > 0, self.penalty.gates, 1.0)[~free]
         #: The least strength at which every penalized group is zero, if the penalty selects.
         self.largest = float((self._scores[~free] / gates).max(initial=0.0))
@@ -95,16 +97,13 @@ class Solver:
         """Move through falling strengths. Gradients end within ``tol`` times the strength."""
         design, problem, gates = self.design, self.design.problem, self.penalty.gates
         total, (n, p) = len(strengths), problem.shape
-        require_memory(
-            8 * total * p, f"A path of {total:,} by {p:,} coefficients", "Use fewer strengths."
-        )
         scale = np.minimum(strengths, self.largest or design.unit) / problem.norms.max(
             initial=1e-300
         )
         tolerances = np.clip(tol * scale, 1e-14 * design.unit, tol * design.unit)
         small = design.storage != GRAM and n * p <= _SMALL
-        runs: list[Run] = []
-        done, span = 0, 16
+        parts = []
+        done = 0
         while done < total:
             if small or design.complete or not gates.any():
                 groups, batch = (
@@ -115,41 +114,51 @@ class Solver:
                 run = self._descend(groups, strengths[batch], tolerances[batch], None)
                 passed = len(run.strengths)
             else:
-                batch = slice(done, done + span)
+                batch = slice(done, done + _SPAN)
                 groups = self._choose(strengths[batch])
                 self._load(groups)
                 # Work past a failed check is lost, so it is limited to a few times a check's cost.
                 budget = 2 * len(gates) + 4e6 / n
                 run = self._descend(groups, strengths[batch], tolerances[batch], budget)
                 passed = self._check(run, groups)
-            runs.append(Run(*(values[:passed] for values in run)))
+            results = run.coef, run.intercept, run.iterations, run.converged
+            parts.append([values[:passed] for values in results])
             done += passed
             if advance is not None:
                 advance(passed)
 
+        blocks, *rest = zip(*parts, strict=True)
         coef, done = np.zeros((total, len(self.columns))), 0
-        for run in runs:
-            coef[done : done + len(run.coef), : run.coef.shape[1]] = run.coef
-            done += len(run.coef)
-        return Fits(
-            self.columns,
-            coef,
-            np.concatenate([run.intercept for run in runs]) + coef @ design.offset[self.columns],
-            np.concatenate([run.iterations for run in runs]),
-            np.concatenate([run.converged for run in runs]),
-        )
+        for block in blocks:
+            coef[done : done + len(block), : block.shape[1]] = block
+            done += len(block)
+        intercept, iterations, converged = map(np.concatenate, rest)
+        intercept += coef @ design.offset[self.columns]
+        return Fits(self.columns, coef, intercept, iterations, converged)
 
     def _check(self, run: Run, groups: np.ndarray) -> int:
         """Count the leading fits that no other group would change; go back to the next one."""
-        scores = self.design.screen(run.states, self._order)
+        design, states, last = self.design, run.states, len(run.states) - 1
         with np.errstate(divide="ignore"):
-            inverse = (1 / self.penalty.gates).astype(scores.dtype)
+            inverse = 1 / self.penalty.gates
         inverse[groups] = 0.0
-        failed = np.flatnonzero(((scores * inverse).max(axis=1) > run.strengths) & run.converged)
-        last = failed[0] if len(failed) else -1
-        self._scores = scores[last].astype(np.float64)
-        self.coef, self.intercept = run.coef[last].copy(), run.intercept[last]
-        return int(failed[0]) if len(failed) else len(scores)
+        doubtful, scores = np.arange(last + 1), {}
+        if design.storage != GRAM and last > 3:
+            scores[last] = design.screen(states[last:], self._order)[0]
+            ends = (self._scores * inverse).max(), (scores[last] * inverse).max()
+            mixtures, misfits = design.interpolate(states, self._state)
+            reach = design.problem.norms.max() * (np.sqrt(design.sizes) * inverse).max()
+            # A residual near a mixture of two others has gradients near that mixture of theirs.
+            doubtful = np.flatnonzero(np.abs(mixtures) @ ends + reach * misfits > run.strengths)
+        if unknown := [k for k in doubtful if k not in scores]:
+            scores |= zip(unknown, design.screen(states[unknown], self._order), strict=True)
+        inverse = inverse.astype(scores[last].dtype)
+        failed = (k for k in doubtful if (scores[k] * inverse).max() > run.strengths[k])
+        passed = next((int(k) for k in failed if run.converged[k]), last + 1)
+        k = min(passed, last)
+        self._scores, self._state = scores[k].astype(np.float64), states[k]
+        self.coef, self.intercept = run.coef[k].copy(), run.intercept[k]
+        return passed
 
     def _choose(self, strengths: np.ndarray) -> np.ndarray:
         """Return the groups in the model, and those most likely to enter at these strengths."""

@@ -144,7 +144,7 @@ def sweep(
     tol: float,
     least: float,
 ) -> tuple[float, float]:
-    """Update each group that is over ``least`` from stationary, or over ``tol`` if it is zero.
+    """Update each group that is over ``least`` from stationary, or over ``tol`` if it is on a kink.
 
     Return the largest such distance, and the product of these moves with the ones since ``LAST``.
     """
@@ -164,7 +164,8 @@ def sweep(
                 gap = excess
             work[RESIDUAL, j] = gap / loss.norms[j]
             distance = max(distance, work[RESIDUAL, j])
-        if distance <= (least if r else tol):
+        ignored = least if r else tol if penalty.powers[g] <= 1.0 else 0.0
+        if distance <= ignored:
             continue
         for j in range(start, stop):
             if loss.diagonal[j] < 0.0:
@@ -181,7 +182,7 @@ def sweep(
             for j in range(start, stop):
                 if new[j - start] != coef[j]:
                     distance = max(distance, work[RESIDUAL, j])
-            if distance == 0.0:
+            if distance <= ignored:
                 break
             for j in range(start, stop):
                 move(loss, at.state, j, new[j - start] - coef[j])
@@ -332,8 +333,9 @@ def conjugate_gradients(
     One that reaches a kink stays there.
     """
     coef, work = at.coef, at.work
-    count = kinked = 0
+    count = kinked = blocks = 0
     for g in groups:
+        blocks += at.sizes[g] > 1
         kink = penalty.q <= 1.0 or (at.sizes[g] == 1 and penalty.powers[g] <= 1.0)
         for j in range(at.first[g], at.first[g] + at.sizes[g]):
             work[DIRECTION, j] = 0.0
@@ -347,7 +349,8 @@ def conjugate_gradients(
                     kinked += 1
                 count += 1
     _probe(penalty, strength, at, groups, 0.0)
-    previous = math.inf
+    # A group that is heading for zero stalls the method, and only a sweep can remove it.
+    previous, max_steps = math.inf, min(max_steps, 20 + 4 * count) if blocks else max_steps
     for steps in range(max_steps):
         free = at.free[:count]
         worst = size = overlap = along = 0.0

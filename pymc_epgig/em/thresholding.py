@@ -37,8 +37,8 @@ def power_threshold(z: float, weight: float, q: float) -> float:
         return soft_threshold(z, weight)
     if q == 2.0:
         return z / (1 + weight)
-    if z == 0.0:
-        return 0.0
+    if z == 0.0 or weight == 0.0:
+        return z
     # In x = b/z the equation is x + w x^(q-1) = 1.
     w = weight * abs(z) ** (q - 2)
     if q < 1.0:

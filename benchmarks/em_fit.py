@@ -1,0 +1,157 @@
+"""The default estimators against the cross-validated lasso: error, time, memory and start-up."""
+
+import argparse
+import os
+import subprocess
+import sys
+import tracemalloc
+import warnings
+from collections.abc import Iterator
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from sklearn.exceptions import ConvergenceWarning
+from sklearn.linear_model import LassoCV, LogisticRegressionCV
+from sklearn.metrics import log_loss, mean_squared_error
+from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import StandardScaler
+
+from benchmarks.datasets import LOGISTIC, REGRESSION, load
+from benchmarks.em_paths import SHAPES, sparse_problem
+from benchmarks.em_peers import best_time
+from benchmarks.simulations import simulate, wide
+from pymc_epgig import EPGIGClassifier, EPGIGRegressor
+
+
+def fit_lasso(X: Any, y: Any, logistic: bool = False) -> Any:
+    """Fit scikit-learn's cross-validated lasso to standardised columns."""
+    model = LassoCV()
+    if logistic:
+        model = LogisticRegressionCV(l1_ratios=[1], solver="liblinear", scoring="neg_log_loss")
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore", ConvergenceWarning)
+        warnings.simplefilter("ignore", FutureWarning)
+        return make_pipeline(StandardScaler(), model).fit(X, y)
+
+
+def fit_ours(X: Any, y: Any, logistic: bool = False, groups: Any = None) -> Any:
+    model = EPGIGClassifier if logistic else EPGIGRegressor
+    return model(groups=groups, progressbar=False).fit(X, y)
+
+
+def real_data(folder: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any]]:
+    for name in REGRESSION + LOGISTIC if folder else ():
+        X, y, groups = load(folder, name)
+        yield name, X.to_numpy(float), y.to_numpy(), groups
+
+
+def simulation(_: Path | None) -> Iterator[tuple]:
+    yield "wide, 20 replicates", "model error", "false positives", "missed signals"
+    rows: dict[str, list] = {}
+    for data in map(wide, range(20)):
+        for name, model in {
+            "EPGIGRegressor()": EPGIGRegressor(),
+            'EPGIGRegressor(strength="ebic")': EPGIGRegressor(strength="ebic"),
+            "LassoCV()": LassoCV(),
+        }.items():
+            with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
+                model.fit(data.X, data.y)
+            chosen, true = model.coef_ != 0, data.coef != 0
+            error = data.model_error(model.coef_, model.intercept_)
+            rows.setdefault(name, []).append([error, sum(chosen & ~true), sum(true & ~chosen)])
+    for name, values in rows.items():
+        yield f"`{name}`", *np.mean(values, axis=0)
+
+
+def error(folder: Path | None) -> Iterator[tuple]:
+    yield "data", "our test error", "the lasso's", "ratio"
+    ratios = []
+    for name, X, y, groups in real_data(folder):
+        logistic, errors = name in LOGISTIC, np.zeros(2)
+        splitter = RepeatedStratifiedKFold if logistic else RepeatedKFold
+        for train, test in splitter(n_splits=5, n_repeats=2, random_state=0).split(X, y):
+            # Some files are sorted, and scikit-learn's own folds are not shuffled.
+            train = np.random.default_rng(0).permutation(train)
+            for k, fit in enumerate([partial(fit_ours, groups=groups), fit_lasso]):
+                model = fit(X[train], y[train], logistic)
+                if logistic:
+                    errors[k] += log_loss(y[test], model.predict_proba(X[test])) / 10
+                else:
+                    errors[k] += mean_squared_error(y[test], model.predict(X[test])) / 10
+        ratios.append(errors[0] / errors[1])
+        yield name, *errors, ratios[-1]
+    if ratios:
+        yield "geometric mean", "", "", np.exp(np.mean(np.log(ratios)))
+
+
+def time(folder: Path | None) -> Iterator[tuple]:
+    yield "data", "ours, s", "the lasso, s", "speed-up"
+    simulated = ((f"{n:,} × {p:,}", simulate(n, p)) for n, p in SHAPES)
+    for source in real_data(folder), ((name, d.X, d.y, None) for name, d in simulated):
+        for name, X, y, groups in source:
+            ours = best_time(partial(fit_ours, X, y, name in LOGISTIC, groups), 3.0)[0]
+            theirs = best_time(partial(fit_lasso, X, y, name in LOGISTIC))[0]
+            yield name, ours, theirs, theirs / ours
+
+
+def memory(_: Path | None) -> Iterator[tuple]:
+    yield "default fit", "X, MB", "peak besides X, MB", "copies of X"
+
+    def measure(name: str, X: Any, y: Any, size: int, logistic: bool = False) -> tuple:
+        fit_ours(X[:200, :1000], y[:200], logistic)
+        tracemalloc.start()
+        fit_ours(X, y, logistic)
+        peak = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        return name, round(size / 1e6), round(peak / 1e6), peak / size
+
+    for family in ("gaussian", "logistic"):
+        for n, p in SHAPES:
+            data = simulate(n, p, family=family)
+            name = f"{family}, {n:,} × {p:,}"
+            yield measure(name, data.X, data.y, data.X.nbytes, family == "logistic")
+    X, y = sparse_problem(100_000, 50_000, 0.001)
+    yield measure("sparse, 100,000 × 50,000 at 0.1%", X, y, X.data.nbytes + X.indices.nbytes)
+
+
+def startup(_: Path | None) -> Iterator[tuple]:
+    yield "new process: import, and fit 100 × 20", "seconds", "ratio"
+    script = (
+        "import numpy as np; from {} import {} as Model; rng = np.random.default_rng(0); "
+        "X = rng.normal(size=(100, 20)); Model().fit(X, X[:, 0] + rng.normal(size=100))"
+    )
+    with TemporaryDirectory() as cache:
+        run = partial(subprocess.run, check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
+        theirs = [sys.executable, "-c", script.format("sklearn.linear_model", "LassoCV")]
+        ours = [sys.executable, "-c", script.format("pymc_epgig", "EPGIGRegressor")]
+        reference = best_time(partial(run, theirs), 6.0)[0]
+        yield "`LassoCV`", reference, 1.0
+        for name, budget in ("empty", 1e-9), ("warm", 6.0):
+            seconds = best_time(partial(run, ours), budget)[0]
+            yield f"`EPGIGRegressor`, {name} numba cache", seconds, seconds / reference
+
+
+def main() -> None:
+    studies = {study.__name__: study for study in (simulation, error, time, memory, startup)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("studies", nargs="*", choices=list(studies), help="default: all")
+    parser.add_argument("--data", type=Path, help="the folder of real data sets")
+    args = parser.parse_args()
+    for name in args.studies or studies:
+        for k, row in enumerate(studies[name](args.data)):
+            cells = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row]
+            print(
+                "|",
+                " | ".join(cells),
+                "|" + ("\n" + "|---" * len(row) + "|") * (k == 0),
+                flush=True,
+            )
+        print()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,131 @@
+"""Time ``em_path`` against skglm, celer, scikit-learn, glmnet and adelie, on 50 strengths.
+
+Each peer runs in its own process, on data that is already standardised and in its layout.
+"""
+
+import argparse
+import subprocess
+import sys
+from functools import partial
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from benchmarks.em_peers import best_time
+from benchmarks.simulations import simulate
+from pymc_epgig import em_path
+
+SHAPES = ((200, 5000), (1000, 20000), (20000, 500))
+PEERS = {
+    "gaussian": ("glmnet", "celer", "sklearn"),
+    "logistic": ("glmnet", "adelie", "skglm"),
+    "grouped": ("adelie", "skglm"),
+    "sparse": ("glmnet", "adelie", "skglm"),
+}
+
+
+def sparse_problem(n: int, p: int, density: float, signals: int = 8) -> tuple[Any, np.ndarray]:
+    """Simulate uniform entries, with signals and noise on the scale of the dense problems."""
+    rng = np.random.default_rng(0)
+    X = sparse.random_array((n, p), density=density, format="csc", rng=rng)
+    coef = np.zeros(p)
+    coef[rng.choice(p, signals, replace=False)] = rng.uniform(0.5, 1.5, signals)
+    return X, X @ (coef * rng.choice([-1, 1], p)) / np.sqrt(density / 3) + rng.standard_normal(n)
+
+
+def make(case: str, n: int, p: int) -> tuple[Any, np.ndarray, str, int]:
+    """Return standardised X, y, the family and the size of a group."""
+    if case == "sparse":
+        X, y = sparse_problem(n, p, density=0.05)
+        deviations = np.sqrt((X * X).mean(axis=0) - X.mean(axis=0) ** 2)
+        X.data /= np.repeat(deviations, np.diff(X.indptr))
+        return X, y - y.mean(), "gaussian", 1
+    family, size = "logistic" if case == "logistic" else "gaussian", 5 if case == "grouped" else 1
+    data = simulate(n, p, family=family, group_size=size)
+    X = np.asfortranarray((data.X - data.X.mean(axis=0)) / data.X.std(axis=0))
+    return X, data.y - (data.y.mean() if family == "gaussian" else 0.0), family, size
+
+
+def objective(data: tuple, strengths: np.ndarray, concavity: float, path: np.ndarray) -> np.ndarray:
+    """Return the objective of each row of intercept and coefficients."""
+    X, y, family, size = data
+    linear = path[:, :1] + path[:, 1:] @ X.T
+    loss = np.logaddexp(0, linear) - y * linear if family == "logistic" else (y - linear) ** 2 / 2
+    norms = np.linalg.norm(path[:, 1:].reshape(len(path), -1, size), axis=2)
+    height = strengths[:, None] * np.sqrt(size)
+    if concavity:
+        norms = height / concavity * np.log1p(concavity * norms / height)
+    return loss.mean(axis=1) + (height * norms).sum(axis=1)
+
+
+def run_peer(
+    name: str, data: tuple, strengths: np.ndarray, concavity: float, programs: argparse.Namespace
+) -> tuple[float, np.ndarray]:
+    """Return a peer's time and the objectives that it reached."""
+    X, y, family, size = data
+    arrays = {"X": X.T, "y": y, "strengths": strengths}
+    if sparse.issparse(X):
+        arrays |= {"X": X.data, "indices": np.int32(X.indices), "indptr": np.int32(X.indptr)}
+    here = Path(__file__).parent
+    command = [getattr(programs, name, sys.executable), here / "em_peers.py"]
+    if name == "glmnet":
+        command[1] = here / "em_glmnet.R"
+    with TemporaryDirectory() as folder:
+        for part, values in arrays.items():
+            values.tofile(Path(folder, part))
+        subprocess.run([*command, folder, family, name, str(size), str(concavity)], check=True)
+        result = np.fromfile(Path(folder, "result"))
+    return result[0], objective(data, strengths, concavity, result[1:].reshape(len(strengths), -1))
+
+
+def run_ours(data: tuple, ratio: float, concavity: float) -> tuple[float, np.ndarray, np.ndarray]:
+    """Return our time, the strengths and the objectives."""
+    X, y, family, size = data
+    groups = np.arange(X.shape[1]) // size if size > 1 else None
+    options = {"concavity": concavity, "groups": groups, "family": family, "progressbar": False}
+    seconds, path = best_time(partial(em_path, X, y, min_ratio=ratio, **options))
+    rows = np.column_stack([path.intercept, path.coef])
+    return seconds, path.strengths, objective(data, path.strengths, concavity, rows)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("cases", nargs="*", choices=["log-sum", *PEERS], help="default: all")
+    parser.add_argument("--ratios", nargs="+", type=float, default=[0.05, 0.01])
+    parser.add_argument("--glmnet", default="Rscript", metavar="RSCRIPT")
+    for name in ("skglm", "celer", "adelie"):
+        parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON")
+    args = parser.parse_args()
+    print(
+        "| case | n × p | last strength | ours, s | ours at c = 0, s | peers, s | speed-up ", end=""
+    )
+    print("| at c = 0 | objective over the peer's: worst, mean |\n" + "|---" * 9 + "|")
+    for case in args.cases or ["log-sum", *PEERS]:
+        for n, p in SHAPES:
+            data = make(case, n, p)
+            concavity = 0.3 / 4 if case == "logistic" else 0.3
+            shared = concavity if case == "log-sum" else 0.0
+            for ratio in args.ratios:
+                seconds, strengths, _ = run_ours(data, ratio, concavity)
+                matched, _, reached = run_ours(data, ratio, shared)
+                peers = {
+                    name: run_peer(name, data, strengths, shared, args)
+                    for name in PEERS.get(case, ["skglm"])
+                }
+                fastest, theirs = min(peers.values(), key=lambda peer: peer[0])
+                excess = reached / theirs - 1
+                times = ", ".join(f"{name} {peer[0]:.3g}" for name, peer in peers.items())
+                convex = ("", "") if shared else (f"{matched:.3g}", f"{fastest / matched:.1f}×")
+                print(
+                    f"| {case} | {n:,} × {p:,} | {ratio} | {seconds:.3g} | {convex[0]} | {times} "
+                    f"| {fastest / seconds:.1f}× | {convex[1]} "
+                    f"| {excess.max():.0e}, {excess.mean():.0e} |",
+                    flush=True,
+                )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,98 @@
+"""One peer's path on a problem that ``em_paths`` wrote to a folder.
+
+This runs in the peer's own environment, so it needs only NumPy and SciPy besides the peer.
+"""
+
+import sys
+import warnings
+from collections.abc import Callable
+from pathlib import Path
+from time import perf_counter
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+
+def best_time(function: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
+    """Return the least time of up to five calls, made until the budget is spent, and the result."""
+    times: list[float] = []
+    while len(times) < 5 and sum(times) < budget:
+        start = perf_counter()
+        result = function()
+        times.append(perf_counter() - start)
+    return min(times), result
+
+
+def skglm(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: float) -> np.ndarray:
+    from skglm import datafits, penalties, solvers
+    from skglm.utils.data import grp_converter
+
+    p, logistic = X.shape[1], family == "logistic"
+    # Dense Gaussian data is centred already.
+    intercept = logistic or sparse.issparse(X)
+    indices, starts = grp_converter(size, p)
+    datafit = datafits.Logistic() if logistic else datafits.Quadratic()
+    solver = solvers.ProxNewton if logistic else solvers.AndersonCD
+    if size > 1:
+        datafit, solver = datafits.QuadraticGroup(starts, indices), solvers.GroupBCD
+    y, coef, path = 2 * y - 1 if logistic else y, np.zeros(p + intercept), []
+    linear = np.zeros(len(y))
+    for strength in strengths:
+        if size > 1:
+            weights = np.full(p // size, np.sqrt(size))
+            penalty = penalties.WeightedGroupL2(strength, weights, starts, indices)
+        elif concavity:
+            penalty = penalties.LogSumPenalty(strength**2 / concavity, strength / concavity)
+        else:
+            penalty = penalties.L1(strength)
+        # This updates coef and linear in place, which warm-starts the next strength.
+        solver(tol=1e-4, fit_intercept=intercept).solve(X, y, datafit, penalty, coef, linear)
+        path.append(np.r_[coef[-1] if intercept else 0.0, coef[:p]])
+    return np.array(path)
+
+
+def adelie(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: float) -> np.ndarray:
+    import adelie
+
+    state = adelie.grpnet(
+        adelie.matrix.sparse(sparse.csc_matrix(X)) if sparse.issparse(X) else X,
+        adelie.glm.binomial(y) if family == "logistic" else adelie.glm.gaussian(y),
+        groups=np.arange(0, X.shape[1], size),
+        lmda_path=strengths,
+        early_exit=False,
+        progress_bar=False,
+    )
+    return np.column_stack([state.intercepts, state.betas.toarray()])
+
+
+def celer(X: Any, y: Any, strengths: Any, *_: Any) -> np.ndarray:
+    from celer import celer_path
+
+    coef = celer_path(X, y, "lasso", alphas=strengths, tol=1e-4)[1]
+    return np.column_stack([0 * strengths, coef.T])
+
+
+def sklearn(X: Any, y: Any, strengths: Any, *_: Any) -> np.ndarray:
+    from sklearn.linear_model import lasso_path
+
+    return np.column_stack([0 * strengths, lasso_path(X, y, alphas=strengths)[1].T])
+
+
+def main(folder: str, family: str, name: str, size: str, concavity: str) -> None:
+    warnings.simplefilter("ignore")
+    here = Path(folder)
+    X, y, strengths = (np.fromfile(here / part) for part in ("X", "y", "strengths"))
+    if (here / "indptr").exists():
+        indices, indptr = (np.fromfile(here / part, np.int32) for part in ("indices", "indptr"))
+        X = sparse.csc_matrix((X, indices, indptr), shape=(len(y), len(indptr) - 1))
+    else:
+        X = X.reshape(-1, len(y)).T
+    peer, settings = globals()[name], (family, int(size), float(concavity))
+    peer(X[:, :100], y, strengths[[0, 20]], *settings)  # Imports and compilation are not timed.
+    seconds, path = best_time(lambda: peer(X, y, strengths, *settings))
+    np.r_[seconds, path.ravel()].tofile(here / "result")
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])
