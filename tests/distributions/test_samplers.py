@@ -10,3 +10,12 @@ def test_every_sampler_and_backend():
         [sys.executable, "-m", "pytest", checks], capture_output=True, text=True
     )
     assert result.returncode == 0, result.stdout + result.stderr
+
+
+def test_jax_is_not_imported_until_it_is_used():
+    code = (
+        "import sys, pymc as pm, pymc_epgig as eg;"
+        "pm.logp(eg.EPGIG.dist(gamma=1, beta=1), 0.0);"
+        "sys.exit('jax' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
