@@ -24,9 +24,8 @@ SHORT = {"draws": 500, "chains": 2, "progressbar": False, "log_likelihood": Fals
 
 
 def convergence(folder: Path, names: list[str]) -> None:
-    print(
-        "| data | n | p | thinning | worst R-hat | least ESS | seconds |\n|---|--:|--:|--:|--:|--:|--:|"
-    )
+    print("| data | n | p | thinning | worst R-hat | least ESS | seconds |")
+    print("|---|--:|--:|--:|--:|--:|--:|")
     for name in names:
         if name in ("tall", "wide"):
             data = {"tall": tall, "wide": wide}[name](seed=11)
@@ -63,9 +62,8 @@ def calibration() -> None:
             ]
         )
     sigma, coverage, ours, lasso = np.mean(rows, axis=0)
-    print(
-        "| noise sd | 90% coverage | error above the noise | `LassoCV`'s | ratio |\n|--:|--:|--:|--:|--:|"
-    )
+    print("| noise sd | 90% coverage | error above the noise | `LassoCV`'s | ratio |")
+    print("|--:|--:|--:|--:|--:|")
     print(f"| {sigma:.3f} | {coverage:.3f} | {ours:.3f} | {lasso:.3f} | {ours / lasso:.2f} |")
 
 

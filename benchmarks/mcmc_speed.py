@@ -53,8 +53,8 @@ def report(
 ) -> float:
     rhat, ess = diagnose(draws)
     speed = np.nanmin(ess) / seconds
-    cells = f"{seconds:.1f} | {np.nanmax(rhat):.3f} | {note} | {speed:.3g} | {(ours or speed) / speed:.1f}"
-    print(f"| {problem} | {sampler} | {cells} |", flush=True)
+    cells = f"{seconds:.1f} | {np.nanmax(rhat):.3f} | {note} | {speed:.3g}"
+    print(f"| {problem} | {sampler} | {cells} | {(ours or speed) / speed:.1f} |", flush=True)
     return speed
 
 

@@ -61,7 +61,14 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         return partial(kernel, **options)
     # fastmath is spelled out because a kernel would otherwise inherit it from PyTensor's callers.
     defaults = {"cache": True, "nogil": True, "fastmath": False, "error_model": "numpy"}
-    compiled = numba.njit(**(defaults | options))(function)
-    if not numba.config.DISABLE_JIT and options.get("cache", True):
+    compiled = numba.njit(**({"no_cfunc_wrapper": True} | defaults | options))(function)
+    if numba.config.DISABLE_JIT:
+        return compiled
+    if options.get("cache", True):
         compiled._cache._cache_file._source_stamp = source_digest(function.__module__)
+    # numba would compile a kernel once more for each constant that a caller passes it.
+    template = compiled.get_call_template
+    compiled.get_call_template = lambda args, kws: template(
+        tuple(map(numba.types.unliteral, args)), kws
+    )
     return compiled

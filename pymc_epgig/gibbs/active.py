@@ -40,7 +40,7 @@ class Active(NamedTuple):
 
 
 class Block(NamedTuple):
-    """A few columns that are not active, and their likelihood ``exp(score' b - b' precision b / 2)``."""
+    """A few inactive columns, and their likelihood ``exp(score' b - b' precision b / 2)``."""
 
     columns: np.ndarray
     #: The prior standard deviations D to try.
@@ -186,7 +186,7 @@ def project(design: Design, state: State, active: Active, block: Block, m: int) 
 
 @lean
 def log_evidence(block: Block, m: int) -> float:
-    """Return the log likelihood with the block integrated out under ``block.sd``, less that at 0."""
+    """Return the log likelihood with the block integrated out under its ``sd``, less that at 0."""
     factor, solved, sd, total = block.factor, block.solved, block.sd, 0.0
     for i in range(m):
         pivot, value = 0.0, sd[i] * block.score[i]
@@ -211,7 +211,7 @@ def draw_block(
     m: int,
     explicit: int,
 ) -> None:
-    """Draw the block after :func:`log_evidence`, keeping ``explicit`` values and zeroing the rest."""
+    """Draw the block after :func:`log_evidence`. Keep ``explicit`` values, and zero the rest."""
     solved = block.solved
     for i in range(m - 1, -1, -1):
         solved[i] += rng.standard_normal()

@@ -30,7 +30,7 @@ _libraries = cache(ThreadpoolController)
 
 @dataclass(frozen=True)
 class Run:
-    """The draws, shaped (chain, draw, parameter) as by ``Target.to_user``, and their diagnostics."""
+    """Rows of ``Target.to_user``, shaped (chain, draw, parameter), and their diagnostics."""
 
     draws: np.ndarray
     thin: int

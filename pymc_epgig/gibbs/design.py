@@ -11,11 +11,9 @@ from pymc_epgig.data.tables import Matrix
 
 #: For kernels that allocate nothing. Counting references to the arrays in their arguments would
 #: cost more than their arithmetic.
-lean = kernel(_nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
+lean = kernel(_nrt=False, no_cpython_wrapper=True)
 #: The same for short loops over a column, whose sums may be reordered to fill vector registers.
-lean_loop = kernel(
-    _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True, fastmath={"reassoc", "contract"}
-)
+lean_loop = kernel(_nrt=False, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
 
 
 class Design(NamedTuple):

@@ -36,7 +36,7 @@ class _Tall:
         self.score = (self.root * self.y) @ self.X
 
     def factorise(self, c: float, noise: float) -> tuple[float, tuple]:
-        """Return the log marginal likelihood, less its factor ``noise**-n``, and what a draw needs."""
+        """Return the log marginal likelihood without ``noise**-n``, and what a draw needs."""
         sd = self.sd / noise
         sd[: self.penalized] *= c
         precision = np.multiply(self.gram, sd, order="F")
@@ -76,7 +76,7 @@ class _Wide:
         self.free = blas.dsyrk(1.0, scaled[:, penalized:], lower=1) * outer
 
     def factorise(self, c: float, noise: float) -> tuple[float, tuple]:
-        """Return the log marginal likelihood, less its factor ``noise**-n``, and what a draw needs."""
+        """Return the log marginal likelihood without ``noise**-n``, and what a draw needs."""
         covariance = (c / noise) ** 2 * self.shrunk + self.free / noise**2
         covariance.flat[:: len(self.y) + 1] += 1
         if not covariance.trace() < _STEEPEST:

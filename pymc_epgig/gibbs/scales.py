@@ -1,9 +1,9 @@
 """Slice moves along rays on which scales, and the coefficients under them, grow together.
 
-Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is pinned
-by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot see.
-The moves use the exact likelihood, and so also undo the Pólya-Gamma variables' grip on separable
-classes.
+Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is
+pinned by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot
+see. The moves use the exact likelihood, and so also undo the Pólya-Gamma variables' grip on
+separable classes.
 """
 
 import math

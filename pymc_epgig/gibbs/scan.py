@@ -230,3 +230,5 @@ def refresh(
         if gain > 0:
             state.eta[g] = eta
             draw_mixing(rng, law, state, g)
+    for i in range(len(fit)):
+        fit[i] = state.response[i] - residual[i]

@@ -1,4 +1,4 @@
-"""The hierarchy in NumPy: the one description from which the PyMC model and the sampler are made."""
+"""The hierarchy in NumPy: one description, from which the PyMC model and the sampler are made."""
 
 import math
 from dataclasses import dataclass
@@ -51,7 +51,8 @@ class Target:
     """A regression problem with its prior.
 
     With the columns of X and a Gaussian y scaled to variance 1, the penalized coefficients are
-    ``sigma * global_scale`` times a draw from ``prior``. ``sigma`` is half-normal, or 1 if logistic.
+    ``sigma * global_scale`` times a draw from ``prior``. ``sigma`` is half-normal, or 1 if
+    the response is a class.
 
     Attributes
     ----------
@@ -170,7 +171,7 @@ class Target:
         )
 
     def to_user(self, rng: np.random.Generator, coef: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """Return a state as the features' coefficients, the intercept, sigma and the global scale."""
+        """Return a state as one row: the coefficients, the intercept, sigma, the global scale."""
         problem, n_features = self.problem, len(self.unit)
         row = np.empty(n_features + 3)
         if len(problem.kept) < n_features:

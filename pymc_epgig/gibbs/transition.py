@@ -16,7 +16,7 @@ from pymc_epgig.gibbs.swaps import relocate
 from pymc_epgig.gibbs.tuning import ACTIVE, MOST_ACTIVE, STRONG, Tuner, Tuning
 
 
-@kernel(_nrt=False, no_cfunc_wrapper=True)
+@kernel(_nrt=False)
 def _sweep(
     rng: np.random.Generator,
     design: Design,
@@ -57,16 +57,17 @@ def _sweep(
         draw_eta(rng, law, state, visible)
         draw_rows(rng, design, state, fit)
 
-        threshold = max(ACTIVE * visible, crowd)
-        begin(design, law, state, active, block, fit, threshold)
-        visit_groups(rng, design, law, state, active, block, threshold, tuning)
-        # A relocation reads every column, so a transition makes about four at most.
-        if not law.eta and rng.random() < min(0.5, 4 / tuning.sweeps):
-            strong = max(STRONG * visible, threshold)
-            relocate(rng, design, law, state, active, block, threshold, strong, per_group, work)
-        finish(rng, design, state, active, fit)
-    if not law.eta:
-        refresh(rng, design, law, state, active, block, fit, STRONG * visible)
+        if sweep % tuning.period == 0:
+            threshold = max(ACTIVE * visible, crowd)
+            begin(design, law, state, active, block, fit, threshold)
+            visit_groups(rng, design, law, state, active, block, threshold, tuning)
+            # A relocation reads every column, so a transition makes about four at most.
+            if not law.eta and rng.random() < tuning.period * min(0.5, 4 / tuning.sweeps):
+                strong = max(STRONG * visible, threshold)
+                relocate(rng, design, law, state, active, block, threshold, strong, per_group, work)
+            finish(rng, design, state, active, fit)
+        if not law.eta and (sweep % tuning.period or sweep + 1 == tuning.sweeps):
+            refresh(rng, design, law, state, active, block, fit, STRONG * visible)
 
 
 class Chain:

@@ -28,6 +28,8 @@ class Tuning(NamedTuple):
         The probability that a sweep visits each group while it is quiet.
     sweeps : int
         The number of sweeps in a transition.
+    period : int
+        One sweep in this many scans the groups. The others only refresh the spike.
     interval : int
         The number of transitions between draws of all the coefficients in one block.
     """
@@ -36,6 +38,7 @@ class Tuning(NamedTuple):
     crowd: float
     rates: np.ndarray
     sweeps: int
+    period: int
     interval: int
 
 
@@ -66,14 +69,17 @@ class Tuner:
         log_visible, crowd, hidden, busy = self._means
         if law.eta:
             # With no local scales to jump, the block draw does the work.
-            return Tuning(math.exp(log_visible), crowd, np.ones(len(state.eta)), 1, 1)
+            return Tuning(math.exp(log_visible), crowd, np.ones(len(state.eta)), 1, 1, 1)
         # Births must keep pace with deaths, and the usual suspects deserve more tries.
         rates = np.minimum(max(0.5 * busy, 0.01) + 3 * self._strong, 1.0)
-        sweeps = min(max(round(len(state.eta) ** (1 / 3)), 4), 16)
-        visits = sweeps * (rates.sum() + busy * len(rates))
+        sweeps, period = min(max(round(len(state.eta) ** (1 / 3)), 4), 16), 1
+        if not design.logistic and len(eta) <= 300:
+            # Here the scales are the slowest to mix, and a refresh is much cheaper than a scan.
+            sweeps, period = 12, 4
+        visits = sweeps / period * (rates.sum() + busy * len(rates))
         # The block gets a twentieth of the time, and more the more is hidden from the scan.
         interval = math.ceil(_block_cost(design) / (visits * (0.05 + hidden / 20)))
-        return Tuning(math.exp(log_visible), crowd, rates, sweeps, interval)
+        return Tuning(math.exp(log_visible), crowd, rates, sweeps, period, interval)
 
 
 def _block_cost(design: Design) -> float:

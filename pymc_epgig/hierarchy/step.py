@@ -17,8 +17,9 @@ type Point = dict[str, np.ndarray]
 class GibbsStep(BlockedStep):
     """The transition of :func:`sample`, for ``pm.sample(step=...)``.
 
-    It updates ``coef``, ``intercept``, ``sigma`` and ``global_scale`` together. PyMC gives any other
-    variables to NUTS. They must not depend on those four, or the transition would not be exact.
+    It updates ``coef``, ``intercept``, ``sigma`` and ``global_scale`` together. PyMC gives any
+    other variables to NUTS. They must not depend on those four, since the transition would then
+    not be exact.
 
     Parameters
     ----------

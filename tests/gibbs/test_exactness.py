@@ -75,7 +75,7 @@ def worst_z(law, *, logistic, n=6, interval=2, as_sparse=False, replicates=REPLI
     layout = (sparse.csc_array(X), offset) if as_sparse else (X_centred, 0 * offset)
     # Tuning must not depend on the parameters. These values put groups in every regime.
     tuning = Tuning(
-        0.12, 0.5, np.resize([1.0] if law.eta else [0.3, 1.0, 0.6], groups), 2, interval
+        0.12, 0.5, np.resize([1.0] if law.eta else [0.3, 1.0, 0.6], groups), 3, 2, interval
     )
     sampled_law = law._replace(free_sd=np.array([0.7, np.inf])) if as_sparse else law
     changes, chain = [], None

@@ -109,7 +109,7 @@ def test_overwhelming_shrinkage_leaves_the_unpenalized_fit():
     ]
     X, y = heart.drop(columns="survived"), heart["survived"]
     model = eg.build_model(
-        X, y, family="logistic", unpenalized=["age", "prior"], global_scale=1e-12
+        X, y, family="logistic", unpenalized=["age", "prior"], global_scale=1e-30
     )
     coef = eg.sample(model, chains=1, random_seed=1)["posterior"]["coef"][0].to_numpy()
     mle = (
