@@ -58,6 +58,10 @@ def _advance(target: Target, chain: Chain, count: int, thin: int) -> tuple[Chain
                 chain.step(target.design, tune=not thin)
             if thin:
                 rows[i] = target.to_user(chain.rng, chain.state.coef, chain.state.scales)
+    if not np.isfinite(chain.state.coef).all():
+        raise FloatingPointError(
+            f"A chain overflowed under {target.prior}. Give it a lighter tail."
+        )
     return chain, rows
 
 
@@ -85,23 +89,26 @@ def run_chains(
     )
     out, filled, step = np.empty((chains, draws, width)), 0, thin or 1
     runs_on = thin is None and chains * draws >= FULL_RUN
+    team: list[Chain] = []
     workers = Parallel(min(cores or chains, chains), prefer="threads", max_nbytes=None)
 
     def run(start: int, stop: int, thin: int, description: str) -> None:
-        nonlocal team, filled
+        nonlocal filled
         count = 1
         with progress(description, stop - start, enabled=progressbar) as advance:
             while start < stop:
                 count, began = min(count, stop - start), perf_counter()
                 results = workers(delayed(_advance)(target, c, count, thin) for c in team)
-                team, start = [chain for chain, _ in results], start + count
+                team[:], start = [chain for chain, _ in results], start + count
                 if thin:
                     out[:, filled:start], filled = [rows for _, rows in results], start
                 advance(count)
                 count = max(int(count * min(ROUND / (perf_counter() - began), 8)), 1)
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
-        team = [Chain(r, target.design, target.law, *target.disperse(r)) for r in rng.spawn(chains)]
+        team += [
+            Chain(r, target.design, target.law, *target.disperse(r)) for r in rng.spawn(chains)
+        ]
         work = chains * draws * len(target.design.values)
         try:
             run(0, tune, 0, "Warming up")

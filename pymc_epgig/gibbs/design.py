@@ -64,7 +64,7 @@ def make_design(
     """Lay out the centred design ``X - offset``, where ``offset`` is 0 unless ``X`` is sparse."""
     n, p = X.shape
     room = dense_room(X)
-    gram, anchor, rows = np.empty((0, 0)), 0.0, np.empty(0, dtype=np.int64)
+    gram = np.empty((0, 0))
     if not logistic and n > p + 2 and p * p <= room:
         matrix, y = _compress(X, offset, y)
         gram = matrix.T @ matrix
@@ -73,13 +73,11 @@ def make_design(
         np.subtract(X.toarray() if sparse.issparse(X) else X, offset, out=matrix[:, :p])
     else:
         blocks = [[X, np.ones((n, 1))], [offset[None, :], np.ones((1, 1))]]
-        matrix = sparse.block_array(blocks, format="csc")
-        y, anchor = np.append(y, 0.0), intercept_sd**-2
-    if anchor:
-        values, rows, starts = matrix.data, matrix.indices.astype(np.int64), matrix.indptr
-    else:
-        values, starts = matrix.ravel(order="F"), np.arange(p + 2) * len(y)
-    return Design(values, rows, starts.astype(np.int64), gram, y.copy(), n, logistic, anchor)
+        csc = sparse.block_array(blocks, format="csc")
+        rows, starts = csc.indices.astype(np.int64), csc.indptr.astype(np.int64)
+        return Design(csc.data, rows, starts, gram, np.append(y, 0), n, logistic, intercept_sd**-2)
+    rows, starts = np.empty(0, dtype=np.int64), np.arange(p + 2) * len(y)
+    return Design(matrix.ravel(order="F"), rows, starts, gram, y.copy(), n, logistic, 0.0)
 
 
 def _compress(X: Matrix, offset: np.ndarray, y: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -63,10 +63,10 @@ class Tuner:
         busy = np.mean(state.eta > QUIET * visible)
 
         weight, self._count = 3 / (self._count + 3), self._count + 1
-        seen = [math.log(visible), crowd / state.scales[1] ** law.q, hidden, busy]
+        seen = np.array([math.log(visible), crowd / state.scales[1] ** law.q, hidden, busy])
         self._means += weight * (seen - self._means)
         self._strong = self._strong + weight * ((state.eta > STRONG * visible) - self._strong)
-        log_visible, crowd, hidden, busy = self._means
+        log_visible, crowd, hidden, busy = self._means.tolist()
         if law.eta:
             # With no local scales to jump, the block draw does the work.
             return Tuning(math.exp(log_visible), crowd, np.ones(len(state.eta)), 1, 1, 1)

@@ -13,6 +13,7 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.data import prepare
+from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import INTERCEPT_SD, UNPENALIZED_SD, Target
 from pymc_epgig.hierarchy.block import Coefficients
 from pymc_epgig.hierarchy.record import DIMENSION, FORMAT, VARIABLE, Record
@@ -75,6 +76,9 @@ def build_model(
     ['sigma', 'global_scale', 'coef', 'intercept']
     """
     problem = prepare(X, y, family=family, groups=groups, unpenalized=unpenalized)
+    require_memory(
+        48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
+    )
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
     target = Target.with_defaults(problem, prior, expected_nonzero, global_scale)

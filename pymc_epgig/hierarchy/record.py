@@ -79,7 +79,7 @@ class Record:
         entries = json.loads(stamp[DIMENSION].item())
         entries["schema"] = Schema.from_json(json.dumps(entries["schema"]))
         entries["prior"] = entries["prior"] and ShrinkagePrior(**entries["prior"])
-        return cls(**{k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()})
+        return cls(**entries | {key: tuple(entries[key]) for key in ("unpenalized", "feature_sd")})
 
     def training_data(self, idata: xr.DataTree) -> tuple[Matrix, np.ndarray]:
         """Return the encoded design of a result, and its response with any classes as 0 and 1."""
