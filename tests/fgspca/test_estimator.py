@@ -26,7 +26,11 @@ def given_settings(n_components=2, **options):
 
 @pytest.mark.parametrize(
     ("estimator", "check"),
-    list(estimator_checks_generator(FeatureGroupingSparsePCA(tau=0.1, lambda1=0.01, n_starts=1, tol=1e-4))),
+    list(
+        estimator_checks_generator(
+            FeatureGroupingSparsePCA(tau=0.1, lambda1=0.01, n_starts=1, tol=1e-4)
+        )
+    ),
     ids=lambda check: getattr(check, "func", check).__name__ if callable(check) else "",
 )
 def test_scikit_learn_checks(estimator, check, monkeypatch):
