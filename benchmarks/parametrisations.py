@@ -27,7 +27,7 @@ def marginal(alpha: TensorVariable, groups: np.ndarray) -> TensorVariable:
 
 
 def mixture(alpha: TensorVariable, groups: np.ndarray) -> TensorVariable:
-    eta = eg.GIG("eta", gamma=-0.5, beta=1, alpha=alpha, shape=groups.max() + 1)
+    eta = eg.GIG("eta", gamma=-0.5, beta=1, alpha=alpha, shape=int(groups.max()) + 1)
     u = pm.Normal("u", shape=len(groups))
     return -2 * eta[groups] * pt.sign(u) * pt.log(pt.erfc(abs(u) / np.sqrt(2)))
 
