@@ -98,7 +98,11 @@ def main() -> None:
     parser.add_argument("--glmnet", default="Rscript", metavar="RSCRIPT")
     for name in ("skglm", "celer", "adelie"):
         parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON")
+    parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
     args = parser.parse_args()
+    # Compilation is not timed.
+    for case in ("gaussian", "sparse"):
+        run_ours(make(case, 200, 2000), 0.5, 0.3)
     print(
         "| case | n × p | last strength | ours, s | ours at c = 0, s | peers, s | speed-up ", end=""
     )
@@ -114,6 +118,7 @@ def main() -> None:
                 peers = {
                     name: run_peer(name, data, strengths, shared, args)
                     for name in PEERS.get(case, ["skglm"])
+                    if case == "log-sum" or name not in args.without
                 }
                 fastest, theirs = min(peers.values(), key=lambda peer: peer[0])
                 excess = reached / theirs - 1

@@ -189,7 +189,7 @@ def read_vector(values: Any, name: str, rows_of: Table) -> Table:
     if is_pandas_series(values):
         values = values.to_frame()
     elif isinstance(series, nw.Series):
-        values = series.to_frame()
+        values = series.to_frame().to_native()
     elif not isinstance(series, nw.DataFrame) and not sparse.issparse(values):
         values = _as_array(values)
         values = values.reshape(-1, 1) if values.ndim < 2 else values
@@ -220,7 +220,9 @@ def _reads_as_float(value: Any) -> bool:
 
 def _as_array(values: Any) -> np.ndarray:
     if np.ma.is_masked(values):
-        return np.where(values.mask, None, values.data)
+        filled = values.data.astype(object)
+        filled[values.mask] = None
+        return filled
     array = np.asarray(values)
     # NumPy would turn the numbers in a list that also holds text into text.
     return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array

@@ -175,7 +175,7 @@ def _minimize(
     return steps, distance
 
 
-@kernel(_nrt=False)
+@kernel(_nrt=False, no_cfunc_wrapper=True)
 def descend(
     loss: Quadratic,
     response: Response,

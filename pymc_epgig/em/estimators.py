@@ -56,7 +56,8 @@ _SECTIONS = """
     strength_, concavity_ : float
         The values chosen.
     path_ : PathResult
-        Fits to all the rows at ``concavity_``, over the strengths searched or down to the given one.
+        Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one
+        given.
     surface_ : Surface or None
         The scores of the search, if there was one.
     schema_ : Schema
@@ -165,7 +166,7 @@ class _EPGIGModel(BaseEstimator):
 
             solver = Solver(design, penalties[concavity], max_iter, fits.position(best))
             refined = solver.solve(strengths[[best]], min(tol, TIGHT))
-        failed += np.count_nonzero(~fits.converged)
+        failed += int((~fits.converged).sum())
         warn_unconverged(failed, total + len(strengths), max_iter)
 
         self.path_ = describe(problem, strengths, concavity, fits)
@@ -227,6 +228,7 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
     On standardised columns it minimises :math:`\|y - b_0 - Xb\|^2 / (2n) + P(b)`, with the penalty
     of :func:`em_path`: by default :math:`P(b) = (λ^2/c) \sum_j \log(1 + c|b_j|/λ)`.
     %s
+
     Examples
     --------
     >>> rng = np.random.default_rng(0)

@@ -151,7 +151,7 @@ def em_path(
     falling, position = np.unique(-strengths, return_inverse=True)
     with progress("Fitting the path", len(falling), enabled=progressbar) as advance:
         fits = follow(solver, -falling, tol, advance)
-    warn_unconverged(np.count_nonzero(~fits.converged), len(falling), max_iter)
+    warn_unconverged(int((~fits.converged).sum()), len(falling), max_iter)
     if not np.array_equal(-falling, strengths):
         fits = Fits(fits.columns, *(values[position] for values in fits[1:]))
     return describe(problem, strengths, concavity, fits)
@@ -174,8 +174,10 @@ def penalty_of(design: Columns, prior: ShrinkagePrior | None, concavity: float) 
     penalty = scale_penalty(prior, concavity, sizes[:count], design.unit)
     if count == len(sizes):
         return penalty
-    per_group = ("factors", "gates", "powers", "curves")
-    return penalty._replace(**{k: np.resize(getattr(penalty, k), len(sizes)) for k in per_group})
+    # The solver lifts the penalty from the remaining groups, so any entries will do for them.
+    arrays = (penalty.factors, penalty.gates, penalty.powers, penalty.curves)
+    factors, gates, powers, curves = (np.resize(values, len(sizes)) for values in arrays)
+    return penalty._replace(factors=factors, gates=gates, powers=powers, curves=curves)
 
 
 def top_strength(solver: Solver) -> float:

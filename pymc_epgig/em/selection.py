@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import gammaln
-from sklearn.model_selection import KFold, StratifiedKFold, check_cv
+from sklearn.utils import check_random_state
 
 from pymc_epgig.data import Problem
 from pymc_epgig.em.design import Columns, Gram
@@ -79,10 +79,11 @@ def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> 
                 f"Cross-validation needs 2 rows{' of each class' * logistic}, but there is only "
                 "1 sample. Give numbers for strength and concavity."
             )
-        splitter = StratifiedKFold if logistic else KFold
-        splits = splitter(min(count, most), shuffle=True, random_state=random_state)
-        pairs = [(rows[train], rows[test]) for train, test in splits.split(rows, labels)]
+        tests = _shuffled_tests(labels, min(count, most), logistic, random_state)
+        pairs = [(np.delete(rows, test), rows[test]) for test in tests]
     else:
+        from sklearn.model_selection import check_cv
+
         pairs = list(check_cv(cv).split(X, y))
     folds = []
     for number, pair in enumerate(pairs):
@@ -96,6 +97,16 @@ def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> 
     if not folds:
         raise ValueError("cv holds out no row of positive weight.")
     return folds
+
+
+def _shuffled_tests(y: np.ndarray, count: int, stratified: bool, seed: Any) -> list[np.ndarray]:
+    """Return the rows that scikit-learn's shuffled ``KFold`` or ``StratifiedKFold`` holds out."""
+    if not stratified:
+        # Importing the splitters would take many times as long as a small fit.
+        return np.array_split(check_random_state(seed).permutation(len(y)), count)
+    from sklearn.model_selection import StratifiedKFold
+
+    return [test for _, test in StratifiedKFold(count, shuffle=True, random_state=seed).split(y, y)]
 
 
 def search(
@@ -129,13 +140,14 @@ def search(
     positions: list[Any] = [None] * len(tasks)
     for stop in stops:
         new = grid[scores.shape[1] : stop]
-        results = Parallel(n_jobs=n_jobs, prefer="threads", return_as="generator")(
+        results = Parallel(n_jobs if folds else 1, prefer="threads", return_as="generator")(
             delayed(_score)(design, fold, list(penalties.values()), new, position, tol, max_iter)
-            for fold, position in zip(tasks, list(positions), strict=True)
+            for fold, position in zip(tasks, positions, strict=True)
         )
-        blocks = []
-        for k, (block, positions[k], unconverged) in enumerate(results):
+        blocks, positions = [], []
+        for block, ends, unconverged in results:
             blocks.append(block)
+            positions.append(ends)
             failed += unconverged
             advance(len(new) / stop / len(tasks))
         scores = np.concatenate([scores, np.stack(blocks, axis=-1)], axis=1)
@@ -152,7 +164,7 @@ def search(
 
 def effective_rows(problem: Problem) -> float:
     """Return the number of rows, which weights count unless they sum to less."""
-    return max(problem.weights.sum(), np.count_nonzero(problem.weights))
+    return float(max(problem.weights.sum(), np.count_nonzero(problem.weights)))
 
 
 def _score(
@@ -174,7 +186,7 @@ def _score(
         problem = design.problem
         scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
         ends.append(fits.position(-1))
-        failed += np.count_nonzero(~fits.converged)
+        failed += int((~fits.converged).sum())
     return np.array(scores), ends, failed
 
 
@@ -190,6 +202,7 @@ def _ebic(design: Columns, fits: Fits) -> np.ndarray:
     chosen = np.array([len(set(labels[(row != 0) & (labels < groups)])) for row in fits.coef])
     choices = gammaln(groups + 1) - gammaln(chosen + 1) - gammaln(groups - chosen + 1)
     size = np.count_nonzero(fits.coef, axis=1)
-    # Near interpolation the deviance falls without bound, whatever the truth.
-    too_large = (size > n / 2) & (chosen > 0)
-    return np.where(too_large, np.inf, deviance + size * np.log(n) + 2 * choices)
+    # Each spurious column explains more as the residual's degrees of freedom run out, so the
+    # price rises with it, as in the corrected AIC. Without that, wide data is interpolated.
+    price = (size * np.log(n) + 2 * choices) * n / np.maximum(n - size - 1, 1)
+    return np.where((size > n / 2) & (chosen > 0), np.inf, deviance + price)

@@ -89,6 +89,9 @@ class Solver:
             factors=np.where(self._free, 0.0, penalty.factors),
             gates=np.where(self._free, 0.0, penalty.gates),
             powers=np.where(self._free, 1.0, penalty.powers),
+            # joblib hands workers read-only arrays, for which numba would compile afresh.
+            curves=np.array(penalty.curves),
+            tables=None if penalty.tables is None else np.array(penalty.tables),
         )
 
     def solve(
@@ -142,19 +145,20 @@ class Solver:
         with np.errstate(divide="ignore"):
             inverse = 1 / self.penalty.gates
         inverse[groups] = 0.0
-        doubtful, scores = np.arange(last + 1), {}
+        doubtful, scores = list(range(last + 1)), {}
         if design.storage != GRAM and last > 3:
             scores[last] = design.screen(states[last:], self._order)[0]
             ends = (self._scores * inverse).max(), (scores[last] * inverse).max()
             mixtures, misfits = design.interpolate(states, self._state)
             reach = design.problem.norms.max() * (np.sqrt(design.sizes) * inverse).max()
             # A residual near a mixture of two others has gradients near that mixture of theirs.
-            doubtful = np.flatnonzero(np.abs(mixtures) @ ends + reach * misfits > run.strengths)
+            bounds = np.abs(mixtures) @ ends + reach * misfits
+            doubtful = np.flatnonzero(bounds > run.strengths).tolist()
         if unknown := [k for k in doubtful if k not in scores]:
             scores |= zip(unknown, design.screen(states[unknown], self._order), strict=True)
         inverse = inverse.astype(scores[last].dtype)
         failed = (k for k in doubtful if (scores[k] * inverse).max() > run.strengths[k])
-        passed = next((int(k) for k in failed if run.converged[k]), last + 1)
+        passed = next((k for k in failed if run.converged[k]), last + 1)
         k = min(passed, last)
         self._scores, self._state = scores[k].astype(np.float64), states[k]
         self.coef, self.intercept = run.coef[k].copy(), run.intercept[k]
@@ -228,7 +232,7 @@ class Solver:
             np.empty(width, dtype=np.int64),
         )
         run = Run(
-            strengths,
+            np.array(strengths),
             tolerances,
             np.empty((k, width)),
             np.empty(k),

@@ -104,6 +104,11 @@ def test_the_fit_keeps_its_path_surface_and_schema():
     assert_allclose(again.coef_, fit.coef_, atol=1e-8)
 
 
+def test_ebic_does_not_interpolate_wide_data():
+    for data in map(wide, range(3)):
+        assert np.count_nonzero(EPGIGRegressor(strength="ebic").fit(data.X, data.y).coef_) <= 10
+
+
 def test_the_search_goes_on_while_the_score_falls():
     data = simulate(80, 200, signals=3)
     fit = EPGIGRegressor().fit(data.X, data.y + 3000 * data.X[:, 0])
@@ -211,6 +216,13 @@ def test_one_warning_counts_the_unconverged_fits():
     assert len(caught) == 1
 
 
+def test_default_folds_are_scikit_learns():
+    X = np.random.default_rng(0).standard_normal((23, 2))
+    folds = make_folds(5, X, X[:, 0], prepare(X, X[:, 0], family="gaussian"), 3)
+    expected = KFold(5, shuffle=True, random_state=3).split(X)
+    assert [np.flatnonzero(test).tolist() for _, test in folds] == [t.tolist() for _, t in expected]
+
+
 def test_a_rare_class_is_spread_over_the_folds():
     X, y = np.random.default_rng(0).standard_normal((100, 4)), np.arange(100) < 5
     folds = make_folds(5, X, y, prepare(X, y, family="logistic"), 0)
@@ -281,9 +293,9 @@ def test_prediction_matches_columns_by_name(survey):
     assert fit.classes_.tolist() == ["high", "low"] and expected[survey[1] > 1, 0].min() > 0.5
     assert_allclose(fit.predict_proba(X.iloc[:110, ::-1]), expected[:110])
     assert_allclose(fit.predict_proba(pl.DataFrame(survey[0])[:1]), expected[:1])
-    with pytest.raises(ValueError, match="lacks columns.*'site'"):
+    with pytest.raises(ValueError, match=r"lacks columns.*'site'"):
         fit.predict(X.drop(columns="site"))
-    with pytest.raises(ValueError, match="'site'.*unseen level 'south'"):
+    with pytest.raises(ValueError, match=r"'site'.*unseen level 'south'"):
         fit.predict(X.assign(site="south"))
 
 
