@@ -102,7 +102,7 @@ def memory(_: Path | None) -> Iterator[tuple]:
     yield "default fit", "X, MB", "peak besides X, MB", "copies of X"
 
     def measure(name: str, X: Any, y: Any, size: int, logistic: bool = False) -> tuple:
-        fit_ours(X[:200, :1000], y[:200], logistic)
+        fit_ours(X[:200, :2000], y[:200], logistic)
         tracemalloc.start()
         fit_ours(X, y, logistic)
         peak = tracemalloc.get_traced_memory()[1]

@@ -129,7 +129,8 @@ def search(
         solver = Solver(design, next(iter(penalties.values())), max_iter)
         pace = 1 if solver.penalty.selects else SMOOTH_PACE
         grid = top_strength(solver) * 0.1 ** (pace * np.arange(6 * PER_DECADE + 1) / PER_DECADE)
-        tall = effective_rows(design.problem) > 10 * design.problem.shape[1]
+        # Tall data often needs the third decade, and a Gram matrix makes it cheap.
+        tall = isinstance(design, Gram) and effective_rows(design.problem) > 10 * len(design.order)
         decades = 3 if tall or pace > 1 else 2
         stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE))
     if folds and isinstance(design, Gram):

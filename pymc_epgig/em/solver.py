@@ -181,7 +181,7 @@ class Solver:
         else:
             # Gradients shrink with the residual, so most that pass a later gate now never will.
             likely = np.count_nonzero(entry > 0.7 * strengths[-1])
-            count = max(min(likely, 3 * held + len(gates) // 25 + 10), held + 20)
+            count = max(min(likely, 2 * held + len(gates) // 50 + 50), held + 20)
         if count >= len(entry):
             return np.arange(len(entry))
         return np.sort(np.argpartition(-entry, count)[:count])
