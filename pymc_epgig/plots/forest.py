@@ -63,11 +63,12 @@ def plot_forest(
 
     ax = ax or plt.subplots(figsize=(6.4, 1.5 + 0.22 * min(len(top), 60)), layout="constrained")[1]
     ax.axvline(0, color="0.6", linewidth=0.8)
-    name = next(iter(wide))
-    entries = {
+    (name, lower), (_, upper) = wide.items()
+    first, third = narrow.values()
+    entries: dict[str, Any] = {
         "mean": ax.scatter(values.mean(axis=(0, 1)), rows, 22, "white", ec="C0", zorder=3),
-        "50%": ax.hlines(rows, *narrow.values(), color="C0", linewidth=3.5),
-        f"{name[3:-3]}% {name[:3].upper()}": ax.hlines(rows, *wide.values(), color="C0", lw=1.2),
+        "50%": ax.hlines(rows, first, third, color="C0", linewidth=3.5),
+        f"{name[3:-3]}% {name[:3].upper()}": ax.hlines(rows, lower, upper, color="C0", lw=1.2),
     }
     if estimate is not None:
         entries["MAP"] = ax.scatter(estimate, rows, 28, "C1", marker="x", zorder=4)

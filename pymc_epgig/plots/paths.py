@@ -56,7 +56,9 @@ def plot_path(
     coef = coef * path.scale[active] if standardize else coef
 
     ax = ax or plt.subplots(layout="constrained")[1]
-    handles = ax.plot(strengths, coef[:, named], marker="o" if len(strengths) == 1 else "")
+    handles: list[Any] = ax.plot(
+        strengths, coef[:, named], marker="o" if len(strengths) == 1 else ""
+    )
     labels = [path.feature_names[j] for j in active[named]]
     if len(others):
         curves = [np.column_stack([strengths, coef[:, j]]) for j in others]

@@ -37,11 +37,10 @@ def plot_density(
     >>> from pymc_epgig import priors
     >>> ax = plot_density([priors.epgig(q=1, gamma=g, beta=0.1, alpha=1) for g in (-0.5, 1.5)])
     """
-    ax = _draw(priors, ax, limit, lambda prior, b: np.exp(prior.logpdf(b)), mirror=1)
-    heights = np.array([line.get_ydata() for line in ax.lines[-len(ax.get_legend().texts) :]])
+    ax, heights = _draw(priors, ax, limit, lambda prior, b: np.exp(prior.logpdf(b)), mirror=1)
     ax.set(xlabel="coefficient", ylabel="density", yscale="log" if log else "linear")
     # Neither a pole nor a light tail may squash the other curves.
-    top = heights[:, len(_GRID) + np.searchsorted(_GRID, 0.002)].max()
+    top = heights[:, np.searchsorted(_GRID, 0.002)].max()
     ax.set_ylim((max(heights.min(), 1e-6 * top) / 2, 2 * top) if log else (0, 1.1 * top))
     return ax
 
@@ -56,7 +55,7 @@ def plot_penalty(priors: Priors, ax: Axes | None = None, *, limit: float = 5.0) 
     >>> from pymc_epgig import priors
     >>> ax = plot_penalty({"bridge": priors.bridge(q=1, alpha=1)})
     """
-    ax = _draw(priors, ax, limit, ShrinkagePrior.penalty, mirror=1)
+    ax, _ = _draw(priors, ax, limit, ShrinkagePrior.penalty, mirror=1)
     ax.set(xlabel="coefficient", ylabel="penalty")
     return ax
 
@@ -82,7 +81,7 @@ def plot_thresholding(
     >>> ax = plot_thresholding(priors.generalized_t(q=1, nu=1, lam=10))
     """
     variance = check_number("sigma", sigma, positive=True) ** 2
-    ax = _draw(priors, ax, limit, lambda prior, z: _mode(prior, z, variance), mirror=-1)
+    ax, _ = _draw(priors, ax, limit, lambda prior, z: _mode(prior, z, variance), mirror=-1)
     ax.axline((0, 0), slope=1, color="0.7", linestyle=":", linewidth=1, zorder=1)
     ax.set(xlabel="least-squares estimate", ylabel="MAP estimate")
     return ax
@@ -104,21 +103,21 @@ def _draw(
     limit: float,
     curve: Callable[[ShrinkagePrior, np.ndarray], np.ndarray],
     mirror: int,
-) -> Axes:
-    """Draw an even (``mirror`` is 1) or odd function of each prior, and the legend."""
+) -> tuple[Axes, np.ndarray]:
+    """Draw an even (``mirror`` is 1) or odd function of each prior; return its right half too."""
     several = priors.values() if isinstance(priors, Mapping) else priors
     members = list(several) if isinstance(several, Iterable) else [several]
     if not members or not all(isinstance(prior, ShrinkagePrior) for prior in members):
         raise TypeError(f"priors must be one or more from pymc_epgig.priors, not {priors!r}.")
     x = check_number("limit", limit, positive=True) * _GRID
     ax, handles = ax or plt.subplots(layout="constrained")[1], []
-    for prior in members:
-        y = curve(prior, x)
+    values = np.array([curve(prior, x) for prior in members])
+    for y in values:
         handles += ax.plot(np.append(-x[::-1], x), np.append(mirror * y[::-1], y))
     labels = list(priors) if isinstance(priors, Mapping) else [_label(p) for p in members]
     add_legend(ax, handles, labels, loc="lower left", bbox_to_anchor=(0, 1), frameon=False)
     ax.set_xlim(-limit, limit)
-    return ax
+    return ax, values
 
 
 def _label(prior: ShrinkagePrior) -> str:

@@ -1,5 +1,7 @@
 """The score of each submodel against its size."""
 
+from typing import Any
+
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
@@ -27,7 +29,7 @@ def plot_selection(selection: Selection, ax: Axes | None = None) -> Axes:
     if not isinstance(selection, Selection):
         raise TypeError(f"selection must be the result of select, not {type(selection).__name__}.")
     curve, ax = selection.curve, ax or plt.subplots(layout="constrained")[1]
-    entries = {
+    entries: dict[str, Any] = {
         "submodel": ax.errorbar(
             curve.index, curve["elpd_diff"], curve["dse"], marker="o", markersize=4, elinewidth=0.8
         ),

@@ -6,7 +6,6 @@ from typing import Any
 import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
-from scipy.special import logsumexp
 
 from pymc_epgig.hierarchy.likelihood import log_likelihood
 from pymc_epgig.posterior.draws import Draws
@@ -72,7 +71,7 @@ def kfold(
         n_data_points=len(pointwise),
         scale="log",
         warning=False,
-        good_k=None,
+        good_k=None,  # type: ignore[arg-type]
         elpd_i=xr.DataArray(pointwise, labels.coords, labels.dims),
         n_folds=len(parts),
         p_kfold_i=xr.DataArray(optimism, labels.coords, labels.dims),
@@ -85,11 +84,12 @@ def _held_out(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
 
 def log_density(draws: Draws, rows: Rows) -> np.ndarray:
     """Return the log of each row's density, averaged over the draws."""
-    totals = [
-        logsumexp(log_likelihood(rows.y, batch.predictor(rows.X), batch.sigma), axis=(0, 1))
-        for batch in draws.batches(len(rows.y))
-    ]
-    return logsumexp(totals, axis=0) - math.log(draws.intercept.size)
+    total = np.full(len(rows.y), -np.inf)
+    for batch in draws.batches(len(rows.y)):
+        density = log_likelihood(rows.y, batch.predictor(rows.X), batch.sigma)[0]
+        peak = density.max(axis=0)
+        total = np.logaddexp(total, peak + np.log(np.exp(density - peak).sum(axis=0)))
+    return total - math.log(draws.intercept.size)
 
 
 def standard_error(pointwise: np.ndarray) -> np.ndarray:

@@ -8,7 +8,6 @@ from typing import Any, Self
 
 import numpy as np
 import pandas as pd
-import xarray as xr
 
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.hierarchy.likelihood import linear_predictor
@@ -103,7 +102,7 @@ class Draws:
                 )
 
 
-def read_variable(posterior: xr.DataTree, name: str, *dims: str) -> np.ndarray:
+def read_variable(posterior: Any, name: str, *dims: str) -> np.ndarray:
     """Return the draws of a variable, with the chain and the draw as the first axes."""
     if name not in posterior.data_vars:
         raise ValueError(f"idata.posterior has no {name!r}. Keep it when you sample or subset.")

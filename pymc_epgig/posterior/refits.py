@@ -77,7 +77,7 @@ class Refits:
         )
         results, disagree = [], 0
         bar = progress("Refitting the folds", len(self.folds), enabled=progressbar)
-        # Set here too, the limit outlasts the threads, which would otherwise lift it for each other.
+        # Without this outer limit, the first thread to finish would lift the others' too.
         with threadpool_limits(1, "blas"), bar as advance:
             for result, rhat in Parallel(n_jobs, prefer="threads", return_as="generator")(jobs):
                 results.append(result)

@@ -55,9 +55,11 @@ def rank(terms: Terms, X: Matrix, size: int) -> Ranking:
         "Lower max_size, or select by feature.",
     )
     design = standardize(draws, X, features)[0]
-    target = sum(mean_response(batch, X).sum(axis=0) for batch in draws.batches(X.shape[0]))
+    target = np.zeros(len(design))
+    for batch in draws.batches(len(design)):
+        target += mean_response(batch, X).sum(axis=0) / draws.intercept.size
     bounds = np.cumsum([1 + len(free), *(len(members[term]) for term in pool)])
-    search = _Search(design, bounds, target / draws.intercept.size, draws.record.family)
+    search = _Search(design, bounds, target, draws.record.family)
     chosen: list[int] = []
     for _ in range(min(size, len(pool))):
         chosen.append(search.best_addition(chosen))

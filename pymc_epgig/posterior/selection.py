@@ -239,7 +239,7 @@ def _default_size(terms: Terms, refits: Refits) -> int:
 def _score_sizes(
     draws: Draws, train: Rows, test: Rows, *, by: str, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Search one fold. Return the held-out densities by size, then the full model's; and the order."""
+    """Return a fold's held-out densities, by size and then in full, and its own ranking."""
     ranking = rank(Terms.of(draws, by), train.X, limit)
     scores = [
         log_density(submodel, Rows(test.X[:, submodel.features], test.y))

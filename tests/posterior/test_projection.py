@@ -1,0 +1,89 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from pymc_epgig.data import Schema
+from pymc_epgig.hierarchy.record import Record
+from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.posterior.effects import Terms
+from pymc_epgig.posterior.projection import RIDGE, fit, project
+from pymc_epgig.posterior.search import rank
+
+
+def draws_about(coef, X, family="gaussian", groups=None, spread=0.1):
+    rng, p = np.random.default_rng(0), X.shape[1]
+    record = Record(
+        Schema(p, column_groups=groups), family, None, (), None, None, tuple(X.std(axis=0)), 1.0
+    )
+    sigma = rng.uniform(0.9, 1.1, (2, 10)) if family == "gaussian" else None
+    coef = coef + spread * rng.standard_normal((2, 10, p))
+    return Draws(record, np.arange(p), coef, rng.normal(0, spread, (2, 10)), sigma)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+def test_a_projection_minimises_the_divergence(family):
+    X = np.random.default_rng(1).standard_normal((60, 4)) * [1, 2, 3, 1] + 1
+    draws, features = draws_about([1, -1, 0.3, 1], X, family), np.array([2, 0, 3, 1])
+    full = draws.predictor(X)[1, 3]
+
+    def divergence(values):
+        eta = values[0] + X[:, [2, 0]] @ values[1:3]
+        if family == "logistic":
+            return np.mean(np.logaddexp(0, eta) - expit(full) * eta)
+        error = draws.sigma[1, 3] ** 2 + np.mean((eta - full) ** 2)
+        return values[3] + error / (2 * np.exp(2 * values[3]))
+
+    best = minimize(divergence, np.zeros(4), tol=1e-8).x
+    part, whole = project(draws, X, features, [2, 4])
+    np.testing.assert_allclose([part.intercept[1, 3], *part.coef[1, 3]], best[:3], atol=1e-4)
+    np.testing.assert_allclose(whole.coef, draws.coef[..., features], atol=1e-3)
+    if family == "gaussian":
+        assert part.sigma[1, 3] == pytest.approx(np.exp(best[3]), rel=1e-4)
+        np.testing.assert_allclose(whole.sigma, draws.sigma)
+
+
+@given(st.integers(0, 10**6), st.integers(2, 30), st.integers(1, 12), st.floats(0.1, 100))
+def test_newton_converges_under_separation_and_collinearity(seed, n, k, size):
+    rng = np.random.default_rng(seed)
+    Z = np.column_stack([np.ones(n), rng.standard_normal((n, k))[:, rng.integers(k, size=k)]])
+    means = expit(size * rng.standard_normal((3, k + 1)) @ Z.T + rng.standard_normal(n))
+    coef = fit(Z, means, "logistic", rng.normal(0, 3, (3, 2)))
+    np.testing.assert_allclose((means - expit(coef @ Z.T)) @ Z, RIDGE["logistic"] * coef, atol=1e-5)
+
+
+@pytest.mark.parametrize("groups", [None, (0, 1, 1, 2, 3, 3, 3, 4)])
+def test_the_order_and_gains_are_those_of_least_squares(groups):
+    rng = np.random.default_rng(2)
+    X = rng.standard_normal((30, 8)) + rng.standard_normal((30, 1))
+    draws = draws_about(rng.standard_normal(8), X, groups=groups)
+    terms, mean = Terms.of(draws, "group"), draws.predictor(X).mean(axis=(0, 1))
+
+    def error(chosen):
+        Z = np.column_stack([np.ones(30), X[:, np.isin(terms.codes, chosen)]])
+        return np.mean((mean - Z @ np.linalg.lstsq(Z, mean)[0]) ** 2)
+
+    kept, order = [], []
+    for _ in range(4):
+        kept.append(min(set(terms.codes) - set(kept), key=lambda t: error([*kept, t])))
+    while kept:
+        order.insert(0, min(kept, key=lambda t: error([k for k in kept if k != t])))
+        kept.remove(order[0])
+    ranking = rank(terms, X, 4)
+    assert ranking.terms.tolist() == order
+    variances = np.mean(draws.sigma**2) + np.array([error(order[:k]) for k in range(5)])
+    np.testing.assert_allclose(ranking.gains, -15 * np.diff(np.log(variances)), rtol=1e-5)
+
+
+@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+def test_a_decoy_and_a_duplicate_come_last(family):
+    X = np.random.default_rng(3).standard_normal((200, 5))
+    X[:, 3], X[:, 4] = X[:, :3].sum(axis=1) + 0.7 * X[:, 3], X[:, 0]
+    terms = Terms.of(draws_about([0.5, 1, 1, 0, 0.5], X, family, spread=0.01), "feature")
+    assert rank(terms, X, 1).terms.tolist() == [3]
+    ranking = rank(terms, X, 5)
+    assert set(ranking.terms[:3]) in ({0, 1, 2}, {4, 1, 2})
+    assert ranking.gains[:3].min() > 5
+    assert abs(ranking.gains[3:]).max() < 0.01

@@ -1,0 +1,73 @@
+import pickle
+import subprocess
+import sys
+from pathlib import Path
+
+import arviz as az
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+import pymc_epgig as eg
+
+RELOAD = """
+import pickle, sys
+from pathlib import Path
+import pandas as pd, xarray as xr, pymc_epgig as eg
+X, results = pd.read_pickle("X.pickle"), {}
+for path in Path().glob("*.nc"):
+    idata = xr.load_datatree(path)
+    results[path.stem] = eg.predict(idata, X, random_seed=0), eg.summary(idata)
+assert "pymc" not in sys.modules
+Path("results.pickle").write_bytes(pickle.dumps(results))
+"""
+
+
+def test_a_new_process_needs_only_the_file(gaussian, logistic, tmp_path):
+    originals = {"gaussian": gaussian.idata, "logistic": logistic.idata}
+    for name, idata in originals.items():
+        idata.to_netcdf(tmp_path / f"{name}.full.nc")
+        eg.without_data(idata).to_netcdf(tmp_path / f"{name}.bare.nc")
+    gaussian.X.to_pickle(tmp_path / "X.pickle")
+    subprocess.run([sys.executable, "-c", RELOAD], cwd=tmp_path, check=True)
+    results = pickle.loads((tmp_path / "results.pickle").read_bytes())
+    assert len(results) == 4
+    for name, (predictions, table) in results.items():
+        idata = originals[name.split(".")[0]]
+        xr.testing.assert_identical(predictions, eg.predict(idata, gaussian.X, random_seed=0))
+        pd.testing.assert_frame_equal(table, eg.summary(idata), check_exact=True)
+        assert table.loc["site[s]", "group"] == "site"
+
+
+def test_nothing_about_rows_is_left(gaussian):
+    idata = gaussian.idata.copy()
+    idata["posterior/fitted"] = idata.log_likelihood["y"].rename(observation="fitted_dim_0")
+    idata.update(eg.predict(idata, gaussian.X))
+    bare = eg.without_data(idata)
+    assert {name: set(group.data_vars) for name, group in bare.children.items()} == {
+        "posterior": {"coef", "intercept", "sigma", "global_scale"},
+        "constant_data": {"epgig_format", "feature_group"},
+    }
+    assert "X" in idata.constant_data
+    for needs_rows in (eg.select, eg.kfold, lambda idata: eg.summary(idata, em=True)):
+        with pytest.raises(ValueError, match="needs the training data"):
+            needs_rows(bare)
+
+
+def test_format_1_is_still_read(by_hand):
+    """The file holds a fit to 40 rows simulated like the ``gaussian`` fixture. Never rewrite it."""
+    idata = az.from_netcdf(Path(__file__).parents[1] / "reference" / "format_1.nc")
+    assert idata.constant_data["epgig_format"].item() == 1
+    X = pd.DataFrame({"site": ["w", "s"], "$x^2": [0, 1.0], "a/b": 500, "age": 1e4})
+    X = X.assign(u=0, v=0, constant=7)
+    mean = eg.predict(idata, X).predictions["mean"]
+    np.testing.assert_allclose(mean, by_hand(idata, X))
+    np.testing.assert_allclose(mean.mean(["chain", "draw"]), [49.5, 54.5], atol=1)
+    assert eg.summary(idata, by="group").loc["junk", "n_features"] == 2
+    assert {"age", "$x^2"} < set(eg.select(idata, cv=3, draws=100, random_seed=0).features)
+
+    newer = idata.copy()
+    newer["constant_data/epgig_format"] = idata.constant_data["epgig_format"] + 1000
+    with pytest.raises(ValueError, match="format 1001"):
+        eg.summary(newer)
