@@ -3,16 +3,28 @@ BIN := .venv/bin
 CANDIDATES = $(PYTHON) python3 python3.13 python3.12 python3.14 python3.15 \
 	$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-5]*/bin/python3)
 SUPPORTED := import sys, ensurepip; sys.exit(not (3, 12) <= sys.version_info < (3, 16))
+# The workers already fill the processors.
+PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint
+.PHONY: demo test lint docs notebooks
 .PRECIOUS: .venv/with-%
 
 demo: .venv/with-package
 	$(BIN)/python docs/demo.py
 
-# The workers already fill the processors.
 test: .venv/with-test
-	OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+	$(PYTEST)
+
+# The manual opens at build/html/docs/index.html.
+docs: .venv/with-docs
+	rm -rf docs/api
+	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . build/html
+	MPLBACKEND=Agg $(PYTEST) --doctest-modules pymc_epgig docs/test_manual.py
+
+# This leaves the stored notebooks as they are.
+notebooks: .venv/with-docs
+	$(PYTEST) notebooks
 
 lint: .venv/with-lint
 	$(BIN)/ruff check
