@@ -90,6 +90,8 @@ def run_chains(
     out, filled, step = np.empty((chains, draws, width)), 0, thin or 1
     runs_on = thin is None and chains * draws >= FULL_RUN
     team: list[Chain] = []
+    # Unlike spawning, this also works on a generator made from a RandomState.
+    streams = np.random.default_rng(rng.integers(2**63, size=2)).spawn(chains)
     workers = Parallel(min(cores or chains, chains), prefer="threads", max_nbytes=None)
 
     def run(start: int, stop: int, thin: int, description: str) -> None:
@@ -106,9 +108,7 @@ def run_chains(
                 count = max(int(count * min(ROUND / (perf_counter() - began), 8)), 1)
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
-        team += [
-            Chain(r, target.design, target.law, *target.disperse(r)) for r in rng.spawn(chains)
-        ]
+        team += [Chain(r, target.design, target.law, *target.disperse(r)) for r in streams]
         work = chains * draws * len(target.design.values)
         try:
             run(0, tune, 0, "Warming up")

@@ -15,8 +15,13 @@ from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, log_hyperprio
 from pymc_epgig.gibbs.scales import ROUNDING
 from pymc_epgig.special.normalizer import log_normalizer
 
-#: Beyond this ratio of prior to noise variance, rounding would swamp a Cholesky factor.
-_STEEPEST = 1e12
+
+def _cholesky(matrix: np.ndarray) -> np.ndarray | None:
+    """Return the lower factor of ``I + matrix``, or None if rounding would swamp a pivot."""
+    matrix.flat[:: len(matrix) + 1] += 1
+    diagonal = matrix.diagonal().copy()
+    factor, failed = lapack.dpotrf(matrix, lower=1, clean=0, overwrite_a=1)
+    return None if failed or not np.all(factor.diagonal() ** 2 > 1e-11 * diagonal) else factor
 
 
 class _Tall:
@@ -41,10 +46,8 @@ class _Tall:
         sd[: self.penalized] *= c
         precision = np.multiply(self.gram, sd, order="F")
         precision *= sd[:, None]
-        precision.flat[:: len(sd) + 1] += 1
-        if not precision.trace() < _STEEPEST:
+        if (factor := _cholesky(precision)) is None:
             return -math.inf, ()
-        factor = lapack.dpotrf(precision, lower=1, clean=0, overwrite_a=1)[0]
         mean = lapack.dpotrs(factor, sd * self.score, lower=1)[0]
         # A sum of squares, where the usual y'y - mean'score would cancel in a close fit.
         residual = self.y - self.root * (self.X @ (sd * mean))
@@ -78,10 +81,8 @@ class _Wide:
     def factorise(self, c: float, noise: float) -> tuple[float, tuple]:
         """Return the log marginal likelihood without ``noise**-n``, and what a draw needs."""
         covariance = (c / noise) ** 2 * self.shrunk + self.free / noise**2
-        covariance.flat[:: len(self.y) + 1] += 1
-        if not covariance.trace() < _STEEPEST:
+        if (factor := _cholesky(covariance)) is None:
             return -math.inf, ()
-        factor = lapack.dpotrf(covariance, lower=1, clean=0, overwrite_a=1)[0]
         white = blas.dtrsv(factor, self.y / noise, lower=1)
         return -np.log(factor.diagonal()).sum() - 0.5 * white @ white, (factor, c, noise)
 

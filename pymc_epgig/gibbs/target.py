@@ -142,9 +142,13 @@ class Target:
     def design(self) -> Design:
         """The data, laid out for the sampler."""
         problem = self.problem
+        X = problem.X[:, self._order]
+        if problem.is_sparse:
+            ones = sparse.csc_array(np.ones((X.shape[0], 1)))
+            X = X - ones @ sparse.csc_array([problem.offset[self._order] - self._offset])
         return make_design(
-            problem.X[:, self._order],
-            problem.offset[self._order],
+            X,
+            self._offset,
             problem.y / self.y_scale,
             logistic=self.logistic,
             intercept_sd=INTERCEPT_SD[problem.family],
@@ -198,7 +202,13 @@ class Target:
 
     @cached_property
     def _offset(self) -> np.ndarray:
-        return self.problem.offset[self._order]
+        """What a sparse design leaves uncentred.
+
+        A mean beyond one sd would cancel in inner products. Its column is over half full, and so
+        costs little to centre outright.
+        """
+        offset = self.problem.offset[self._order]
+        return np.where(np.abs(offset) > 1, 0.0, offset)
 
     def disperse(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
         """Return a random start: a noise level, a global scale and coefficients to match."""

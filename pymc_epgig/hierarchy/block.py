@@ -1,7 +1,7 @@
 """A block of shrunk coefficients as one PyMC variable, with a transform that lets NUTS mix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,7 +13,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
 from pymc_epgig.gibbs.target import DEFAULT_SHAPE, check_prior
-from pymc_epgig.hierarchy.transforms import Stretch
+from pymc_epgig.hierarchy.transforms import SHARPEST, Stretch, is_sharp
 from pymc_epgig.priors import ShrinkagePrior
 from pymc_epgig.priors.groups import group_codes
 from pymc_epgig.priors.prior import check_number
@@ -181,29 +181,48 @@ def shrinkage(
     """
     model, fixed_slab = pm.modelcontext(None), prior is None
     prior = check_prior(prior, slab=1.0)
+    if is_sharp(prior):
+        raise ValueError(
+            f"prior has a pole too sharp for NUTS, as gamma * q < {SHARPEST}. Give it a small "
+            "positive beta."
+        )
+    if isinstance(groups, str | Mapping):
+        raise TypeError(f"groups must hold a label for each coefficient, not {groups!r}.")
     dims = (dims,) if isinstance(dims, str) else dims
-    if shape is None and dims is not None:
-        if unknown := [dim for dim in dims if dim not in model.dim_lengths]:
-            raise ValueError(f"dims has {unknown}, which the model's coords do not.")
-        shape = [model.dim_lengths[dim].eval() for dim in dims]
-    if shape is None and groups is None:
-        raise ValueError("Give the coefficients dims, a shape or groups.")
-    shape = tuple(
-        int(length) for length in np.atleast_1d(np.shape(groups) if shape is None else shape)
-    )
+    shape = _read_shape(model, dims, shape, groups)
     if fixed_slab and pt.as_tensor(scale).ndim:
         raise ValueError("The default prior takes one scale. Name a prior to give several.")
-    if not isinstance(scale, Variable) and not np.all(np.greater(scale, 0)):
+    if not isinstance(scale, Variable) and not np.all(_spread("scale", scale, shape) > 0):
         raise ValueError(f"scale must be positive, not {scale!r}.")
     codes = np.arange(math.prod(shape))
     if groups is not None:
-        try:
-            labels = np.broadcast_to(np.asarray(groups, dtype=object), shape)
-        except ValueError:
-            raise ValueError(
-                f"groups has shape {np.shape(groups)}, but the coefficients have shape {shape}."
-            ) from None
-        codes = group_codes(labels.ravel())
+        codes = group_codes(_spread("groups", groups, shape).ravel())
     resolution = check_number("resolution", resolution, positive=True)
     block = Coefficients(prior, shape, codes, resolution, fixed_slab=fixed_slab)
     return block.register(name, scale, dims)
+
+
+def _read_shape(model: pm.Model, dims: Any, shape: Any, groups: Any) -> tuple[int, ...]:
+    def lengths(shape: Any) -> tuple[int, ...]:
+        return tuple(np.atleast_1d(pt.as_tensor(shape).eval(mode="FAST_COMPILE")).tolist())
+
+    if dims is None and shape is None and groups is None:
+        raise ValueError("Give the coefficients dims, a shape or groups.")
+    if unknown := [dim for dim in dims or () if dim not in model.dim_lengths]:
+        raise ValueError(f"dims has {unknown}, which the model's coords do not.")
+    named = dims and lengths([model.dim_lengths[dim] for dim in dims])
+    shape = (named or np.shape(groups)) if shape is None else lengths(shape)
+    if named and named != shape:
+        raise ValueError(f"shape is {shape}, but dims have the lengths {named}.")
+    if not shape or not all(isinstance(length, int) and length > 0 for length in shape):
+        raise ValueError(f"shape must hold positive integers, not {shape}.")
+    return shape
+
+
+def _spread(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
+    try:
+        return np.broadcast_to(np.asarray(values, dtype=object), shape)
+    except ValueError:
+        raise ValueError(
+            f"{name} has shape {np.shape(values)}, but the coefficients have shape {shape}."
+        ) from None

@@ -101,6 +101,7 @@ def build_model(
         pm.Data(VARIABLE, [FORMAT], dims=DIMENSION)
         if "group" in coords:
             pm.Data("feature_group", problem.schema.feature_groups, dims="feature")
+            pm.Data("group_size", np.bincount(problem.schema.feature_groups), dims="group")
         _add_hierarchy(target)
     model._epgig = Built(target, tuple(model.basic_RVs), _digests(model.data_vars))
     return model
@@ -185,7 +186,8 @@ def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
     built, remedy = getattr(model, "_epgig", None), "Use pm.sample, which samples any model."
     if built is None:
         raise ValueError(
-            f"The Gibbs sampler needs the very model that build_model returned. {remedy}"
+            f"The Gibbs sampler needs the model that build_model returned: pass that, not a copy "
+            f"or a model around it. {remedy}"
         )
     if changed := [v.name for v, digest in _digests(built.data).items() if digest != built.data[v]]:
         raise ValueError(

@@ -92,7 +92,7 @@ def sample(
     began = perf_counter()
     run = run_chains(
         target,
-        pm.util.get_random_generator(random_seed, copy=False),
+        np.random.default_rng(random_seed),
         draws=draws,
         tune=tune,
         chains=chains,

@@ -55,7 +55,7 @@ class GibbsStep(BlockedStep):
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)
-        self.target, self.thin = gibbs_target(model, alone=False), thin
+        self.model, self.target, self.thin = model, gibbs_target(model, alone=False), thin
         if thin < 1:
             raise ValueError(f"thin must be at least 1, not {thin!r}.")
         names = ("coef", "intercept", "sigma", "global_scale")
@@ -82,7 +82,8 @@ class GibbsStep(BlockedStep):
         self.setup_chain(rng, self.default_tune_steps, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:
-        """Forget the previous chain."""
+        """Forget the previous chain, and check that the model is still as it was built."""
+        gibbs_target(self.model, alone=False)
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0
         self._chain: Chain | None = None

@@ -1,6 +1,6 @@
 """The coordinates in which NUTS sees the coefficients and the intercept."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Self
 
@@ -14,6 +14,13 @@ from pymc_epgig.priors import ShrinkagePrior
 
 #: Steps are even up to this many standard errors, and proportional beyond.
 LINEAR_RANGE = 10.0
+#: The least gamma * q of a pole that can be flattened. Below it, typical draws underflow.
+SHARPEST = 0.05
+
+
+def is_sharp(prior: ShrinkagePrior) -> bool:
+    """Return whether a prior has a pole too sharp for NUTS."""
+    return prior.eta is None and prior.beta == 0 and prior.gamma * prior.q < SHARPEST
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,6 +53,8 @@ class Stretch:
     def of(cls, prior: ShrinkagePrior, groups: np.ndarray | None) -> Self:
         """Return the map that suits a prior."""
         size = np.float64(1) if groups is None else np.bincount(groups)
+        if is_sharp(prior):
+            prior = replace(prior, gamma=SHARPEST / prior.q)
         quartile, median = (1 / matching_scale(prior, share, 1.0) for share in (0.75, 0.5))
         if prior.eta is None and prior.beta == 0 and np.any(size > prior.gamma * prior.q):
             power = np.maximum(size / (prior.gamma * prior.q), 1.0)

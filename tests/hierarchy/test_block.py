@@ -92,9 +92,20 @@ def test_it_mixes_in_a_users_model(likelihood):
         ({"shape": 3, "groups": [1, 2]}, r"groups has shape \(2,\)"),
         ({"shape": 2, "scale": [1, 2]}, "one scale"),
         ({"shape": 2, "scale": -1.0}, "scale must be positive"),
+        ({"shape": 0}, "shape must hold positive integers"),
+        ({"shape": 3, "dims": "four"}, r"shape is \(3,\), but dims"),
+        ({"dims": "four", "groups": "four"}, "groups must hold a label for each"),
+        ({"shape": 3, "scale": [1, 2], "prior": PRIORS["pole"]}, r"scale has shape \(2,\)"),
+        ({"shape": 2, "prior": eg.priors.normal_gamma(gamma=0.001)}, "too sharp for NUTS"),
         ({"shape": 2, "resolution": 0}, "resolution must be positive"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
-    with pm.Model(), pytest.raises(ValueError, match=message):
+    model = pm.Model(coords={"four": range(4)})
+    with model, pytest.raises((ValueError, TypeError), match=message):
         eg.shrinkage("coef", **options)
+
+
+def test_the_shape_may_come_from_data():
+    with pm.Model():
+        assert eg.shrinkage("coef", shape=pm.Data("X", np.ones((2, 3))).shape[1]).type.shape == (3,)

@@ -13,7 +13,9 @@ def test_names_follow_columns_and_groups(table):
         *("site[n]", "site[s]", "site[w]", "constant"),
     )
     assert model.coords["group"] == ("pair", "age", "noise", "site", "constant")
-    assert model.named_vars_to_dims["coef"] == ("feature",)
+    idata = eg.sample(model, draws=2, tune=0)
+    assert tuple(idata["posterior"]["coef"]["feature"]) == model.coords["feature"]
+    assert idata["constant_data"]["group_size"].sel(group="site") == 3
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])

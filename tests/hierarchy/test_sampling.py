@@ -210,3 +210,21 @@ def test_bad_sizes_are_refused_before_sampling(table):
     for name, value in {"draws": 0, "tune": -1, "chains": 1.5, "thin": 0}.items():
         with pytest.raises(ValueError, match=f"{name} must be an integer"):
             eg.sample(model, **{name: value})
+
+
+def test_a_step_notices_changes_made_after_it(table):
+    with eg.build_model(*table):
+        step = eg.GibbsStep()
+        pm.set_data({"X": np.zeros((40, 8))})
+    with pytest.raises(ValueError, match=r"\['X'\] changed"):
+        step.setup_chain(np.random.default_rng(0), 10, 10)
+
+
+def test_a_sparse_column_far_from_zero_loses_no_digits():
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((40, 3))
+    y = 2 * X[:, 0] + 0.01 * rng.standard_normal(40)
+    X[:, 0] += 1e7
+    options = {"chains": 1, "random_seed": np.random.RandomState(1)}
+    dense, held = (eg.sample(eg.build_model(Z, y), **options) for Z in (X, sparse.csr_array(X)))
+    assert_same_posterior(dense, held, ["coef", "sigma"])
