@@ -2,7 +2,9 @@
 
 import argparse
 import logging
+import os
 import subprocess
+import sys
 import tempfile
 import time
 import tracemalloc
@@ -110,9 +112,26 @@ def scaling() -> None:
         print(f"| {n:,} | {p:,} | {cost:.2f} | {data.X.nbytes / 1e6:.0f} | {peak / 1e6:.0f} |")
 
 
+def first_call() -> None:
+    script = (
+        "import pymc as pm, pymc_epgig as eg; from sklearn.datasets import load_diabetes; "
+        "{}.sample(model=eg.build_model(*load_diabetes(return_X_y=True)), progressbar=False)"
+    )
+    print("| new process | empty caches, s | warm caches, s |\n|---|--:|--:|")
+    for name, module in {"`sample`": "eg", "`pm.sample` (nutpie)": "pm"}.items():
+        with tempfile.TemporaryDirectory() as cache:
+            caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
+            times = [time.perf_counter()]
+            for _ in range(2):
+                command = [sys.executable, "-c", script.format(module)]
+                subprocess.run(command, env=os.environ | caches, check=True, capture_output=True)
+                times.append(time.perf_counter())
+        print("| {} | {:.0f} | {:.1f} |".format(name, *np.diff(times)), flush=True)
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["nutpie", "bayes-bridge", "scaling"])
+    parser.add_argument("part", choices=["nutpie", "bayes-bridge", "scaling", "first-call"])
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument("--forms", nargs="+", default=["builder", *FORMS])
     parser.add_argument("--python", help="an interpreter that has bayes-bridge")
@@ -120,6 +139,8 @@ def main() -> None:
     logging.getLogger("pymc").setLevel(logging.ERROR)
     if options.part == "scaling":
         return scaling()
+    if options.part == "first-call":
+        return first_call()
     print("| problem | sampler | CPU s | worst R-hat | divergences | ESS/s | our speed-up |")
     print("|---|---|--:|--:|--:|--:|--:|")
     if options.part == "nutpie":

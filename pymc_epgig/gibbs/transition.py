@@ -29,6 +29,7 @@ def _sweep(
 ) -> None:
     """Run every update whose cost is linear in the size of the design."""
     (fit, work, per_group), visible = buffers, tuning.visible
+    wide = len(state.coef) > len(fit)
     for i in range(len(fit)):
         fit[i] = 0.0
     for j in range(len(state.coef)):
@@ -36,7 +37,7 @@ def _sweep(
 
     for sweep in range(tuning.sweeps):
         # Where classes can be separated, the data say little of how large the coefficients are.
-        loose = design.logistic and (sweep == 0 or len(state.coef) > len(fit))
+        loose = design.logistic and (sweep == 0 or wide)
         if law.learned and not design.logistic:
             move_sigma(rng, design, law, state, fit, work)
         if law.learned or not design.logistic:
@@ -47,7 +48,8 @@ def _sweep(
                 move_spike(rng, design, law, state, fit, work, per_group, reach, sweep > 0)
 
         crowd = tuning.crowd * power(state.scales[1], law.q)
-        least = STRONG * max(visible, crowd)
+        # With many rows this move is dear, and only a column that separates the classes needs it.
+        least = STRONG * max(visible, crowd) * (1 if wide else 10)
         for g in range(0 if law.eta else len(state.eta)):
             large = law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK
             if large or (loose and state.eta[g] > least):
