@@ -7,7 +7,7 @@ SUPPORTED := import sys, ensurepip; sys.exit(not (3, 12) <= sys.version_info < (
 PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
 	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs notebooks
+.PHONY: demo test lint docs notebooks bench
 .PRECIOUS: .venv/with-%
 
 demo: .venv/with-package
@@ -25,6 +25,25 @@ docs: .venv/with-docs
 # This leaves the stored notebooks as they are.
 notebooks: .venv/with-docs
 	$(PYTEST) notebooks
+
+# docs/benchmarks/index.md says what DATA holds and how to install the peers.
+PEERS ?= peers/bin/python
+ADELIE ?= adelie/bin/python
+BRIDGE ?= bridge/bin/python
+RUN := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks
+bench: .venv/with-test
+	@test -d "$(DATA)" || { echo "Name the folder of the data sets: make bench DATA=..."; exit 1; }
+	$(RUN).special
+	$(RUN).em_paths --skglm $(PEERS) --celer $(PEERS) --adelie $(ADELIE)
+	$(RUN).em_fit --data $(DATA)
+	for part in nutpie bayes-bridge scaling first-call; do \
+		$(RUN).mcmc_speed $$part --python $(BRIDGE) || exit; done
+	for part in convergence calibration prediction; do $(RUN).mcmc_quality $$part $(DATA) || exit; done
+	$(RUN).posterior speed $(DATA)
+	$(RUN).posterior recovery
+	for part in speed memory tuning recovery contacts; do $(RUN).potts $$part $(DATA) || exit; done
+	$(RUN).fgspca tests/reference $(DATA)
+	$(RUN).study $(DATA)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check
