@@ -2,17 +2,19 @@
 
 import argparse
 import os
+import resource
 import subprocess
 import sys
-import tracemalloc
 import warnings
 from collections.abc import Iterator
+from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 import numpy as np
+import psutil
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV, LogisticRegressionCV
 from sklearn.metrics import log_loss, mean_squared_error
@@ -98,24 +100,29 @@ def time(folder: Path | None) -> Iterator[tuple]:
             yield name, ours, theirs, theirs / ours
 
 
+def peak_memory(family: str, n: int, p: int) -> tuple[float, float, float]:
+    """Return the bytes of X, of this process before a default fit, and of its peak."""
+    if family == "sparse":
+        X, y = sparse_problem(n, p, 0.001)
+        size = X.data.nbytes + X.indices.nbytes
+    else:
+        data = simulate(n, p, family=family)
+        X, y, size = data.X, data.y, data.X.nbytes
+    fit_ours(X[:200, :1100], y[:200], family == "logistic")  # Loads the compiled code.
+    before = psutil.Process().memory_info().rss
+    fit_ours(X, y, family == "logistic")
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
+    return size, before, peak * (1 if sys.platform == "darwin" else 1024)
+
+
 def memory(_: Path | None) -> Iterator[tuple]:
-    yield "default fit", "X, MB", "peak besides X, MB", "copies of X"
-
-    def measure(name: str, X: Any, y: Any, size: int, logistic: bool = False) -> tuple:
-        fit_ours(X[:200, :2000], y[:200], logistic)
-        tracemalloc.start()
-        fit_ours(X, y, logistic)
-        peak = tracemalloc.get_traced_memory()[1]
-        tracemalloc.stop()
-        return name, round(size / 1e6), round(peak / 1e6), peak / size
-
-    for family in ("gaussian", "logistic"):
-        for n, p in SHAPES:
-            data = simulate(n, p, family=family)
+    yield "default fit", "X, MB", "peak of the process, MB", "added by the fit, in copies of X"
+    cases = [(family, *shape) for family in ("gaussian", "logistic") for shape in SHAPES]
+    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+        for family, n, p in [*cases, ("sparse", 100_000, 50_000)]:
+            size, before, peak = pool.submit(peak_memory, family, n, p).result()
             name = f"{family}, {n:,} × {p:,}"
-            yield measure(name, data.X, data.y, data.X.nbytes, family == "logistic")
-    X, y = sparse_problem(100_000, 50_000, 0.001)
-    yield measure("sparse, 100,000 × 50,000 at 0.1%", X, y, X.data.nbytes + X.indices.nbytes)
+            yield name, round(size / 1e6), round(peak / 1e6), (peak - before) / size
 
 
 def startup(_: Path | None) -> Iterator[tuple]:

@@ -132,7 +132,7 @@ def search(
         # Tall data often needs the third decade, and a Gram matrix makes it cheap.
         tall = isinstance(design, Gram) and effective_rows(design.problem) > 10 * len(design.order)
         decades = 3 if tall or pace > 1 else 2
-        stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE))
+        stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE // 2))
     if folds and isinstance(design, Gram):
         design.matrix  # noqa: B018 (computed once, before the folds share it)
     tasks: list[Fold | None] = [*folds] if folds else [None]
