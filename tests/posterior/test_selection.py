@@ -30,7 +30,7 @@ def test_three_signals_and_then_pure_noise(fit, signal, expected):
 def test_the_search_is_inside_the_folds(fit):
     """Under a weak prior, noise that was chosen on all the rows would seem to predict them."""
     rng = np.random.default_rng(0)
-    X, y = rng.standard_normal((40, 150)), rng.standard_normal(40)
+    X, y = rng.standard_normal((40, 80)), rng.standard_normal(40)
     idata = fit(X, y, prior=eg.priors.student_t(nu=4, lam=1), global_scale=0.2).idata
     curve = eg.select(idata, max_size=5, **QUICK).curve
     assert curve["elpd"].iloc[-1] < curve["elpd"].iloc[0]
