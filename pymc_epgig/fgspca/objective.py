@@ -41,9 +41,9 @@ def fgspca_objective(
 
     J = ‖X − XBAᵀ‖² / (2np) + Σ_k (λ₁ₖ p₁(b_k) + λ₂ p₂(b_k) + λ₃ p₃(b_k)), over the columns of B:
 
-    - p₁(b) = Σ min(|b_i| / τ, 1), or Σ |b_i| if not ``truncated``;
-    - p₂(b) = Σ min(|b_i − b_l| / τ, 1) over the edges;
-    - p₃(b) = Σ b_i², or Σ min(b_i, 0)² if ``nonnegative``.
+    - ``p₁(b) = Σ min(|b_i| / τ, 1)``, or ``Σ |b_i|`` if not ``truncated``;
+    - ``p₂(b) = Σ min(|b_i − b_l| / τ, 1)`` over the edges;
+    - ``p₃(b) = Σ b_i²``, or ``Σ min(b_i, 0)²`` if ``nonnegative``.
 
     This is ``ObjFun_FG_S_PCA_L2`` of the R package FGSPCA. :class:`FeatureGroupingSparsePCA`
     minimises H, whose first term is p times larger: H(λ) = p J(λ / p).
