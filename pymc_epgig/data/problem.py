@@ -153,6 +153,7 @@ def prepare(
     sample_weight: Any = None,
     fit_intercept: bool = True,
     standardize: bool = True,
+    declared_classes: bool = False,
 ) -> Problem:
     """Check a user's data and describe the standardised problem.
 
@@ -173,6 +174,8 @@ def prepare(
         Whether to centre the columns, and a Gaussian response.
     standardize : bool
         Whether to scale the columns to a mean square of 1.
+    declared_classes : bool
+        Whether a categorical y sorts as it declares. scikit-learn's metrics assume not.
 
     Examples
     --------
@@ -186,7 +189,7 @@ def prepare(
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     table = read_table(X)
     weights = read_weights(sample_weight, table)
-    response, classes = _read_response(y, table, family, weights)
+    response, classes = _read_response(y, table, family, weights, declared_classes)
     free = read_unpenalized(unpenalized, table)
     factors = find_factors(table, free, fit_intercept)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
@@ -253,7 +256,7 @@ def read_weights(sample_weight: Any, table: Table) -> np.ndarray:
 
 
 def _read_response(
-    y: Any, table: Table, family: str, weights: np.ndarray
+    y: Any, table: Table, family: str, weights: np.ndarray, declared: bool
 ) -> tuple[np.ndarray, tuple[Label, ...] | None]:
     vector = read_vector(y, "y", table)
     if family == "gaussian":
@@ -265,6 +268,8 @@ def _read_response(
     values = vector.labels[0] if vector.labels else np.asarray(y).ravel()
     distinct = {plain(label) for label in set(values[weights > 0].tolist())}
     classes: list[Any] = sorted(distinct, key=lambda label: (isinstance(label, str), label))
+    if declared and vector.declared:
+        classes = vector.levels(0)
     if len(classes) == 1:
         raise ValueError(f"y has only one class, {classes[0]!r}. A logistic model needs two.")
     if len(classes) > 2:

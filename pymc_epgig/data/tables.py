@@ -310,7 +310,9 @@ def _sort_out(table: Table) -> Table:
         if j not in table.declared and all(issubclass(k, Real | Decimal | np.bool_) for k in kinds):
             converted[j] = values.astype(np.float64)
             continue
-        for i, value in enumerate(values):
+        # Rows are read one by one only to find a fault, which the distinct texts may rule out.
+        sound = kinds == {str} and all(text.strip() for text in set(values))
+        for i, value in enumerate(() if sound else values):
             if isinstance(value, Mapping | list | set | np.ndarray | complex):
                 raise TypeError(
                     f"{table.describe(j)} has a {type(value).__name__} in row {i}: each entry of "

@@ -42,7 +42,8 @@ def build_model(
     X : array-like, sparse matrix or data frame of shape (n, p)
         A categorical or text column becomes one group of indicators.
     y : array-like of shape (n,)
-        Numbers, or any two labels. The model is for the label that sorts last.
+        Numbers, or any two labels. The model is for the label that sorts last, which for a
+        categorical is the later category.
     prior : ShrinkagePrior, optional
         Any proper prior. The default is EP-GIG with q = 1 and gamma = -1/2: a spike whose width
         is learned, a Cauchy-like tail, and a slab that stays at the scale of the data.
@@ -75,7 +76,9 @@ def build_model(
     >>> [variable.name for variable in model.free_RVs]
     ['sigma', 'global_scale', 'coef', 'intercept']
     """
-    problem = prepare(X, y, family=family, groups=groups, unpenalized=unpenalized)
+    problem = prepare(
+        X, y, family=family, groups=groups, unpenalized=unpenalized, declared_classes=True
+    )
     require_memory(
         48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
     )

@@ -109,11 +109,13 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
     check_is_fitted(em)
-    if em.schema_.classes != schema.classes:
+    if set(em.schema_.classes or ()) != set(schema.classes or ()):
         raise ValueError(f"em has the classes {em.schema_.classes}, but idata {schema.classes}.")
     names = pd.Index(em.feature_names_)
     if odd := names.symmetric_difference(schema.feature_names).tolist():
         raise ValueError(
             f"em and idata must have the same features, but only one has {listing(odd)}."
         )
-    return em.coef_.ravel()[names.get_indexer(draws.names)]
+    # The estimator ignores a categorical response's own order, which the builder follows.
+    sign = 1 if em.schema_.classes == schema.classes else -1
+    return sign * em.coef_.ravel()[names.get_indexer(draws.names)] + 0.0

@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pymc as pm
 import pytest
 from scipy import sparse, stats
@@ -102,3 +103,13 @@ def test_a_constant_response_is_refused(table):
 def test_a_larger_guess_widens_the_global_scale(table):
     few, many = (eg.build_model(*table, expected_nonzero=k)._epgig.target for k in (1, 5))
     assert few.global_scale < many.global_scale
+
+
+def test_a_categorical_response_keeps_its_declared_order():
+    X = np.random.default_rng(0).standard_normal((60, 2))
+    y = pd.Series(pd.Categorical(np.where(X[:, 0] > 0, "high", "low"), ["low", "high"]))
+    idata = eg.sample(eg.build_model(X, y, family="logistic"), draws=100, random_seed=1)
+    top = eg.summary(idata, em=eg.EPGIGClassifier().fit(X, y)).loc["x0"]
+    assert top["mean"] > 1
+    assert top["map"] > 1
+    assert (eg.predict(idata, [[5, 0]], random_seed=1)["predictions"]["y"] == "high").mean() > 0.99
