@@ -59,7 +59,7 @@ class Tuner:
             # The margin leaves out a tie, such as a fixed eta gives.
             crowd = 1.001 * np.partition(eta, -MOST_ACTIVE)[-MOST_ACTIVE]
         # Columns that the data can see, but that the scan updates one group at a time.
-        hidden = np.count_nonzero((eta > ACTIVE * visible) & (eta <= crowd))
+        hidden = float(np.sum((eta > ACTIVE * visible) & (eta <= crowd)))
         busy = np.mean(state.eta > QUIET * visible)
 
         weight, self._count = 3 / (self._count + 3), self._count + 1
