@@ -125,6 +125,13 @@ class Problem:
         """What remains to be subtracted from each column of ``X``: 0 unless it is sparse."""
         return self.center / self.scale if self.is_sparse else np.zeros(len(self.kept))
 
+    @property
+    def feature_scale(self) -> np.ndarray:
+        """The scale of every feature, which is 0 for a constant one."""
+        scale = np.zeros(self.raw.shape[1])
+        scale[self.kept] = self.scale
+        return scale
+
     def to_user(
         self, coef: np.ndarray, intercept: Any = 0.0, columns: np.ndarray | None = None
     ) -> tuple[np.ndarray, Any]:
@@ -260,6 +267,11 @@ def _read_response(
 ) -> tuple[np.ndarray, tuple[Label, ...] | None]:
     vector = read_vector(y, "y", table)
     if family == "gaussian":
+        if vector.labels and len(labels := set(vector.labels[0])) == 2:
+            raise ValueError(
+                f"y holds the two labels {listing(sorted(labels, key=str))}. Convert it to "
+                "numbers, or use family='logistic' or EPGIGClassifier."
+            )
         vector.require_numbers(0)
         if np.abs(vector.numbers).max() > 1e150:
             raise ValueError("y has values too large to square. Rescale it.")

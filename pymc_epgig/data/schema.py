@@ -180,8 +180,9 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
     """Return a label for each column, from a sequence or from a mapping of columns to labels."""
     if groups is None:
         return None
-    by_name = is_pandas_series(groups) and groups.index.dtype.kind not in "iu"
-    if isinstance(groups, Mapping) or (by_name and table.columns is not None):
+    if _is_keyed(groups, table):
+        if any(isinstance(label, list | np.ndarray) for _, label in groups.items()):
+            raise TypeError("groups must map each column to a label, not to lists of columns.")
         labels = [None] * table.shape[1]
         positions = _positions(list(groups.keys()), table, "groups")
         for j, (_, label) in zip(positions, groups.items(), strict=True):
@@ -206,6 +207,11 @@ def read_unpenalized(unpenalized: Any, table: Table) -> np.ndarray:
     mask = np.zeros(table.shape[1], dtype=bool)
     if unpenalized is None:
         return mask
+    if _is_keyed(unpenalized, table):
+        if all(isinstance(plain(flag), bool) for _, flag in unpenalized.items()):
+            unpenalized = [column for column, flag in unpenalized.items() if flag]
+        elif isinstance(unpenalized, Mapping):
+            raise TypeError("unpenalized must map each column to True or False.")
     single = isinstance(unpenalized, str) or not isinstance(unpenalized, Iterable)
     keys = [plain(key) for key in ([unpenalized] if single else unpenalized)]
     if keys and all(isinstance(key, bool) for key in keys):
@@ -214,8 +220,17 @@ def read_unpenalized(unpenalized: Any, table: Table) -> np.ndarray:
                 f"unpenalized is a mask of length {len(keys)} but X has {len(mask)} columns."
             )
         return np.array(keys)
+    if len(keys) == len(mask) > len(set(keys)) and set(keys) <= {0, 1}:
+        raise ValueError("unpenalized repeats positions. If it is a mask, give it the dtype bool.")
     mask[_positions(keys, table, "unpenalized")] = True
     return mask
+
+
+def _is_keyed(values: Any, table: Table) -> bool:
+    """Tell whether values belong to columns by name, and not by position."""
+    if is_pandas_series(values) and table.columns is not None:
+        return values.index.dtype.kind not in "iu" or set(values.index) <= set(table.columns)
+    return isinstance(values, Mapping)
 
 
 def _positions(keys: list[Any], table: Table, argument: str) -> list[int]:

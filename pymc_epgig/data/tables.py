@@ -4,20 +4,23 @@ import re
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Real
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
 from scipy import sparse
 
 type Label = str | int | float | bool
 #: A float64 array, or a float64 SciPy array in canonical CSC form.
 type Matrix = Any
 
-_NUMBER = re.compile(r"[-+−–(]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[-%$€£)]?")
+_NUMBER = re.compile(
+    r"[<>≤≥]?=?\s?[-+−–(]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[-%$€£)]?"
+)
 _TIMES = "holds dates or durations. Convert them to numbers, such as days since a start."
 
 
@@ -116,7 +119,8 @@ class Table:
         levels = sorted(seen, key=str)
         remedy = "or give it a categorical dtype if these are categories."
         numbers = [level for level in levels if _NUMBER.fullmatch(str(level).strip())]
-        if 2 * len(numbers) >= len(levels):
+        amounts = len(levels) > 10 and all(_NUMBER.match(str(level)) for level in levels)
+        if amounts or 2 * len(numbers) >= len(levels):
             examples = sorted(levels, key=_reads_as_float)
             raise ValueError(
                 f"{self.describe(j)} holds numbers as text: {listing(examples)}. Convert it to "
@@ -185,6 +189,10 @@ def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) 
 
 def read_vector(values: Any, name: str, rows_of: Table) -> Table:
     """Read one value for each row of a table, as a table of one column."""
+    # A bare pandas Categorical has no index, but as an array it would lose its order.
+    bare = hasattr(values, "categories") and not is_pandas_series(values)
+    if bare:
+        values = get_pandas().Series(values)
     series = nw.from_native(values, allow_series=True, pass_through=True)
     if is_pandas_series(values):
         values = values.to_frame()
@@ -200,7 +208,8 @@ def read_vector(values: Any, name: str, rows_of: Table) -> Table:
         raise ValueError(
             f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}."
         )
-    if not (table.index is None or rows_of.index is None or table.index.equals(rows_of.index)):
+    index = None if bare else table.index
+    if not (index is None or rows_of.index is None or index.equals(rows_of.index)):
         raise ValueError(
             f"{rows_of.name} and {name} have different indexes, so their rows may not match. "
             f"Align them with {name}.loc[{rows_of.name}.index], or pass {name}.to_numpy() to "
@@ -285,7 +294,8 @@ def _from_array(X: Any, name: str) -> Table:
     if X.ndim != 2:
         raise ValueError(
             f"{name} must be two-dimensional, but has shape {X.shape}. Reshape your data with "
-            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row."
+            "reshape(-1, 1) if it is one column, or reshape(1, -1) if it is one row. Take one "
+            "row of a data frame as X.iloc[[i]]."
         )
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
@@ -310,6 +320,10 @@ def _sort_out(table: Table) -> Table:
         if j not in table.declared and all(issubclass(k, Real | Decimal | np.bool_) for k in kinds):
             converted[j] = values.astype(np.float64)
             continue
+        # pandas' Period is the one type of time that does not derive from Python's.
+        times = (issubclass(k, date | time | timedelta) or k.__name__ == "Period" for k in kinds)
+        if j not in table.declared and any(times):
+            raise ValueError(f"{table.describe(j)} {_TIMES}")
         # Rows are read one by one only to find a fault, which the distinct texts may rule out.
         sound = kinds == {str} and all(text.strip() for text in set(values))
         for i, value in enumerate(() if sound else values):

@@ -199,8 +199,6 @@ def follow(
 def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fits) -> PathResult:
     """Return fits in the user's units and names."""
     coef, intercept = problem.to_user(fits.coef, fits.intercept, fits.columns)
-    scale = np.zeros(coef.shape[1])
-    scale[problem.kept] = problem.scale
     return PathResult(
         strengths,
         float(concavity),
@@ -209,5 +207,5 @@ def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fi
         fits.converged,
         fits.iterations,
         problem.schema,
-        scale,
+        problem.feature_scale,
     )

@@ -11,6 +11,7 @@ from scipy.special import gammaln
 from sklearn.utils import check_random_state
 
 from pymc_epgig.data import Problem
+from pymc_epgig.data.folds import read_folds
 from pymc_epgig.em.design import Columns, Gram
 from pymc_epgig.em.losses import mean_loss
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
@@ -82,13 +83,10 @@ def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> 
         tests = _shuffled_tests(labels, min(count, most), logistic, random_state)
         pairs = [(np.delete(rows, test), rows[test]) for test in tests]
     else:
-        from sklearn.model_selection import check_cv
-
-        pairs = list(check_cv(cv).split(X, y))
+        pairs = read_folds(cv, X, y, len(weights))
     folds = []
     for number, pair in enumerate(pairs):
-        rows, n = np.arange(len(weights)), len(weights)
-        train, test = (weights * np.bincount(rows[np.asarray(i)], minlength=n) for i in pair)
+        train, test = (weights * np.bincount(part, minlength=len(weights)) for part in pair)
         if not train.any() or (logistic and np.ptp(problem.y[train > 0]) == 0):
             lack = "only one class" if train.any() else "no row of positive weight"
             raise ValueError(f"Fold {number} of cv has {lack} to train on.")

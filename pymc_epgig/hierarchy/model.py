@@ -85,8 +85,6 @@ def build_model(
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
     target = Target.with_defaults(problem, prior, expected_nonzero, global_scale)
-    feature_sd = np.zeros(len(target.unit))
-    feature_sd[problem.kept] = problem.scale
     record = Record(
         schema=problem.schema,
         family=family,
@@ -94,7 +92,7 @@ def build_model(
         unpenalized=tuple(problem.kept[~problem.penalized].tolist()),
         expected_nonzero=expected_nonzero and float(expected_nonzero),
         global_scale=global_scale and float(global_scale),
-        feature_sd=tuple(feature_sd.tolist()),
+        feature_sd=tuple(problem.feature_scale.tolist()),
         response_sd=target.y_scale,
     )
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}

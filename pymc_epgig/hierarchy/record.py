@@ -96,4 +96,6 @@ class Record:
         """Return the same hierarchy on other rows of the encoded design."""
         groups, free = self.schema.feature_groups, self.unpenalized
         problem = prepare(X, y, family=self.family, groups=groups, unpenalized=free)
-        return Target.with_defaults(problem, self.prior, self.expected_nonzero, self.global_scale)
+        # A column may be constant on fewer rows, which must not make the guess invalid.
+        guess = self.expected_nonzero and min(self.expected_nonzero, problem.penalized.sum() - 0.01)
+        return Target.with_defaults(problem, self.prior, guess, self.global_scale)

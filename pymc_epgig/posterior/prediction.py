@@ -33,7 +33,7 @@ def predict(idata: xr.DataTree, X_new: Any, *, random_seed: Any = None) -> xr.Da
     xarray.DataTree
         Its group ``predictions`` holds ``mean`` and ``y`` over (chain, draw, observation), with
         the rows labelled by a pandas index. For a logistic model ``y`` holds the labels of the
-        fit, and ``mean`` is the probability of the one that sorts last.
+        fit, and ``mean`` is the probability of the one in its attribute ``class``.
 
     Examples
     --------
@@ -63,8 +63,12 @@ def predict(idata: xr.DataTree, X_new: Any, *, random_seed: Any = None) -> xr.Da
         y += mean
     indexed = is_pandas_dataframe(X_new) and X_new.index.nlevels == 1
     coords = {dim: idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
-    coords["observation"] = X_new.index.to_numpy() if indexed else np.arange(X.shape[0])
+    rows = X_new.index.to_numpy() if indexed else np.arange(X.shape[0])
+    # netCDF has no type for periods, intervals or mixed labels.
+    coords["observation"] = rows.astype(str) if rows.dtype == object else rows
     predictions = xr.Dataset({"mean": (tuple(coords), mean), "y": (tuple(coords), y)}, coords)
+    if draws.sigma is None:
+        predictions["mean"].attrs["class"] = str(labels[1])
     return xr.DataTree.from_dict({"predictions": predictions})
 
 

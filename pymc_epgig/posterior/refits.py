@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 import numpy as np
 import xarray as xr
 from joblib import Parallel, delayed
-from sklearn.model_selection import check_cv
 from threadpoolctl import threadpool_limits
 
+from pymc_epgig.data.folds import read_folds
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.em.settings import check_count
@@ -97,7 +97,7 @@ class Refits:
 
 
 def _split(cv: Any, y: np.ndarray, logistic: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-    rows = np.arange(len(y))
+    rows, cv = np.arange(len(y)), 5 if cv is None else cv
     if isinstance(cv, Integral):
         if int(cv) < 2:
             raise ValueError(f"cv must be at least 2, not {cv}.")
@@ -109,13 +109,11 @@ def _split(cv: Any, y: np.ndarray, logistic: bool) -> list[tuple[np.ndarray, np.
         tests = [np.sort(order[k::count]) for k in range(count)]
         folds = [(np.delete(rows, test), test) for test in tests]
     else:
-        folds = [(rows[train], rows[test]) for train, test in check_cv(cv).split(rows, y)]
+        folds = read_folds(cv, rows, y, len(y))
     held_out = np.concatenate([rows[:0], *(test for _, test in folds)])
     if not np.array_equal(np.sort(held_out), rows):
         raise ValueError(f"cv must hold out each of the {len(y):,} rows exactly once.")
-    for number, (train, test) in enumerate(folds):
-        if np.isin(train, test).any():
-            raise ValueError(f"Fold {number} of cv trains on rows that it holds out.")
+    for number, (train, _) in enumerate(folds):
         if len(np.unique(y[train])) < 2:
             raise ValueError(f"Fold {number} of cv leaves fewer than two values of y to train on.")
     return folds
@@ -141,8 +139,7 @@ def _refit[T](
         if values.shape[1] < length:
             # The sampler keeps what it has at Ctrl-C, but half a refit is of no use.
             raise KeyboardInterrupt
-        sd = np.zeros(len(record.feature_sd))
-        sd[target.problem.kept] = target.problem.scale
+        sd = target.problem.feature_scale
         record = replace(record, feature_sd=tuple(sd), response_sd=target.y_scale)
         sigma = None if target.logistic else values[..., -2]
         draws = Draws(record, np.arange(len(sd)), values[..., :-3], values[..., -3], sigma)

@@ -73,6 +73,13 @@ class Selection:
         return Draws.read(self._idata).names[self._features].tolist()
 
     @property
+    def columns(self) -> list[Any]:
+        """The columns of X behind ``features``: their names, or positions if they had none."""
+        schema = Draws.read(self._idata).record.schema
+        positions = dict.fromkeys(schema.feature_columns[self._features].tolist())
+        return [schema.columns[j] if schema.columns else j for j in positions]
+
+    @property
     def _features(self) -> np.ndarray:
         return self._ranking.features[: self._ranking.widths[self.size]]
 

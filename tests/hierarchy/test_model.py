@@ -113,3 +113,13 @@ def test_a_categorical_response_keeps_its_declared_order():
     assert top["mean"] > 1
     assert top["map"] > 1
     assert (eg.predict(idata, [[5, 0]], random_seed=1)["predictions"]["y"] == "high").mean() > 0.99
+
+
+def test_refits_and_submodels_cope_with_rare_and_categorical_columns():
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"site": rng.choice(["n", "s"], 30), "a": np.eye(30)[0], "b": np.eye(30)[1]})
+    y = 5 * (X["site"] == "s") + rng.standard_normal(30)
+    idata = eg.sample(eg.build_model(X, y, expected_nonzero=2.5), draws=200, random_seed=1)
+    selection = eg.select(idata, cv=3, draws=200, random_seed=1)
+    assert selection.columns[0] == "site"
+    assert selection.predict(X[selection.columns])["predictions"].sizes["observation"] == 30
