@@ -24,7 +24,7 @@ SIMULATIONS: dict[str, dict[str, Any]] = {
 }
 #: The outer folds of each real data set. Every method is slow on NIR's near-collinear columns.
 REAL = {"pyrim": 5, "triazines": 5, "nir_glucose": 3}
-#: A search there takes minutes under a prior that gives no zeros.
+#: Under a prior that gives no zeros, each of a search's paths there can take over ten seconds.
 TOO_SLOW = {("nir_glucose", name) for name, prior in WORKED.items() if prior.q == 2}
 
 #: Errors, fits, and a row for each count of zeros.

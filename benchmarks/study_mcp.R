@@ -4,7 +4,7 @@ args <- commandArgs(TRUE)
 family <- if (args[1] == "logistic") "binomial" else "gaussian"
 
 tune <- function(gamma, X, y, groups, folds) {
-  # As in our estimators: 20 strengths to a decade, and more decades while the score is falling.
+  # As in our estimators: 20 strengths to a decade, and further while the score is falling.
   for (decades in 2:6) {
     fit <- cv.grpreg(X, y, groups, fold = folds, family = family, penalty = "grMCP", gamma = gamma,
                      nlambda = 20 * decades + 1, lambda.min = 0.1^decades, max.iter = 1e6)
