@@ -47,7 +47,7 @@ def test_nothing_about_rows_is_left(gaussian):
     bare = eg.without_data(idata)
     assert {name: set(group.data_vars) for name, group in bare.children.items()} == {
         "posterior": {"coef", "intercept", "sigma", "global_scale"},
-        "constant_data": {"epgig_format", "feature_group"},
+        "constant_data": {"epgig_format", "feature_group", "group_size"},
     }
     assert "X" in idata.constant_data
     for needs_rows in (eg.select, eg.kfold, lambda idata: eg.summary(idata, em=True)):
