@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_epgig._jit import kernel
 from pymc_epgig.gibbs.design import Design, lean
-from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power
+from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power, width_of
 from pymc_epgig.special.normal_mixture import draw_normal_scale
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 from pymc_epgig.special.variates import draw_gig
@@ -38,7 +38,7 @@ def draw_eta(rng: np.random.Generator, law: Law, state: State, least: float) -> 
 @lean
 def draw_mixing(rng: np.random.Generator, law: Law, state: State, g: int) -> None:
     """Draw the normal scale of each coefficient of a group, given its ``eta``."""
-    width = max(power(state.eta[g], 1 / law.q), LEAST_WIDTH)
+    width = width_of(state.eta[g], law.q)
     for j in range(law.bounds[g], law.bounds[g + 1]):
         state.mixing[j] = draw_normal_scale(rng, law.q, state.coef[j] / width)
 

@@ -82,6 +82,12 @@ def power(x: float, exponent: float) -> float:
 
 
 @kernel(_nrt=False)
+def width_of(eta: float, q: float) -> float:
+    """Return the scale of the coefficients under a given ``eta``."""
+    return max(power(eta, 1 / q), LEAST_WIDTH)
+
+
+@kernel(_nrt=False)
 def columns_of(law: Law, g: int) -> range:
     """Return the columns of a group. The unpenalized ones count as one after the last."""
     last = g + 1 == len(law.bounds)

@@ -21,7 +21,7 @@ from pymc_epgig.gibbs.active import (
 )
 from pymc_epgig.gibbs.design import Design, column_add, column_clear, column_weigh, lean
 from pymc_epgig.gibbs.latents import draw_mixing
-from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, columns_of, eta_law, power
+from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, width_of
 from pymc_epgig.gibbs.tuning import QUIET, Tuning
 from pymc_epgig.special.normalizer import log_normalizer
 from pymc_epgig.special.variates import draw_exponential_power, draw_gig
@@ -41,7 +41,7 @@ def set_widths(
     law: Law, state: State, block: Block, at: int, start: int, m: int, eta: float
 ) -> None:
     """Give the block, from position ``at``, the variances of ``m`` columns under ``eta``."""
-    width = max(power(eta, 1 / law.q), LEAST_WIDTH)
+    width = width_of(eta, law.q)
     for i in range(m):
         block.sd[at + i] = width * state.mixing[start + i]
 
@@ -49,7 +49,7 @@ def set_widths(
 @lean
 def enter(design: Design, law: Law, state: State, active: Active, block: Block, g: int) -> None:
     """Make group ``g`` active. Its coefficients must be 0."""
-    width = max(power(state.eta[g], 1 / law.q), LEAST_WIDTH)
+    width = width_of(state.eta[g], law.q)
     for j in range(law.bounds[g], law.bounds[g + 1]):
         activate(design, state, active, block, j, width * state.mixing[j])
 
