@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from numbers import Integral
 from typing import Any
 
 import numpy as np
@@ -43,13 +42,6 @@ class Variables:
         table.require_finite()
         codes = np.array([table.codes(j, levels) for j, levels in enumerate(self.levels)])
         return codes, read_weights(sample_weight, table)
-
-
-def check_count(name: str, value: Any) -> int:
-    """Return a whole number of at least 1, or raise an error that names it."""
-    if not isinstance(value, Integral) or value < 1:
-        raise ValueError(f"{name} must be a whole number of at least 1, not {value!r}.")
-    return int(value)
 
 
 def read_sample(X: Any, sample_weight: Any) -> tuple[Variables, np.ndarray, np.ndarray]:
