@@ -61,7 +61,7 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         return partial(kernel, **options)
     # fastmath is spelled out because a kernel would otherwise inherit it from PyTensor's callers.
     defaults = {"cache": True, "nogil": True, "fastmath": False, "error_model": "numpy"}
-    compiled = numba.njit(**({"no_cfunc_wrapper": True} | defaults | options))(function)
+    compiled = numba.njit(**defaults | options, no_cfunc_wrapper=True)(function)
     if numba.config.DISABLE_JIT:
         return compiled
     if options.get("cache", True):
@@ -72,3 +72,8 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
         tuple(map(numba.types.unliteral, args)), kws
     )
     return compiled
+
+
+#: Compiles a function that only kernels call and that allocates nothing. Without a cache entry,
+#: a Python wrapper and reference counts, it compiles and runs much faster.
+inner = partial(kernel, cache=False, _nrt=False, no_cpython_wrapper=True)

@@ -5,15 +5,16 @@ from typing import Any
 
 import numpy as np
 
+from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Schema, prepare
 from pymc_epgig.em.design import Columns, make_design
 from pymc_epgig.em.losses import mean_loss
 from pymc_epgig.em.penalty import power_penalty
 from pymc_epgig.em.ridge import wide_ridge
 from pymc_epgig.em.scaling import em_weights, leading_power
-from pymc_epgig.em.settings import check_count, check_prior, warn_convergence
+from pymc_epgig.em.settings import check_prior, warn_convergence
 from pymc_epgig.em.solver import TIGHT, Fits, Solver
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: Stands in for a norm of zero where the weight, or the density, is infinite there.
 _TINY = 1e-100

@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
-from pymc_epgig.em.penalty import Penalty, inner
+from pymc_epgig._jit import inner, kernel
+from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.quadratic import GRAM, Quadratic, add_column, move
 from pymc_epgig.em.steps import (
     LAST,
@@ -175,7 +175,7 @@ def _minimize(
     return steps, distance
 
 
-@kernel(_nrt=False, no_cfunc_wrapper=True)
+@kernel(_nrt=False)
 def descend(
     loss: Quadratic,
     response: Response,

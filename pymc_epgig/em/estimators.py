@@ -8,15 +8,16 @@ from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
+from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import prepare
 from pymc_epgig.data.progress import progress
 from pymc_epgig.em.design import Columns, make_design
 from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
 from pymc_epgig.em.scaling import has_concavity
 from pymc_epgig.em.selection import make_folds, search
-from pymc_epgig.em.settings import check_count, check_prior, check_values, warn_unconverged
+from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
 from pymc_epgig.em.solver import TIGHT, Solver
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 _SECTIONS = """
     Parameters

@@ -7,15 +7,16 @@ from typing import Any
 
 import numpy as np
 
+from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Problem, Schema, prepare
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.progress import progress
 from pymc_epgig.em.design import Columns, make_design
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.scaling import scale_penalty
-from pymc_epgig.em.settings import check_count, check_prior, check_values, warn_unconverged
+from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
 from pymc_epgig.em.solver import Fits, Solver
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: Strengths to a factor of 10, where the user does not set them.
 PER_DECADE = 20

@@ -1,21 +1,16 @@
 """A penalty on the norms of groups, in the form that the compiled solver takes."""
 
 import math
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 
 #: Tabulated curves cover these values of log u, in pieces of width ``STEP``.
 LOWEST, HIGHEST, STEP = -46.0, 28.0, 1 / 64
 SMALLEST = math.exp(LOWEST)
-
-#: Compiles a function that only other kernels call and that allocates nothing. Without Python
-#: wrappers and reference counts it compiles, and runs, much faster.
-inner = partial(kernel, cache=False, _nrt=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Penalty(NamedTuple):

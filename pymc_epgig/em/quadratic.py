@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.em.penalty import inner
+from pymc_epgig._jit import inner
 
 DENSE, SPARSE, GRAM = range(3)
 

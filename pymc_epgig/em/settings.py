@@ -1,12 +1,12 @@
 """Checks of the arguments that the EM functions and estimators share."""
 
 import warnings
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig._checks import check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 
 def check_prior(prior: Any) -> ShrinkagePrior:
@@ -18,13 +18,6 @@ def check_prior(prior: Any) -> ShrinkagePrior:
     if prior.q > 2:
         raise ValueError(f"EM needs a prior with q at most 2, but q is {prior.q}.")
     return prior
-
-
-def check_count(name: str, value: Any) -> int:
-    """Return a positive integer."""
-    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < 1:
-        raise ValueError(f"{name} must be a positive integer, not {value!r}.")
-    return int(value)
 
 
 def check_values(name: str, values: Any, *, positive: bool) -> np.ndarray:

@@ -10,7 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.em.penalty import SMALLEST, Penalty, cost, inner
+from pymc_epgig._jit import inner
+from pymc_epgig.em.penalty import SMALLEST, Penalty, cost
 from pymc_epgig.em.quadratic import Quadratic, add_column, force, measure, move
 from pymc_epgig.em.thresholding import (
     dual_order,

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_epgig._checks import check_number
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.tables import Label, listing, plain
 from pymc_epgig.em.thresholding import soft_threshold
@@ -16,7 +17,6 @@ from pymc_epgig.fgspca.fusion import (
     gaps_graph,
     gaps_sorted,
 )
-from pymc_epgig.priors.prior import check_number
 
 
 @dataclass(frozen=True, eq=False)

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.design import (
     Design,
     column_add,
@@ -17,7 +18,6 @@ from pymc_epgig.gibbs.design import (
     column_dot,
     column_dots,
     column_weigh,
-    lean,
     lean_loop,
 )
 from pymc_epgig.gibbs.law import State
@@ -97,7 +97,7 @@ def solve_forward(active: Active, vector: np.ndarray) -> None:
             rest[j] -= value * row[j]
 
 
-@lean
+@inner
 def solve_backward(active: Active, vector: np.ndarray) -> None:
     """Multiply a vector by ``L'^-1`` in place."""
     k = active.size[0]
@@ -106,7 +106,7 @@ def solve_backward(active: Active, vector: np.ndarray) -> None:
         vector[i] = (vector[i] - dot(row[i + 1 :], vector[i + 1 :], k - i - 1)) / row[i]
 
 
-@lean
+@inner
 def _project(
     design: Design, state: State, active: Active, j: int, cross: np.ndarray
 ) -> tuple[float, float]:
@@ -123,7 +123,7 @@ def _project(
     return max(norm - dot(cross, cross, k), 0.0), score - dot(cross, active.score, k)
 
 
-@lean
+@inner
 def activate(design: Design, state: State, active: Active, block: Block, j: int, sd: float) -> None:
     """Integrate out the coefficient of column ``j``, which must be 0."""
     k, cross = active.size[0], block.cross[0]
@@ -138,7 +138,7 @@ def activate(design: Design, state: State, active: Active, block: Block, j: int,
     active.size[0] += 1
 
 
-@lean
+@inner
 def deactivate(design: Design, active: Active, j: int) -> None:
     """Take column ``j`` out of the active set, with a coefficient of 0."""
     active.size[0] = k = active.size[0] - 1
@@ -165,7 +165,7 @@ def deactivate(design: Design, active: Active, j: int) -> None:
     active.slots[k] = slot
 
 
-@lean
+@inner
 def project(design: Design, state: State, active: Active, block: Block, m: int) -> None:
     """Compute the likelihood of the block's first ``m`` columns."""
     k = active.size[0]
@@ -184,7 +184,7 @@ def project(design: Design, state: State, active: Active, block: Block, m: int) 
             block.score[i] += block.precision[i, c] * state.coef[block.columns[c]]
 
 
-@lean
+@inner
 def log_evidence(block: Block, m: int) -> float:
     """Return the log likelihood with the block integrated out under its ``sd``, less that at 0."""
     factor, solved, sd, total = block.factor, block.solved, block.sd, 0.0
@@ -201,7 +201,7 @@ def log_evidence(block: Block, m: int) -> float:
     return total
 
 
-@lean
+@inner
 def draw_block(
     rng: np.random.Generator,
     design: Design,

@@ -50,7 +50,7 @@ class Run:
 
 def _advance(target: Target, chain: Chain, count: int, thin: int) -> tuple[Chain, np.ndarray]:
     """Return the chain and ``count`` more draws, or make warm-up steps if ``thin`` is 0."""
-    rows = np.empty((count if thin else 0, len(target.unit) + 3))
+    rows = np.empty((count if thin else 0, target.row_length))
     # Threads would change the rounding, and so the draws, on a cluster's workers.
     with _libraries().limit(limits=1, user_api="blas"):
         for i in range(count):
@@ -81,7 +81,7 @@ def run_chains(
     If ``thin`` is None, a full run that has not converged drops every other draw and goes on at
     twice the thinning. Ctrl-C returns the draws so far, if there are any.
     """
-    width = len(target.unit) + 3
+    width = target.row_length
     require_memory(
         8 * chains * draws * width,
         f"Storing {chains} chains of {draws:,} draws of {width:,} parameters",

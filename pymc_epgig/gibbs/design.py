@@ -5,15 +5,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Matrix
 
-#: For kernels that allocate nothing. Counting references to the arrays in their arguments would
-#: cost more than their arithmetic.
-lean = kernel(_nrt=False, no_cpython_wrapper=True)
-#: The same for short loops over a column, whose sums may be reordered to fill vector registers.
-lean_loop = kernel(_nrt=False, no_cpython_wrapper=True, fastmath={"reassoc", "contract"})
+#: For short loops over a column, whose sums may be reordered to fill vector registers.
+lean_loop = inner(fastmath={"reassoc", "contract"})
 
 
 class Design(NamedTuple):
@@ -170,7 +167,7 @@ def column_weigh(
     return norm, score
 
 
-@lean
+@inner
 def column_clear(design: Design, j: int, out: np.ndarray) -> None:
     """Make a vector written by :func:`column_weigh` fit for another column."""
     if design.anchor:

@@ -2,15 +2,15 @@
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
-from pymc_epgig.gibbs.design import Design, lean
+from pymc_epgig._jit import inner, kernel
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power, width_of
 from pymc_epgig.special.normal_mixture import draw_normal_scale
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 from pymc_epgig.special.variates import draw_gig
 
 
-@lean
+@inner
 def group_size(law: Law, state: State, g: int) -> float:
     """Return the sum of ``|coef|^q`` over a group."""
     total = 0.0
@@ -35,7 +35,7 @@ def draw_eta(rng: np.random.Generator, law: Law, state: State, least: float) -> 
         draw_mixing(rng, law, state, g)
 
 
-@lean
+@inner
 def draw_mixing(rng: np.random.Generator, law: Law, state: State, g: int) -> None:
     """Draw the normal scale of each coefficient of a group, given its ``eta``."""
     width = width_of(state.eta[g], law.q)
@@ -43,7 +43,7 @@ def draw_mixing(rng: np.random.Generator, law: Law, state: State, g: int) -> Non
         state.mixing[j] = draw_normal_scale(rng, law.q, state.coef[j] / width)
 
 
-@lean
+@inner
 def draw_rows(rng: np.random.Generator, design: Design, state: State, fit: np.ndarray) -> None:
     """Give each row a Gaussian precision and response: by Pólya-Gamma, if it is a class."""
     for i in range(len(fit) - (design.anchor > 0)):

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.gibbs.design import Design, column_add, lean
+from pymc_epgig._jit import inner
+from pymc_epgig.gibbs.design import Design, column_add
 from pymc_epgig.gibbs.latents import group_size
 from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, log_hyperprior, power
 from pymc_epgig.special.normalizer import log_normalizer
@@ -39,7 +40,7 @@ class Ray(NamedTuple):
 _NONE = (0.0, 0.0, 0.0)
 
 
-@lean
+@inner
 def _log_likelihood(
     design: Design, sigma: float, fit: np.ndarray, part: np.ndarray, growth: float
 ) -> float:
@@ -61,7 +62,7 @@ def _log_likelihood(
     return total - math.log(product)
 
 
-@lean
+@inner
 def _log_density(
     design: Design, law: Law, state: State, ray: Ray, fit: np.ndarray, part: np.ndarray, d: float
 ) -> float:
@@ -85,7 +86,7 @@ def _log_density(
     return density + _log_likelihood(design, sigma, fit, part, factor - 1)
 
 
-@lean
+@inner
 def _slide(
     rng: np.random.Generator,
     design: Design,
@@ -125,7 +126,7 @@ def _slide(
     return factor
 
 
-@lean
+@inner
 def _tally(
     law: Law, state: State, g: int, sums: tuple[float, float, float]
 ) -> tuple[float, float, float]:
@@ -135,14 +136,14 @@ def _tally(
     return sums[0] + 1, sums[1] + state.eta[g], sums[2] + 1 / state.eta[g]
 
 
-@lean
+@inner
 def _stretch(law: Law, state: State, g: int, factor: float, growth: float) -> None:
     state.eta[g] *= growth
     for j in range(law.bounds[g], law.bounds[g + 1]):
         state.coef[j] *= factor
 
 
-@lean
+@inner
 def move_sigma(
     rng: np.random.Generator,
     design: Design,
@@ -159,7 +160,7 @@ def move_sigma(
     )
 
 
-@lean
+@inner
 def move_spike(
     rng: np.random.Generator,
     design: Design,
@@ -204,7 +205,7 @@ def move_spike(
             _stretch(law, state, g, factor, growth)
 
 
-@lean
+@inner
 def move_group(
     rng: np.random.Generator,
     design: Design,

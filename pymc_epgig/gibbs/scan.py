@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.active import (
     Active,
     Block,
@@ -19,7 +20,7 @@ from pymc_epgig.gibbs.active import (
     project,
     solve_backward,
 )
-from pymc_epgig.gibbs.design import Design, column_add, column_clear, column_weigh, lean
+from pymc_epgig.gibbs.design import Design, column_add, column_clear, column_weigh
 from pymc_epgig.gibbs.latents import draw_mixing
 from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, width_of
 from pymc_epgig.gibbs.tuning import QUIET, Tuning
@@ -30,13 +31,13 @@ from pymc_epgig.special.variates import draw_exponential_power, draw_gig
 LARGEST_BLOCK = 32
 
 
-@lean
+@inner
 def is_active(law: Law, state: State, g: int, threshold: float) -> bool:
     """Return whether group ``g`` is integrated out."""
     return state.eta[g] > threshold and law.bounds[g + 1] - law.bounds[g] <= LARGEST_BLOCK
 
 
-@lean
+@inner
 def set_widths(
     law: Law, state: State, block: Block, at: int, start: int, m: int, eta: float
 ) -> None:
@@ -46,7 +47,7 @@ def set_widths(
         block.sd[at + i] = width * state.mixing[start + i]
 
 
-@lean
+@inner
 def enter(design: Design, law: Law, state: State, active: Active, block: Block, g: int) -> None:
     """Make group ``g`` active. Its coefficients must be 0."""
     width = width_of(state.eta[g], law.q)
@@ -54,7 +55,7 @@ def enter(design: Design, law: Law, state: State, active: Active, block: Block, 
         activate(design, state, active, block, j, width * state.mixing[j])
 
 
-@lean
+@inner
 def begin(
     design: Design,
     law: Law,
@@ -80,7 +81,7 @@ def begin(
             enter(design, law, state, active, block, g)
 
 
-@lean
+@inner
 def finish(
     rng: np.random.Generator, design: Design, state: State, active: Active, fit: np.ndarray
 ) -> None:
@@ -98,7 +99,7 @@ def finish(
     active.size[0] = 0
 
 
-@lean
+@inner
 def visit_groups(
     rng: np.random.Generator,
     design: Design,
@@ -137,7 +138,7 @@ def visit_groups(
                 enter(design, law, state, active, block, g)
 
 
-@lean
+@inner
 def _jump(
     rng: np.random.Generator,
     law: Law,
@@ -191,7 +192,7 @@ def _jump(
         log_evidence(block, m)
 
 
-@lean
+@inner
 def refresh(
     rng: np.random.Generator,
     design: Design,

@@ -4,6 +4,7 @@ import math
 
 import numpy as np
 
+from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.active import (
     Active,
     Block,
@@ -15,7 +16,7 @@ from pymc_epgig.gibbs.active import (
     solve_backward,
     solve_forward,
 )
-from pymc_epgig.gibbs.design import Design, column_add, column_dot, lean
+from pymc_epgig.gibbs.design import Design, column_add, column_dot
 from pymc_epgig.gibbs.law import Law, State
 from pymc_epgig.gibbs.scan import enter, is_active, set_widths
 
@@ -23,7 +24,7 @@ from pymc_epgig.gibbs.scan import enter, is_active, set_widths
 TRIES = 12
 
 
-@lean
+@inner
 def relocate(
     rng: np.random.Generator,
     design: Design,
@@ -81,7 +82,7 @@ def relocate(
     enter(design, law, state, active, block, holder)
 
 
-@lean
+@inner
 def _rank_candidates(
     design: Design,
     law: Law,

@@ -3,17 +3,17 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from scipy import sparse
 
 from pymc_epgig import priors
+from pymc_epgig._checks import check_number
 from pymc_epgig.data import Problem
 from pymc_epgig.gibbs.design import Design, make_design
 from pymc_epgig.gibbs.law import Law
 from pymc_epgig.priors import ShrinkagePrior
-from pymc_epgig.priors.prior import check_number
 
 #: Standardised prior sds, by family. Logistic ones stay moderate in case the classes separate.
 INTERCEPT_SD = {"gaussian": 1.0, "logistic": 5.0}
@@ -25,6 +25,14 @@ CONSTANT_SD = 1e-12
 SLAB = {"gaussian": 4.0, "logistic": 1.0}
 #: The default prior without its slab, which is what the global scale stretches.
 DEFAULT_SHAPE = priors.generalized_t(q=1, nu=1, lam=1)
+#: What follows the coefficients in a row of draws.
+SCALARS = ("intercept", "sigma", "global_scale")
+
+
+def split_row(rows: Any) -> dict[str, Any]:
+    """Return the parts of rows made by :meth:`Target.to_user`, by the model's names."""
+    scalars = {name: rows[..., k] for k, name in enumerate(SCALARS, -len(SCALARS))}
+    return {"coef": rows[..., : -len(SCALARS)]} | scalars
 
 
 def check_prior(prior: ShrinkagePrior | None, *, slab: float) -> ShrinkagePrior:
@@ -175,26 +183,34 @@ class Target:
         )
 
     def to_user(self, rng: np.random.Generator, coef: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """Return a state as one row: the coefficients, the intercept, sigma, the global scale."""
-        problem, n_features = self.problem, len(self.unit)
-        row = np.empty(n_features + 3)
-        if len(problem.kept) < n_features:
-            row[:-3] = rng.standard_normal(n_features)
-        row[self._features] = coef[:-1]
-        row[:-3] *= self.unit
+        """Return a state as one row in the user's units: the coefficients, then ``SCALARS``."""
+        problem, row = self.problem, np.empty(self.row_length)
+        effects = row[: len(self.unit)]
+        if len(problem.kept) < len(effects):
+            rng.standard_normal(out=effects)
+        effects[self._features] = coef[:-1]
+        effects *= self.unit
         centred = coef[-1] + (self._offset @ coef[:-1] if self.design.anchor else 0.0)
-        row[-3] = problem.y_center + self.y_scale * centred - self.center @ row[:-3]
-        row[-2] = self.y_scale * scales[0]
-        # Rounding must not make a fixed scale look like a parameter that fails to mix.
-        row[-1] = scales[1] / scales[0] if self.learned else self.global_scale
+        row[len(effects) :] = (
+            problem.y_center + self.y_scale * centred - self.center @ effects,
+            self.y_scale * scales[0],
+            # Rounding must not make a fixed scale look like a parameter that fails to mix.
+            scales[1] / scales[0] if self.learned else self.global_scale,
+        )
         return row
 
     def from_user(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Invert :meth:`to_user`."""
-        coef = (row[:-3] / self.unit)[self._features]
-        centred = (row[-3] + self.center @ row[:-3] - self.problem.y_center) / self.y_scale
-        intercept = centred - (self._offset @ coef if self.design.anchor else 0.0)
-        return np.append(coef, intercept), row[-2] / self.y_scale * np.array([1, row[-1]])
+        effects, intercept, sigma, global_scale = split_row(row).values()
+        coef = (effects / self.unit)[self._features]
+        centred = (intercept + self.center @ effects - self.problem.y_center) / self.y_scale
+        centred -= self._offset @ coef if self.design.anchor else 0.0
+        return np.append(coef, centred), sigma / self.y_scale * np.array([1, global_scale])
+
+    @property
+    def row_length(self) -> int:
+        """How many numbers :meth:`to_user` returns."""
+        return len(self.unit) + len(SCALARS)
 
     @cached_property
     def _features(self) -> np.ndarray:

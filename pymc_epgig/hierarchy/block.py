@@ -11,12 +11,12 @@ from pymc.logprob.transforms import Transform
 from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
+from pymc_epgig._checks import check_number
 from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
 from pymc_epgig.gibbs.target import DEFAULT_SHAPE, check_prior
 from pymc_epgig.hierarchy.transforms import SHARPEST, Stretch, is_sharp
 from pymc_epgig.priors import ShrinkagePrior
 from pymc_epgig.priors.groups import group_codes
-from pymc_epgig.priors.prior import check_number
 
 
 class Coefficients(Transform):

@@ -3,7 +3,6 @@
 import logging
 from datetime import UTC, datetime
 from importlib.metadata import version
-from numbers import Integral
 from time import perf_counter
 from typing import Any
 
@@ -12,15 +11,15 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
+from pymc_epgig._checks import check_count
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
-from pymc_epgig.gibbs.target import Target
+from pymc_epgig.gibbs.target import SCALARS, Target, split_row
 from pymc_epgig.hierarchy.likelihood import linear_predictor, log_likelihood
 from pymc_epgig.hierarchy.model import gibbs_target
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
 MOST_POINTWISE = 20_000_000
-_SCALARS = ("intercept", "sigma", "global_scale")
 _log = logging.getLogger("pymc")
 
 
@@ -78,11 +77,10 @@ def sample(
     """
     model = pm.modelcontext(model)
     target = gibbs_target(model, alone=True)
-    counts = {"draws": draws, "tune": tune, "chains": chains, "cores": cores, "thin": thin}
-    for name, count in counts.items():
-        least, optional = int(name != "tune"), name in ("cores", "thin") and count is None
-        if not optional and not (isinstance(count, Integral) and count >= least):
-            raise ValueError(f"{name} must be an integer of at least {least}, not {count!r}.")
+    draws, chains = check_count("draws", draws), check_count("chains", chains)
+    tune = check_count("tune", tune, least=0)
+    cores = joblib.cpu_count() if cores is None else check_count("cores", cores)
+    thin = None if thin is None else check_count("thin", thin)
     pointwise = chains * draws * len(target.problem.y)
     if log_likelihood is None:
         log_likelihood = pointwise <= MOST_POINTWISE
@@ -97,7 +95,7 @@ def sample(
         tune=tune,
         chains=chains,
         thin=thin,
-        cores=cores or joblib.cpu_count(),
+        cores=cores,
         progressbar=progressbar,
     )
     _warn(run, target)
@@ -114,7 +112,7 @@ def sample(
 
 
 def _warn(run: Run, target: Target) -> None:
-    names = [*(f"coef[{name}]" for name in target.problem.schema.feature_names), *_SCALARS]
+    names = [*(f"coef[{name}]" for name in target.problem.schema.feature_names), *SCALARS]
     if run.draws.shape[1] < 100:
         _log.warning("The number of samples is too small to check convergence reliably.")
         return
@@ -148,10 +146,11 @@ def _to_tree(
         labels = {dim: model.coords.get(dim) or range(size) for dim, size in data.sizes.items()}
         return data.assign_coords({dim: list(values) for dim, values in labels.items()})
 
-    values = {"coef": draws[..., :-3]} | {
-        name: draws[..., position].copy()
-        for position, name in enumerate(_SCALARS, -3)
-        if name in (variable.name for variable in model.free_RVs)
+    free = {variable.name for variable in model.free_RVs}
+    values = {
+        name: part if name == "coef" else part.copy()
+        for name, part in split_row(draws).items()
+        if name in free
     }
     posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
     if model.deterministics:

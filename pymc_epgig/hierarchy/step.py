@@ -8,6 +8,8 @@ import pytensor.tensor as pt
 from pymc.step_methods.compound import BlockedStep
 from pytensor.graph.replace import graph_replace
 
+from pymc_epgig._checks import check_count
+from pymc_epgig.gibbs.target import SCALARS, split_row
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.hierarchy.model import gibbs_target
 
@@ -55,10 +57,8 @@ class GibbsStep(BlockedStep):
         blocked: bool = True,
     ) -> None:
         model = pm.modelcontext(model)
-        self.model, self.target, self.thin = model, gibbs_target(model, alone=False), thin
-        if thin < 1:
-            raise ValueError(f"thin must be at least 1, not {thin!r}.")
-        names = ("coef", "intercept", "sigma", "global_scale")
+        self.model, self.target = model, gibbs_target(model, alone=False)
+        self.thin, names = check_count("thin", thin), ("coef", *SCALARS)
         known = {"sigma": self.target.logistic, "global_scale": not self.target.learned}
         variables = [model[name] for name in names if not known.get(name)]
         self.vars = [model.rvs_to_values[variable] for variable in variables]
@@ -70,7 +70,7 @@ class GibbsStep(BlockedStep):
 
         # The chain works on a row of Target.to_user, and PyMC on transformed values.
         row = pt.dvector("row")
-        parts = dict(zip(names, (row[:-3], row[-3], row[-2], row[-1]), strict=True))
+        parts = split_row(row)
         natural = {v: v.type.filter_variable(parts[v.name]) for v in variables}
         forward = [model.rvs_to_transforms[v].forward(v, *v.owner.inputs) for v in variables]
         self._to_values = pm.compile([row], graph_replace(forward, natural), trust_input=True)

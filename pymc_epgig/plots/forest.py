@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from pymc_epgig.em.settings import check_count
+from pymc_epgig._checks import check_count
 from pymc_epgig.plots.text import add_legend, label_ticks
 from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.effects import Terms, interval, map_estimate

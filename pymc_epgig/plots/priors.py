@@ -6,8 +6,9 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 
+from pymc_epgig._checks import check_number
 from pymc_epgig.plots.text import add_legend
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: One prior, several, or a mapping from labels to priors.
 type Priors = ShrinkagePrior | Iterable[ShrinkagePrior] | Mapping[str, ShrinkagePrior]

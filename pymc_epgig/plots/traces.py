@@ -7,7 +7,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from pymc_epgig.em.settings import check_count
+from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.plots.text import LITERAL

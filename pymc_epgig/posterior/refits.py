@@ -11,12 +11,13 @@ import xarray as xr
 from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
+from pymc_epgig._checks import check_count
 from pymc_epgig.data.folds import read_folds
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Matrix
-from pymc_epgig.em.settings import check_count
 from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.convergence import diagnose
+from pymc_epgig.gibbs.target import split_row
 from pymc_epgig.hierarchy.record import Record
 from pymc_epgig.posterior.draws import PROJECTED, Draws
 
@@ -141,7 +142,9 @@ def _refit[T](
             raise KeyboardInterrupt
         sd = target.problem.feature_scale
         record = replace(record, feature_sd=tuple(sd), response_sd=target.y_scale)
-        sigma = None if target.logistic else values[..., -2]
-        draws = Draws(record, np.arange(len(sd)), values[..., :-3], values[..., -3], sigma)
+        coef, intercept, sigma, _ = split_row(values).values()
+        draws = Draws(
+            record, np.arange(len(sd)), coef, intercept, None if target.logistic else sigma
+        )
         rhat = diagnose(draws.predictor(test.X[:100]))[0]
         return task(draws, train, test), float(np.median(rhat))

@@ -12,7 +12,7 @@ import pandas as pd
 import xarray as xr
 from threadpoolctl import threadpool_limits
 
-from pymc_epgig.em.settings import check_count
+from pymc_epgig._checks import check_count
 from pymc_epgig.posterior.comparison import log_density, standard_error
 from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws
 from pymc_epgig.posterior.effects import Terms

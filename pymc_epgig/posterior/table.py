@@ -6,10 +6,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_epgig._checks import check_number
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.effects import Terms, interval, map_estimate
-from pymc_epgig.priors.prior import check_number
 
 
 def summary(

@@ -8,9 +8,9 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.em.thresholding import soft_threshold
-from pymc_epgig.potts.likelihood import Likelihood, block_norms, callee, evaluate, null_fields
+from pymc_epgig.potts.likelihood import Likelihood, block_norms, evaluate, null_fields
 
 #: A relative rise of the loss that rounding cannot explain.
 _RISE = 1e-10
@@ -117,7 +117,7 @@ class Bregman:
                 return
 
 
-@callee
+@inner(_nrt=True)
 def _shrink(dual: np.ndarray, settings: Settings, bounds: np.ndarray, out: np.ndarray) -> int:
     """Set ``out``, which may be ``dual``, to κ S(dual); return the number of edges."""
     edges = 0
@@ -173,7 +173,7 @@ def _advance(
     return time, step, loss, steps, rises, edges
 
 
-@callee
+@inner(_nrt=True)
 def _blend(new: np.ndarray, old: np.ndarray, back: float, out: np.ndarray) -> None:
     for k in range(len(out)):
         out[k] = new[k] + back * (old[k] - new[k])

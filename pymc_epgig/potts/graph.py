@@ -11,6 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags, check_scalar
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pymc_epgig._checks import check_number
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Label
 from pymc_epgig.em.penalty import Penalty
@@ -20,7 +21,7 @@ from pymc_epgig.potts.likelihood import build_layout, build_likelihood
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.reweighting import Reweighting
 from pymc_epgig.potts.variables import read_sample
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 _CONCAVITIES = (0.0, 0.3, 1.0, 3.0)
 #: A fold stops once this many strengths have scored below an earlier one.

@@ -11,16 +11,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.potts.lanes import LANES, add, load, multiply, store
 from pymc_epgig.potts.patterns import Trie, build_trie, count_levels, refine
 
 #: The most memory that the counts by pattern may take, in bytes.
 _PATTERN_BYTES = 2**28
-
-#: For kernels that only kernels call. Python wrappers of nested tuples are slow to compile.
-callee = kernel(cache=False, no_cpython_wrapper=True, no_cfunc_wrapper=True)
 
 
 class Layout(NamedTuple):
@@ -163,7 +160,7 @@ def evaluate(
     return loss
 
 
-@callee
+@inner(_nrt=True)
 def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
     """Find the patterns anew for each variable whose neighbours have changed."""
     offsets, pairs, bounds, _ = data.layout
@@ -199,7 +196,7 @@ def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
             count_levels(pattern, data.weights, data.levels, data.counts[j, :count])
 
 
-@callee
+@inner(_nrt=True)
 def _by_pattern(
     data: Likelihood,
     j: int,
@@ -245,7 +242,7 @@ def _by_pattern(
     return loss
 
 
-@callee
+@inner(_nrt=True)
 def _by_row(
     data: Likelihood,
     targets: np.ndarray,

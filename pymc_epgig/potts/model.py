@@ -7,10 +7,10 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig._checks import check_count
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Label
-from pymc_epgig.em.settings import check_count
 from pymc_epgig.potts.likelihood import Layout
 from pymc_epgig.potts.variables import Variables
 

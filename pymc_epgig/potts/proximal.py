@@ -10,8 +10,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
-from pymc_epgig.potts.likelihood import Likelihood, callee, evaluate, null_fields
+from pymc_epgig._jit import inner, kernel
+from pymc_epgig.potts.likelihood import Likelihood, evaluate, null_fields
 
 #: Keeps the scale of a level that a fold lacks above zero.
 _FLOOR = 1e-12
@@ -116,7 +116,7 @@ def descend(
     return swapped, step, max_steps
 
 
-@callee
+@inner(_nrt=True)
 def _objective(point: Point, weights: Weights) -> float:
     total, norms = point.loss[0], point.norms
     for e in range(len(norms)):
@@ -125,7 +125,7 @@ def _objective(point: Point, weights: Weights) -> float:
     return total
 
 
-@callee
+@inner(_nrt=True)
 def _bend(data: Likelihood, old: Point, new: Point) -> float:
     """Return the product of a move and the change that it made to the gradient."""
     offsets, pairs, bounds, _ = data.layout
@@ -144,7 +144,7 @@ def _bend(data: Likelihood, old: Point, new: Point) -> float:
     return total
 
 
-@callee
+@inner(_nrt=True)
 def _propose(data: Likelihood, old: Point, weights: Weights, step: float, new: Point) -> float:
     """Write one step's parameters and norms to ``new``; return its squared, scaled length."""
     offsets, pairs, bounds, _ = data.layout
@@ -186,7 +186,7 @@ def _propose(data: Likelihood, old: Point, weights: Weights, step: float, new: P
     return distance
 
 
-@callee
+@inner(_nrt=True)
 def _threshold(force: np.ndarray, stiffness: np.ndarray, weight: float) -> None:
     """Replace ``force`` by the x that minimises Σ (stiffness x²/2 - force x) + weight ‖x‖."""
     total = stiffest = 0.0
@@ -209,7 +209,7 @@ def _threshold(force: np.ndarray, stiffness: np.ndarray, weight: float) -> None:
         force[k] /= stiffness[k] + weight / radius
 
 
-@callee
+@inner(_nrt=True)
 def _centre(block: np.ndarray, height: int, width: int, means: np.ndarray) -> float:
     """Make a block's rows and columns sum to zero, and return its norm.
 

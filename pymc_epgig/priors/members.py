@@ -2,7 +2,8 @@
 
 from dataclasses import replace
 
-from pymc_epgig.priors.prior import ShrinkagePrior, check_number
+from pymc_epgig._checks import check_number
+from pymc_epgig.priors.prior import ShrinkagePrior
 
 
 def epgig(*, q: float = 1.0, gamma: float, beta: float, alpha: float = 1.0) -> ShrinkagePrior:

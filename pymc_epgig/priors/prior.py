@@ -3,13 +3,13 @@
 import math
 from dataclasses import dataclass, field
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
+from pymc_epgig._checks import check_number
 from pymc_epgig._jit import kernel
 from pymc_epgig.priors.density import Backend, Terms, fixed_terms, mixed_terms, power_law_terms
 from pymc_epgig.priors.groups import group_codes, group_sums
@@ -19,16 +19,6 @@ from pymc_epgig.special.laws import FIXED, POSITIVE, Size, draw_array
 from pymc_epgig.special.moments import tilted_normalizer_array
 
 _NUMPY = Backend(np.log, np.log1p, gammaln, tilted_normalizer_array)
-
-
-def check_number(name: str, value: object, *, positive: bool = False) -> float:
-    """Return a parameter as a float, or raise an error that names it."""
-    number = np.asarray(value)[()]
-    if not isinstance(number, Real):
-        raise TypeError(f"{name} must be a single number, not {value!r}.")
-    if not math.isfinite(number) or (positive and number <= 0):
-        raise ValueError(f"{name} must be {'positive and ' * positive}finite, not {number}.")
-    return float(number)
 
 
 @kernel

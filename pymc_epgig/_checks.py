@@ -1,0 +1,24 @@
+"""Checks of single numbers, whose errors name the argument."""
+
+import math
+from numbers import Integral, Real
+from typing import Any
+
+import numpy as np
+
+
+def check_number(name: str, value: object, *, positive: bool = False) -> float:
+    """Return a finite number as a float."""
+    number = np.asarray(value)[()]
+    if not isinstance(number, Real):
+        raise TypeError(f"{name} must be a single number, not {value!r}.")
+    if not math.isfinite(number) or (positive and number <= 0):
+        raise ValueError(f"{name} must be {'positive and ' * positive}finite, not {number}.")
+    return float(number)
+
+
+def check_count(name: str, value: Any, *, least: int = 1) -> int:
+    """Return an integer of at least a given size."""
+    if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
+        raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
+    return int(value)
