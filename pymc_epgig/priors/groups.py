@@ -20,8 +20,14 @@ def group_codes(groups: Any, shape: tuple[int, ...] | None = None) -> NDArray[np
             f"groups has {labels.size} labels, which does not fit the last axis of shape {shape}."
         )
     try:
-        names, codes = np.unique(labels, return_inverse=True)
-        complete = all(name is not None and name == name for name in names)
+        if labels.dtype == object:  # Hashing them is far quicker than sorting them all.
+            names = sorted(set(labels))
+            code_of = {name: code for code, name in enumerate(names)}
+            codes = np.fromiter(map(code_of.get, labels), np.intp, len(labels))
+            complete = all(name is not None and name == name for name in names)
+        else:
+            distinct, codes = np.unique(labels, return_inverse=True)
+            complete = np.array_equal(distinct, distinct)
     except TypeError:
         complete = False
     if not complete:

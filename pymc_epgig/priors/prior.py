@@ -22,9 +22,9 @@ _NUMPY = Backend(np.log, np.log1p, gammaln, tilted_normalizer_array)
 
 
 @kernel
-def _weight_loop(parameters: Parameters, t: Floats, m: Floats, out: Floats) -> None:
-    for i in range(out.size):
-        out[i] = em_weight(t[i], m[i], parameters)
+def _weight_loop(parameters: Parameters, v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[2, i] = em_weight(v[0, i], v[1, i], parameters)
 
 
 @dataclass(frozen=True, kw_only=True, repr=False)

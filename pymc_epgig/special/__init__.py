@@ -1,7 +1,7 @@
 """Compiled special functions and random variates, free of PyMC.
 
 The names here take NumPy arrays. The scalar kernels behind them, for use inside other numba
-functions, live in the submodules.
+functions, live in the submodules. Those compiled with ``inner`` must not be called from Python.
 """
 
 from pymc_epgig.special.arrays import (

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pymc_epgig._jit import kernel
-from pymc_epgig.special.bessel import log_k, log_k_and_dx, log_k_dnu, scaled_k
+from pymc_epgig.special.bessel import log_k_and_dx, log_k_dnu, scaled_k
 from pymc_epgig.special.bessel_tables import interpolation
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.laws import POSITIVE, Size, draw_array
@@ -31,7 +31,7 @@ def _read_table(table: Floats, first: int, bits: NDArray[np.int64], out: Floats)
         out[i] = value
 
 
-def _interpolate_log_k(nu: ArrayLike, x: Floats) -> Floats | None:
+def _interpolate_log_k(nu: float, x: Floats) -> Floats | None:
     """Return log K from a table for the range of x, or None if a table would not pay."""
     ends = np.array([x.min(), x.max()])
     first, last = ends.view(np.int64) >> _POSITION_BITS
@@ -40,7 +40,7 @@ def _interpolate_log_k(nu: ArrayLike, x: Floats) -> Floats | None:
     ):
         return None
     edges = (np.arange(first, last + 2) << _POSITION_BITS).view(np.float64)[:, None]
-    values = broadcast(_log_k_loop, nu, edges[:-1] + np.diff(edges, axis=0) * (1 + _NODES) / 2)
+    values = _log_k_of_one_order(nu, edges[:-1] + np.diff(edges, axis=0) * (1 + _NODES) / 2)
     middle = values[:, _TERMS // 2]
     table = (values - middle[:, None]) @ _TO_CHEBYSHEV.T @ _TO_POWERS.T
     table[:, 0] += middle
@@ -50,9 +50,21 @@ def _interpolate_log_k(nu: ArrayLike, x: Floats) -> Floats | None:
 
 
 @kernel
-def _log_k_loop(nu: Floats, x: Floats, out: Floats) -> None:
-    for i in range(out.size):
-        out[i] = log_k(nu[i], x[i])
+def _one_order_loop(nu: float, x: Floats, out: Floats) -> None:
+    for i in range(x.size):
+        out[i] = log_k_and_dx(nu, x[i])[0]
+
+
+def _log_k_of_one_order(nu: float, x: Floats) -> Floats:
+    out = np.empty(x.shape)
+    _one_order_loop(nu, x.ravel(), out.ravel())
+    return out[()]
+
+
+@kernel
+def _log_k_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[2, i] = log_k_and_dx(v[0, i], v[1, i])[0]
 
 
 def log_bessel_k(nu: ArrayLike, x: ArrayLike) -> Floats:
@@ -74,17 +86,17 @@ def log_bessel_k(nu: ArrayLike, x: ArrayLike) -> Floats:
     array([-998.23485 , 2377.421015])
     """
     nu, x = np.asarray(nu), np.asarray(x)
-    if nu.ndim == 0 and x.size >= 1000 and abs(nu) <= 50:
-        result = _interpolate_log_k(nu, x.astype(float, casting="same_kind", copy=False))
-        if result is not None:
-            return result
-    return broadcast(_log_k_loop, nu, x)
+    if nu.ndim:
+        return broadcast(_log_k_loop, nu, x)
+    order, x = float(nu), x.astype(float, casting="same_kind", copy=False)
+    result = _interpolate_log_k(order, x) if x.size >= 1000 and abs(order) <= 50 else None
+    return _log_k_of_one_order(order, x) if result is None else result
 
 
 @kernel
-def _log_k_and_dx_loop(nu: Floats, x: Floats, out: Floats, slope: Floats) -> None:
-    for i in range(out.size):
-        out[i], slope[i] = log_k_and_dx(nu[i], x[i])
+def _log_k_and_dx_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[2, i], v[3, i] = log_k_and_dx(v[0, i], v[1, i])
 
 
 def log_bessel_k_and_dx(nu: ArrayLike, x: ArrayLike) -> tuple[Floats, Floats]:
@@ -99,9 +111,9 @@ def log_bessel_k_and_dx(nu: ArrayLike, x: ArrayLike) -> tuple[Floats, Floats]:
 
 
 @kernel
-def _log_k_dnu_loop(nu: Floats, x: Floats, out: Floats) -> None:
-    for i in range(out.size):
-        out[i] = log_k_dnu(nu[i], x[i])
+def _log_k_dnu_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[2, i] = log_k_dnu(v[0, i], v[1, i])
 
 
 def log_bessel_k_dnu(nu: ArrayLike, x: ArrayLike) -> Floats:
@@ -116,9 +128,10 @@ def log_bessel_k_dnu(nu: ArrayLike, x: ArrayLike) -> Floats:
 
 
 @kernel
-def _ratio_loop(nu: Floats, x: Floats, out: Floats) -> None:
-    for i in range(out.size):
-        out[i] = scaled_k(abs(nu[i]), x[i])[2] + (2 * nu[i] / x[i] if nu[i] > 0.0 else 0.0)
+def _ratio_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        nu, x = v[0, i], v[1, i]
+        v[2, i] = scaled_k(abs(nu), x)[2] + (2 * nu / x if nu > 0.0 else 0.0)
 
 
 def bessel_k_ratio(nu: ArrayLike, x: ArrayLike) -> Floats:

@@ -17,7 +17,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.special.bessel_tables import (
     DEBYE,
     PIECES,
@@ -33,13 +33,13 @@ _LARGE_ORDER = 50.0
 _COMPLEX_STEP = 1e-30
 
 
-@kernel
+@inner
 def is_elementary(nu: float, x: float) -> bool:
     """Tell whether :func:`bessel_polynomials` applies to ν ≥ 0 and cannot overflow."""
     return nu < 16.0 and nu - np.floor(nu) == 0.5 and x < 1e15
 
 
-@kernel
+@inner
 def bessel_polynomials(nu: float, x: float) -> tuple[float, float]:
     """Return √(2/π) x^ν e^x times K_(ν-1)(x) and K_ν(x), for ν = 1/2, 3/2, ..."""
     lower, upper = 1.0, 1.0
@@ -50,7 +50,7 @@ def bessel_polynomials(nu: float, x: float) -> tuple[float, float]:
     return lower, upper
 
 
-@kernel(fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _evaluate(table: NDArray[np.float64], u: complex, v: complex) -> tuple[complex, complex]:
     """Evaluate both polynomials of a table by Horner's rule."""
     first = second = 0 * v
@@ -62,7 +62,7 @@ def _evaluate(table: NDArray[np.float64], u: complex, v: complex) -> tuple[compl
     return first, second
 
 
-@kernel(fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _temme(mu: complex, x: float, log_scale: float) -> tuple[complex, complex]:
     """Return K_μ(x) and (x/2) K_(μ+1)(x) for |μ| ≤ 1/2 and x ≤ 2; ``log_scale`` is log(2/x)."""
     mu2 = mu * mu
@@ -94,7 +94,7 @@ def _temme(mu: complex, x: float, log_scale: float) -> tuple[complex, complex]:
     return lower, upper
 
 
-@kernel(fastmath={"contract"})
+@inner(fastmath={"contract"})
 def _recur(nu: complex, x: float) -> tuple[complex, complex, complex]:
     steps = int(nu.real + 0.5)
     # With no step to take, K_(1-ν) = K_(ν-1) is the neighbour that the ratio needs.
@@ -117,7 +117,7 @@ def _recur(nu: complex, x: float) -> tuple[complex, complex, complex]:
     return upper, shift + 0 * mu, scale * (lower / upper)
 
 
-@kernel
+@inner
 def _debye(nu: complex, x: float) -> tuple[complex, complex, complex]:
     largest = max(nu.real, x)
     a, b = nu / largest, x / largest
@@ -129,7 +129,7 @@ def _debye(nu: complex, x: float) -> tuple[complex, complex, complex]:
     return _ROOT_HALF_PI * np.sqrt(u) * series, nu * (arcsinh - nu / (h + x)), ratio
 
 
-@kernel
+@inner(cache=True)
 def scaled_k(nu: float, x: float) -> tuple[float, float, float]:
     """Return ``(k, shift, ratio)``, as the module describes them, for ν ≥ 0."""
     if not (0.0 < x < math.inf and nu < math.inf):
@@ -141,7 +141,7 @@ def scaled_k(nu: float, x: float) -> tuple[float, float, float]:
     if is_elementary(nu, x):
         lower, upper = bessel_polynomials(nu, x)
         return _ROOT_HALF_PI * upper, -nu * math.log(x), lower / upper
-    return _recur(nu, x) if nu <= _LARGE_ORDER else _debye(nu, x)  # type: ignore[return-value]
+    return _recur(nu, x) if nu <= _LARGE_ORDER else _debye(nu, x)
 
 
 @kernel
@@ -149,12 +149,6 @@ def log_k_and_dx(nu: float, x: float) -> tuple[float, float]:
     """Return log K_ν(x) and its derivative in x."""
     k, shift, ratio = scaled_k(abs(nu), x)
     return math.log(k) + (shift - x), -math.inf if x == 0.0 else -ratio - abs(nu) / x
-
-
-@kernel
-def log_k(nu: float, x: float) -> float:
-    """Return log K_ν(x)."""
-    return log_k_and_dx(nu, x)[0]
 
 
 @kernel

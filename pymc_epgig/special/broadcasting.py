@@ -1,5 +1,6 @@
 """NumPy's broadcasting for compiled loops."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -8,33 +9,34 @@ from numpy.typing import ArrayLike, NDArray
 
 type Floats = NDArray[np.float64]
 
+_CHUNK = 2**14
 
-def broadcast(loop: Callable[..., None], *arguments: ArrayLike, outputs: int = 1) -> Any:
-    """Apply ``loop(*arguments, *outputs)``, written for float64 vectors, as if it were a ufunc.
 
+def broadcast(
+    loop: Callable[[Floats], None],
+    *arguments: ArrayLike,
+    outputs: int = 1,
+    shape: tuple[int, ...] | None = None,
+) -> Any:
+    """Apply a compiled loop as if it were a ufunc, with results of a given ``shape`` if any.
+
+    The loop takes one float64 matrix: a row for each argument, then a row to fill for each output.
     numba's own ufuncs are partly recompiled in every process; a plain loop loads from disk.
     """
-    layout = np.broadcast(*arguments)
-    results = np.empty((outputs, *layout.shape))
-    if layout.size <= 4096:
-        # Copying a short input is quicker than setting up an iterator.
-        inputs = np.empty((len(arguments), *layout.shape))
+    shape = np.broadcast(*arguments).shape if shape is None else shape
+    size, inputs = math.prod(shape), len(arguments)
+    if size <= _CHUNK:
+        rows = np.empty((inputs + outputs, *shape))
         for i, argument in enumerate(arguments):
-            np.copyto(inputs[i, ...], argument)
-        inputs.flags.writeable = False  # as the iterator's are, so that one signature serves
-        rows, out = inputs.reshape(len(arguments), -1), results.reshape(outputs, -1)
-        # Indexing, because iterating over an array ends in a slow IndexError.
-        loop(*[rows[i] for i in range(len(rows))], *[out[i] for i in range(outputs)])
+            np.copyto(rows[i, ...], argument)
+        loop(rows.reshape(len(rows), size))
+        results = rows[inputs:].copy()
     else:
-        flags: Any = [["readonly", "contig", "aligned"]] * len(arguments)
-        with np.nditer(
-            [*arguments, *results],
-            flags=["external_loop", "buffered", "grow_inner"],
-            op_flags=flags + [["writeonly", "contig"]] * outputs,
-            op_dtypes=["float64"] * (len(arguments) + outputs),
-            order="C",  # so that seeded draws do not depend on the layout of their parameters
-            casting="same_kind",
-        ) as chunks:
-            for chunk in chunks:
-                loop(*chunk)
-    return tuple(results) if outputs > 1 else results[0]
+        results = np.empty((outputs, *shape))
+        vectors = [np.broadcast_to(argument, shape).reshape(size) for argument in arguments]
+        for start in range(0, size, _CHUNK):
+            part = slice(start, start + _CHUNK)
+            chunks = [vector[part] for vector in vectors]
+            results.reshape(outputs, size)[:, part] = broadcast(loop, *chunks, outputs=outputs)
+    # Indexing, because iterating over an array ends in a slow IndexError.
+    return tuple([results[i] for i in range(outputs)]) if outputs > 1 else results[0]

@@ -7,7 +7,7 @@ import math
 
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.special.bessel import LOG_2
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.laws import MIXED, POSITIVE, is_valid
@@ -19,7 +19,7 @@ X, Q, GAMMA, BETA, ALPHA = 0.0, 1.0, 2.0, 3.0, 4.0
 _STEP = 2e-5
 
 
-@kernel
+@inner
 def _power(kind: float, q: float, gamma: float, beta: float, alpha: float) -> Variable:
     """Return |x|^q as a variable of :mod:`pymc_epgig.special.tails`."""
     return 1 / q if kind == MIXED else 0.0, gamma, beta, alpha
@@ -92,9 +92,9 @@ def quantile(p: float, kind: float, q: float, gamma: float, beta: float, alpha: 
 
 
 @kernel
-def _log_cdf_loop(*v: Floats) -> None:
-    for i in range(v[7].size):
-        v[7][i] = log_cdf(v[0][i], v[1][i], v[2][i], v[3][i], v[4][i], v[5][i], v[6][i])
+def _log_cdf_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[7, i] = log_cdf(v[0, i], v[1, i], v[2, i], v[3, i], v[4, i], v[5, i], v[6, i])
 
 
 def log_cdf_array(*arguments: ArrayLike) -> Floats:
@@ -103,10 +103,10 @@ def log_cdf_array(*arguments: ArrayLike) -> Floats:
 
 
 @kernel
-def _slope_loop(*v: Floats) -> None:
-    for i in range(v[8].size):
-        law = v[3][i], v[4][i], v[5][i], v[6][i], v[7][i]
-        v[8][i] = log_cdf_slope(v[0][i], v[1][i], v[2][i], *law)
+def _slope_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        law = v[3, i], v[4, i], v[5, i], v[6, i], v[7, i]
+        v[8, i] = log_cdf_slope(v[0, i], v[1, i], v[2, i], *law)
 
 
 def log_cdf_slope_array(*arguments: ArrayLike) -> Floats:
@@ -115,9 +115,9 @@ def log_cdf_slope_array(*arguments: ArrayLike) -> Floats:
 
 
 @kernel
-def _quantile_loop(*v: Floats) -> None:
-    for i in range(v[6].size):
-        v[6][i] = quantile(v[0][i], v[1][i], v[2][i], v[3][i], v[4][i], v[5][i])
+def _quantile_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[6, i] = quantile(v[0, i], v[1, i], v[2, i], v[3, i], v[4, i], v[5, i])
 
 
 def quantile_array(*arguments: ArrayLike) -> Floats:

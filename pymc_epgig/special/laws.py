@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import is_proper
 from pymc_epgig.special.variates import draw_exponential_power, draw_gig, fill_gig, suits_strips
@@ -26,13 +26,13 @@ POSITIVE, FIXED, MIXED = 0.0, 1.0, 2.0
 type Size = int | tuple[int, ...] | None
 
 
-@kernel
+@inner
 def is_valid(q: float, gamma: float, beta: float, alpha: float) -> bool:
     """Tell whether the parameters describe a law."""
     return 0.0 < q < math.inf and is_proper(gamma, beta, alpha)
 
 
-@kernel
+@inner(cache=True)
 def draw(
     rng: np.random.Generator, kind: float, q: float, gamma: float, beta: float, alpha: float
 ) -> float:
@@ -44,29 +44,20 @@ def draw(
 
 
 @kernel
-def _draw_loop(
-    rng: np.random.Generator,
-    kind: float,
-    q: Floats,
-    gamma: Floats,
-    beta: Floats,
-    alpha: Floats,
-    out: Floats,
-) -> None:
-    for i in range(out.size):
-        out[i] = draw(rng, kind, q[i], gamma[i], beta[i], alpha[i])
+def _draw_loop(rng: np.random.Generator, kind: float, v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[4, i] = draw(rng, kind, v[0, i], v[1, i], v[2, i], v[3, i])
 
 
 def draw_array(
     rng: np.random.Generator, kind: float, *parameters: ArrayLike, size: Size = None
 ) -> Floats:
     """Broadcast :func:`draw`, to the shape ``size`` if that is given."""
-    if size is not None:
-        if kind == POSITIVE and np.prod(size) >= 500 and not any(map(np.ndim, parameters)):
-            q, gamma, beta, alpha = np.array(parameters, dtype=float)
-            if is_valid(q, gamma, beta, alpha) and suits_strips(gamma, beta, alpha):
-                out = np.empty(size)
-                fill_gig(rng, gamma, beta, alpha, out.ravel())
-                return out
-        parameters = tuple(np.broadcast_to(parameter, size) for parameter in parameters)
-    return broadcast(partial(_draw_loop, rng, kind), *parameters)
+    shape = None if size is None else tuple(np.array(size, ndmin=1).tolist())
+    if kind == POSITIVE and shape and math.prod(shape) >= 500 and not any(map(np.ndim, parameters)):
+        _, gamma, beta, alpha = np.array(parameters, dtype=float)
+        if suits_strips(gamma, beta, alpha):
+            out = np.empty(shape)
+            fill_gig(rng, gamma, beta, alpha, out.ravel())
+            return out
+    return broadcast(partial(_draw_loop, rng, kind), *parameters, shape=shape)

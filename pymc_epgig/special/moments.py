@@ -7,7 +7,7 @@ import math
 
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.special.bessel import LOG_2, is_elementary, log_k_dnu, scaled_k
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import (
@@ -30,6 +30,8 @@ def tilted_normalizer(
     total = beta + t
     if total == math.inf:
         return -math.inf, 0.0, math.inf
+    if alpha == math.inf:
+        return -math.inf, math.inf, 0.0
     # 1/η is GIG(-γ, α, β), so the two moments change places with the sign of γ.
     nu = abs(gamma)
     other, rate = (total, alpha) if gamma >= 0.0 else (alpha, total)
@@ -45,7 +47,7 @@ def tilted_normalizer(
     return (value, lower, upper) if gamma >= 0.0 else (value, upper, lower)
 
 
-@kernel
+@inner
 def _digamma(x: float) -> float:
     total = 0.0
     while x < 20.0:
@@ -69,11 +71,9 @@ def log_mean(gamma: float, beta: float, alpha: float) -> float:
 
 
 @kernel
-def _tilted_normalizer_loop(
-    gamma: Floats, beta: Floats, alpha: Floats, t: Floats, out: Floats, lower: Floats, upper: Floats
-) -> None:
-    for i in range(out.size):
-        out[i], lower[i], upper[i] = tilted_normalizer(gamma[i], beta[i], alpha[i], t[i])
+def _tilted_normalizer_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[4, i], v[5, i], v[6, i] = tilted_normalizer(v[0, i], v[1, i], v[2, i], v[3, i])
 
 
 def tilted_normalizer_array(*arguments: ArrayLike) -> tuple[Floats, Floats, Floats]:
@@ -82,9 +82,9 @@ def tilted_normalizer_array(*arguments: ArrayLike) -> tuple[Floats, Floats, Floa
 
 
 @kernel
-def _log_mean_loop(gamma: Floats, beta: Floats, alpha: Floats, out: Floats) -> None:
-    for i in range(out.size):
-        out[i] = log_mean(gamma[i], beta[i], alpha[i])
+def _log_mean_loop(v: Floats) -> None:
+    for i in range(v.shape[1]):
+        v[3, i] = log_mean(v[0, i], v[1, i], v[2, i])
 
 
 def log_mean_array(*arguments: ArrayLike) -> Floats:

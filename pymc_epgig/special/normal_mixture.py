@@ -4,11 +4,11 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner
 from pymc_epgig.special.variates import draw_inverse_gaussian
 
 
-@kernel
+@inner
 def draw_normal_scale(rng: np.random.Generator, q: float, x: float) -> float:
     """Draw the standard deviation behind ``x``, whose density is ``exp(-|x|^q / 2)``, q <= 2.
 

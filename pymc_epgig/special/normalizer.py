@@ -6,13 +6,13 @@ The other parameter may be 0, which gives the gamma and inverse gamma limits.
 
 import math
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.special.bessel import LOG_2, bessel_polynomials, is_elementary, scaled_k
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)
 
 
-@kernel
+@inner
 def concentration(beta: float, alpha: float) -> float:
     """Return √(αβ), also where the product is out of range."""
     product = alpha * beta
@@ -21,7 +21,7 @@ def concentration(beta: float, alpha: float) -> float:
     return math.sqrt(alpha) * math.sqrt(beta)
 
 
-@kernel
+@inner
 def is_proper(gamma: float, beta: float, alpha: float) -> bool:
     """Tell whether the parameters are finite and Z converges."""
     return (
@@ -31,13 +31,13 @@ def is_proper(gamma: float, beta: float, alpha: float) -> bool:
     )
 
 
-@kernel
+@inner
 def log_scaled_from_bessel(k: float, shift: float, nu: float, x: float, rate: float) -> float:
     """Return log Z + x, given e^x K_ν(x) = k e^shift."""
     return math.log(2 * k) + (shift + nu * (math.log(x) - math.log(rate)))
 
 
-@kernel
+@inner
 def _log_scaled(gamma: float, beta: float, alpha: float, x: float) -> float:
     nu, rate = abs(gamma), alpha if gamma >= 0.0 else beta
     if x == 0.0:
@@ -46,7 +46,7 @@ def _log_scaled(gamma: float, beta: float, alpha: float, x: float) -> float:
     return log_scaled_from_bessel(k, shift, nu, x, rate)
 
 
-@kernel(forceinline=True)
+@inner(forceinline=True)
 def log_scaled_normalizer(gamma: float, beta: float, alpha: float) -> float:
     """Return log Z + √(αβ), whose differences keep their digits when αβ is large."""
     nu, rate = abs(gamma), alpha if gamma >= 0.0 else beta

@@ -4,14 +4,14 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner
 from pymc_epgig.special.variates import draw_inverse_gaussian
 
 #: Where the two series for the density meet.
 _JOIN = 0.64
 
 
-@kernel
+@inner
 def draw_polya_gamma(rng: np.random.Generator, z: float) -> float:
     """Draw from PG(1, z), for any finite z.
 
@@ -38,14 +38,15 @@ def draw_polya_gamma(rng: np.random.Generator, z: float) -> float:
         uniform, total, n = rng.random(), 1.0, 0
         while uniform > 0.994:
             n += 1
-            total += (-1) ** n * (2 * n + 1) * math.exp(-decay * n * (n + 1))
+            term = (2 * n + 1) * math.exp(-decay * n * (n + 1))
+            total += -term if n % 2 else term
             if (uniform <= total) == (n % 2 == 1):
                 break
         if n % 2 == 1 or n == 0:
             return 0.25 * x
 
 
-@kernel
+@inner
 def _draw_short_levy(rng: np.random.Generator) -> float:
     """Draw 1 / N(0, 1)^2, given that it is below the join."""
     while True:

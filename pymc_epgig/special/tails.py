@@ -11,9 +11,11 @@ import math
 
 from numpy.polynomial.legendre import leggauss
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner
 from pymc_epgig.special.bessel import LOG_2
+from pymc_epgig.special.fractions import lower_fraction, upper_gamma_fraction
 from pymc_epgig.special.moments import tilted_normalizer
+from pymc_epgig.special.normalizer import concentration
 
 type Variable = tuple[float, float, float, float]
 
@@ -22,16 +24,20 @@ EDGE = 690.0
 _NODES, _WEIGHTS = leggauss(16)
 # The rule is exact to rounding on a panel this narrow, if the log density falls no further.
 _SAFE_WIDTH, _SAFE_FALL = 2.0, 12.0
+# The complement of a log probability above this would lose its digits.
+_NEARLY_ALL = -1e-2
+# Beyond this, continued fractions converge slowly and cancel.
+_LARGE_SHAPE = 1e3
 
 
-@kernel
+@inner
 def log_mass(variable: Variable) -> float:
     """Return the term that :func:`log_density` leaves out, to be subtracted from it."""
     k, gamma, beta, alpha = variable
     return tilted_normalizer(gamma, beta, alpha, 0.0)[0] + (k and k * LOG_2 + math.lgamma(k))
 
 
-@kernel
+@inner
 def log_density(s: float, variable: Variable) -> tuple[float, float]:
     """Return the log density of s, not normalised, and its slope."""
     k, gamma, beta, alpha = variable
@@ -46,7 +52,7 @@ def log_density(s: float, variable: Variable) -> tuple[float, float]:
     return (value if s == inside else value + slope * (s - inside)), slope
 
 
-@kernel
+@inner
 def _integrate_outwards(s: float, top: float, slope: float, variable: Variable) -> float:
     """Integrate exp(log density - top) from s, where it is 1, away from the mode."""
     direction = -math.copysign(1.0, slope)
@@ -80,12 +86,31 @@ def _integrate_outwards(s: float, top: float, slope: float, variable: Variable) 
     return total + math.exp(level) / abs(slope)
 
 
-@kernel
+@inner
+def _area_at_limit(s: float, variable: Variable) -> tuple[float, bool]:
+    """Return a tail over the density at s, and whether it is the upper one, if α or β is 0.
+
+    V or 1/V is then gamma, or V is beta prime if it is a mixture.
+    """
+    k, gamma, beta, alpha = variable
+    v, nu = math.exp(s), abs(gamma)
+    if k:
+        below, above = v / (beta + v), beta / (beta + v)
+        upper = below * (k + nu + 2) > k + 1
+        a, b, x = (nu, k, above) if upper else (k, nu, below)
+        return lower_fraction(a, b * x, x), upper
+    y = alpha * v / 2 if alpha else beta / v / 2
+    upper = y >= nu + 1
+    area = upper_gamma_fraction(nu, y) if upper else lower_fraction(nu, y, 0.0)
+    return area, upper == (gamma > 0.0)
+
+
+@inner
 def _log_complement(log_p: float) -> float:
     return math.log1p(-math.exp(log_p)) if log_p < -LOG_2 else math.log(-math.expm1(log_p))
 
 
-@kernel
+@inner(cache=True)
 def log_tail(s: float, upper: bool, variable: Variable) -> float:
     """Return the log probability that log V is above s, or below it."""
     if abs(s) == math.inf:
@@ -93,28 +118,33 @@ def log_tail(s: float, upper: bool, variable: Variable) -> float:
     k, gamma, beta, alpha = variable
     mass = log_mass(variable)
     if k == 1.0 and s < EDGE:
-        # Exponential tails mix in closed form, but a small complement would lose its digits.
+        # Exponential tails mix in closed form.
         result = tilted_normalizer(gamma, beta, alpha, math.exp(s))[0] + LOG_2 - mass
-        if result < -1e-2:
+        if result < _NEARLY_ALL:
             return result if upper else _log_complement(result)
     top, slope = log_density(s, variable)
     # So far out, the tangent's integral is as good as the rounding of the density allows.
     far = top - mass < -1e8
+    if not (far or (alpha and (k or beta))) and abs(s) < EDGE and k + abs(gamma) < _LARGE_SHAPE:
+        area, is_upper = _area_at_limit(s, variable)
+        result = top - mass + math.log(area)
+        if result < _NEARLY_ALL:
+            return result if upper == is_upper else _log_complement(result)
     area = 1 / abs(slope) if far else _integrate_outwards(s, top, slope, variable)
     result = min(top - mass + math.log(area), 0.0)
     return result if upper == (slope < 0.0) else _log_complement(result)
 
 
-@kernel
-def _mode(variable: Variable) -> float:
-    low, high = -EDGE, EDGE
-    while high - low > 1e-6:
-        middle = (low + high) / 2
-        low, high = (middle, high) if log_density(middle, variable)[1] > 0.0 else (low, middle)
-    return low
+@inner
+def _centre(variable: Variable) -> float:
+    """Return the mode of s, or if V is a mixture, the sum of the modes of its two terms."""
+    k, gamma, beta, alpha = variable
+    total = math.hypot(gamma, concentration(beta, alpha)) + abs(gamma)
+    above, below = (total, alpha) if gamma >= 0.0 else (beta, total)
+    return math.log(above) - math.log(below) + (k and math.log(2 * k))
 
 
-@kernel
+@inner
 def tail_quantile(p: float, upper: bool, variable: Variable) -> float:
     """Return the s at which the upper or lower tail has probability p."""
     if p > 0.5:
@@ -122,7 +152,7 @@ def tail_quantile(p: float, upper: bool, variable: Variable) -> float:
     outwards = 1.0 if upper else -1.0
     if p == 0.0:
         return outwards * math.inf
-    s, mass = _mode(variable), log_mass(variable)
+    s, mass = _centre(variable), log_mass(variable)
     low, high, reach = -math.inf, math.inf, 4.0
     for _ in range(200):
         # Newton's method on log(-log tail), which is nearly linear even in the steepest tail.

@@ -6,19 +6,19 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.special.normalizer import concentration, is_proper
 
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
 
 
-@kernel
+@inner
 def _representable(draw: float) -> float:
     """Move a draw that underflowed or overflowed to the nearest positive, finite number."""
     return _TINY if draw < _TINY else _HUGE if draw > _HUGE else draw
 
 
-@kernel
+@inner
 def draw_inverse_gaussian(rng: np.random.Generator, mean: float, shape: float) -> float:
     """Draw an inverse Gaussian variate. An infinite mean gives the Lévy limit.
 
@@ -33,7 +33,7 @@ def draw_inverse_gaussian(rng: np.random.Generator, mean: float, shape: float) -
     return _representable(draw)
 
 
-@kernel
+@inner
 def _log_gig_fall(u: float, nu: float, root: float) -> tuple[float, float]:
     """Return how far the log density of log η lies below its peak, at a distance u, and its slope.
 
@@ -53,7 +53,7 @@ def _log_gig_fall(u: float, nu: float, root: float) -> tuple[float, float]:
     return nu * excess + sinh * sinh, nu * growth + sinh * cosh
 
 
-@kernel
+@inner
 def _outline(nu: float, x: float, rate: float) -> tuple[float, float, float, float]:
     """Return ``root``, √η at the peak, and how far to its left and right the fall is about 1."""
     h = math.hypot(nu, x)
@@ -63,7 +63,7 @@ def _outline(nu: float, x: float, rate: float) -> tuple[float, float, float, flo
     return root, math.sqrt(h + nu) / math.sqrt(rate), left, right
 
 
-@kernel
+@inner
 def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: float) -> float:
     """Draw GIG(ν, x²/rate, rate) for ν ≥ 0 and x > 0.
 
@@ -86,7 +86,7 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
             return half * half
 
 
-@kernel
+@inner(cache=True)
 def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) -> float:
     """Draw a GIG variate, which is positive and finite, or NaN if the law is improper."""
     if not is_proper(gamma, beta, alpha):
@@ -112,16 +112,18 @@ def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) 
     return _representable(draw if gamma >= 0.0 else 1 / draw)
 
 
+@kernel
 def suits_strips(gamma: float, beta: float, alpha: float) -> bool:
-    """Tell whether :func:`fill_gig` needs few rectangles: log η is neither flat nor a point."""
-    return 1e-2 <= math.hypot(gamma, concentration(beta, alpha)) < 1e100
+    """Tell whether a law is proper and needs few rectangles: log η is not flat, nor a point."""
+    sharpness = math.hypot(gamma, concentration(beta, alpha))
+    return is_proper(gamma, beta, alpha) and 1e-2 <= sharpness < 1e100
 
 
 @kernel
 def fill_gig(
     rng: np.random.Generator, gamma: float, beta: float, alpha: float, out: NDArray[np.float64]
 ) -> None:
-    """Fill a long vector with draws from one proper GIG law that :func:`suits_strips`.
+    """Fill a long vector with draws from one GIG law that :func:`suits_strips`.
 
     A few hundred rectangles of equal area cover the density of log η (Ahrens's method). Nearly
     every point lies below the lower end of its rectangle's arc, and is accepted unseen.
@@ -149,7 +151,7 @@ def fill_gig(
             i += 1
 
 
-@kernel
+@inner
 def draw_exponential_power(rng: np.random.Generator, q: float, eta: float) -> float:
     """Draw a variate with density proportional to exp(-|b|^q / (2η))."""
     if q == 2.0:

@@ -13,7 +13,6 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
 from pymc_epgig import priors
-from pymc_epgig.priors.kernels import em_weight, log_kernel
 
 REFERENCE = Path(__file__).parents[1] / "reference" / "epgig_density.csv"
 
@@ -94,9 +93,6 @@ def test_weight_is_twice_the_slope_of_the_penalty(prior, t, m):
     penalty, weight = prior.penalty(b, groups)[:, 0], prior.weight(b, groups)[1, 0]
     assert_allclose(2 * (penalty[2] - penalty[0]) / (2e-5 * t), weight, rtol=1e-4)
     assert_allclose(np.ptp(penalty + prior.logpdf(b, groups)[:, 0]), 0, atol=1e-11)
-    kernel = [log_kernel(end, float(m), prior.parameters) for end in ends]
-    assert_allclose(np.ptp(penalty + kernel), 0, atol=1e-11)
-    assert_allclose(em_weight(t, float(m), prior.parameters), weight, rtol=1e-12)
 
 
 @pytest.mark.parametrize(

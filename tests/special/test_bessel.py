@@ -71,6 +71,10 @@ def test_arrays_of_any_kind(size):
     x = 1 + np.arange(size).reshape(3, -1)
     expected = special.log_bessel_k([2.0], x.astype(float))
     assert_array_equal(special.log_bessel_k(np.int8([2]), x.astype(">f4").T), expected.T)
+    orders = np.array([[0.3], [2], [-4]])
+    value, slope = special.log_bessel_k_and_dx(orders, x)
+    assert error(value, np.log(kve(orders, x)) - x) < 1e-13
+    assert error(slope, orders / x - kve(orders + 1, x) / kve(orders, x)) < 1e-13
     assert special.log_bessel_k([[1], [2]], []).shape == (2, 0)
     assert isinstance(special.log_bessel_k(1, 2), float)
     with pytest.raises(TypeError, match="complex"):

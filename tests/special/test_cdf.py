@@ -41,6 +41,28 @@ def test_closed_forms(law, oracle):
     assert_allclose(quantile(P[1:], *law), x, rtol=1e-8, atol=1e-15)
 
 
+shapes = st.floats(-3, 3.2).map(lambda power: 10**power)
+
+
+@given(shapes, st.floats(-3, 2.5))
+@mpmath.workdps(40)
+def test_gamma_limits_match_mpmath(shape, distance):
+    for y in shape + 1, (shape + 1) * np.exp(distance / np.sqrt(shape + 1)):
+        p = mpmath.gammainc(shape, y, mpmath.inf, regularized=True)
+        expected = [float(mpmath.log1p(-p)), float(mpmath.log(p))]
+        assert_allclose(log_cdf(y, [1, -1], POSITIVE, 1, shape, 0, 2), expected, rtol=1e-10)
+        assert_allclose(log_cdf(1 / y, [-1, 1], POSITIVE, 1, -shape, 2, 0), expected, rtol=1e-10)
+
+
+@given(st.floats(0.1, 30), shapes, st.floats(-5, 5))
+@mpmath.workdps(100)
+def test_the_power_law_matches_mpmath(q, shape, log_x):
+    x = np.exp(log_x)
+    p = mpmath.betainc(shape, 1 / q, 0, shape / (shape + mpmath.mpf(x) ** q), regularized=True)
+    found = log_cdf(x, -1, MIXED, q, -shape, shape, 0)
+    assert_allclose(found, float(mpmath.log(p / 2)), rtol=1e-10)
+
+
 def test_far_tails():
     x = np.array([-30, -1e3, -1e5, -1e100])
     assert_allclose(log_cdf(x, 1, FIXED, 2, 0.5, 0, 1), special.log_ndtr(x), rtol=1e-13)

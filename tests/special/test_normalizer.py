@@ -51,3 +51,8 @@ def test_an_infinite_beta_leaves_no_mass(alpha):
     assert log_normalizer(-1.5, np.inf, alpha) == -np.inf
     assert log_gig_normalizer(-1.5, np.inf, alpha) == -np.inf
     assert inverse_mean(-1.5, np.inf, alpha) == 0
+
+
+@pytest.mark.parametrize("beta", [0.0, 1.0])
+def test_an_infinite_alpha_leaves_no_mass(beta):
+    assert log_gig_normalizer(1.3, beta, np.inf) == -np.inf

@@ -3,12 +3,18 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
+from pymc_epgig._jit import kernel
 from pymc_epgig.special import gig_rvs
 from pymc_epgig.special.cdf import log_cdf_array
 from pymc_epgig.special.laws import FIXED, MIXED, POSITIVE, draw_array
 from pymc_epgig.special.variates import draw_inverse_gaussian
 
 WEIGHTS = [(1, 1), (1e-3, 5), (1e-8, 1e-8), (1e9, 1e9), (1e-200, 1), (1, 1e-200), (0, 2), (2, 0)]
+
+
+@kernel(cache=False)
+def inverse_gaussian(rng, mean, shape):
+    return draw_inverse_gaussian(rng, mean, shape)
 
 
 def follows(draws, *law):
@@ -56,7 +62,7 @@ def test_exponential_power_draws(q):
 )
 def test_inverse_gaussian_does_not_cancel(mean, law):
     rng = np.random.default_rng(0)
-    draws = [draw_inverse_gaussian(rng, mean, 3.0) for _ in range(4000)]
+    draws = [inverse_gaussian(rng, mean, 3.0) for _ in range(4000)]
     assert stats.kstest(draws, law.cdf).pvalue > 1e-3
 
 
