@@ -1,5 +1,7 @@
 """The PyMC distribution of a vector whose groups share one scale."""
 
+from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -12,6 +14,7 @@ from pymc.pytensorf import normalize_rng_param
 from pytensor.compile import SharedVariable
 from pytensor.graph import Constant, Variable
 from pytensor.tensor import TensorLike, TensorVariable
+from pytensor.tensor.basic import infer_static_shape
 from pytensor.tensor.random.utils import normalize_size_param
 
 from pymc_epgig.distributions.densities import (
@@ -31,6 +34,8 @@ def group_leaders(groups: ArrayLike, lengths: dict[str, Any]) -> NDArray[np.intp
 
     ``lengths`` are those of other arguments. Those that are already known must match.
     """
+    if isinstance(groups, Variable):
+        raise TypeError("groups must be an array of labels, not a PyTensor variable or pm.Data.")
     codes = group_codes(groups)
     for name, length in lengths.items():
         if isinstance(length, SharedVariable | Constant):
@@ -47,6 +52,11 @@ def _totals(x: TensorVariable, leaders: TensorVariable) -> TensorVariable:
 
 def _take(parameter: TensorVariable, positions: TensorVariable) -> TensorVariable:
     return parameter if parameter.type.broadcastable[-1] else parameter[..., positions]
+
+
+def _agree(parameters: Sequence[TensorVariable], leaders: TensorVariable) -> TensorVariable:
+    """Tell whether each element's parameters are those of its group."""
+    return reduce(pt.and_, (pt.isclose(x, _take(x, leaders), atol=0) for x in parameters))
 
 
 class GroupEPGIGRV(SymbolicRandomVariable):
@@ -68,6 +78,9 @@ class GroupEPGIGRV(SymbolicRandomVariable):
         options = {"size": (*size, leaders.shape[-1]), "return_next_rng": True}
         rng, eta = GIGRV()(gamma, beta, alpha, rng=rng, **options)
         rng, draws = ExponentialPowerRV()(q, eta[..., leaders.ravel()], 0.0, rng=rng, **options)
+        draws = pt.switch(_agree([q, gamma, beta, alpha], leaders.ravel()), draws, np.nan)
+        # A fresh size has lost its known lengths, and with them the axes that may broadcast.
+        draws = pt.specify_shape(draws, (*infer_static_shape(outer[1])[1], None))
         return cls(inputs=inputs, outputs=[rng, draws])(*outer)
 
 
@@ -147,6 +160,7 @@ class GroupEPGIG(Continuous):
         sizes = _totals(pt.ones(leaders.shape), leaders)[first]
         result = mixed_logp(t, sizes, *(_take(x, first) for x in parameters)).sum(axis=-1)
         conditions = positive(q=q) | gig_conditions(gamma, beta, alpha)
-        shared = [pt.isclose(x, _take(x, leaders), atol=0).all() for x in parameters]
         message = ", ".join([*conditions, "parameters equal within each group"])
-        return check_parameters(result, *conditions.values(), *shared, msg=message)
+        return check_parameters(
+            result, *conditions.values(), _agree(parameters, leaders), msg=message
+        )

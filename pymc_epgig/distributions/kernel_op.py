@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor import config
 from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
+from pytensor.graph import Constant
 from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.scalar import ScalarOp, add, constant
@@ -72,7 +73,10 @@ class KernelOp(ScalarOp):
 
 def as_float(value: Any, dtype: str = "floatX") -> pt.TensorVariable:
     """Return a float tensor. PyTensor would store 3 as int8, and make 1/3 from it as float32."""
-    return pt.cast(pt.as_tensor(value), dtype)
+    tensor = pt.as_tensor(value)
+    cast = pt.cast(tensor, dtype)
+    # A constant stays one, so that a printed model shows its value.
+    return pt.constant(tensor.data.astype(cast.dtype)) if isinstance(tensor, Constant) else cast
 
 
 def _call_on_scalars(op: KernelOp, *inputs: Any) -> Any:

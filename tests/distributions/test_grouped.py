@@ -72,8 +72,21 @@ def test_shapes():
         (change_dist_size(variable(beta=[[1], [2]]), 3, expand=True), (3, 2, 5)),
     ]:
         draw = pm.draw(x, random_seed=0)
-        assert draw.shape == shape
+        assert draw.shape == x.type.shape == shape
         assert pm.logp(x, draw).eval().shape == shape[:-1]
+
+
+def test_an_axis_of_length_one_broadcasts():
+    x = eg.GroupEPGIG.dist(gamma=1, beta=1, groups=GROUPS, shape=(1, 5))
+    draw, rows = pm.draw([x, x + np.zeros((3, 5))], random_seed=0)
+    assert_allclose(rows, np.tile(draw, (3, 1)))
+
+
+@pytest.mark.parametrize("name", ["q", "gamma", "beta", "alpha"])
+def test_an_element_that_departs_from_its_group_has_no_draw(name):
+    options = {"gamma": 1, "beta": 1, name: [1, 2, 1, 3, 4]}
+    draw = pm.draw(eg.GroupEPGIG.dist(**options, groups=GROUPS), random_seed=0)
+    assert np.isnan(draw).tolist() == [False, False, False, False, True]
 
 
 def test_only_groups_with_a_pole_start_off_zero():
@@ -88,6 +101,8 @@ def test_bad_input_is_named():
         for wrong in {"dims": "feature"}, {"shape": (5, 4)}, {"observed": np.ones(4)}:
             with pytest.raises(ValueError, match="5 labels, but the last axis has length 4"):
                 eg.GroupEPGIG("x", **options, **wrong)
+        with pytest.raises(TypeError, match="not a PyTensor variable"):
+            eg.GroupEPGIG("x", gamma=1, beta=1, groups=pm.Data("groups", [0, 0, 1]))
     with pytest.raises(ValueError, match="5 labels, but beta has length 3"):
         eg.GroupEPGIG.dist(**options | {"beta": [1, 2, 3]})
     for beta in [1, 1, 2, 1, 1], -1:

@@ -301,3 +301,9 @@ def test_single_precision():
             logp = pm.logp(example(name), np.float32(1))
             assert example(name).dtype == logp.dtype == "float32"
             assert np.isfinite(logp.eval())
+
+
+def test_a_printed_model_shows_constant_parameters():
+    with pm.Model() as model:
+        eg.EPGIG("b", gamma=-0.5, beta=0.1, alpha=2)
+    assert model.str_repr() == "b ~ EPGIG(1, -0.5, 0.1, 2, 0)"
