@@ -1,5 +1,7 @@
 """The coefficient paths of EM, and the surface of scores on which it was tuned."""
 
+from collections.abc import Iterator
+from itertools import count
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -34,7 +36,8 @@ def plot_path(
         Where to draw. By default, a new figure.
     n_labels : int
         How many features get a colour and a name: the largest at the chosen strength, or else
-        over the whole path.
+        over the whole path. A feature keeps its colour from one fit to the next, unless a larger
+        one has taken it.
     standardize : bool
         Whether to show the coefficients on the scale on which they are penalized.
 
@@ -59,6 +62,8 @@ def plot_path(
     handles: list[Any] = ax.plot(
         strengths, coef[:, named], marker="o" if len(strengths) == 1 else ""
     )
+    for line, colour in zip(handles, _colours(active[named]), strict=True):
+        line.set_color(colour)
     labels = [path.feature_names[j] for j in active[named]]
     if len(others):
         curves = [np.column_stack([strengths, coef[:, j]]) for j in others]
@@ -120,6 +125,15 @@ def plot_cv(fit: Estimator, ax: Axes | None = None) -> Axes:
     labels = [*(f"concavity {c:g}" for c in surface.concavities), "chosen"]
     add_legend(ax, handles, labels, **_BESIDE)
     return ax
+
+
+def _colours(columns: np.ndarray) -> Iterator[str]:
+    """Give each column its own place in the colour cycle, or the next that is still free."""
+    size, taken = len(plt.rcParams["axes.prop_cycle"]), set[int]()
+    for column in columns:
+        place = next(k % size for k in count(column) if k % size not in taken)
+        taken = taken | {place} if len(taken) + 1 < size else set()
+        yield f"C{place}"
 
 
 def _fitted(fit: Any, other: str = "") -> Estimator:

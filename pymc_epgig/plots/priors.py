@@ -13,8 +13,8 @@ from pymc_epgig.priors.prior import ShrinkagePrior
 #: One prior, several, or a mapping from labels to priors.
 type Priors = ShrinkagePrior | Iterable[ShrinkagePrior] | Mapping[str, ShrinkagePrior]
 
-# Points over (0, 1], which crowd towards zero where a spike may be narrow.
-_GRID = np.unique(np.concatenate([np.geomspace(1e-4, 1, 200), np.linspace(0, 1, 601)[1:]]))
+# Points over [0, 1], which crowd towards zero where a spike may be narrow.
+_GRID = np.unique(np.concatenate([np.geomspace(1e-4, 1, 200), np.linspace(0, 1, 601)]))
 
 
 def plot_density(
@@ -41,8 +41,12 @@ def plot_density(
     ax, heights = _draw(priors, ax, limit, lambda prior, b: np.exp(prior.logpdf(b)), mirror=1)
     ax.set(xlabel="coefficient", ylabel="density", yscale="log" if log else "linear")
     # Neither a pole nor a light tail may squash the other curves.
-    top = heights[:, np.searchsorted(_GRID, 0.002)].max()
-    ax.set_ylim((max(heights.min(), 1e-6 * top) / 2, 2 * top) if log else (0, 1.1 * top))
+    peaks, shoulders = heights[:, 0], heights[:, np.searchsorted(_GRID, 0.002)]
+    top = np.where(peaks < np.inf, peaks, shoulders).max()
+    bottom = max(heights.min(), 1e-6 * min(top, 1 / limit))
+    ax.set_ylim((bottom / 2, 2 * top) if log else (0, 1.1 * top))
+    for line in ax.lines[-len(heights) :]:  # A pole runs out of the frame, rather than stop short.
+        line.set_ydata(np.nan_to_num(line.get_ydata(), posinf=10 * heights[:, 1:].max(initial=top)))
     return ax
 
 

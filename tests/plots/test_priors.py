@@ -41,6 +41,22 @@ def test_a_pole_does_not_squash_the_figure():
     assert ax.get_ylim()[1] < 10
 
 
+def test_a_pole_leaves_the_frame():
+    (_, (b, pole)), ax = curves(plots.plot_density, [NORMAL, priors.ep_gamma(gamma=1)], limit=1e4)
+    assert ax.get_ylim()[1] < pole[b == 0][0] < np.inf
+
+
+@pytest.mark.parametrize("log", [True, False])
+@pytest.mark.parametrize("limit", [5, 1e3, 1e6])
+def test_a_finite_peak_is_drawn_whole(limit, log):
+    (_, spike), ax = curves(
+        plots.plot_density, [NORMAL, priors.cauchy(lam=1e16)], limit=limit, log=log
+    )
+    peak, (bottom, top) = stats.cauchy.pdf(0, scale=1e-8), ax.get_ylim()
+    assert spike[1].max() == pytest.approx(peak)
+    assert bottom < stats.norm.pdf(4) < peak < top <= 2.01 * peak
+
+
 @pytest.mark.parametrize("wrong", [[], "laplace", priors.laplace, [LAPLACE, None]])
 def test_other_objects_are_refused(wrong):
     with pytest.raises(TypeError, match="priors must be"):

@@ -46,6 +46,18 @@ def test_the_path_names_the_largest_of_5000(wide):
     assert plots.plot_path(eg.em_path(*wide, strengths=[100.0])).get_legend() is None
 
 
+def test_a_feature_keeps_its_colour_between_fits():
+    X = np.random.default_rng(0).standard_normal((60, 30))
+
+    def colours(y, n_labels):
+        ax = plots.plot_path(eg.em_path(X, y), n_labels=n_labels)
+        return [line.get_color() for line in ax.lines[:n_labels]]
+
+    assert colours(X[:, [3, 17]] @ [3, 1], 2) == colours(X[:, [3, 17]] @ [1, 3], 2)[::-1]
+    crowded = colours(X.sum(axis=1), 25)
+    assert len(set(crowded[:10])) == len(set(crowded[10:20])) == 10
+
+
 @pytest.mark.parametrize("criterion", ["cv", "ebic"])
 def test_the_surface_marks_the_choice(wide, criterion):
     fit = eg.EPGIGRegressor(strength=criterion, concavity=[0, 1]).fit(*wide)
