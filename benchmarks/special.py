@@ -1,4 +1,4 @@
-"""Time the special functions, variates and densities against SciPy and PyTensor's own ops.
+"""Time the special functions, variates and densities against SciPy and PyTensor; check accuracy.
 
 Run as ``python -m benchmarks.special``.
 """
@@ -7,6 +7,7 @@ import argparse
 import timeit
 from collections.abc import Callable, Iterator
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,12 +18,14 @@ from scipy import stats
 from scipy.special import kve
 
 import pymc_epgig as eg
+from benchmarks.tables import print_table
 
 #: A job's name, our call, the peer's name and call, and the share of the elements the peer gets.
 type Case = tuple[str, Callable[[], Any], str, Callable[[], Any], float]
 
 # SciPy loops in Python over these jobs, so it is timed on the first elements only.
 SCIPY_ELEMENTS = 300
+REFERENCE = Path(__file__).parents[1] / "tests" / "reference"
 
 
 def seconds(call: Callable[[], Any]) -> float:
@@ -80,23 +83,64 @@ def cases(size: int) -> Iterator[Case]:
     yield "GIG draws, shared parameters", ours, "`geninvgauss`", peer, 1
 
     p, value = rng.uniform(size=size), pt.dvector()
-    variable, law = eg.GIG.dist(gamma=2.3, beta=1.5, alpha=1.5), stats.geninvgauss(2.3, 1.5)
-    ours = partial(pytensor.function([value], pm.logcdf(variable, value)), 10 * p)
-    yield "GIG logcdf", ours, "`geninvgauss`", partial(law.logcdf, 10 * p[few]), share
-    ours = partial(pytensor.function([value], pm.icdf(variable, value)), p)
-    yield "GIG icdf", ours, "`geninvgauss`", partial(law.ppf, p[:20]), 20 / size
+    slow = SCIPY_ELEMENTS, 20
+    # Each law comes with the number of CDFs, and of quantiles, on which SciPy is timed.
+    for name, variable, law, counts in [
+        ("GIG", eg.GIG.dist(gamma=2.3, beta=1.5, alpha=1.5), stats.geninvgauss(2.3, 1.5), slow),
+        ("ExponentialPower", eg.ExponentialPower.dist(q=1.3, eta=0.5), stats.gennorm(1.3), None),
+        ("GeneralizedT", eg.GeneralizedT.dist(q=2, nu=3.3), stats.t(3.3), None),
+    ]:
+        jobs = (pm.logcdf, law.logcdf, law.rvs(size, rng)), (pm.icdf, law.ppf, p)
+        for (function, method, values), count in zip(jobs, counts or (size, size), strict=True):
+            ours = partial(pytensor.function([value], function(variable, value)), values)
+            peer, share = partial(method, values[:count]), min(count / size, 1)
+            yield f"`{name}` {function.__name__}", ours, f"`{law.dist.name}`", peer, share
+
+    for prior, law in [
+        (eg.priors.generalized_hyperbolic(gamma=0.3, beta=1), stats.genhyperbolic(0.3, 1, 0)),
+        (eg.priors.student_t(nu=3), stats.t(3)),
+    ]:
+        name, peer_name = f"`priors.{prior.name}`", f"`{law.dist.name}`"
+        yield f"{name} logpdf", partial(prior.logpdf, b), peer_name, partial(law.logpdf, b), 1
+        ours, peer = partial(prior.rvs, size, rng), partial(law.rvs, size, rng)
+        yield f"{name} draws", ours, peer_name, peer, 1
+
+
+def timings(size: int) -> Iterator[tuple[object, ...]]:
+    yield "job", "elements", "ns each", "peer", "peer's ns each", "speed-up"
+    for name, ours, peer_name, peer, share in cases(size):
+        own, other = 1e9 * seconds(ours) / size, 1e9 * seconds(peer) / (size * share)
+        yield name, size, own, peer_name, other, other / own
+
+
+def errors() -> Iterator[tuple[object, ...]]:
+    def read(name: str) -> np.ndarray:
+        return np.loadtxt(REFERENCE / name, delimiter=",", skiprows=1)
+
+    nu, x, *bessel = read("log_bessel_k.csv").T
+    rows, densities = read("epgig_density.csv"), []
+    for q, gamma, beta, alpha, size, b, *_ in rows:
+        prior = eg.priors.epgig(q=q, gamma=gamma, beta=beta, alpha=alpha)
+        group = np.full(int(size), b), np.zeros(int(size))
+        densities.append([*prior.logpdf(*group), *prior.weight(*group)])
+    logp, weight = np.transpose(densities)
+    yield "quantity", "rows", "worst error"
+    for name, found, expected, floor in [
+        ("log K", eg.special.log_bessel_k(nu, x), bessel[0], 1),
+        ("its derivative in x", eg.special.log_bessel_k_and_dx(nu, x)[1], bessel[1], 1),
+        ("its derivative in ν", eg.special.log_bessel_k_dnu(nu, x), bessel[2], 1),
+        ("EP-GIG log density", logp, rows[:, -2], 1),
+        ("EM weight (relative to its value)", weight, rows[:, -1], 0),
+    ]:
+        yield name, len(found), np.max(abs(found - expected) / np.maximum(abs(expected), floor))
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--sizes", type=int, nargs="+", default=[100, 100_000])
-    print("| job | elements | ns each | peer | peer's ns each | speed-up |")
-    print("|---|--:|--:|---|--:|--:|")
+    parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 100])
     for size in parser.parse_args().sizes:
-        for name, ours, peer_name, peer, share in cases(size):
-            own, other = 1e9 * seconds(ours) / size, 1e9 * seconds(peer) / (size * share)
-            cells = name, f"{size:,}", f"{own:,.0f}", peer_name, f"{other:,.0f}"
-            print("|", " | ".join(cells), f"| {other / own:,.1f} |")
+        print_table(timings(size))
+    print_table(errors())
 
 
 if __name__ == "__main__":
