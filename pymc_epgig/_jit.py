@@ -13,6 +13,8 @@ from pathlib import Path
 from typing import Any, overload
 
 import numba
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rf"^from ({_PACKAGE.name}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
@@ -74,6 +76,35 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     return compiled
 
 
+class _LinkedOnly(JITCodeLibrary):
+    """Code that is optimised and assembled only as part of the kernel that calls it.
+
+    numba would otherwise do both again at every level of a chain of calls.
+    """
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+        self._get_module_for_linking()
+        # Callers link the copy that was just made. With this linkage the original emits nothing.
+        for function in self._final_module.functions:
+            if not function.is_declaration:
+                function.linkage = "available_externally"
+        super()._finalize_final_module()
+
+
+class _InnerCompiler(Compiler):
+    def compile_extra(self, func: Any) -> Any:
+        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), func.__qualname__)
+        return super().compile_extra(func)
+
+
 #: Compiles a function that only kernels call and that allocates nothing. Without a cache entry,
 #: a Python wrapper and reference counts, it compiles and runs much faster.
-inner = partial(kernel, cache=False, _nrt=False, no_cpython_wrapper=True)
+inner = partial(
+    kernel, cache=False, _nrt=False, no_cpython_wrapper=True, pipeline_class=_InnerCompiler
+)
+#: The same for loops whose sums may be reordered to fill vector registers.
+vectorized = partial(inner, fastmath={"reassoc", "contract"})

@@ -191,8 +191,10 @@ class _WeightedProblem:
             with np.errstate(over="ignore"):
                 penalty = power_penalty(self.q, powers, factors / strength, 1.0)
             if self._solver is None:
-                start = columns, self.coef, self.intercept
-                self._solver = Solver(self.design, penalty, 100_000, start)
+                self._solver = Solver(self.design, penalty, 100_000)
+                # A lasso has one minimum, which is nearer to zero than to a dense start.
+                if self.q != 1:
+                    self._solver.restart(penalty, (columns, self.coef, self.intercept))
             self._solver.use(penalty)
             fits = self._solver.solve(np.array([strength]), TIGHT)
         self.coef = np.zeros(p)

@@ -6,14 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig._jit import inner, kernel
+from pymc_epgig.em.conjugate import conjugate_gradients
 from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.preconditioner import Factor, afford
 from pymc_epgig.em.quadratic import GRAM, Quadratic, add_column, move
 from pymc_epgig.em.steps import (
     LAST,
     PAST,
     SAVED,
     Iterate,
-    conjugate_gradients,
     extrapolate,
     gradient_norm,
     sweep,
@@ -22,6 +23,8 @@ from pymc_epgig.em.steps import (
 
 #: A group at zero joins the sweeps once its gradient is within this share of its gate.
 _NEAR = 0.95
+#: A problem that takes no more passes than this earns nothing towards a factor.
+_EASY = 12
 #: The least curvature of a row of the logistic loss.
 _FLAT = 1e-10
 
@@ -144,6 +147,7 @@ def _minimize(
     tol: float,
     reduction: float,
     max_steps: int,
+    factor: Factor,
 ) -> tuple[int, float]:
     """Minimise the penalised quadratic to ``tol``, or until its gradient is cut by ``reduction``.
 
@@ -151,20 +155,30 @@ def _minimize(
     """
     # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
     # conjugate gradients are faster from the start.
-    patience = 8 + len(groups) // 4
+    # The curvature varies under a smooth penalty or a logistic loss. Near the tip of a group's
+    # cone it varies too fast for a factor to help.
+    patience, varying, cones = 8 + len(groups) // 4, reduction > 0.0, False
     for g in groups:
         patience = 3 if penalty.powers[g] != 1.0 else patience
+        varying |= penalty.powers[g] != 1.0
+        cones |= at.sizes[g] > 1 and penalty.q > 1.0 and penalty.powers[g] <= 1.0
     steps = streak = 0
     goal, distance = tol, math.inf
     while steps < max_steps:
+        factored = steps >= 2 and not cones and afford(factor, loss, at.coef, varying)
+        if factored or steps >= patience:
+            allowed = min(max(steps, 8 if factored else 32), max_steps - steps - 1)
+            taken = conjugate_gradients(
+                loss, penalty, strength, at, groups, goal / 2, allowed, factor, factored
+            )
+            steps, streak = steps + taken, 0
+            factor.credit[0] += taken * (varying or not factored)
         if steps < patience:
             rate = streak / (streak + 3) if patience > 3 else 0.0
             extrapolate(
                 loss, at, groups, at.work[LAST], at.state, at.spare, rate, penalty.q <= 1.0, False
             )
-        else:
-            allowed = min(max(steps, 32), max_steps - steps - 1)
-            steps += conjugate_gradients(loss, penalty, strength, at, groups, goal / 2, allowed)
+        factor.credit[0] += steps >= _EASY
         # A first sweep of an expansion that moves nothing proves the point stationary.
         least = tol if reduction and steps == 0 else 0.1 * tol
         distance, agreement = sweep(loss, penalty, strength, at, groups, tol, least)
@@ -186,6 +200,7 @@ def descend(
     max_iter: int,
     budget: float,
     run: Run,
+    factor: Factor,
 ) -> int:
     """Find a stationary point in ``groups`` at each strength, starting from the one before.
 
@@ -229,7 +244,7 @@ def descend(
                 for i in range(len(state)):
                     origin[i] = state[i]
             taken, distance = _minimize(
-                loss, penalty, strength, at, listed, tol, 0.1 * logistic, max_iter - steps
+                loss, penalty, strength, at, listed, tol, 0.1 * logistic, max_iter - steps, factor
             )
             steps, budget, converged = steps + taken, budget - taken * count, distance <= tol
             if logistic and (taken > 1 or distance or (loss.weights[-1] and abs(state[-1]) > tol)):
@@ -251,7 +266,8 @@ def descend(
             if converged:
                 for g in groups[count:]:
                     converged &= (
-                        gradient_norm(loss, at, g, penalty.q) <= strength * penalty.gates[g]
+                        gradient_norm(loss, at, g, at.sizes[g], penalty.q)
+                        <= strength * penalty.gates[g]
                     )
                 count = _enlist(penalty, strength, groups, count, at.scores)
 

@@ -163,10 +163,9 @@ class _EPGIGModel(BaseEstimator):
                 count = 1 + int(np.ceil(PER_DECADE * np.log10(top / strengths[0])))
                 strengths, best = np.geomspace(strengths[0], top, min(count, 200))[::-1].copy(), -1
             fits = follow(solver, strengths, tol)
-            del solver
-
-            solver = Solver(design, penalties[concavity], max_iter, fits.position(best))
+            solver.restart(penalties[concavity], fits.position(best))
             refined = solver.solve(strengths[[best]], min(tol, TIGHT))
+        fits.converged[best] &= refined.converged[0]
         failed += int((~fits.converged).sum())
         warn_unconverged(failed, total + len(strengths), max_iter)
 

@@ -5,16 +5,13 @@ is the weighted residual followed by its sum, through which the intercept is pro
 column needs centring. For rows of a Gram matrix it is the negative gradient itself.
 """
 
-from functools import partial
 from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner
+from pymc_epgig._jit import vectorized
 
 DENSE, SPARSE, GRAM = range(3)
-
-_vectorized = partial(inner, fastmath={"reassoc", "contract"}, forceinline=True)
 
 
 class Quadratic(NamedTuple):
@@ -47,7 +44,7 @@ class Quadratic(NamedTuple):
     norms: np.ndarray
 
 
-@_vectorized
+@vectorized(forceinline=True)
 def force(loss: Quadratic, state: np.ndarray, j: int) -> float:
     """Return the negative derivative of the loss in coefficient j."""
     if loss.storage == GRAM:
@@ -63,7 +60,7 @@ def force(loss: Quadratic, state: np.ndarray, j: int) -> float:
     return total - loss.means[j] * state[-1]
 
 
-@_vectorized
+@vectorized(forceinline=True)
 def add_column(loss: Quadratic, vector: np.ndarray, j: int, multiple: float) -> None:
     """Add a multiple of column j to a vector."""
     column = loss.data[loss.indptr[j] : loss.indptr[j + 1]]
@@ -76,7 +73,7 @@ def add_column(loss: Quadratic, vector: np.ndarray, j: int, multiple: float) -> 
             vector[i] += multiple * column[i]
 
 
-@_vectorized
+@vectorized(forceinline=True)
 def move(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
     """Update the state for a step in coefficient j."""
     column = loss.data[loss.indptr[j] : loss.indptr[j + 1]]
@@ -93,7 +90,7 @@ def move(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
     state[-1] -= step * loss.totals[j]
 
 
-@_vectorized(forceinline=False)
+@vectorized
 def measure(loss: Quadratic, j: int) -> None:
     """Renew a column's sums after a change of weights."""
     column, total, squares = loss.data[loss.indptr[j] : loss.indptr[j + 1]], 0.0, 0.0

@@ -177,11 +177,10 @@ def _score(
 ) -> tuple[np.ndarray, list, int]:
     """Continue one fold's paths; return their scores, their ends and how many fits failed."""
     design = design if fold is None else design.reweighted(fold[0])
-    scores, ends, failed = [], [], 0
+    solver, scores, ends, failed = Solver(design, penalties[0], max_iter), [], [], 0
     for k, penalty in enumerate(penalties):
-        solver = Solver(design, penalty, max_iter, positions[k] if positions else None)
+        solver.restart(penalty, positions[k] if positions else None)
         fits = solver.solve(strengths, tol) if positions else follow(solver, strengths, tol)
-        del solver
         problem = design.problem
         scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
         ends.append(fits.position(-1))

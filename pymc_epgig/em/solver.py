@@ -12,6 +12,7 @@ import numpy as np
 from pymc_epgig.em.descent import Run, descend
 from pymc_epgig.em.design import Columns
 from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.preconditioner import Factor
 from pymc_epgig.em.quadratic import GRAM, Quadratic
 from pymc_epgig.em.steps import N_ROWS, Iterate
 from pymc_epgig.em.thresholding import dual_order
@@ -45,16 +46,10 @@ class Fits(NamedTuple):
 class Solver:
     """A position on a path, with the columns loaded so far.
 
-    It starts from the given coefficients, or else at the fit of the unpenalized columns alone.
+    It starts at the fit of the unpenalized columns alone.
     """
 
-    def __init__(
-        self,
-        design: Columns,
-        penalty: Penalty,
-        max_iter: int,
-        start: Position | None = None,
-    ) -> None:
+    def __init__(self, design: Columns, penalty: Penalty, max_iter: int) -> None:
         self.design, self.max_iter = design, max_iter
         self._free = free = np.zeros(len(design.sizes), dtype=bool)
         free[design.problem.groups[~design.problem.penalized]] = True
@@ -65,23 +60,32 @@ class Solver:
         self._indptr = np.zeros(1, dtype=np.int64)
         self._first = np.full(len(free), -1)
         self._spread, self._scores = np.ones(len(free)), np.zeros(len(free))
+        self._factor = Factor.empty(design.problem.shape, penalty.selects)
         self._order = dual_order(penalty.q)
 
         held = np.flatnonzero(free)
         self._load(held)
         run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.unit), np.inf)
-        self._scores = design.group_norms(design.forces(run.states)[0], self._order)
-        self._state = run.states[0]
-        gates = np.where(self.penalty.gates > 0, self.penalty.gates, 1.0)[~free]
+        scores = design.group_norms(design.forces(run.states)[0], self._order)
+        self._null = self.columns, self.coef.copy(), self.intercept, scores, run.states[0]
+        self.restart(penalty)
+
+    def restart(self, penalty: Penalty, start: Position | None = None) -> None:
+        """Begin another path, from the start or from a given fit. Loaded columns are kept."""
+        design = self.design
+        self.use(penalty)
+        columns, values, self.intercept, scores, self._state = self._null
+        self._scores = scores.copy()
+        gates = np.where(self.penalty.gates > 0, self.penalty.gates, 1.0)
         #: The least strength at which every penalized group is zero, if the penalty selects.
-        self.largest = float((self._scores[~free] / gates).max(initial=0.0))
+        self.largest = float((scores / gates)[~self._free].max(initial=0.0))
         if start is not None:
             columns, values, intercept = start
             self._load(np.unique(design.problem.groups[columns]))
-            coef = np.zeros(design.problem.shape[1])
-            coef[columns] = values
-            self.coef = coef[self.columns]
             self.intercept = intercept - design.offset[columns] @ values
+        coef = np.zeros(design.problem.shape[1])
+        coef[columns] = values
+        self.coef = coef[self.columns]
 
     def use(self, penalty: Penalty) -> None:
         """Take up a penalty of the same order q, lifting it from the unpenalized columns."""
@@ -242,6 +246,17 @@ class Solver:
             np.zeros((4, length)),
         )
         intercept, limit = float(self.intercept), float(budget or np.inf)
-        k = descend(loss, response, self.penalty, at, groups, intercept, self.max_iter, limit, run)
+        k = descend(
+            loss,
+            response,
+            self.penalty,
+            at,
+            groups,
+            intercept,
+            self.max_iter,
+            limit,
+            run,
+            self._factor,
+        )
         self.intercept = run.intercept[k - 1]
         return Run(*(values[:k] for values in run))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_epgig._cholesky import dot, remove, solve_forward
 from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.design import (
     Design,
@@ -18,7 +19,6 @@ from pymc_epgig.gibbs.design import (
     column_dot,
     column_dots,
     column_weigh,
-    lean_loop,
 )
 from pymc_epgig.gibbs.law import State
 
@@ -77,35 +77,6 @@ def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Block]:
     return active, block
 
 
-@lean_loop
-def dot(a: np.ndarray, b: np.ndarray, k: int) -> float:
-    """Return the inner product of the first ``k`` entries."""
-    total = 0.0
-    for i in range(k):
-        total += a[i] * b[i]
-    return total
-
-
-@lean_loop
-def solve_forward(active: Active, vector: np.ndarray) -> None:
-    """Multiply a vector by ``L^-1`` in place."""
-    k = active.size[0]
-    for i in range(k):
-        vector[i] = value = vector[i] / active.factor[i, i]
-        row, rest = active.factor[i, i + 1 : k], vector[i + 1 : k]
-        for j in range(len(row)):
-            rest[j] -= value * row[j]
-
-
-@inner
-def solve_backward(active: Active, vector: np.ndarray) -> None:
-    """Multiply a vector by ``L'^-1`` in place."""
-    k = active.size[0]
-    for i in range(k - 1, -1, -1):
-        row = active.factor[i]
-        vector[i] = (vector[i] - dot(row[i + 1 :], vector[i + 1 :], k - i - 1)) / row[i]
-
-
 @inner
 def _project(
     design: Design, state: State, active: Active, j: int, cross: np.ndarray
@@ -119,7 +90,7 @@ def _project(
             cross[i] = design.gram[j, active.columns[i]] * state.weights[0]
     else:
         column_dots(design, j, active.weighted, active.slots, k, cross)
-    solve_forward(active, cross)
+    solve_forward(active.factor, k, cross)
     return max(norm - dot(cross, cross, k), 0.0), score - dot(cross, active.score, k)
 
 
@@ -142,26 +113,14 @@ def activate(design: Design, state: State, active: Active, block: Block, j: int,
 def deactivate(design: Design, active: Active, j: int) -> None:
     """Take column ``j`` out of the active set, with a coefficient of 0."""
     active.size[0] = k = active.size[0] - 1
-    factor, score, position = active.factor, active.score, 0
+    position = 0
     while active.columns[position] != j:
         position += 1
     slot = active.slots[position]
     column_clear(design, j, active.weighted[slot])
-    for i in range(k + 1):
-        for c in range(max(position, i - 1), k):
-            factor[i, c] = factor[i, c + 1]
+    remove(active.factor, k, position, active.score)
     for i in range(position, k):
         active.columns[i], active.slots[i] = active.columns[i + 1], active.slots[i + 1]
-        # A Givens rotation removes the entry that the shift left below the diagonal.
-        length = math.sqrt(factor[i, i] ** 2 + factor[i + 1, i] ** 2)
-        cos, sin = factor[i, i] / length, factor[i + 1, i] / length
-        top, bottom = factor[i, i:k], factor[i + 1, i:k]
-        for c in range(len(top)):
-            top[c], bottom[c] = cos * top[c] + sin * bottom[c], cos * bottom[c] - sin * top[c]
-        score[i], score[i + 1] = (
-            cos * score[i] + sin * score[i + 1],
-            cos * score[i + 1] - sin * score[i],
-        )
     active.slots[k] = slot
 
 

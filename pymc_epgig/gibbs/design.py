@@ -5,12 +5,9 @@ from typing import NamedTuple
 import numpy as np
 from scipy import linalg, sparse
 
-from pymc_epgig._jit import inner
+from pymc_epgig._jit import inner, vectorized
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Matrix
-
-#: For short loops over a column, whose sums may be reordered to fill vector registers.
-lean_loop = inner(fastmath={"reassoc", "contract"})
 
 
 class Design(NamedTuple):
@@ -95,7 +92,7 @@ def _compress(X: Matrix, offset: np.ndarray, y: np.ndarray) -> tuple[np.ndarray,
     return root[:, :-1], root[:, -1]
 
 
-@lean_loop
+@vectorized
 def column_dot(design: Design, j: int, vector: np.ndarray) -> float:
     """Return the inner product of column ``j`` and a vector."""
     start, stop = design.starts[j], design.starts[j + 1]
@@ -110,7 +107,7 @@ def column_dot(design: Design, j: int, vector: np.ndarray) -> float:
     return total
 
 
-@lean_loop
+@vectorized
 def column_dots(
     design: Design, j: int, vectors: np.ndarray, slots: np.ndarray, k: int, out: np.ndarray
 ) -> None:
@@ -132,7 +129,7 @@ def column_dots(
         out[r] = column_dot(design, j, vectors[slots[r]])
 
 
-@lean_loop
+@vectorized
 def column_add(design: Design, j: int, factor: float, vector: np.ndarray) -> None:
     """Add a multiple of column ``j`` to a vector."""
     start, stop = design.starts[j], design.starts[j + 1]
@@ -146,7 +143,7 @@ def column_add(design: Design, j: int, factor: float, vector: np.ndarray) -> Non
             vector[i] += factor * values[i]
 
 
-@lean_loop
+@vectorized
 def column_weigh(
     design: Design, j: int, weights: np.ndarray, residual: np.ndarray, out: np.ndarray
 ) -> tuple[float, float]:

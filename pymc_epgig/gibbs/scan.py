@@ -9,6 +9,7 @@ import math
 
 import numpy as np
 
+from pymc_epgig._cholesky import solve_backward
 from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.active import (
     Active,
@@ -18,7 +19,6 @@ from pymc_epgig.gibbs.active import (
     draw_block,
     log_evidence,
     project,
-    solve_backward,
 )
 from pymc_epgig.gibbs.design import Design, column_add, column_clear, column_weigh
 from pymc_epgig.gibbs.latents import draw_mixing
@@ -88,7 +88,7 @@ def finish(
     """Draw the active coefficients jointly, empty the set and write the new ``fit``."""
     for i in range(active.size[0]):
         active.score[i] += rng.standard_normal()
-    solve_backward(active, active.score)
+    solve_backward(active.factor, active.size[0], active.score)
     for i in range(len(fit)):
         fit[i] = state.response[i] - active.residual[i]
     for i in range(active.size[0]):

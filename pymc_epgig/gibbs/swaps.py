@@ -4,17 +4,15 @@ import math
 
 import numpy as np
 
+from pymc_epgig._cholesky import dot, solve_backward, solve_forward
 from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.active import (
     Active,
     Block,
     deactivate,
-    dot,
     draw_block,
     log_evidence,
     project,
-    solve_backward,
-    solve_forward,
 )
 from pymc_epgig.gibbs.design import Design, column_add, column_dot
 from pymc_epgig.gibbs.law import Law, State
@@ -101,8 +99,8 @@ def _rank_candidates(
     mean, n = block.cross[0], len(work)
     for i in range(active.size[0]):
         mean[i] = dot(active.weighted[active.slots[i]], state.response, n)
-    solve_forward(active, mean)
-    solve_backward(active, mean)
+    solve_forward(active.factor, active.size[0], mean)
+    solve_backward(active.factor, active.size[0], mean)
     for i in range(n):
         work[i] = state.response[i]
     for i in range(active.size[0]):
