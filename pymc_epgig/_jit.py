@@ -101,10 +101,10 @@ class _InnerCompiler(Compiler):
         return super().compile_extra(func)
 
 
-#: Compiles a function that only kernels call and that allocates nothing. Without a cache entry,
-#: a Python wrapper and reference counts, it compiles and runs much faster.
-inner = partial(
-    kernel, cache=False, _nrt=False, no_cpython_wrapper=True, pipeline_class=_InnerCompiler
-)
+#: Compiles a function that only kernels call and that allocates nothing. Without a Python wrapper
+#: and reference counts, it compiles and runs much faster.
+shared = partial(kernel, _nrt=False, no_cpython_wrapper=True)
+#: The same without a cache entry, which pays only for a large function with many callers.
+inner = partial(shared, cache=False, pipeline_class=_InnerCompiler)
 #: The same for loops whose sums may be reordered to fill vector registers.
 vectorized = partial(inner, fastmath={"reassoc", "contract"})

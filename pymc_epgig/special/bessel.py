@@ -17,7 +17,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._jit import inner, kernel, shared
 from pymc_epgig.special.bessel_tables import (
     DEBYE,
     PIECES,
@@ -129,7 +129,7 @@ def _debye(nu: complex, x: float) -> tuple[complex, complex, complex]:
     return _ROOT_HALF_PI * np.sqrt(u) * series, nu * (arcsinh - nu / (h + x)), ratio
 
 
-@inner(cache=True)
+@shared
 def scaled_k(nu: float, x: float) -> tuple[float, float, float]:
     """Return ``(k, shift, ratio)``, as the module describes them, for ν ≥ 0."""
     if not (0.0 < x < math.inf and nu < math.inf):

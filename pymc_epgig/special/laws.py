@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._jit import inner, kernel, shared
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import is_proper
 from pymc_epgig.special.variates import draw_exponential_power, draw_gig, fill_gig, suits_strips
@@ -32,7 +32,7 @@ def is_valid(q: float, gamma: float, beta: float, alpha: float) -> bool:
     return 0.0 < q < math.inf and is_proper(gamma, beta, alpha)
 
 
-@inner(cache=True)
+@shared
 def draw(
     rng: np.random.Generator, kind: float, q: float, gamma: float, beta: float, alpha: float
 ) -> float:

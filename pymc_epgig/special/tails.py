@@ -11,7 +11,7 @@ import math
 
 from numpy.polynomial.legendre import leggauss
 
-from pymc_epgig._jit import inner
+from pymc_epgig._jit import inner, shared
 from pymc_epgig.special.bessel import LOG_2
 from pymc_epgig.special.fractions import lower_fraction, upper_gamma_fraction
 from pymc_epgig.special.moments import tilted_normalizer
@@ -110,7 +110,7 @@ def _log_complement(log_p: float) -> float:
     return math.log1p(-math.exp(log_p)) if log_p < -LOG_2 else math.log(-math.expm1(log_p))
 
 
-@inner(cache=True)
+@shared
 def log_tail(s: float, upper: bool, variable: Variable) -> float:
     """Return the log probability that log V is above s, or below it."""
     if abs(s) == math.inf:

@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._jit import inner, kernel, shared
 from pymc_epgig.special.normalizer import concentration, is_proper
 
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
@@ -86,7 +86,7 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
             return half * half
 
 
-@inner(cache=True)
+@shared
 def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) -> float:
     """Draw a GIG variate, which is positive and finite, or NaN if the law is improper."""
     if not is_proper(gamma, beta, alpha):
