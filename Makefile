@@ -3,9 +3,9 @@ BIN := .venv/bin
 CANDIDATES = $(PYTHON) python3 python3.13 python3.12 python3.14 python3.15 \
 	$(wildcard $(or $(PYENV_ROOT),$(HOME)/.pyenv)/versions/3.1[2-5]*/bin/python3)
 SUPPORTED := import sys, ensurepip; sys.exit(not (3, 12) <= sys.version_info < (3, 16))
+ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # The workers already fill the processors.
-PYTEST := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 \
-	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
+PYTEST := $(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
 .PHONY: demo test lint docs notebooks bench
 .PRECIOUS: .venv/with-%
@@ -26,24 +26,13 @@ docs: .venv/with-docs
 notebooks: .venv/with-docs
 	$(PYTEST) notebooks
 
-# docs/benchmarks/index.md says what DATA holds and how to install the peers.
-PEERS ?= peers/bin/python
-ADELIE ?= adelie/bin/python
-BRIDGE ?= bridge/bin/python
-RUN := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1 $(BIN)/python -m benchmarks
+# This rewrites the tables in docs/benchmarks, whose index describes DATA, PAGES and the peers.
+export PEERS ?= peers/bin/python
+export ADELIE ?= adelie/bin/python
+export BRIDGE ?= bridge/bin/python
 bench: .venv/with-test
 	@test -d "$(DATA)" || { echo "Name the folder of the data sets: make bench DATA=..."; exit 1; }
-	$(RUN).special
-	$(RUN).em_paths --skglm $(PEERS) --celer $(PEERS) --adelie $(ADELIE)
-	$(RUN).em_fit --data $(DATA)
-	for part in nutpie bayes-bridge scaling first-call; do \
-		$(RUN).mcmc_speed $$part --python $(BRIDGE) || exit; done
-	for part in convergence calibration prediction; do $(RUN).mcmc_quality $$part $(DATA) || exit; done
-	$(RUN).posterior speed $(DATA)
-	$(RUN).posterior recovery
-	for part in speed memory tuning recovery contacts; do $(RUN).potts $$part $(DATA) || exit; done
-	$(RUN).fgspca tests/reference $(DATA)
-	$(RUN).study $(DATA)
+	$(ONE_THREAD) $(BIN)/python -m benchmarks $(PAGES)
 
 lint: .venv/with-lint
 	$(BIN)/ruff check

@@ -6,7 +6,7 @@ import resource
 import subprocess
 import sys
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from pathlib import Path
@@ -15,6 +15,7 @@ from typing import Any
 
 import numpy as np
 import psutil
+from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV, LogisticRegressionCV
 from sklearn.metrics import log_loss, mean_squared_error
@@ -26,18 +27,22 @@ from benchmarks.datasets import LOGISTIC, REGRESSION, load
 from benchmarks.em_paths import SHAPES, sparse_problem
 from benchmarks.em_peers import best_time
 from benchmarks.simulations import simulate, wide
+from benchmarks.tables import print_table
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor
 
 
-def fit_lasso(X: Any, y: Any, logistic: bool = False) -> Any:
-    """Fit scikit-learn's cross-validated lasso to standardised columns."""
+def fit_lasso(X: Any, y: Any, logistic: bool = False, scale: bool = True, **options: Any) -> Any:
+    """Fit scikit-learn's cross-validated lasso, to standardised columns if ``scale``."""
     model = LassoCV()
     if logistic:
-        model = LogisticRegressionCV(l1_ratios=[1], solver="liblinear", scoring="neg_log_loss")
+        model = LogisticRegressionCV(
+            l1_ratios=[1], solver="liblinear", scoring="neg_log_loss", random_state=0
+        )
+    model.set_params(**options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", FutureWarning)
-        return make_pipeline(StandardScaler(), model).fit(X, y)
+        return (make_pipeline(StandardScaler(), model) if scale else model).fit(X, y)
 
 
 def fit_ours(X: Any, y: Any, logistic: bool = False, groups: Any = None) -> Any:
@@ -52,7 +57,7 @@ def real_data(folder: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray
 
 
 def simulation(_: Path | None) -> Iterator[tuple]:
-    yield "wide, 20 replicates", "model error", "false positives", "missed signals"
+    yield "wide, 20 replicates", "model error", "over the lasso's", "false positives", "missed"
     rows: dict[str, list] = {}
     for data in map(wide, range(20)):
         for name, model in {
@@ -66,24 +71,28 @@ def simulation(_: Path | None) -> Iterator[tuple]:
             error = data.model_error(model.coef_, model.intercept_)
             rows.setdefault(name, []).append([error, sum(chosen & ~true), sum(true & ~chosen)])
     for name, values in rows.items():
-        yield f"`{name}`", *np.mean(values, axis=0)
+        error, *counts = np.mean(values, axis=0)
+        yield f"`{name}`", error, error / np.mean(rows["LassoCV()"], axis=0)[0], *counts
+
+
+def held_out(X: np.ndarray, y: np.ndarray, logistic: bool, groups: Any, rows: tuple) -> list[float]:
+    """Return our error and the lasso's on one outer fold."""
+    # Some files are sorted, and scikit-learn's own folds are not shuffled.
+    train, test = np.random.default_rng(0).permutation(rows[0]), rows[1]
+    models = fit_ours(X[train], y[train], logistic, groups), fit_lasso(X[train], y[train], logistic)
+    if logistic:
+        return [log_loss(y[test], model.predict_proba(X[test])) for model in models]
+    return [mean_squared_error(y[test], model.predict(X[test])) for model in models]
 
 
 def error(folder: Path | None) -> Iterator[tuple]:
     yield "data", "our test error", "the lasso's", "ratio"
     ratios = []
     for name, X, y, groups in real_data(folder):
-        logistic, errors = name in LOGISTIC, np.zeros(2)
-        splitter = RepeatedStratifiedKFold if logistic else RepeatedKFold
-        for train, test in splitter(n_splits=5, n_repeats=2, random_state=0).split(X, y):
-            # Some files are sorted, and scikit-learn's own folds are not shuffled.
-            train = np.random.default_rng(0).permutation(train)
-            for k, fit in enumerate([partial(fit_ours, groups=groups), fit_lasso]):
-                model = fit(X[train], y[train], logistic)
-                if logistic:
-                    errors[k] += log_loss(y[test], model.predict_proba(X[test])) / 10
-                else:
-                    errors[k] += mean_squared_error(y[test], model.predict(X[test])) / 10
+        splitter = RepeatedStratifiedKFold if name in LOGISTIC else RepeatedKFold
+        folds = splitter(n_splits=5, n_repeats=2, random_state=0).split(X, y)
+        score = partial(delayed(held_out), X, y, name in LOGISTIC, groups)
+        errors = np.mean(Parallel(-1)(map(score, folds)), axis=0)
         ratios.append(errors[0] / errors[1])
         yield name, *errors, ratios[-1]
     if ratios:
@@ -100,29 +109,35 @@ def time(folder: Path | None) -> Iterator[tuple]:
             yield name, ours, theirs, theirs / ours
 
 
-def peak_memory(family: str, n: int, p: int) -> tuple[float, float, float]:
-    """Return the bytes of X, of this process before a default fit, and of its peak."""
+def brief_lasso(X: Any, y: Any, logistic: bool) -> Any:
+    """Fit the lasso at two strong penalties, which needs no more memory than its whole search."""
+    grid = {"Cs": [1e-3, 1e-2]} if logistic else {"alphas": 2, "eps": 0.5}
+    return fit_lasso(X, y, logistic, scale=False, **grid)
+
+
+def added_memory(fit: Callable, family: str, n: int, p: int) -> tuple[float, float]:
+    """Return the bytes of X, and those that a fit adds to this process at its peak."""
     if family == "sparse":
         X, y = sparse_problem(n, p, 0.001)
         size = X.data.nbytes + X.indices.nbytes
     else:
         data = simulate(n, p, family=family)
         X, y, size = data.X, data.y, data.X.nbytes
-    fit_ours(X[:200, :1100], y[:200], family == "logistic")  # Loads the compiled code.
+    fit(X[:200, :1100], y[:200], family == "logistic")  # Loads the compiled code.
     before = psutil.Process().memory_info().rss
-    fit_ours(X, y, family == "logistic")
+    fit(X, y, family == "logistic")
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss
-    return size, before, peak * (1 if sys.platform == "darwin" else 1024)
+    return size, peak * (1 if sys.platform == "darwin" else 1024) - before
 
 
 def memory(_: Path | None) -> Iterator[tuple]:
-    yield "default fit", "X, MB", "peak of the process, MB", "added by the fit, in copies of X"
+    yield "default fit", "X, MB", "added by our fit, MB", "by the lasso's", "ratio"
     cases = [(family, *shape) for family in ("gaussian", "logistic") for shape in SHAPES]
-    with ProcessPoolExecutor(1, max_tasks_per_child=1) as pool:
+    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
         for family, n, p in [*cases, ("sparse", 100_000, 50_000)]:
-            size, before, peak = pool.submit(peak_memory, family, n, p).result()
-            name = f"{family}, {n:,} × {p:,}"
-            yield name, round(size / 1e6), round(peak / 1e6), (peak - before) / size
+            measure = partial(added_memory, family=family, n=n, p=p)
+            (size, ours), (_, theirs) = pool.map(measure, (fit_ours, brief_lasso))
+            yield f"{family}, {n:,} × {p:,}", size / 1e6, ours / 1e6, theirs / 1e6, ours / theirs
 
 
 def startup(_: Path | None) -> Iterator[tuple]:
@@ -149,15 +164,7 @@ def main() -> None:
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
     args = parser.parse_args()
     for name in args.studies or studies:
-        for k, row in enumerate(studies[name](args.data)):
-            cells = [f"{cell:.3g}" if isinstance(cell, float) else str(cell) for cell in row]
-            print(
-                "|",
-                " | ".join(cells),
-                "|" + ("\n" + "|---" * len(row) + "|") * (k == 0),
-                flush=True,
-            )
-        print()
+        print_table(studies[name](args.data))
 
 
 if __name__ == "__main__":

@@ -6,6 +6,7 @@ Each peer runs in its own process, on data that is already standardised and in i
 import argparse
 import subprocess
 import sys
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -16,6 +17,7 @@ from scipy import sparse
 
 from benchmarks.em_peers import best_time
 from benchmarks.simulations import simulate
+from benchmarks.tables import print_table
 from pymc_epgig import em_path
 
 SHAPES = ((200, 5000), (1000, 20000), (20000, 500))
@@ -91,10 +93,39 @@ def run_ours(data: tuple, ratio: float, concavity: float) -> tuple[float, np.nda
     return seconds, path.strengths, objective(data, path.strengths, concavity, rows)
 
 
+def compare(ratio: float, args: argparse.Namespace) -> Iterator[tuple]:
+    header = "case", "n × p", "ours, s", "ours at c = 0, s", "peers, s", "speed-up", "at c = 0"
+    yield *header, "objective over the peer's: worst, mean"
+    for case in args.cases or ["log-sum", *PEERS]:
+        for n, p in SHAPES:
+            data = make(case, n, p)
+            concavity = 0.3 / 4 if case == "logistic" else 0.3
+            shared = concavity if case == "log-sum" else 0.0
+            seconds, strengths, _ = run_ours(data, ratio, concavity)
+            matched, _, reached = run_ours(data, ratio, shared)
+            peers = {
+                name: run_peer(name, data, strengths, shared, args)
+                for name in PEERS.get(case, ["skglm"])
+                if case == "log-sum" or name not in args.without
+            }
+            fastest, theirs = min(peers.values(), key=lambda peer: peer[0])
+            excess = reached / theirs - 1
+            yield (
+                case,
+                f"{n:,} × {p:,}",
+                seconds,
+                "" if shared else matched,
+                ", ".join(f"{name} {peer[0]:.3g}" for name, peer in peers.items()),
+                f"{fastest / seconds:.1f}×",
+                "" if shared else f"{fastest / matched:.1f}×",
+                f"{excess.max():.0e}, {excess.mean():.0e}",
+            )
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("cases", nargs="*", choices=["log-sum", *PEERS], help="default: all")
-    parser.add_argument("--ratios", nargs="+", type=float, default=[0.05, 0.01])
+    parser.add_argument("ratio", type=float, help="the last strength over the first")
+    parser.add_argument("--cases", nargs="+", choices=["log-sum", *PEERS], help="default: all")
     parser.add_argument("--glmnet", default="Rscript", metavar="RSCRIPT")
     for name in ("skglm", "celer", "adelie"):
         parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON")
@@ -103,33 +134,7 @@ def main() -> None:
     # Compilation is not timed.
     for case in ("gaussian", "sparse"):
         run_ours(make(case, 200, 2000), 0.5, 0.3)
-    print(
-        "| case | n × p | last strength | ours, s | ours at c = 0, s | peers, s | speed-up ", end=""
-    )
-    print("| at c = 0 | objective over the peer's: worst, mean |\n" + "|---" * 9 + "|")
-    for case in args.cases or ["log-sum", *PEERS]:
-        for n, p in SHAPES:
-            data = make(case, n, p)
-            concavity = 0.3 / 4 if case == "logistic" else 0.3
-            shared = concavity if case == "log-sum" else 0.0
-            for ratio in args.ratios:
-                seconds, strengths, _ = run_ours(data, ratio, concavity)
-                matched, _, reached = run_ours(data, ratio, shared)
-                peers = {
-                    name: run_peer(name, data, strengths, shared, args)
-                    for name in PEERS.get(case, ["skglm"])
-                    if case == "log-sum" or name not in args.without
-                }
-                fastest, theirs = min(peers.values(), key=lambda peer: peer[0])
-                excess = reached / theirs - 1
-                times = ", ".join(f"{name} {peer[0]:.3g}" for name, peer in peers.items())
-                convex = ("", "") if shared else (f"{matched:.3g}", f"{fastest / matched:.1f}×")
-                print(
-                    f"| {case} | {n:,} × {p:,} | {ratio} | {seconds:.3g} | {convex[0]} | {times} "
-                    f"| {fastest / seconds:.1f}× | {convex[1]} "
-                    f"| {excess.max():.0e}, {excess.mean():.0e} |",
-                    flush=True,
-                )
+    print_table(compare(args.ratio, args))
 
 
 if __name__ == "__main__":

@@ -2,30 +2,31 @@
 
 import argparse
 import logging
-import warnings
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 from scipy.stats import gmean, norm
-from sklearn.exceptions import ConvergenceWarning
-from sklearn.linear_model import LassoCV
 from sklearn.model_selection import KFold
-from sklearn.pipeline import make_pipeline
-from sklearn.preprocessing import StandardScaler
 
 import pymc_epgig as eg
 from benchmarks.datasets import LOGISTIC, REGRESSION, load
+from benchmarks.em_fit import fit_lasso
+from benchmarks.em_peers import best_time
 from benchmarks.mcmc_speed import stack
 from benchmarks.simulations import ar1_design, tall, wide
+from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
 
 #: Means and intervals need fewer draws than R-hat does. The extra noise counts against us.
 SHORT = {"draws": 500, "chains": 2, "progressbar": False, "log_likelihood": False}
 
 
-def convergence(folder: Path, names: list[str]) -> None:
-    print("| data | n | p | thinning | worst R-hat | least ESS | seconds |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
+def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
+    yield "data", "n", "p", "thinning", "worst R-hat", "least ESS", "seconds", "over the lasso's"
+    # Loading the compiled sampler is not timed.
+    eg.sample(eg.build_model(np.eye(3), np.arange(3)), draws=5, tune=5, progressbar=False)
     for name in names:
         if name in ("tall", "wide"):
             data = {"tall": tall, "wide": wide}[name](seed=11)
@@ -36,13 +37,12 @@ def convergence(folder: Path, names: list[str]) -> None:
         model = eg.build_model(X, y, family=family, groups=groups)
         idata = eg.sample(model, random_seed=1, progressbar=False)
         (rhat, ess), attrs = diagnose(stack(idata)), idata["posterior"].attrs
-        cells = (
-            f"{attrs['thin']} | {rhat.max():.3f} | {ess.min():,.0f} | {attrs['sampling_time']:.0f}"
-        )
-        print(f"| {name} | {len(X)} | {X.shape[1]:,} | {cells} |", flush=True)
+        seconds, lasso = attrs["sampling_time"], partial(fit_lasso, X, y, name in LOGISTIC)
+        row = name, *X.shape, attrs["thin"], f"{rhat.max():.3f}", round(ess.min())
+        yield *row, seconds, seconds / best_time(lasso)[0]
 
 
-def calibration() -> None:
+def calibration() -> Iterator[tuple]:
     rows = []
     for seed in range(100, 120):
         data, rng = wide(seed), np.random.default_rng(seed + 100)
@@ -52,7 +52,7 @@ def calibration() -> None:
         X = ar1_design(1000, len(data.coef), data.correlation, rng)
         y = X @ data.coef + rng.standard_normal(len(X))
         level = norm.cdf(y[:, None], X @ coef.T + intercept, sigma).mean(axis=1)
-        lasso = LassoCV().fit(data.X, data.y)
+        lasso = fit_lasso(data.X, data.y, scale=False)
         errors = (coef.mean(axis=0), intercept.mean()), (lasso.coef_, lasso.intercept_)
         rows.append(
             [
@@ -62,13 +62,12 @@ def calibration() -> None:
             ]
         )
     sigma, coverage, ours, lasso = np.mean(rows, axis=0)
-    print("| noise sd | 90% coverage | error above the noise | `LassoCV`'s | ratio |")
-    print("|--:|--:|--:|--:|--:|")
-    print(f"| {sigma:.3f} | {coverage:.3f} | {ours:.3f} | {lasso:.3f} | {ours / lasso:.2f} |")
+    yield "noise sd", "90% coverage", "error above the noise", "`LassoCV`'s", "ratio"
+    yield sigma, coverage, ours, lasso, ours / lasso
 
 
-def prediction(folder: Path) -> None:
-    print("| data | test error over `LassoCV`'s |\n|---|--:|")
+def prediction(folder: Path) -> Iterator[tuple]:
+    yield "data", "test error over `LassoCV`'s"
     ratios = []
     for name in REGRESSION:
         X, y, groups = load(folder, name)
@@ -77,11 +76,11 @@ def prediction(folder: Path) -> None:
             model = eg.build_model(X[train], y[train], groups=groups)
             mean = eg.sample(model, random_seed=0, **SHORT)["posterior"].mean(["chain", "draw"])
             ours = X[test] @ mean["coef"].to_numpy() + mean["intercept"].item()
-            lasso = make_pipeline(StandardScaler(), LassoCV()).fit(X[train], y[train])
+            lasso = fit_lasso(X[train], y[train])
             errors += ((y[test] - [ours, lasso.predict(X[test])]) ** 2).sum(axis=1)
         ratios.append(errors[0] / errors[1])
-        print(f"| {name} | {ratios[-1]:.2f} |", flush=True)
-    print(f"| geometric mean | {gmean(ratios):.2f} |")
+        yield name, f"{ratios[-1]:.2f}"
+    yield "geometric mean", f"{gmean(ratios):.2f}"
 
 
 def main() -> None:
@@ -91,13 +90,12 @@ def main() -> None:
     parser.add_argument("--data", nargs="+", default=["tall", "wide", *REGRESSION, *LOGISTIC])
     options = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
-    warnings.simplefilter("ignore", ConvergenceWarning)
-    if options.part == "convergence":
-        convergence(options.folder, options.data)
-    elif options.part == "calibration":
-        calibration()
-    else:
-        prediction(options.folder)
+    tables = {
+        "convergence": convergence(options.folder, options.data),
+        "calibration": calibration(),
+        "prediction": prediction(options.folder),
+    }
+    print_table(tables[options.part])
 
 
 if __name__ == "__main__":

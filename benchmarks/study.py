@@ -1,20 +1,20 @@
 """The paper's worked priors and our defaults against the lasso, MCP and the horseshoe."""
 
 import argparse
-import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from joblib import Memory
+from joblib import Memory, Parallel, delayed
 from scipy.stats import sem
 from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.datasets import load
 from benchmarks.simulations import simulate
-from benchmarks.study_methods import METHODS, WORKED, Fit, Training
+from benchmarks.study_methods import METHODS, Fit, Training
+from benchmarks.tables import print_table
 
 SIMULATIONS: dict[str, dict[str, Any]] = {
     "linear": {"n": 60, "p": 8, "signals": 3},
@@ -22,10 +22,8 @@ SIMULATIONS: dict[str, dict[str, Any]] = {
     "grouped": {"n": 80, "p": 40, "signals": 3, "group_size": 4},
     "logistic": {"n": 120, "p": 20, "signals": 4, "family": "logistic"},
 }
-#: The outer folds of each real data set. Every method is slow on NIR's near-collinear columns.
+#: The outer folds of each real data set. The samplers are slow on NIR's near-collinear columns.
 REAL = {"pyrim": 5, "triazines": 5, "nir_glucose": 3}
-#: Under a prior that gives no zeros, each of a search's paths there can take over ten seconds.
-TOO_SLOW = {("nir_glucose", name) for name, prior in WORKED.items() if prior.q == 2}
 
 #: Errors, fits, and a row for each count of zeros.
 type Result = tuple[np.ndarray, list[Fit], np.ndarray]
@@ -86,14 +84,19 @@ def block(name: str, results: dict[str, Result]) -> Iterator[list[str]]:
         ]
 
 
-def report_sampling(name: str, results: dict[str, Result]) -> None:
-    for method, (_, fits, _) in results.items():
-        rhat, divergent = np.transpose([(fit.rhat, fit.divergent) for fit in fits])
-        if np.isfinite(rhat).all():
-            note = f"{name}, {method}: worst R-hat of a fitted value {np.median(rhat):.2f} in the "
-            note += f"median run, {rhat.max():.2f} at most"
-            share = f"; {divergent.mean():.1%} divergent" if np.isfinite(divergent).all() else ""
-            print(note + share, file=sys.stderr)
+def comparison(results: dict[str, dict[str, Result]]) -> Iterator[Sequence]:
+    header = "data", "method", "error", "over the lasso's", "behind the best"
+    yield *header, "correct zeros", "incorrect zeros"
+    for name, by_method in results.items():
+        yield from block(name, by_method)
+
+
+def sampling(results: dict[str, dict[str, Result]]) -> Iterator[tuple]:
+    yield "data", "worst R-hat of `sample`", "of the horseshoe", "its divergent draws"
+    for name, by_method in results.items():
+        runs = [by_method[method][1] for method in ("posterior default", "horseshoe")]
+        rhats = (f"{max(fit.rhat for fit in fits):.2f}" for fits in runs)
+        yield name, *rhats, f"{np.mean([fit.divergent for fit in runs[1]]):.1%}"
 
 
 def main() -> None:
@@ -105,19 +108,17 @@ def main() -> None:
     args = parser.parse_args()
     keep = Memory(args.cache, verbose=0).cache
 
-    print("| data | method | error | over the lasso's | behind the best ", end="")
-    print("| correct zeros | incorrect zeros |\n|---|---" + "|--:" * 5 + "|")
+    results = {}
     for name in args.only or [*SIMULATIONS, *REAL]:
         if name in SIMULATIONS:
             score, inputs = keep(simulated), (SIMULATIONS[name], args.replicates)
         else:
             X, y, _ = load(args.data, name)
             score, inputs = keep(real), (X.to_numpy(float), y.to_numpy(float), REAL[name])
-        methods = [method for method in METHODS if (name, method) not in TOO_SLOW]
-        results = {method: score(method, *inputs) for method in methods}
-        for row in block(name, results):
-            print("|", " | ".join(row), "|", flush=True)
-        report_sampling(name, results)
+        scores = Parallel(-1)(delayed(score)(method, *inputs) for method in METHODS)
+        results[name] = dict(zip(METHODS, scores, strict=True))
+    print_table(comparison(results))
+    print_table(sampling(results))
 
 
 if __name__ == "__main__":
