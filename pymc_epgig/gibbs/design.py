@@ -86,10 +86,14 @@ def _compress(X: Matrix, offset: np.ndarray, y: np.ndarray) -> tuple[np.ndarray,
     gram[:p, :p] -= n * np.outer(offset, offset)
     gram[p, p] = n
     gram[-1] = np.append(y @ X - y.sum() * offset, [y.sum(), y @ y])
-    # Unlike Cholesky's, this square root exists when columns are collinear.
-    values, vectors = linalg.eigh(gram, lower=True, driver="evd")
-    root = (vectors * np.sqrt(values.clip(0))).T
+    root = gram_root(gram)
     return root[:, :-1], root[:, -1]
+
+
+def gram_root(gram: np.ndarray) -> np.ndarray:
+    """Return rows with the inner products in a lower triangle, even if columns are collinear."""
+    values, vectors = linalg.eigh(gram, lower=True, driver="evd")
+    return (vectors * np.sqrt(values.clip(0))).T
 
 
 @vectorized

@@ -2,8 +2,8 @@
 
 Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is
 pinned by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot
-see. The moves use the exact likelihood, and so also undo the Pólya-Gamma variables' grip on
-separable classes.
+see. Moves that use the exact likelihood also undo the Pólya-Gamma variables' grip on separable
+classes. Those that condition on these variables need no exponential for each row.
 """
 
 import math
@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner
+from pymc_epgig._jit import inner, vectorized
 from pymc_epgig.gibbs.design import Design, column_add
 from pymc_epgig.gibbs.latents import group_size
 from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, log_hyperprior, power
@@ -35,22 +35,32 @@ class Ray(NamedTuple):
     lowest: float
     #: Whether to cross the slice, and not to draw from it. It halves the steps of a random walk.
     reflects: bool
+    #: Whether to integrate out the rows' weights, which must then be drawn afresh.
+    exact: bool
 
 
 _NONE = (0.0, 0.0, 0.0)
 
 
+@vectorized
+def _squares(state: State, fit: np.ndarray, part: np.ndarray, growth: float, n: int) -> float:
+    """Return the weighted sum of squared residuals over the first ``n`` rows."""
+    total, weights, response = 0.0, state.weights, state.response
+    for i in range(n):
+        total += weights[i] * (response[i] - fit[i] - growth * part[i]) ** 2
+    return total
+
+
 @inner
 def _log_likelihood(
-    design: Design, sigma: float, fit: np.ndarray, part: np.ndarray, growth: float
+    design: Design, state: State, sigma: float, fit: np.ndarray, part: np.ndarray, growth: float
 ) -> float:
-    """Return the log likelihood of ``fit + growth * part``."""
+    """Return the exact log likelihood of ``fit + growth * part``."""
     n = len(fit) - (design.anchor > 0)
     total, product = -0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2, 1.0
     if not design.logistic:
-        squares = ROUNDING * design.n_observations
-        for i in range(n):
-            squares += (design.y[i] - fit[i] - growth * part[i]) ** 2
+        squares = _squares(state, fit, part, growth, n) / state.weights[0]
+        squares += ROUNDING * design.n_observations
         return total - design.n_observations * math.log(sigma) - 0.5 * squares / sigma**2
     for i in range(n):
         margin = (2 * design.y[i] - 1) * (fit[i] + growth * part[i])
@@ -83,7 +93,9 @@ def _log_density(
     if beta:
         density -= 0.5 * beta * (inverse / growth + ray.staying[2])
     density += log_hyperprior(law, sigma, s)
-    return density + _log_likelihood(design, sigma, fit, part, factor - 1)
+    if ray.exact:
+        return density + _log_likelihood(design, state, sigma, fit, part, factor - 1)
+    return density - 0.5 * _squares(state, fit, part, factor - 1, len(fit))
 
 
 @inner
@@ -155,9 +167,8 @@ def move_sigma(
     """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
     for i in range(len(part)):
         part[i] = 0.0
-    _slide(
-        rng, design, law, state, Ray(True, False, _NONE, _NONE, 0.0, -math.inf, False), fit, part
-    )
+    ray = Ray(True, False, _NONE, _NONE, 0.0, -math.inf, False, True)
+    _slide(rng, design, law, state, ray, fit, part)
 
 
 @inner
@@ -171,6 +182,7 @@ def move_spike(
     chosen: np.ndarray,
     reach: float,
     reflects: bool,
+    exact: bool,
 ) -> None:
     """Update ``s`` with the groups that are each chosen with probability ``exp(-eta / reach)``.
 
@@ -197,7 +209,7 @@ def move_spike(
             for j in columns_of(law, g):
                 column_add(design, j, -state.coef[j] if by_rest else state.coef[j], part)
     choice = -moving[1] / reach if reach else 0.0
-    ray = Ray(not law.learned, True, moving, staying, choice, -math.inf, reflects)
+    ray = Ray(not law.learned, True, moving, staying, choice, -math.inf, reflects, exact)
     factor = _slide(rng, design, law, state, ray, fit, part)
     growth = power(factor, law.q)
     for g in range(len(state.eta)):
@@ -222,6 +234,6 @@ def move_group(
     for j in range(law.bounds[g], law.bounds[g + 1]):
         column_add(design, j, state.coef[j], part)
     lowest = math.log(least / state.eta[g]) / law.q
-    ray = Ray(False, False, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False)
+    ray = Ray(False, False, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False, True)
     factor = _slide(rng, design, law, state, ray, fit, part)
     _stretch(law, state, g, factor, power(factor, law.q))

@@ -38,26 +38,28 @@ def _sweep(
     for sweep in range(tuning.sweeps):
         # Where classes can be separated, the data say little of how large the coefficients are.
         loose = design.logistic and (sweep == 0 or wide)
+        exact = loose or not design.logistic or tuning.period == 1
         if law.learned and not design.logistic:
             move_sigma(rng, design, law, state, fit, work)
         if law.learned or not design.logistic:
             reach = 0.0 if law.eta else visible
-            move_spike(rng, design, law, state, fit, work, per_group, reach, not law.eta)
+            move_spike(rng, design, law, state, fit, work, per_group, reach, not law.eta, exact)
             if sweep == 0 or (loose and not law.eta):
                 reach = math.inf if sweep == 0 else visible * 30 ** rng.random()
-                move_spike(rng, design, law, state, fit, work, per_group, reach, sweep > 0)
+                move_spike(rng, design, law, state, fit, work, per_group, reach, sweep > 0, True)
 
         crowd = tuning.crowd * power(state.scales[1], law.q)
         # With many rows this move is dear, and only a column that separates the classes needs it.
         least = STRONG * max(visible, crowd) * (1 if wide else 10)
         for g in range(0 if law.eta else len(state.eta)):
             large = law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK
-            if large or (loose and state.eta[g] > least):
+            if (large and exact) or (loose and state.eta[g] > least):
                 move_group(rng, design, law, state, fit, work, g, 0.0 if large else least)
 
         # The moves above integrate these variables out, so they are drawn before they are used.
         draw_eta(rng, law, state, visible)
-        draw_rows(rng, design, state, fit)
+        if exact or sweep % tuning.period == 0:
+            draw_rows(rng, design, state, fit)
 
         if sweep % tuning.period == 0:
             threshold = max(ACTIVE * visible, crowd)

@@ -29,7 +29,7 @@ class Tuning(NamedTuple):
     sweeps : int
         The number of sweeps in a transition.
     period : int
-        One sweep in this many scans the groups. The others only refresh the spike.
+        One sweep in this many scans the groups. The others only move the scales and the spike.
     interval : int
         The number of transitions between draws of all the coefficients in one block.
     """
@@ -73,9 +73,10 @@ class Tuner:
         # Births must keep pace with deaths, and the usual suspects deserve more tries.
         rates = np.minimum(max(0.5 * busy, 0.01) + 3 * self._strong, 1.0)
         sweeps, period = min(max(round(len(state.eta) ** (1 / 3)), 4), 16), 1
-        if not design.logistic and len(eta) <= 300:
+        # Classes that are nearly separable need their weights drawn in every sweep.
+        if len(eta) <= (min(300, design.n_observations / 3) if design.logistic else 300):
             # Here the scales are the slowest to mix, and a refresh is much cheaper than a scan.
-            sweeps, period = 12, 4
+            sweeps, period = (6, 2) if design.logistic else (12, 4)
         visits = sweeps / period * (rates.sum() + busy * len(rates))
         # The block gets a twentieth of the time, and more the more is hidden from the scan.
         interval = math.ceil(_block_cost(design) / (visits * (0.05 + hidden / 20)))

@@ -15,9 +15,16 @@ def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.n
     return predictor
 
 
+def softplus(x: np.ndarray) -> np.ndarray:
+    """Return ``log(1 + exp(x))``, several times as fast as ``np.logaddexp`` does."""
+    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
+
+
 def log_likelihood(y: np.ndarray, predictor: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:
     """Return the log density of each row. Without draws of ``sigma``, ``y`` holds classes."""
     if sigma is None:
-        return -np.logaddexp(0, (1 - 2 * y) * predictor)
-    sigma = sigma[..., None]
-    return -0.5 * ((y - predictor) / sigma) ** 2 - np.log(math.sqrt(2 * math.pi) * sigma)
+        return -softplus((1 - 2 * y) * predictor)
+    sigma, density = sigma[..., None], y - predictor
+    density *= math.sqrt(0.5) / sigma
+    np.square(density, out=density)
+    return np.subtract(-np.log(math.sqrt(2 * math.pi) * sigma), density, out=density)

@@ -88,7 +88,8 @@ def log_density(draws: Draws, rows: Rows) -> np.ndarray:
     for batch in draws.batches(len(rows.y)):
         density = log_likelihood(rows.y, batch.predictor(rows.X), batch.sigma)[0]
         peak = density.max(axis=0)
-        total = np.logaddexp(total, peak + np.log(np.exp(density - peak).sum(axis=0)))
+        density -= peak
+        total = np.logaddexp(total, peak + np.log(np.exp(density, out=density).sum(axis=0)))
     return total - math.log(draws.intercept.size)
 
 

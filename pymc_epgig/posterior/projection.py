@@ -12,6 +12,8 @@ from scipy import sparse
 from scipy.special import expit
 
 from pymc_epgig.data.tables import Matrix
+from pymc_epgig.gibbs.design import dense_room, gram_root
+from pymc_epgig.hierarchy.likelihood import softplus
 from pymc_epgig.posterior.draws import Draws
 
 #: Added to the curvature of standardised columns, so that collinear ones have a projection too.
@@ -23,6 +25,24 @@ GAIN, STEPS = 1e-7, 100
 def columns_of(X: Matrix, features: np.ndarray) -> np.ndarray:
     """Return some columns as a dense array."""
     return X[:, features].toarray() if sparse.issparse(X) else X[:, features]
+
+
+def condense(draws: Draws, X: Matrix) -> Matrix:
+    """Replace tall Gaussian data by 2p rows with the same means and covariances.
+
+    A Gaussian projection depends on nothing else, so its cost is then independent of n.
+    """
+    n, p = X.shape
+    if draws.sigma is None or n <= 10 * p or p * p > dense_room(X):
+        return X
+    mean, sd = X.mean(axis=0), np.array(draws.record.feature_sd)
+    if sparse.issparse(X):
+        covariance = (X.T @ X).toarray() / n - np.outer(mean, mean)
+    else:
+        covariance = np.cov(X, rowvar=False, bias=True)
+    unit = np.where(sd > 0, sd, 1.0)
+    root = gram_root(p * covariance / np.outer(unit, unit)) * sd
+    return mean + np.vstack([root, -root])
 
 
 def standardize(draws: Draws, X: Matrix, features: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -51,8 +71,8 @@ def fit(Z: np.ndarray, means: np.ndarray, family: str, start: np.ndarray) -> np.
 
     def loss(coef: np.ndarray, rows: np.ndarray) -> np.ndarray:
         linear = coef @ Z.T
-        softplus = np.maximum(linear, 0) + np.log1p(np.exp(-np.abs(linear)))
-        return (softplus - means[rows] * linear).sum(1) + RIDGE[family] / 2 * (coef**2).sum(1)
+        ridge = RIDGE[family] / 2 * (coef**2).sum(1)
+        return (softplus(linear) - means[rows] * linear).sum(1) + ridge
 
     coef, moving = np.pad(start, ((0, 0), (0, Z.shape[1] - start.shape[1]))), np.arange(len(means))
     losses = loss(coef, moving)
@@ -89,6 +109,7 @@ def project(
 
     What a Gaussian submodel cannot explain of a draw's mean is added to that draw's noise.
     """
+    X = condense(draws, X)
     design, center, scale = standardize(draws, X, features)
     shape, family = draws.intercept.shape, draws.record.family
     solutions: list[list[np.ndarray]] = [[] for _ in widths]

@@ -8,8 +8,16 @@ from scipy.special import expit
 
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Matrix
+from pymc_epgig.hierarchy.likelihood import softplus
 from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.projection import RIDGE, curvature, fit, mean_response, standardize
+from pymc_epgig.posterior.projection import (
+    RIDGE,
+    condense,
+    curvature,
+    fit,
+    mean_response,
+    standardize,
+)
 
 #: The search is among this many of the most important terms, or five for each that it ranks.
 CANDIDATES = 200
@@ -47,6 +55,7 @@ def rank(terms: Terms, X: Matrix, size: int) -> Ranking:
     effects. That one adds nothing once they have joined, and so is the first to be eliminated.
     """
     draws, (free, members) = terms.draws, candidates(terms)
+    n, X = X.shape[0], condense(draws, X)
     pool = list(members)[: max(CANDIDATES, 5 * size)]
     features = np.concatenate([free, *(members[term] for term in pool)])
     require_memory(
@@ -67,7 +76,7 @@ def rank(terms: Terms, X: Matrix, size: int) -> Ranking:
         chosen.insert(last, chosen.pop(search.least_loss(chosen[: last + 1])))
     widths = np.cumsum([len(free), *np.diff(bounds)[chosen]])
     variance = None if draws.sigma is None else np.mean(draws.sigma**2)
-    gains = np.diff([search.density(chosen[:k], variance) for k in range(len(chosen) + 1)])
+    gains = n * np.diff([search.density(chosen[:k], variance) for k in range(len(chosen) + 1)])
     features = features[search.columns(chosen)[1:] - 1]
     return Ranking(np.array(pool, int)[chosen], features, widths, gains)
 
@@ -98,11 +107,11 @@ class _Search:
         return Z, coef, self.target - fitted, fitted * (1 - fitted)
 
     def density(self, chosen: list[int], variance: float | None) -> float:
-        """Return a submodel's expected log density, less a constant, given any noise variance."""
+        """Return a submodel's expected log density a row, less a constant, given any variance."""
         Z, coef, residual, _ = self._fit(chosen)
         if variance is None:
-            return self.target @ (Z @ coef) - np.logaddexp(0, Z @ coef).sum()
-        return -len(Z) / 2 * np.log(variance + np.mean(residual**2))
+            return np.mean(self.target * (Z @ coef) - softplus(Z @ coef))
+        return -0.5 * np.log(variance + np.mean(residual**2))
 
     def best_addition(self, chosen: list[int]) -> int:
         """Return the candidate that would lower the divergence most."""

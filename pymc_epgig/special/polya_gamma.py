@@ -9,6 +9,8 @@ from pymc_epgig.special.variates import draw_inverse_gaussian
 
 #: Where the two series for the density meet.
 _JOIN = 0.64
+#: The mass of the left envelope at z = 0.
+_LEFT = 2 * math.erfc(1 / math.sqrt(2 * _JOIN))
 
 
 @inner
@@ -20,11 +22,11 @@ def draw_polya_gamma(rng: np.random.Generator, z: float) -> float:
     """
     z = 0.5 * abs(z)
     rate = 0.125 * math.pi**2 + 0.5 * z * z
-    # The masses of the two envelopes, both times exp(z) so that neither overflows. The left one is
+    # The masses of the two envelopes, both times exp(z) if z is large. The left one is then
     # not truncated: a draw beyond the join is rejected, which spares two error functions.
     tilted = z > 1 / _JOIN
-    right = 0.5 * math.pi / rate * math.exp(z - rate * _JOIN)
-    left = 2.0 if tilted else 2 * math.erfc(1 / math.sqrt(2 * _JOIN)) * math.exp(z)
+    right = 0.5 * math.pi / rate * math.exp(z * tilted - rate * _JOIN)
+    left = 2.0 if tilted else _LEFT
     while True:
         if rng.random() * (left + right) < right:
             x = _JOIN + rng.standard_exponential() / rate

@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy import sparse
 from scipy.optimize import minimize
 from scipy.special import expit
 
@@ -9,7 +12,7 @@ from pymc_epgig.data import Schema
 from pymc_epgig.hierarchy.record import Record
 from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.projection import RIDGE, fit, project
+from pymc_epgig.posterior.projection import RIDGE, condense, fit, project
 from pymc_epgig.posterior.search import rank
 
 
@@ -23,9 +26,10 @@ def draws_about(coef, X, family="gaussian", groups=None, spread=0.1):
     return Draws(record, np.arange(p), coef, rng.normal(0, spread, (2, 10)), sigma)
 
 
+@pytest.mark.parametrize("n", [30, 60])
 @pytest.mark.parametrize("family", ["gaussian", "logistic"])
-def test_a_projection_minimises_the_divergence(family):
-    X = np.random.default_rng(1).standard_normal((60, 4)) * [1, 2, 3, 1] + 1
+def test_a_projection_minimises_the_divergence(family, n):
+    X = np.random.default_rng(1).standard_normal((n, 4)) * [1, 2, 3, 1] + 1
     draws, features = draws_about([1, -1, 0.3, 1], X, family), np.array([2, 0, 3, 1])
     full = draws.predictor(X)[1, 3]
 
@@ -45,6 +49,23 @@ def test_a_projection_minimises_the_divergence(family):
         np.testing.assert_allclose(whole.sigma, draws.sigma)
 
 
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csc_array])
+def test_tall_data_in_awkward_units_project_by_least_squares(layout):
+    rng, units = np.random.default_rng(4), np.array([1e-8, 1, 1e8, 1, 1])
+    Z = rng.standard_normal((400, 5)) + rng.standard_normal((400, 1))
+    Z[:, 3], Z[:, 4] = Z[:, 1], 7.0
+    X = (Z + 100) * units
+    draws = draws_about(np.ones(5), X)
+    draws = replace(draws, coef=draws.coef / units)
+    assert len(condense(draws, layout(X))) == 10
+    (part,) = project(draws, layout(X), np.array([0, 2]), [2])
+    full = draws.predictor(X)[0, 0]
+    coef, misfit, *_ = np.linalg.lstsq(np.column_stack([np.ones(400), Z[:, [0, 2]]]), full)
+    np.testing.assert_allclose(part.coef[0, 0] * units[[0, 2]], coef[1:], rtol=1e-6)
+    assert part.predictor(X[:, [0, 2]])[0, 0].mean() == pytest.approx(full.mean())
+    assert part.sigma[0, 0] ** 2 == pytest.approx(draws.sigma[0, 0] ** 2 + misfit[0] / 400)
+
+
 @given(st.integers(0, 10**6), st.integers(2, 30), st.integers(1, 12), st.floats(0.1, 100))
 def test_newton_converges_under_separation_and_collinearity(seed, n, k, size):
     rng = np.random.default_rng(seed)
@@ -55,14 +76,15 @@ def test_newton_converges_under_separation_and_collinearity(seed, n, k, size):
 
 
 @pytest.mark.parametrize("groups", [None, (0, 1, 1, 2, 3, 3, 3, 4)])
-def test_the_order_and_gains_are_those_of_least_squares(groups):
+@pytest.mark.parametrize("n", [30, 300])
+def test_the_order_and_gains_are_those_of_least_squares(groups, n):
     rng = np.random.default_rng(2)
-    X = rng.standard_normal((30, 8)) + rng.standard_normal((30, 1))
+    X = rng.standard_normal((n, 8)) + rng.standard_normal((n, 1))
     draws = draws_about(rng.standard_normal(8), X, groups=groups)
     terms, mean = Terms.of(draws, "group"), draws.predictor(X).mean(axis=(0, 1))
 
     def error(chosen):
-        Z = np.column_stack([np.ones(30), X[:, np.isin(terms.codes, chosen)]])
+        Z = np.column_stack([np.ones(n), X[:, np.isin(terms.codes, chosen)]])
         return np.mean((mean - Z @ np.linalg.lstsq(Z, mean)[0]) ** 2)
 
     kept, order = [], []
@@ -74,7 +96,7 @@ def test_the_order_and_gains_are_those_of_least_squares(groups):
     ranking = rank(terms, X, 4)
     assert ranking.terms.tolist() == order
     variances = np.mean(draws.sigma**2) + np.array([error(order[:k]) for k in range(5)])
-    np.testing.assert_allclose(ranking.gains, -15 * np.diff(np.log(variances)), rtol=1e-5)
+    np.testing.assert_allclose(ranking.gains, -n / 2 * np.diff(np.log(variances)), rtol=1e-5)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "logistic"])
