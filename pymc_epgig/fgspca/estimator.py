@@ -3,15 +3,15 @@
 import warnings
 from collections.abc import Iterator
 from itertools import chain
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, TransformerMixin
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
+from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Label, Table, read_table
@@ -161,8 +161,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         S = dense_numbers(table)
         if len(S) != S.shape[1] or abs(S - S.T).max() > 1e-6 * abs(S).max():
             raise ValueError(f"covariance must be square and symmetric. Its shape is {S.shape}.")
-        if n_samples is not None:
-            check_scalar(n_samples, "n_samples", Real, min_val=2)
+        if n_samples is not None and check_number("n_samples", n_samples) < 2:
+            raise ValueError(f"n_samples must be at least 2, but is {n_samples}.")
         scale = self._scale(S.diagonal())
         self._fit(covariance, table, Spectrum.of_covariance(S / np.outer(scale, scale)), n_samples)
         self.mean_, self.scale_ = np.zeros(len(S)), scale
@@ -220,8 +220,9 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     def _fit(self, X: Any, table: Table, spectrum: Spectrum, n_samples: float | None) -> None:
         for name in ("n_components", "n_starts", "max_iter"):
-            check_scalar(getattr(self, name), name, Integral, min_val=1)
-        check_scalar(self.tol, "tol", Real, min_val=0)
+            check_count(name, getattr(self, name))
+        if check_number("tol", self.tol) < 0:
+            raise ValueError(f"tol must not be negative, but is {self.tol}.")
         K, (rank, p) = self.n_components, spectrum.factor.shape
         if rank < K:
             raise ValueError(

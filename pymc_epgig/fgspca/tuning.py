@@ -11,7 +11,10 @@ from pymc_epgig.fgspca.penalty import Penalty
 from pymc_epgig.fgspca.solver import ROUGH, Solution, Solver
 
 #: The thresholds that λ₁ may set, as shares of τ.
-_THRESHOLDS = (0.0, 0.25, 0.5, 1.0)
+_THRESHOLDS = (0.0, 0.25, 0.5, 1.0, 2.0)
+#: The share of one feature's noise variance that each non-zero loading must explain. With many
+#: rows every small cross-loading is significant, and BIC alone would pick a rotation by chance.
+_RELEVANCE = 1e-3
 #: How many of the best candidates get the full set of starts.
 _FINALISTS = 3
 
@@ -76,6 +79,7 @@ def tune(
             share = noise / max(variance - noise, noise)
             # The share of non-zeros tells apart bases of one span, which fit equally well.
             bic += np.log(n_samples) * (np.count_nonzero(np.unique(b)) + np.mean(b != 0))
+            bic += _RELEVANCE * n_samples * np.count_nonzero(b)
             bic += 2 * share * _grouping_entropy(b, graph)
         return solution.n_lost, round(bic, 3)
 

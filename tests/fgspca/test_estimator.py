@@ -69,6 +69,13 @@ def test_defaults_find_two_groups_in_one_component(edges):
     assert_array_equal(FeatureGroupingSparsePCA(1, edges=edges).fit(data).groups_[0], labels)
 
 
+def test_many_rows_do_not_make_trivial_cross_loadings_count():
+    blocks = np.repeat(np.diag([1.2, 1.1, 1.0]), 5, axis=1)
+    loadings = blocks + np.random.default_rng(0).normal(0, 0.02, blocks.shape)
+    fit = FeatureGroupingSparsePCA(3).fit_covariance(loadings.T @ loadings + np.eye(15), 10**6)
+    assert_array_equal(fit.components_ != 0, blocks != 0)
+
+
 @pytest.mark.parametrize("nonnegative", [False, True])
 @pytest.mark.parametrize("truncated", [False, True])
 @pytest.mark.parametrize("edges", [None, [(0, 1), (1, 2), (2, 5), (5, 0), (8, 9)]])
