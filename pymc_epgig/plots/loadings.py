@@ -43,8 +43,11 @@ def plot_loadings(fit: "FeatureGroupingSparsePCA", ax: Axes | None = None) -> Ax
     )
     if len(loadings) <= 30:
         for j, k in np.argwhere(loadings):
-            ink = "white" if abs(loadings[j, k]) > 0.6 * limit else "black"
-            ax.text(k, j, f"{loadings[j, k]:.2f}", ha="center", va="center", color=ink, size=8)
+            value = loadings[j, k]
+            ink = "white" if abs(value) > 0.6 * limit else "black"
+            # Only an exact zero may look like one.
+            text = format(value, ".2f" if abs(value) > 0.005 else ".1g")
+            ax.text(k, j, text, ha="center", va="center", color=ink, size=8)
     shares = fit.explained_variance_ratio_
     label_ticks(ax.xaxis, [f"{k}\n{share:.0%}" for k, share in enumerate(shares)], most=15)
     label_ticks(ax.yaxis, fit.names_, most=30)

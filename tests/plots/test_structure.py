@@ -74,6 +74,12 @@ def test_loadings(frame):
     assert_array_equal(ax.images[0].get_array().mask, fit.groups_.T == 0)
 
 
+def test_a_small_loading_does_not_read_as_zero(frame):
+    fit = FeatureGroupingSparsePCA(1).fit(frame)
+    fit.components_ = np.array([[0.8, -0.6, 0.0, -0.0021]])
+    assert [text.get_text() for text in plot_loadings(fit).texts] == ["0.80", "-0.60", "-0.002"]
+
+
 def test_many_features_get_few_labels():
     X = np.random.default_rng(0).normal(size=(30, 2)).repeat(100, axis=1)
     ax = plot_loadings(FeatureGroupingSparsePCA().fit(X))
