@@ -1,17 +1,20 @@
 """Cross-validation of Potts models by their held-out composite likelihood."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
 
 import numpy as np
 
+from pymc_epgig.data.folds import read_folds
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.progress import progress
 from pymc_epgig.potts.likelihood import Likelihood, build_layout, build_likelihood, working_bytes
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.variables import Variables
+
+#: A fall of the log-likelihood of all test rows that chance is unlikely to explain.
+_FALL = 15.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,42 +40,46 @@ class Fold:
         model = PottsModel.from_packed(self.variables, data.layout, couplings, fields)
         return model.score_codes(self.codes[:, self.test], self.weights[self.test], data.single > 0)
 
+    def overfits(self, scores: list[float]) -> bool:
+        """Return whether the last two of these scores lie far below the best of them."""
+        weights = self.weights[self.test]
+        shares = weights / weights.sum()
+        return (max(scores) - max(scores[-2:])) / (shares @ shares) > _FALL
+
 
 def split(
     cv: Any, variables: Variables, codes: np.ndarray, weights: np.ndarray, random_state: Any
 ) -> list[Fold]:
     """Return the folds that ``cv`` describes. A number of folds shuffles the rows."""
-    # A path without cross-validation does not wait for scikit-learn to load.
-    from sklearn.model_selection import KFold, check_cv
-
     if isinstance(cv, Integral):
         rows = np.flatnonzero(weights)
         if not 2 <= int(cv) <= len(rows):
             raise ValueError(f"cv must be from 2 to the number of samples, {len(rows)}, not {cv}.")
-        splits = KFold(cv, shuffle=True, random_state=random_state).split(rows)
-        cv = [(rows[train], rows[test]) for train, test in splits]
-    folds = [Fold(variables, codes, weights, *rows) for rows in check_cv(cv).split(codes.T)]
-    if not (folds and all(weights[f.train].any() and weights[f.test].any() for f in folds)):
+        if not isinstance(random_state, np.random.Generator | np.random.RandomState):
+            random_state = np.random.RandomState(random_state)
+        # These are the folds of scikit-learn's KFold, which takes long to import.
+        tests = np.array_split(random_state.permutation(len(rows)), int(cv))
+        pairs = [(np.delete(rows, test), rows[np.sort(test)]) for test in tests]
+    else:
+        pairs = read_folds(cv, codes.T, None, len(weights))
+    if not all(weights[part].any() for pair in pairs for part in pair):
         raise ValueError("cv must give folds that have training and test rows of positive weight.")
-    return folds
+    return [Fold(variables, codes, weights, *pair) for pair in pairs]
 
 
 def cross_validate[T](
-    scorers: Sequence[Callable[[Fold], T]], folds: list[Fold], n_jobs: int | None, progressbar: bool
-) -> list[list[T]]:
-    """Apply each scorer to each fold, in threads unless another joblib backend is active."""
+    score: Callable[[Fold], T], folds: list[Fold], n_jobs: int | None, advance: Callable[[], None]
+) -> Iterator[T]:
+    """Yield the score of each fold, found in threads unless another joblib backend is active."""
     from joblib import Parallel, delayed, effective_n_jobs
 
-    tasks = [delayed(score)(fold) for score in scorers for fold in folds]
-    at_once = min(effective_n_jobs(n_jobs), len(tasks))
+    at_once = min(effective_n_jobs(n_jobs), len(folds))
     require_memory(
         at_once * working_bytes(folds[0].variables.sizes),
         f"Fitting {at_once} folds",
         "Lower n_jobs.",
     )
-    results = []
-    with progress("Cross-validating", len(tasks), enabled=progressbar) as advance:
-        for result in Parallel(n_jobs, prefer="threads", return_as="generator")(tasks):
-            results.append(result)
-            advance()
-    return [results[start : start + len(folds)] for start in range(0, len(tasks), len(folds))]
+    run = Parallel(n_jobs, prefer="threads", return_as="generator")
+    for result in run(map(delayed(score), folds)):
+        advance()
+        yield result

@@ -2,16 +2,15 @@
 
 import warnings
 from functools import partial
-from numbers import Integral, Real
 from typing import Any, Self
 
 import numpy as np
 from sklearn.base import BaseEstimator
 from sklearn.exceptions import ConvergenceWarning
-from sklearn.utils import Tags, check_scalar
+from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pymc_epgig._checks import check_number
+from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Label
 from pymc_epgig.em.penalty import Penalty
@@ -24,12 +23,10 @@ from pymc_epgig.potts.variables import read_sample
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 _CONCAVITIES = (0.0, 0.3, 1.0, 3.0)
-#: A fold stops once this many strengths have scored below an earlier one.
+#: A fold stops once this many strengths have scored below an earlier one, or if it overfits.
 _PATIENCE = 4
 #: A candidate within this many standard errors of the best score counts as equally good.
 _MARGIN = 1.0
-#: How much looser the tolerance is in folds, and on the way to the final strength.
-_ROUGH = 10.0
 #: Puts the bend of a smooth penalty of concavity 1 at about the size of a block of noise.
 _SMOOTH_UNIT = 10.0
 
@@ -60,7 +57,7 @@ class PottsGraph(BaseEstimator):
     tol : float
         The violation of the optimality conditions to accept, as a share of the largest gradient
         of the empty graph.
-    random_state : int, optional
+    random_state : int or numpy.random.Generator, optional
         Shuffles the rows if ``cv`` is a number.
     progressbar : bool
         Show a progress bar if the fit takes long.
@@ -134,17 +131,15 @@ class PottsGraph(BaseEstimator):
         if strength is None or len(candidates) > 1:
             folds = split(self.cv, variables, codes, weights, self.random_state)
             results, failures = self._search(candidates, folds, whole=strength is None)
-            best = _choose(results)
-            strength, concavity = (
-                float(results["strength"][best]),
-                float(results["concavity"][best]),
-            )
+            # The sparsest of the candidates that score within the noise of the best.
+            best = np.lexsort((-results["mean_test_score"], results["n_edges"], _worse(results)))[0]
+            strength, concavity = (float(results[name][best]) for name in ("strength", "concavity"))
 
         penalty, grid = candidates[concavity]
         earlier = grid[grid > strength]
         with progress("Fitting the graph", len(earlier) + 1, enabled=self.progressbar) as advance:
             for value in earlier:
-                fit.solve(penalty, value, _ROUGH * self.tol, self.max_iter)
+                fit.solve(penalty, value, self.tol, self.max_iter, rough=True)
                 advance()
             history, converged = fit.solve(penalty, strength, self.tol, self.max_iter)
         if failures or not converged:
@@ -189,8 +184,8 @@ class PottsGraph(BaseEstimator):
             )
         if self.prior is not None and self.prior.q > 2:
             raise ValueError(f"EM needs a prior of order q ≤ 2, but q is {self.prior.q}.")
-        check_scalar(self.max_iter, "max_iter", Integral, min_val=1)
-        check_scalar(self.tol, "tol", Real, min_val=0, include_boundaries="neither")
+        check_count("max_iter", self.max_iter)
+        check_number("tol", self.tol, positive=True)
         strength, concavity = (
             None
             if isinstance(value, str) and value == "cv"
@@ -205,44 +200,50 @@ class PottsGraph(BaseEstimator):
         self, candidates: dict[float, tuple[Penalty, np.ndarray]], folds: list[Fold], whole: bool
     ) -> tuple[dict[str, np.ndarray], int]:
         """Score the ``whole`` of each grid, or else its end; also count the unconverged fits."""
-        limits: dict[str, Any] = {
-            "tol": _ROUGH * self.tol,
-            "max_iter": self.max_iter,
-            "whole": whole,
-        }
-        scorers = [partial(_score_fold, *candidate, **limits) for candidate in candidates.values()]
-        outcomes = cross_validate(scorers, folds, self.n_jobs, self.progressbar)
-        settings, tables = [], []
-        for (concavity, (_, grid)), by_fold in zip(candidates.items(), outcomes, strict=True):
-            tables += (reached := list(zip(*(table for table, _ in by_fold), strict=False)))
-            settings += [(concavity, s) for s in (grid[: len(reached)] if whole else grid[-1:])]
-        scores, edges = np.moveaxis(np.array(tables), 2, 0)
-        shortfall = scores[scores.mean(axis=1).argmax()] - scores
-        results = dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
-            "n_edges": edges.mean(axis=1),
-            "mean_test_score": scores.mean(axis=1),
-            "standard_error": shortfall.std(axis=1) / np.sqrt(max(len(folds) - 1, 1)),
-        }
-        return results, sum(count for by_fold in outcomes for _, count in by_fold)
+        settings, tables, failures, total = [], [], 0, len(candidates) * len(folds)
+        with progress("Cross-validating", total, enabled=self.progressbar) as advance:
+            for concavity, (penalty, grid) in candidates.items():
+                score = partial(_score_fold, penalty, grid, self.tol, self.max_iter, whole)
+                by_fold, short = zip(
+                    *cross_validate(score, folds, self.n_jobs, advance), strict=True
+                )
+                reached = list(zip(*by_fold, strict=False))
+                tables, failures = tables + reached, failures + sum(short)
+                settings += [(concavity, s) for s in (grid[: len(reached)] if whole else grid[-1:])]
+                results = _tabulate(settings, tables)
+                # Greater concavities are the slowest to fit, and would be worse again.
+                if whole and _worse(results)[-len(reached) :].all():
+                    break
+        return results, failures
 
 
-def _choose(results: dict[str, np.ndarray]) -> int:
-    """Return the sparsest of the candidates that score within the noise of the best."""
+def _tabulate(settings: list[tuple[float, float]], tables: list[tuple]) -> dict[str, np.ndarray]:
+    """Summarise each candidate's score and number of edges in each fold."""
+    scores, edges = np.moveaxis(np.array(tables), 2, 0)
+    shortfall = scores[scores.mean(axis=1).argmax()] - scores
+    return dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
+        "n_edges": edges.mean(axis=1),
+        "mean_test_score": scores.mean(axis=1),
+        "standard_error": shortfall.std(axis=1) / np.sqrt(max(scores.shape[1] - 1, 1)),
+    }
+
+
+def _worse(results: dict[str, np.ndarray]) -> np.ndarray:
+    """Return which candidates score below the best by more than the noise."""
     scores = results["mean_test_score"]
-    worse = scores.max() - scores > _MARGIN * results["standard_error"]
-    return np.lexsort((-scores, results["n_edges"], worse))[0]
+    return scores.max() - scores > _MARGIN * results["standard_error"]
 
 
 def _score_fold(
-    penalty: Penalty, strengths: np.ndarray, fold: Fold, *, tol: float, max_iter: int, whole: bool
+    penalty: Penalty, strengths: np.ndarray, tol: float, max_iter: int, whole: bool, fold: Fold
 ) -> tuple[list[tuple[float, int]], int]:
     """Return the score and number of edges at each strength, and how many fits fell short."""
-    fit, table, failures = Reweighting(fold.likelihood()), [], 0
+    fit, scores, edges, failures = Reweighting(fold.likelihood()), [], [], 0
     for strength in strengths:
-        failures += not fit.solve(penalty, strength, tol, max_iter)[1]
+        failures += not fit.solve(penalty, strength, tol, max_iter, rough=True)[1]
         if whole or strength == strengths[-1]:
-            edges = int(np.count_nonzero(fit.point.norms))
-            table.append((fold.score(fit.data, *fit.point[:2]), edges))
-            if max(table[-_PATIENCE:])[0] < max(table)[0]:
+            scores.append(fold.score(fit.data, *fit.point[:2]))
+            edges.append(int(np.count_nonzero(fit.point.norms)))
+            if max(scores[-_PATIENCE:]) < max(scores) or fold.overfits(scores):
                 break
-    return table, failures
+    return list(zip(scores, edges, strict=True)), failures

@@ -97,13 +97,9 @@ def build_likelihood(layout: Layout, codes: np.ndarray, weights: np.ndarray) -> 
     d, sizes = offsets[-1], np.diff(offsets)
     codes, weights = np.ascontiguousarray(codes), weights / weights.sum()
     levels = np.ascontiguousarray(codes.T + offsets[:-1], dtype=np.uint32)
-    single, joint = np.empty((1, d)), np.empty(layout.bounds[-1])
+    single, joint = np.empty((1, d)), np.zeros(layout.bounds[-1])
     count_levels(np.zeros(n, np.int64), weights, levels, single)
-    for j, size in enumerate(sizes):
-        counts, own = np.empty((size, d)), slice(offsets[j], offsets[j + 1])
-        count_levels(codes[j], weights, levels, counts)
-        slots = layout.slot[own]
-        joint[slots[slots >= 0]] = counts[slots >= 0]
+    _count_pairs(layout, codes, weights, joint)
     trie = build_trie(codes, offsets)
     # With more patterns than this, going row by row is faster.
     room = max(1, min(trie.leaves.size // d, _PATTERN_BYTES // (8 * p * d)))
@@ -123,6 +119,16 @@ def build_likelihood(layout: Layout, codes: np.ndarray, weights: np.ndarray) -> 
         examples=np.zeros((p, room), np.int64),
         counts=counts,
     )
+
+
+@kernel
+def _count_pairs(layout: Layout, codes: np.ndarray, weights: np.ndarray, joint: np.ndarray) -> None:
+    offsets, pairs, bounds, _ = layout
+    for e in range(len(pairs)):
+        i, j, start = pairs[e, 0], pairs[e, 1], bounds[e]
+        width = offsets[j + 1] - offsets[j]
+        for row in range(len(weights)):
+            joint[np.uint64(start + codes[i, row] * width + codes[j, row])] += weights[row]
 
 
 def null_fields(data: Likelihood) -> np.ndarray:

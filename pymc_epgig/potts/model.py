@@ -103,7 +103,11 @@ class PottsModel:
 
     def block(self, first: Label, second: Label) -> np.ndarray:
         """Return the couplings between the levels of two variables, as named in ``names``."""
-        return self.sparse_couplings()[self._span(first), self._span(second)].toarray()
+        i, j = self._position(first), self._position(second)
+        block, bounds = np.zeros(self.variables.sizes[sorted((i, j))]), self._bounds
+        for e in np.flatnonzero((self.pairs == sorted((i, j))).all(axis=1)):
+            block.flat = self.values[bounds[e] : bounds[e + 1]]
+        return block if i < j else block.T
 
     def conditional_proba(self, X: Any, variable: Label | None = None) -> np.ndarray:
         """Return the probability of each level of a variable, given the rest of each row.
@@ -120,9 +124,12 @@ class PottsModel:
         ndarray of shape (n, number of levels)
             Columns are in the order of ``levels``.
         """
-        span = slice(None) if variable is None else self._span(variable)
+        offsets, levels = self.variables.offsets, np.arange(len(self.fields))
+        if variable is not None:
+            j = self._position(variable)
+            levels = levels[offsets[j] : offsets[j + 1]]
         codes, _ = self.variables.encode(X)
-        n, levels = codes.shape[1], np.arange(len(self.fields))[span]
+        n = codes.shape[1]
         require_memory(8.0 * n * len(levels), f"Probabilities for {n:,} rows", "Pass fewer rows.")
         probabilities = np.empty((n, len(levels)))
         self._conditionals(codes, levels, probabilities)
@@ -173,11 +180,10 @@ class PottsModel:
         frame = pd.DataFrame({name: pd.Index(levels)[drawn] for name, levels, drawn in columns})
         return frame.to_numpy() if self.variables.columns is None else frame
 
-    def _span(self, variable: Label) -> slice:
+    def _position(self, variable: Label) -> int:
         if variable not in self.names:
             raise ValueError(f"The model has no variable {variable!r}.")
-        j = self.names.index(variable)
-        return slice(*self.variables.offsets[j : j + 2])
+        return self.names.index(variable)
 
     def _conditionals(self, codes: np.ndarray, levels: np.ndarray, out: np.ndarray) -> np.ndarray:
         blocks = self.variables.offsets, self.pairs, self.values

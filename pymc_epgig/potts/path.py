@@ -35,8 +35,10 @@ class PottsPath:
         The size of the last step.
     n_steps : int
         The number of steps taken.
-    cv_scores : ndarray of shape (n_folds, n_times) or None
-        The held-out composite log-likelihood per row, if ``cv`` was given.
+    cv_scores : masked array of shape (n_folds, n_times) or None
+        The held-out composite log-likelihood per row, if ``cv`` was given. Unless ``times`` was
+        given too, the late times at which a fold had clearly overfitted are masked, and hold
+        minus infinity.
     """
 
     times: np.ndarray = field(repr=False)
@@ -162,7 +164,7 @@ def potts_path(
         Cross-validate the stopping time, for :attr:`PottsPath.best`.
     n_jobs : int, optional
         The number of folds to run at once, through joblib.
-    random_state : int, optional
+    random_state : int or numpy.random.Generator, optional
         Shuffles the rows if ``cv`` is a number.
     progressbar : bool
         Show a progress bar if the path takes long.
@@ -222,8 +224,10 @@ def potts_path(
     summary = run.t0, settings.kappa, run.step_size, run.n_steps
     del run, data
     if folds is not None:
-        score = partial(_score_fold, settings=settings, step=step_size, c=c, times=grid[reached])
-        scores = np.array(cross_validate([score], folds, n_jobs, progressbar)[0])
+        score = partial(_score_fold, settings, step_size, c, grid[reached], times is None)
+        with progress("Cross-validating", len(folds), enabled=progressbar) as advance:
+            table = np.array(list(cross_validate(score, folds, n_jobs, advance)))
+        scores = np.ma.masked_invalid(np.where(np.isinf(table).any(axis=0), -np.inf, table))
     return PottsPath(grid[reached], [models[k] for k in reached], *summary, scores)
 
 
@@ -242,9 +246,15 @@ def _read_times(times: Any) -> np.ndarray:
 
 
 def _score_fold(
-    fold: Fold, settings: Settings, step: float | None, c: float, times: np.ndarray
+    settings: Settings, step: float | None, c: float, times: np.ndarray, may_stop: bool, fold: Fold
 ) -> np.ndarray:
-    data, order, scores = fold.likelihood(), np.argsort(times), np.empty(len(times))
-    run = Bregman(data, settings, step, c)
-    scores[order] = [fold.score(data, *packed) for _, *packed in run.visit(times[order])]
+    """Return the score at each time, or minus infinity once the fold has stopped."""
+    data, order, scores = fold.likelihood(), np.argsort(times), np.full(len(times), -np.inf)
+    run, seen = Bregman(data, settings, step, c), []
+    for _, *packed in run.visit(times[order]):
+        seen.append(fold.score(data, *packed))
+        # While the graph is sparse, weak edges may yet make up for strong ones that overfit.
+        if may_stop and 2 * run.n_edges > len(data.layout.pairs) and fold.overfits(seen):
+            break
+    scores[order[: len(seen)]] = seen
     return scores

@@ -8,6 +8,8 @@ from pymc_epgig.potts.proximal import Weights, descend, null_point, violation
 
 #: The most gradients in one M-step. Fresh weights are cheap, and let Ctrl-C through.
 _BATCH = 30
+#: An M-step ends at this share of its first violation. Solving for stale weights is wasted work.
+_SHARE = 0.8
 
 
 class Reweighting:
@@ -37,16 +39,21 @@ class Reweighting:
         return self.point.loss[0] + penalty.value(self.point.norms * self.units, strength).sum()
 
     def solve(
-        self, penalty: Penalty, strength: float, tol: float, max_iter: int
+        self, penalty: Penalty, strength: float, tol: float, max_iter: int, rough: bool = False
     ) -> tuple[list[float], bool]:
-        """Iterate EM; return the objective after each M-step, and whether it converged."""
-        tol *= max(self._null_pulls.max(), 1e-6)
+        """Iterate EM; return the objective after each M-step, and whether it converged.
+
+        A ``rough`` fit is only scored, or leads to another. At the default ``tol`` it is held to a
+        tenth of the strength, within bounds.
+        """
+        top = max(self._null_pulls.max(), 1e-6)
+        tol *= min(max(1000 * strength, 10 * top), 40 * top) if rough else top
         sizes, pulls = self.point.norms * self.units, self.point.pulls / self.units
         # EM never leaves a cusp or a pole. A block that passes its gate is first weighted as if
         # it stood at its unpenalised size.
         jumps = (sizes == 0) & (penalty.powers < 1) & (pulls > strength * penalty.gates)
         weights = self._weights(penalty, strength, np.where(jumps, pulls, sizes))
-        history, share = [], 0.01 if jumps.any() else 0.2
+        history, share = [], 0.01 if jumps.any() else _SHARE
         while (gap := violation(self.data, self.point, weights)) > tol and max_iter > 0:
             target, limit = max(share * gap, tol / 2), min(max_iter, _BATCH)
             swapped, self._step, used = descend(
@@ -54,7 +61,7 @@ class Reweighting:
             )
             if swapped:
                 self.point, self._trial = self._trial, self.point
-            max_iter, share = max_iter - used, 0.2
+            max_iter, share = max_iter - used, _SHARE
             history.append(self.objective(penalty, strength))
             weights = self._weights(penalty, strength, self.point.norms * self.units)
         return history or [self.objective(penalty, strength)], gap <= tol

@@ -64,10 +64,16 @@ def read_sample(X: Any, sample_weight: Any) -> tuple[Variables, np.ndarray, np.n
 
 
 def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Label], np.ndarray]:
-    values = table.column(j)[rows].tolist()
-    number = {level: k for k, level in enumerate(dict.fromkeys(values))}
-    codes = np.fromiter(map(number.__getitem__, values), np.int64, len(values))
-    levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in number]
+    values = table.column(j)[rows]
+    if values.dtype == object:
+        # Labels of mixed types cannot be sorted.
+        found = list(dict.fromkeys(values := values.tolist()))
+        number = {level: k for k, level in enumerate(found)}
+        codes = np.fromiter(map(number.__getitem__, values), np.int64, len(values))
+    else:
+        _, first, codes = np.unique(values, return_index=True, return_inverse=True)
+        found, codes = values[np.sort(first)].tolist(), first.argsort().argsort()[codes]
+    levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
     # Up to 25 levels, as in a short protein alignment, pass unless no two rows agree.
     if j not in table.declared and (
         len(levels) > max(25, len(rows) / 2) or len(levels) == len(rows) > 10

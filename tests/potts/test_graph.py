@@ -76,6 +76,16 @@ def test_the_chosen_settings_give_the_fit_again(chain):
     assert partly["strength"].tolist() == [0.05] * len(set(fit.cv_results_["concavity"]))
 
 
+def test_the_search_ends_at_a_concavity_that_is_clearly_worse():
+    rng = np.random.default_rng(0)
+    # A shared factor couples every pair weakly, which suits the convex penalty best.
+    X = np.digitize(rng.normal(size=(400, 1)) + rng.normal(size=(400, 12)), [-0.6, 0.6])
+    fit = PottsGraph().fit(X)
+    assert 3 not in fit.cv_results_["concavity"]
+    skipped = PottsGraph(concavity=3).fit(X).cv_results_
+    assert skipped["mean_test_score"].max() < fit.cv_results_["mean_test_score"].max()
+
+
 def test_weights_repeat_and_drop_rows(chain):
     weights = np.random.default_rng(0).integers(4, size=len(chain))
     graph = PottsGraph(strength=0.05, concavity=1, tol=1e-8)

@@ -121,6 +121,30 @@ def test_cross_validation_scores_paths_of_the_training_rows(chain):
     assert path.t0 < path.best_time < path.times[-1]
 
 
+def test_folds_stop_once_overfitted_unless_the_times_are_given():
+    X = np.random.default_rng(0).integers(4, size=(200, 8))
+    X[:100, 1] = X[:100, 0]
+    path = potts_path(X, cv=3, n_times=30)
+    whole = potts_path(X, cv=3, times=path.times)
+    reached = path.cv_scores[0].count()
+    assert path.best_index == whole.best_index < reached < len(path) == whole.cv_scores[0].count()
+    assert_array_equal(path.cv_scores[:, :reached].data, whole.cv_scores[:, :reached].data)
+    # Code that drops the mask must still find the best time.
+    assert np.asarray(path.cv_scores).mean(axis=0).argmax() == whole.best_index
+
+
+def test_the_folds_follow_a_seed_or_a_generator(chain):
+    def scores(**options):
+        return potts_path(chain, **SHORT | {"cv": 3} | options).cv_scores.data
+
+    expected = scores(cv=KFold(3, shuffle=True, random_state=4))
+    assert_array_equal(scores(random_state=4), expected)
+    assert_array_equal(scores(random_state=np.random.RandomState(4)), expected)
+    first, again, other = (scores(random_state=np.random.default_rng(seed)) for seed in (0, 0, 1))
+    assert_array_equal(first, again)
+    assert not np.array_equal(first, other)
+
+
 def test_cross_validation_survives_a_level_that_occurs_once(chain):
     expected = potts_path(chain, cv=4, **SHORT).cv_scores.mean(axis=0)
     chain[0, 2] = 9
@@ -164,6 +188,7 @@ def test_bad_data(X, message):
         {"max_edges": 0},
         {"cv": 1},
         {"cv": [([0, 1], [])]},
+        {"cv": [([0, 1], [1, 2])]},
         {"sample_weight": -np.ones(400)},
     ],
     ids=str,
