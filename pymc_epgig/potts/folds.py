@@ -1,6 +1,6 @@
 """Cross-validation of Potts models by their held-out composite likelihood."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
 from typing import Any
@@ -67,10 +67,17 @@ def split(
     return [Fold(variables, codes, weights, *pair) for pair in pairs]
 
 
-def cross_validate[T](
-    score: Callable[[Fold], T], folds: list[Fold], n_jobs: int | None, advance: Callable[[], None]
-) -> Iterator[T]:
-    """Yield the score of each fold, found in threads unless another joblib backend is active."""
+def cross_validate(
+    trace: Callable[[Fold, int], np.ndarray],
+    folds: list[Fold],
+    n_jobs: int | None,
+    advance: Callable[[], None],
+) -> list[np.ndarray]:
+    """Trace each fold, in threads unless another joblib backend is active.
+
+    ``trace(fold, least)`` gives a row for each setting, which starts with the score. It may stop
+    early, though not before ``least`` rows. Every fold is taken as far as the last fold's peak.
+    """
     from joblib import Parallel, delayed, effective_n_jobs
 
     at_once = min(effective_n_jobs(n_jobs), len(folds))
@@ -79,7 +86,15 @@ def cross_validate[T](
         f"Fitting {at_once} folds",
         "Lower n_jobs.",
     )
-    run = Parallel(n_jobs, prefer="threads", return_as="generator")
-    for result in run(map(delayed(score), folds)):
+    run, tables = Parallel(n_jobs, prefer="threads", return_as="generator"), []
+    for table in run(delayed(trace)(fold, 0) for fold in folds):
+        tables.append(table)
         advance()
-        yield result
+    # A fold that overfits early must not hide times at which the mean score still rises.
+    least = 1 + max(table[:, 0].argmax() for table in tables)
+    if short := [k for k, table in enumerate(tables) if len(table) < least]:
+        for k, table in zip(
+            short, run(delayed(trace)(folds[k], least) for k in short), strict=True
+        ):
+            tables[k] = table
+    return tables

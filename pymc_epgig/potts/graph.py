@@ -204,11 +204,10 @@ class PottsGraph(BaseEstimator):
         with progress("Cross-validating", total, enabled=self.progressbar) as advance:
             for concavity, (penalty, grid) in candidates.items():
                 score = partial(_score_fold, penalty, grid, self.tol, self.max_iter, whole)
-                by_fold, short = zip(
-                    *cross_validate(score, folds, self.n_jobs, advance), strict=True
-                )
+                by_fold = cross_validate(score, folds, self.n_jobs, advance)
+                failures += sum(int(table[-1, 2]) for table in by_fold)
                 reached = list(zip(*by_fold, strict=False))
-                tables, failures = tables + reached, failures + sum(short)
+                tables += reached
                 settings += [(concavity, s) for s in (grid[: len(reached)] if whole else grid[-1:])]
                 results = _tabulate(settings, tables)
                 # Greater concavities are the slowest to fit, and would be worse again.
@@ -219,7 +218,7 @@ class PottsGraph(BaseEstimator):
 
 def _tabulate(settings: list[tuple[float, float]], tables: list[tuple]) -> dict[str, np.ndarray]:
     """Summarise each candidate's score and number of edges in each fold."""
-    scores, edges = np.moveaxis(np.array(tables), 2, 0)
+    scores, edges, _ = np.moveaxis(np.array(tables), 2, 0)
     shortfall = scores[scores.mean(axis=1).argmax()] - scores
     return dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
         "n_edges": edges.mean(axis=1),
@@ -235,15 +234,23 @@ def _worse(results: dict[str, np.ndarray]) -> np.ndarray:
 
 
 def _score_fold(
-    penalty: Penalty, strengths: np.ndarray, tol: float, max_iter: int, whole: bool, fold: Fold
-) -> tuple[list[tuple[float, int]], int]:
-    """Return the score and number of edges at each strength, and how many fits fell short."""
-    fit, scores, edges, failures = Reweighting(fold.likelihood()), [], [], 0
+    penalty: Penalty,
+    strengths: np.ndarray,
+    tol: float,
+    max_iter: int,
+    whole: bool,
+    fold: Fold,
+    least: int,
+) -> np.ndarray:
+    """Return, at each strength, the score, the number of edges and the unconverged fits so far."""
+    fit, scores, counts, failures = Reweighting(fold.likelihood()), [], [], 0
     for strength in strengths:
         failures += not fit.solve(penalty, strength, tol, max_iter, rough=True)[1]
         if whole or strength == strengths[-1]:
             scores.append(fold.score(fit.data, *fit.point[:2]))
-            edges.append(int(np.count_nonzero(fit.point.norms)))
-            if max(scores[-_PATIENCE:]) < max(scores) or fold.overfits(scores):
+            counts.append((edges := np.count_nonzero(fit.point.norms), failures))
+            fallen = max(scores[-_PATIENCE:]) < max(scores) or fold.overfits(scores)
+            # Under a pole the graph may stay empty for long, while its score moves by chance.
+            if fallen and edges and len(scores) >= least:
                 break
-    return list(zip(scores, edges, strict=True)), failures
+    return np.c_[scores, counts]

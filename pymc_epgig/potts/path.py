@@ -224,10 +224,12 @@ def potts_path(
     summary = run.t0, settings.kappa, run.step_size, run.n_steps
     del run, data
     if folds is not None:
-        score = partial(_score_fold, settings, step_size, c, grid[reached], times is None)
+        score = partial(_score_fold, settings, step_size, c, np.sort(grid[reached]), times is None)
         with progress("Cross-validating", len(folds), enabled=progressbar) as advance:
-            table = np.array(list(cross_validate(score, folds, n_jobs, advance)))
-        scores = np.ma.masked_invalid(np.where(np.isinf(table).any(axis=0), -np.inf, table))
+            tables = cross_validate(score, folds, n_jobs, advance)
+        common, scores = min(map(len, tables)), np.full((len(folds), len(reached)), -np.inf)
+        scores[:, np.argsort(grid[reached])[:common]] = [table[:common, 0] for table in tables]
+        scores = np.ma.masked_invalid(scores)
     return PottsPath(grid[reached], [models[k] for k in reached], *summary, scores)
 
 
@@ -246,15 +248,21 @@ def _read_times(times: Any) -> np.ndarray:
 
 
 def _score_fold(
-    settings: Settings, step: float | None, c: float, times: np.ndarray, may_stop: bool, fold: Fold
+    settings: Settings,
+    step: float | None,
+    c: float,
+    times: np.ndarray,
+    may_stop: bool,
+    fold: Fold,
+    least: int,
 ) -> np.ndarray:
-    """Return the score at each time, or minus infinity once the fold has stopped."""
-    data, order, scores = fold.likelihood(), np.argsort(times), np.full(len(times), -np.inf)
-    run, seen = Bregman(data, settings, step, c), []
-    for _, *packed in run.visit(times[order]):
-        seen.append(fold.score(data, *packed))
+    """Return a column of the scores at rising times, until the fold has overfitted."""
+    data, scores = fold.likelihood(), []
+    run = Bregman(data, settings, step, c)
+    for _, *packed in run.visit(times):
+        scores.append(fold.score(data, *packed))
         # While the graph is sparse, weak edges may yet make up for strong ones that overfit.
-        if may_stop and 2 * run.n_edges > len(data.layout.pairs) and fold.overfits(seen):
+        dense = 2 * run.n_edges > len(data.layout.pairs)
+        if may_stop and dense and len(scores) >= least and fold.overfits(scores):
             break
-    scores[order[: len(seen)]] = seen
-    return scores
+    return np.array(scores)[:, None]

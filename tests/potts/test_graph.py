@@ -76,6 +76,15 @@ def test_the_chosen_settings_give_the_fit_again(chain):
     assert partly["strength"].tolist() == [0.05] * len(set(fit.cv_results_["concavity"]))
 
 
+def test_the_search_goes_on_while_the_graph_is_empty():
+    rng = np.random.default_rng(0)
+    # With rare levels, the first strengths let blocks through that then fall back into the pole.
+    X = rng.choice(4, p=[0.85, 0.07, 0.05, 0.03], size=(600, 12))
+    X[:540, 1] = X[:540, 2] = X[:540, 0]
+    strongest = PottsGraph(priors.jeffreys()).fit(X).edges_[:2]
+    assert {j for edge in strongest for j in edge[:2]} == {0, 1, 2}
+
+
 def test_the_search_ends_at_a_concavity_that_is_clearly_worse():
     rng = np.random.default_rng(0)
     # A shared factor couples every pair weakly, which suits the convex penalty best.

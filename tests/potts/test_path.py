@@ -133,6 +133,16 @@ def test_folds_stop_once_overfitted_unless_the_times_are_given():
     assert np.asarray(path.cv_scores).mean(axis=0).argmax() == whole.best_index
 
 
+def test_a_fold_that_overfits_early_does_not_hide_the_best_time():
+    X = np.random.default_rng(0).integers(3, size=(900, 3))
+    X[:700, 1] = X[:700, 2] = X[:700, 0]
+    # The last fold is scored on rows that lack the couplings.
+    cv = [(range(400), range(400 + 50 * k, 450 + 50 * k)) for k in range(6)]
+    cv.append((range(400), range(660, 760)))
+    path = potts_path(X, cv=cv, n_times=30)
+    assert path.best_index == potts_path(X, cv=cv, times=path.times).best_index
+
+
 def test_the_folds_follow_a_seed_or_a_generator(chain):
     def scores(**options):
         return potts_path(chain, **SHORT | {"cv": 3} | options).cv_scores.data
