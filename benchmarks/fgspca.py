@@ -2,14 +2,19 @@
 
 import argparse
 import json
-import tracemalloc
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
 import numpy as np
+from sklearn.base import clone
+from sklearn.decomposition import MiniBatchSparsePCA, SparsePCA
 
-from benchmarks.potts import seconds
+from benchmarks.potts import peak_mb, ratio, seconds
+from benchmarks.tables import print_table
 from pymc_epgig import FeatureGroupingSparsePCA
+
+REFERENCE = Path(__file__).parents[1] / "tests" / "reference"
 
 
 def hidden_factors(n: int, p: int, seed: int = 0) -> np.ndarray:
@@ -20,46 +25,55 @@ def hidden_factors(n: int, p: int, seed: int = 0) -> np.ndarray:
     return factors.repeat([p * 2 // 5, p * 2 // 5, p // 5], axis=1) + rng.normal(size=(n, p))
 
 
-def against_r(files: list[Path]) -> None:
-    print("| fit | H | R's H | explained variance | R's | seconds | R's seconds |")
-    print("|---|--:|--:|--:|--:|--:|--:|")
-    for file in files:
-        case = json.loads(file.read_text())
+def against_r(folder: Path) -> Iterator[tuple]:
+    yield "fit", "H", "H / R's", "explained variance", "R's", "seconds", "R's recorded seconds"
+    for name, place in ("pitprops", folder), ("pitprops_doc", folder), ("hidden", REFERENCE):
+        case = json.loads((place / f"fgspca_fit_{name}.json").read_text())
         settings, x = case["settings"], np.array(case["x"])
         penalties = {name: settings[name] for name in ("tau", "lambda1", "lambda2", "lambda3")}
         model = FeatureGroupingSparsePCA(settings["K"], **penalties)
         # R takes a Gram matrix for XᵀX with n = p.
         gram = settings["type"] == "Gram"
-        time = seconds(
-            partial(model.fit_covariance, x / len(x)) if gram else partial(model.fit, x), 3
-        )
-        ours = model.objective_, model.explained_variance_ratio_.sum(), time
-        theirs = case["H"], sum(case["pev"]), case["cpu_seconds"]
-        cells = (f"{a:.4g} | {b:.4g} |" for a, b in zip(ours, theirs, strict=True))
-        print(f"| {file.stem.removeprefix('fgspca_fit_')} |", *cells)
+        job = partial(model.fit_covariance, x / len(x)) if gram else partial(model.fit, x)
+        time, H = seconds(job, 3), model.objective_
+        shares = f"{model.explained_variance_ratio_.sum():.2%}", f"{sum(case['pev']):.2%}"
+        yield name, H, f"{H / case['H']:.2f}×", *shares, time, case["cpu_seconds"]
 
 
-def speed(files: list[Path]) -> None:
-    cases = {file.stem: np.loadtxt(file, delimiter=",") for file in files}
-    cases |= {f"{n} × {p}": hidden_factors(n, p) for n, p in ((20_000, 200), (100, 20_000))}
-    print("\n| data | H | seconds | peak MB | seconds with tuning |\n|---|--:|--:|--:|--:|")
-    for name, X in cases.items():
-        p = X.shape[1]
-        model = FeatureGroupingSparsePCA(
-            tau=0.15 * np.sqrt(10 / p), lambda1=1, lambda2=1 / p, lambda3=1
-        )
-        given = seconds(partial(model.fit, X), 2 if p < 1000 else 1)
-        tuned = seconds(partial(FeatureGroupingSparsePCA().fit, X), 1)
-        tracemalloc.start()
-        model.fit(X)
-        peak = tracemalloc.get_traced_memory()[1] / 1e6
-        tracemalloc.stop()
-        print(f"| {name} | {model.objective_:.2f} | {given:.2g} | {peak:.1f} | {tuned:.2g} |")
+def describe(X: np.ndarray, components: np.ndarray) -> tuple[int, int, str]:
+    """Count the non-zero and the distinct loadings; find the variance that the scores leave."""
+    X = X - X.mean(axis=0)
+    explained = np.linalg.qr(X @ components.T)[0].T @ X
+    left, loadings = 1 - np.vdot(explained, explained) / np.vdot(X, X), components[components != 0]
+    return len(loadings), len(np.unique(loadings)), f"{left:.2%}"
+
+
+def speed() -> Iterator[tuple]:
+    cases = [np.loadtxt(REFERENCE / "fgspca_bench_p50.csv", delimiter=",")]
+    cases += [hidden_factors(n, p) for n, p in ((100, 200), (20_000, 200), (100, 20_000))]
+    header = "data", "method", "seconds", "vs `SparsePCA`", "peak MB"
+    yield *header, "non-zero", "distinct", "unexplained"
+    for X in cases:
+        n, p = X.shape
+        lasso = {"alpha": 3 * np.sqrt(n), "method": "cd", "random_state": 0}
+        given = {"tau": 0.15 * np.sqrt(10 / p), "lambda1": 1, "lambda2": 1 / p, "lambda3": 1}
+        models = {
+            "`SparsePCA`": SparsePCA(2, **lasso),
+            "`MiniBatchSparsePCA`": MiniBatchSparsePCA(2, batch_size=100, **lasso),
+            "ours, given penalties": FeatureGroupingSparsePCA(**given),
+            "ours, tuned": FeatureGroupingSparsePCA(),
+        }
+        times = []
+        for name, model in models.items():
+            times.append(seconds(partial(model.fit, X), 3 if X.size < 10**6 else 1))
+            # Tracing slows the peers down, and their first pass allocates as much as any other.
+            traced = model if name.startswith("ours") else clone(model).set_params(max_iter=1)
+            row = f"{n:,} × {p:,}", name, times[-1], ratio(times[0] / times[-1])
+            yield *row, peak_mb(partial(traced.fit, X)), *describe(X, model.components_)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folders", type=Path, nargs="+", help="hold R's fits and the CSV inputs")
-    files = sorted(file for folder in parser.parse_args().folders for file in folder.iterdir())
-    against_r([file for file in files if file.match("fgspca_fit_*.json")])
-    speed([file for file in files if file.match("fgspca_bench_*.csv")])
+    parser.add_argument("folder", type=Path, help="holds R's fits to pitprops")
+    print_table(against_r(parser.parse_args().folder))
+    print_table(speed())
