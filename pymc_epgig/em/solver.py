@@ -82,7 +82,7 @@ class Solver:
         if start is not None:
             columns, values, intercept = start
             self._load(np.unique(design.problem.groups[columns]))
-            self.intercept = intercept - design.offset[columns] @ values
+            self.intercept = float(intercept - design.offset[columns] @ values)
         coef = np.zeros(design.problem.shape[1])
         coef[columns] = values
         self.coef = coef[self.columns]
