@@ -1,95 +1,113 @@
-"""What comes after the fit: how long it takes, and how well ``select`` finds the signals.
+"""What comes after the fit: how long it takes, and how well ``select`` finds the signals."""
 
-python -m benchmarks.posterior speed FOLDER [NAME]
-python -m benchmarks.posterior recovery [REPLICATES]
-"""
-
+import argparse
 import io
-import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Any
 
 import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
+import pymc as pm
+from joblib import Parallel, delayed
+from scipy.stats import sem
 
 import pymc_epgig as eg
 from benchmarks import datasets, simulations
+from benchmarks.em_fit import fit_lasso
+from benchmarks.em_peers import best_time
+from benchmarks.tables import print_table
 from pymc_epgig.posterior.selection import choose_size
 
 QUIET = {"random_seed": 0, "progressbar": False}
 
 
-def render(axes: Any) -> None:
-    figure = np.ravel(axes)[0].figure
-    figure.savefig(io.BytesIO(), format="png")
-    plt.close(figure)
+def render(plot: Callable, *args: Any, **options: Any) -> None:
+    plot(*args, **options)
+    plt.savefig(io.BytesIO(), format="png")
+    plt.close("all")
 
 
-def speed(folder: str, name: str = "riboflavin") -> None:
+def once(step: Callable, *args: Any, **options: Any) -> tuple[float, Any]:
+    return best_time(partial(step, *args, **options), 1e-9)
+
+
+def speed(folder: Path, name: str) -> Iterator[tuple]:
     """Time each step once, first call included, on one thread."""
-    X, y, groups = datasets.load(Path(folder), name)
+    X, y, groups = datasets.load(folder, name)
     logistic = name in datasets.LOGISTIC
     model = eg.build_model(X, y, groups=groups, family="logistic" if logistic else "gaussian")
     fit = (eg.EPGIGClassifier if logistic else eg.EPGIGRegressor)(groups=groups).fit(X, y)
     priors = [eg.priors.epgig(q=1, gamma=gamma, beta=0.1, alpha=1) for gamma in (-0.5, 0.5, 1.5)]
     # Loading the compiled sampler would flatter every ratio.
     eg.sample(model, draws=4, tune=1, cores=1, **QUIET)
-    seconds: dict[str, float] = {}
-    print(f"| {name} | seconds | over `sample` |\n|---|---|---|")
+    sampling, idata = once(eg.sample, model, cores=1, **QUIET)
 
-    def timed(label: str, step: Callable[[], Any]) -> Any:
-        start = perf_counter()
-        result = step()
-        seconds[label] = perf_counter() - start
-        ratio = seconds[label] / seconds["sample"]
-        print(f"| `{label}` | {seconds[label]:.2f} | {ratio:.3f} |", flush=True)
-        return result
+    def row(label: str, seconds: float, peer: str = "", theirs: float = 0) -> tuple:
+        comparison = (f"`{peer}`", theirs, theirs / seconds) if peer else ("", "", "")
+        return f"`{label}`", seconds, seconds / sampling, *comparison
 
-    idata = timed("sample", lambda: eg.sample(model, cores=1, **QUIET))
-    timed("summary", lambda: eg.summary(idata))
-    timed("predict", lambda: eg.predict(idata, X))
-    selection = timed("select", lambda: eg.select(idata, n_jobs=1, **QUIET))
-    timed("Selection.predict", lambda: selection.predict(X))
-    subjects = {"forest": idata, "traces": idata, "selection": selection, "path": fit, "cv": fit}
+    yield "step", "seconds", "over `sample`", "peer", "its seconds", "speed-up"
+    seconds, table = once(eg.summary, idata)
+    yield row("summary", seconds, "az.summary", once(az.summary, idata, var_names="coef")[0])
+    theirs = once(pm.sample_posterior_predictive, idata, model, **QUIET)[0]
+    yield row("predict", once(eg.predict, idata, X)[0], "pm.sample_posterior_predictive", theirs)
+    yield row("kfold", once(eg.kfold, idata, n_jobs=1, **QUIET)[0])
+    seconds, selection = once(eg.select, idata, n_jobs=1, **QUIET)
+    yield row("select", seconds)
+    yield row("Selection.predict", once(selection.predict, X)[0])
+    subjects = {"selection": selection, "path": fit, "cv": fit, "traces": idata}
     subjects |= dict.fromkeys(("density", "penalty", "thresholding"), priors)
     for plot, subject in subjects.items():
-        timed(f"plot_{plot}", lambda p=plot, s=subject: render(getattr(eg.plots, f"plot_{p}")(s)))
+        yield row(f"plot_{plot}", once(render, getattr(eg.plots, f"plot_{plot}"), subject)[0])
+    shown = {"var_names": "coef", "coords": {"feature": list(table.index[:20])}, "combined": True}
+    theirs = once(render, az.plot_forest, idata, **shown)[0]
+    yield row("plot_forest", once(render, eg.plots.plot_forest, idata)[0], "az.plot_forest", theirs)
     with TemporaryDirectory() as scratch:
-        timed("to_netcdf", lambda: idata.to_netcdf(f"{scratch}/fit.nc"))
-        timed("az.from_netcdf", lambda: az.from_netcdf(f"{scratch}/fit.nc").load().close())
-    timed("az.summary", lambda: az.summary(idata, var_names="coef"))
-    print(f"\n{selection}", file=sys.stderr)
+        yield row("to_netcdf", once(idata.to_netcdf, file := f"{scratch}/fit.nc")[0])
+        yield row("az.from_netcdf", once(lambda: az.from_netcdf(file).load().close())[0])
 
 
-def recovery(replicates: str = "10") -> None:
-    """Count the signals and the false discoveries on the wide simulation."""
-    counts: dict[str, list[tuple[int, int]]] = {}
-    for seed in range(int(replicates)):
-        data = simulations.wide(seed)
-        idata = eg.sample(eg.build_model(data.X, data.y), cores=1, **QUIET)
-        selection, table = eg.select(idata, n_jobs=1, **QUIET), eg.summary(idata, ci_prob=0.95)
-        choices = {
-            "`select`": selection.features,
-            "`select`, `min_gain=inf`": selection.ranking[
-                : choose_size(selection.curve, np.inf)[0]
-            ],
-            "`p_nonzero` over 0.5": table.index[table["p_nonzero"] > 0.5],
-            "95% interval excludes 0": table.index[table["eti95_lb"] * table["eti95_ub"] > 0],
-        }
-        signals = {f"x{j}" for j in np.flatnonzero(data.coef)}
-        for rule, chosen in choices.items():
-            counts.setdefault(rule, []).append((len(signals & set(chosen)), len(chosen)))
-        print(seed, [rule[-1] for rule in counts.values()], file=sys.stderr, flush=True)
-    print("| rule | signals found | false discovery rate |\n|---|---|---|")
-    for rule, pairs in counts.items():
-        found, chosen = np.transpose(pairs)
-        rate = np.mean((chosen - found) / np.maximum(chosen, 1))
-        print(f"| {rule} | {found.mean() / len(signals):.1%} | {rate:.1%} |")
+def discoveries(seed: int) -> dict[str, tuple[float, float]]:
+    """Return each rule's share of the signals, and its share of false discoveries."""
+    data = simulations.wide(seed)
+    idata = eg.sample(eg.build_model(data.X, data.y), cores=1, **QUIET)
+    selection, table = eg.select(idata, n_jobs=1, **QUIET), eg.summary(idata, ci_prob=0.95)
+    lasso = fit_lasso(data.X, data.y, scale=False)
+    choices = {
+        "`select`": selection.features,
+        "`select`, `min_gain=inf`": selection.ranking[: choose_size(selection.curve, np.inf)[0]],
+        "`p_nonzero` over 0.5": table.index[table["p_nonzero"] > 0.5],
+        "95% interval excludes 0": table.index[table["eti95_lb"] * table["eti95_ub"] > 0],
+        "`LassoCV`": [f"x{j}" for j in np.flatnonzero(lasso.coef_)],
+    }
+    signals = {f"x{j}" for j in np.flatnonzero(data.coef)}
+    return {
+        rule: (len(signals & chosen) / len(signals), len(chosen - signals) / max(len(chosen), 1))
+        for rule, chosen in zip(choices, map(set, choices.values()), strict=True)
+    }
+
+
+def recovery(replicates: int) -> Iterator[tuple]:
+    runs = Parallel(-1)(map(delayed(discoveries), range(replicates)))
+    lasso = np.mean([run["`LassoCV`"][1] for run in runs])
+    yield "rule", "signals found", "false discovery rate", "over `LassoCV`'s"
+    for rule in runs[0]:
+        found, false = np.transpose([run[rule] for run in runs])
+        rate = f"{false.mean():.1%} ± {sem(false):.1%}"
+        yield rule, f"{found.mean():.1%}", rate, f"{false.mean() / lasso:.2f}"
 
 
 if __name__ == "__main__":
-    {"speed": speed, "recovery": recovery}[sys.argv[1]](*sys.argv[2:])
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["speed", "recovery"])
+    parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
+    parser.add_argument("--data", default="riboflavin")
+    parser.add_argument("--replicates", type=int, default=10)
+    args = parser.parse_args()
+    print_table(
+        speed(args.folder, args.data) if args.part == "speed" else recovery(args.replicates)
+    )

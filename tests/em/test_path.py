@@ -162,6 +162,15 @@ def test_sparse_input_gives_the_dense_path(family, fit_intercept):
     assert_allclose(thin.intercept, dense.intercept, rtol=1e-5, atol=1e-6)
 
 
+@pytest.mark.parametrize("family", FAMILIES)
+def test_nearly_collinear_columns_take_few_passes(family):
+    data = simulate(150, 200, correlation=0.9999, family=family)
+    options = {"family": family, "min_ratio": 1e-4, "tol": 1e-6, "max_iter": 300}
+    path = em_path(data.X, data.y, concavity=0, **options)
+    assert path.converged.all()
+    assert_log_stationary(path, data.X, data.y, family, np.arange(200))
+
+
 def test_strengths_come_back_in_the_order_given():
     data = simulate(50, 80)
     falling = em_path(data.X, data.y, strengths=[0.9, 0.5, 0.3])
