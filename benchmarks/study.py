@@ -26,7 +26,7 @@ SIMULATIONS: dict[str, dict[str, Any]] = {
 REAL = {"pyrim": 5, "triazines": 5, "nir_glucose": 3}
 
 #: Errors, fits, and a row for each count of zeros.
-type Result = tuple[np.ndarray, list[Fit], np.ndarray]
+Result = tuple[np.ndarray, list[Fit], np.ndarray]
 
 
 def training(

@@ -17,6 +17,13 @@ def check_number(name: str, value: object, *, positive: bool = False) -> float:
     return float(number)
 
 
+def check_nonnegative(name: str, value: object) -> float:
+    """Return a finite number that may be zero as a float."""
+    if (number := check_number(name, value)) < 0:
+        raise ValueError(f"{name} must not be negative, but is {number}.")
+    return number
+
+
 def check_count(name: str, value: Any, *, least: int = 1) -> int:
     """Return an integer of at least a given size."""
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:

@@ -1,8 +1,16 @@
-"""A user's own cross-validation folds, read and checked."""
+"""Cross-validation folds: shuffled ones, and a user's own."""
 
 from typing import Any
 
 import numpy as np
+
+
+def shuffled_tests(n_rows: int, count: int, seed: Any) -> list[np.ndarray]:
+    """Return the rows that scikit-learn's shuffled ``KFold`` holds out, without its slow import."""
+    from sklearn.utils import check_random_state
+
+    rng = seed if isinstance(seed, np.random.Generator) else check_random_state(seed)
+    return np.array_split(rng.permutation(n_rows), count)
 
 
 def read_folds(cv: Any, X: Any, y: Any, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:

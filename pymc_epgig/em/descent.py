@@ -276,6 +276,7 @@ def descend(
         run.iterations[k], run.converged[k] = steps, converged
         for j in range(len(coef)):
             run.coef[k, j] = coef[j]
+            run.converged[k] &= math.isfinite(coef[j])
         for i in range(run.states.shape[1] if len(run.states) else 0):
             run.states[k, i] = state[i] - (shift * loss.weights[i] if shift else 0.0)
         if budget < 0.0:

@@ -82,7 +82,8 @@ def power_penalty(q: float, power: ArrayLike, factors: np.ndarray, unit: float) 
 def _look_up(tables: np.ndarray, curve: int, power: float, u: float) -> tuple[float, float]:
     """Return U(u) and its slope. Outside the table U is a power below and a logarithm above."""
     x = math.log(max(u, SMALLEST)) - LOWEST
-    piece = min(int(min(x, HIGHEST - LOWEST) / STEP), tables.shape[1] - 1)
+    # This way round, a NaN from an overflowing step stays inside the table.
+    piece = int(x / STEP) if x / STEP < tables.shape[1] else tables.shape[1] - 1
     offset = min(x - piece * STEP, STEP)
     height = rise = 0.0
     for i in range(5):

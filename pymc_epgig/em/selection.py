@@ -8,10 +8,9 @@ from typing import Any
 import numpy as np
 from joblib import Parallel, delayed
 from scipy.special import gammaln
-from sklearn.utils import check_random_state
 
 from pymc_epgig.data import Problem
-from pymc_epgig.data.folds import read_folds
+from pymc_epgig.data.folds import read_folds, shuffled_tests
 from pymc_epgig.em.design import Columns, Gram
 from pymc_epgig.em.losses import mean_loss
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
@@ -100,8 +99,7 @@ def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> 
 def _shuffled_tests(y: np.ndarray, count: int, stratified: bool, seed: Any) -> list[np.ndarray]:
     """Return the rows that scikit-learn's shuffled ``KFold`` or ``StratifiedKFold`` holds out."""
     if not stratified:
-        # Importing the splitters would take many times as long as a small fit.
-        return np.array_split(check_random_state(seed).permutation(len(y)), count)
+        return shuffled_tests(len(y), count, seed)
     from sklearn.model_selection import StratifiedKFold
 
     return [test for _, test in StratifiedKFold(count, shuffle=True, random_state=seed).split(y, y)]

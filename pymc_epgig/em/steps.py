@@ -245,7 +245,8 @@ def extrapolate(
     for g in groups:
         for j in range(at.first[g], at.first[g] + at.sizes[g]):
             now = at.coef[j]
-            new, earlier[j] = now + rate * (now - earlier[j]), now
+            # A Newton step that overflowed and was taken back leaves NaN in ``earlier``.
+            new, earlier[j] = now + rate * (now - earlier[j]) if rate else now, now
             if new and (now == 0.0 or ((kinks or at.sizes[g] == 1) and new * now < 0.0)):
                 if linear:
                     add_column(loss, image, j, -new)

@@ -11,7 +11,7 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pymc_epgig._checks import check_count, check_number
+from pymc_epgig._checks import check_count, check_nonnegative, check_number
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Label, Table, read_table
@@ -221,8 +221,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def _fit(self, X: Any, table: Table, spectrum: Spectrum, n_samples: float | None) -> None:
         for name in ("n_components", "n_starts", "max_iter"):
             check_count(name, getattr(self, name))
-        if check_number("tol", self.tol) < 0:
-            raise ValueError(f"tol must not be negative, but is {self.tol}.")
+        check_nonnegative("tol", self.tol)
         K, (rank, p) = self.n_components, spectrum.factor.shape
         if rank < K:
             raise ValueError(

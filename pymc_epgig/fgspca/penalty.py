@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig._checks import check_number
+from pymc_epgig._checks import check_nonnegative, check_number
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.tables import Label, listing, plain
 from pymc_epgig.em.thresholding import soft_threshold
@@ -112,11 +112,9 @@ def read_setting(name: str, value: Any, n_components: int, nonnegative: bool) ->
     several = name == "lambda1" and np.ndim(value) > 0
     if several and len(value) != n_components:
         raise ValueError(f"lambda1 has {len(value)} values for {n_components} components.")
-    numbers = [
-        check_number(name, v, positive=name == "tau") for v in (value if several else [value])
-    ]
-    if min(numbers) < 0:
-        raise ValueError(f"{name} must not be negative, but is {value}.")
+    if name == "tau":
+        return check_number(name, value, positive=True)
+    numbers = [check_nonnegative(name, v) for v in (value if several else [value])]
     return np.resize(numbers, n_components) if name == "lambda1" else numbers[0]
 
 

@@ -15,6 +15,8 @@ _THRESHOLDS = (0.0, 0.25, 0.5, 1.0, 2.0)
 #: The share of one feature's noise variance that each non-zero loading must explain. With many
 #: rows every small cross-loading is significant, and BIC alone would pick a rotation by chance.
 _RELEVANCE = 1e-3
+#: The most that this may cost a dense component, as a share of the weakest component's signal.
+_SIGNAL_SHARE = 0.02
 #: How many of the best candidates get the full set of starts.
 _FINALISTS = 3
 
@@ -64,6 +66,7 @@ def tune(
     widths = np.geomspace(np.clip(2 * error, top / 30, top / 2), top, 7)
     degree = p if graph is None else max(len(graph.head) / p, 1.0)
     pulls = np.geomspace(1 / degree, 2 if graph is None else 8, 6)
+    relevance = min(_RELEVANCE, _SIGNAL_SHARE * max(leading[-1] / noise - 1, 0.0) / p)
 
     def candidate(width: int, threshold: int, pull: int) -> Penalty:
         tau = given.get("tau", widths[width])
@@ -79,7 +82,7 @@ def tune(
             share = noise / max(variance - noise, noise)
             # The share of non-zeros tells apart bases of one span, which fit equally well.
             bic += np.log(n_samples) * (np.count_nonzero(np.unique(b)) + np.mean(b != 0))
-            bic += _RELEVANCE * n_samples * np.count_nonzero(b)
+            bic += relevance * n_samples * np.count_nonzero(b)
             bic += 2 * share * _grouping_entropy(b, graph)
         return solution.n_lost, round(bic, 3)
 

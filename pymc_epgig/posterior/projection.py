@@ -37,6 +37,9 @@ def condense(draws: Draws, X: Matrix) -> Matrix:
         return X
     mean, sd = X.mean(axis=0), np.array(draws.record.feature_sd)
     if sparse.issparse(X):
+        # Sparse columns are not centred, so a large mean would cancel their covariances.
+        if np.any((abs(mean) > 1e3 * sd) & (sd > 0)):
+            return X
         covariance = (X.T @ X).toarray() / n - np.outer(mean, mean)
     else:
         covariance = np.cov(X, rowvar=False, bias=True)

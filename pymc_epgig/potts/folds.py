@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.folds import read_folds
+from pymc_epgig.data.folds import read_folds, shuffled_tests
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.potts.likelihood import Likelihood, build_layout, build_likelihood, working_bytes
 from pymc_epgig.potts.model import PottsModel
@@ -55,10 +55,7 @@ def split(
         rows = np.flatnonzero(weights)
         if not 2 <= int(cv) <= len(rows):
             raise ValueError(f"cv must be from 2 to the number of samples, {len(rows)}, not {cv}.")
-        if not isinstance(random_state, np.random.Generator | np.random.RandomState):
-            random_state = np.random.RandomState(random_state)
-        # These are the folds of scikit-learn's KFold, which takes long to import.
-        tests = np.array_split(random_state.permutation(len(rows)), int(cv))
+        tests = shuffled_tests(len(rows), int(cv), random_state)
         pairs = [(np.delete(rows, test), rows[np.sort(test)]) for test in tests]
     else:
         pairs = read_folds(cv, codes.T, None, len(weights))

@@ -10,11 +10,12 @@ from sklearn.exceptions import ConvergenceWarning
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from pymc_epgig._checks import check_count, check_number
+from pymc_epgig._checks import check_count, check_nonnegative, check_number
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Label
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.scaling import has_concavity, scale_penalty
+from pymc_epgig.em.settings import check_prior
 from pymc_epgig.potts.folds import Fold, cross_validate, split
 from pymc_epgig.potts.likelihood import build_layout, build_likelihood
 from pymc_epgig.potts.model import PottsModel
@@ -178,12 +179,8 @@ class PottsGraph(BaseEstimator):
 
     def _read_settings(self) -> tuple[Any, Any]:
         """Check the parameters, and return the strength and concavity, with None for "cv"."""
-        if not isinstance(self.prior, ShrinkagePrior | None):
-            raise TypeError(
-                f"prior must be None or come from pymc_epgig.priors, not {self.prior!r}."
-            )
-        if self.prior is not None and self.prior.q > 2:
-            raise ValueError(f"EM needs a prior of order q ≤ 2, but q is {self.prior.q}.")
+        if self.prior is not None:
+            check_prior(self.prior)
         check_count("max_iter", self.max_iter)
         check_number("tol", self.tol, positive=True)
         strength, concavity = (
@@ -192,9 +189,7 @@ class PottsGraph(BaseEstimator):
             else check_number(name, value, positive=name == "strength")
             for name, value in (("strength", self.strength), ("concavity", self.concavity))
         )
-        if concavity is not None and concavity < 0:
-            raise ValueError(f"concavity must not be negative, but is {concavity}.")
-        return strength, concavity
+        return strength, concavity and check_nonnegative("concavity", concavity)
 
     def _search(
         self, candidates: dict[float, tuple[Penalty, np.ndarray]], folds: list[Fold], whole: bool

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
-from pymc_epgig._checks import check_number
+from pymc_epgig._checks import check_nonnegative, check_number
 from pymc_epgig._jit import kernel
 from pymc_epgig.priors.density import Backend, Terms, fixed_terms, mixed_terms, power_law_terms
 from pymc_epgig.priors.groups import group_codes, group_sums
@@ -74,8 +74,8 @@ class ShrinkagePrior:
     def __post_init__(self) -> None:
         for key in ("q", "gamma", "beta", "alpha") + ("eta",) * (self.eta is not None):
             number = check_number(key, getattr(self, key), positive=key in ("q", "eta"))
-            if key in ("beta", "alpha") and number < 0:
-                raise ValueError(f"{key} must not be negative, but is {number}.")
+            if key in ("beta", "alpha"):
+                check_nonnegative(key, number)
             object.__setattr__(self, key, number)
         if not (self.gamma or self.beta or self.alpha):
             return

@@ -88,7 +88,8 @@ def log_bessel_k(nu: ArrayLike, x: ArrayLike) -> Floats:
     nu, x = np.asarray(nu), np.asarray(x)
     if nu.ndim:
         return broadcast(_log_k_loop, nu, x)
-    order, x = float(nu), x.astype(float, casting="same_kind", copy=False)
+    nu, x = (array.astype(float, casting="same_kind", copy=False) for array in (nu, x))
+    order = float(nu)
     result = _interpolate_log_k(order, x) if x.size >= 1000 and abs(order) <= 50 else None
     return _log_k_of_one_order(order, x) if result is None else result
 

@@ -33,7 +33,7 @@ def broadcast(
         results = rows[inputs:].copy()
     else:
         results = np.empty((outputs, *shape))
-        vectors = [np.broadcast_to(argument, shape).reshape(size) for argument in arguments]
+        vectors = [array.reshape(size) for array in np.broadcast_arrays(results[0], *arguments)[1:]]
         for start in range(0, size, _CHUNK):
             part = slice(start, start + _CHUNK)
             chunks = [vector[part] for vector in vectors]

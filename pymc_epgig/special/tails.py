@@ -162,7 +162,8 @@ def tail_quantile(p: float, upper: bool, variable: Variable) -> float:
         if abs(excess) < 1e-9:
             return s + step
         low, high = (low, s) if outwards * excess > 0.0 else (s, high)
-        if low < s + step < high and abs(step) < reach:
+        # Far out, the step's exponent is a difference of huge numbers, and so is noise.
+        if low < s + step < high and abs(step) < reach and tail > -1e8:
             s += step
         elif high - low < math.inf:
             s = (low + high) / 2

@@ -171,6 +171,15 @@ def test_nearly_collinear_columns_take_few_passes(family):
     assert_log_stationary(path, data.X, data.y, family, np.arange(200))
 
 
+def test_a_newton_step_that_overflows_leaves_no_trace():
+    rng = np.random.default_rng(110)
+    X = 0.03 * rng.standard_normal((60, 150)) + rng.standard_normal((60, 1))
+    y = rng.random(60) < expit(X[:, :3] @ [2, -1.5, 1])
+    options = {"family": "logistic", "concavity": 1, "min_ratio": 1e-3, "strengths": 25}
+    path = em_path(X, y, priors.generalized_t(q=1.5), **options)
+    assert np.isfinite(path.coef).all() and path.converged.all()
+
+
 def test_strengths_come_back_in_the_order_given():
     data = simulate(50, 80)
     falling = em_path(data.X, data.y, strengths=[0.9, 0.5, 0.3])

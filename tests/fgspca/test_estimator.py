@@ -69,6 +69,14 @@ def test_defaults_find_two_groups_in_one_component(edges):
     assert_array_equal(FeatureGroupingSparsePCA(1, edges=edges).fit(data).groups_[0], labels)
 
 
+def test_many_rows_find_a_weak_and_broad_component():
+    truth = np.repeat([50**-0.5, 0], 50)
+    noise = np.random.default_rng(0).normal(0, 1e-3, (100, 100))
+    covariance = np.eye(100) + 0.04 * np.outer(truth, truth) + (noise + noise.T) / 2**0.5
+    fit = FeatureGroupingSparsePCA(1).fit_covariance(covariance, 10**6)
+    assert abs(fit.components_[0] @ truth) > 0.95
+
+
 def test_many_rows_do_not_make_trivial_cross_loadings_count():
     blocks = np.repeat(np.diag([1.2, 1.1, 1.0]), 5, axis=1)
     loadings = blocks + np.random.default_rng(0).normal(0, 0.02, blocks.shape)

@@ -66,6 +66,15 @@ def test_tall_data_in_awkward_units_project_by_least_squares(layout):
     assert part.sigma[0, 0] ** 2 == pytest.approx(draws.sigma[0, 0] ** 2 + misfit[0] / 400)
 
 
+def test_a_sparse_column_with_a_huge_mean_is_projected_accurately():
+    X = np.random.default_rng(5).standard_normal((400, 3)) + np.array([0, 1e8, 0])
+    draws = draws_about(np.ones(3), X)
+    (part,), (dense,) = (project(draws, A, np.array([1]), [1]) for A in (sparse.csc_array(X), X))
+    np.testing.assert_allclose(
+        [part.coef[..., 0], part.sigma], [dense.coef[..., 0], dense.sigma], 1e-5
+    )
+
+
 @given(st.integers(0, 10**6), st.integers(2, 30), st.integers(1, 12), st.floats(0.1, 100))
 def test_newton_converges_under_separation_and_collinearity(seed, n, k, size):
     rng = np.random.default_rng(seed)

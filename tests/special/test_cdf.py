@@ -138,3 +138,14 @@ def test_edges():
     assert_array_equal(quantile(p, POSITIVE, 1, 1, 1, 1), [0, np.inf, np.nan, np.nan])
     assert_array_equal(quantile(p, MIXED, 1, 1, 1, 1), [-np.inf, np.inf, np.nan, np.nan])
     assert np.isnan([log_cdf(1, 1, MIXED, 1, 1, 1, 0), quantile(0.3, MIXED, -1, 1, 1, 1)]).all()
+
+
+def test_a_quantile_at_the_cliff_of_a_nearly_flat_law():
+    gamma, beta, alpha = 0.00214, 9.1e-18, 3.7e-17
+
+    def density(s):
+        return np.exp(gamma * s - (alpha * np.exp(s) + beta * np.exp(-s)) / 2)
+
+    end = np.log(quantile(2.1e-9, POSITIVE, 1, gamma, beta, alpha))
+    tail, total = (integrate.quad(density, -46, stop, epsabs=0)[0] for stop in (end, 45))
+    assert tail / total == pytest.approx(2.1e-9, rel=1e-5)
