@@ -9,6 +9,7 @@ import warnings
 from collections.abc import Callable, Iterator
 from concurrent.futures import ProcessPoolExecutor
 from functools import partial
+from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
@@ -133,7 +134,8 @@ def added_memory(fit: Callable, family: str, n: int, p: int) -> tuple[float, flo
 def memory(_: Path | None) -> Iterator[tuple]:
     yield "default fit", "X, MB", "added by our fit, MB", "by the lasso's", "ratio"
     cases = [(family, *shape) for family in ("gaussian", "logistic") for shape in SHAPES]
-    with ProcessPoolExecutor(2, max_tasks_per_child=1) as pool:
+    # A spawned process would inherit this one's peak.
+    with ProcessPoolExecutor(2, get_context("forkserver"), max_tasks_per_child=1) as pool:
         for family, n, p in [*cases, ("sparse", 100_000, 50_000)]:
             measure = partial(added_memory, family=family, n=n, p=p)
             (size, ours), (_, theirs) = pool.map(measure, (fit_ours, brief_lasso))
