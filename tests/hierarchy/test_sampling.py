@@ -108,6 +108,8 @@ def test_separable_classes_give_usable_draws(caplog):
     slope = rng.laplace(0, 2 * rng.wald(np.sqrt(scale), scale)) / x.std()
     margins = np.sign(x) * (np.outer(slope, x) + rng.normal(0, 5, (len(slope), 1)))
     weights = expit(margins).prod(axis=1)
+    # One draw in a thousand passes the last cut, so a default run often holds none.
+    coef = eg.sample(model, draws=25_000, **QUIET)["posterior"]["coef"]
     for cut in (2, 10, 100):
         beyond, expected = coef.to_numpy() > cut, np.average(slope > cut, weights=weights)
         error = np.sqrt(expected * (1 - expected) / diagnose(beyond)[1].item())
