@@ -109,7 +109,7 @@ def test_separable_classes_give_usable_draws(caplog):
     margins = np.sign(x) * (np.outer(slope, x) + rng.normal(0, 5, (len(slope), 1)))
     weights = expit(margins).prod(axis=1)
     # One draw in a thousand passes the last cut, so a default run often holds none.
-    coef = eg.sample(model, draws=25_000, **QUIET)["posterior"]["coef"]
+    coef = eg.sample(model, draws=25_000, random_seed=1)["posterior"]["coef"]
     for cut in (2, 10, 100):
         beyond, expected = coef.to_numpy() > cut, np.average(slope > cut, weights=weights)
         error = np.sqrt(expected * (1 - expected) / diagnose(beyond)[1].item())
