@@ -25,8 +25,11 @@ from pymc_epgig.em.steps import (
 _NEAR = 0.95
 #: A problem that takes no more passes than this earns nothing towards a factor.
 _EASY = 12
-#: The least curvature of a row of the logistic loss.
-_FLAT = 1e-10
+#: The least curvature of a row of the logistic loss. Separated classes have very little, and
+#: Newton's steps crawl if this is more.
+_FLAT = 1e-20
+#: The most passes on one expansion of the logistic loss. A singular one has to be damped instead.
+_PASSES = 1000
 
 
 class Response(NamedTuple):
@@ -235,8 +238,9 @@ def descend(
 
         steps, converged = 0, False
         while steps < max_iter and not converged:
-            listed = groups[:count]
+            listed, allowed = groups[:count], max_iter - steps
             if logistic:
+                allowed = min(allowed, _PASSES)
                 if stale:
                     value, stale = _linearize(response, linear, floor, state, loss.weights), False
                 for j in range(len(coef)):
@@ -244,7 +248,7 @@ def descend(
                 for i in range(len(state)):
                     origin[i] = state[i]
             taken, distance = _minimize(
-                loss, penalty, strength, at, listed, tol, 0.1 * logistic, max_iter - steps, factor
+                loss, penalty, strength, at, listed, tol, 0.1 * logistic, allowed, factor
             )
             steps, budget, converged = steps + taken, budget - taken * count, distance <= tol
             if logistic and (taken > 1 or distance or (loss.weights[-1] and abs(state[-1]) > tol)):

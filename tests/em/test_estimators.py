@@ -243,6 +243,16 @@ def test_separated_classes_have_a_finite_fit():
     assert fit.predict(X).tolist() == ["no", "no", "yes", "yes"]
 
 
+@pytest.mark.filterwarnings("error::sklearn.exceptions.ConvergenceWarning")
+@pytest.mark.parametrize(("n", "p", "seed"), [(100, 20, 0), (60, 200, 97), (400, 30, 82)])
+def test_separated_classes_converge(n, p, seed):
+    X = np.random.default_rng(seed).standard_normal((n, p))
+    y = X[:, 3] + seed % 2 * X[:, 1] > 0
+    fit = EPGIGClassifier().fit(X, y)
+    assert fit.path_.converged.all() and fit.n_iter_ < 5000
+    assert_array_equal(fit.predict(X), y)
+
+
 @pytest.mark.parametrize(
     ("Model", "family", "peer"),
     [
