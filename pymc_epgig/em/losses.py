@@ -4,11 +4,12 @@ import numpy as np
 
 from pymc_epgig.data import Problem
 from pymc_epgig.em.solver import Fits
+from pymc_epgig.special.logistic import softplus
 
 
 def row_losses(family: str, y: np.ndarray, linear: np.ndarray) -> np.ndarray:
     """Return the squared error or the log loss of each linear predictor."""
-    return np.logaddexp(0, (1 - 2 * y) * linear) if family == "logistic" else (y - linear) ** 2
+    return softplus((1 - 2 * y) * linear) if family == "logistic" else (y - linear) ** 2
 
 
 def mean_loss(problem: Problem, fits: Fits, weights: np.ndarray) -> np.ndarray:

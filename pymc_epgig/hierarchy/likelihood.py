@@ -5,6 +5,7 @@ import math
 import numpy as np
 
 from pymc_epgig.data.tables import Matrix
+from pymc_epgig.special.logistic import softplus
 
 
 def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.ndarray:
@@ -13,11 +14,6 @@ def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.n
     for chain, draws in enumerate(coef):
         np.add(draws @ X.T, intercept[chain, :, None], out=predictor[chain])
     return predictor
-
-
-def softplus(x: np.ndarray) -> np.ndarray:
-    """Return ``log(1 + exp(x))``, several times as fast as ``np.logaddexp`` does."""
-    return np.maximum(x, 0) + np.log1p(np.exp(-np.abs(x)))
 
 
 def log_likelihood(y: np.ndarray, predictor: np.ndarray, sigma: np.ndarray | None) -> np.ndarray:

@@ -13,8 +13,8 @@ from scipy.special import expit
 
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.gibbs.design import dense_room, gram_root
-from pymc_epgig.hierarchy.likelihood import softplus
 from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.special.logistic import softplus
 
 #: Added to the curvature of standardised columns, so that collinear ones have a projection too.
 RIDGE = {"gaussian": 1e-6, "logistic": 1e-4}

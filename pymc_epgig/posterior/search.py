@@ -8,7 +8,6 @@ from scipy.special import expit
 
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Matrix
-from pymc_epgig.hierarchy.likelihood import softplus
 from pymc_epgig.posterior.effects import Terms
 from pymc_epgig.posterior.projection import (
     RIDGE,
@@ -18,6 +17,7 @@ from pymc_epgig.posterior.projection import (
     mean_response,
     standardize,
 )
+from pymc_epgig.special.logistic import softplus
 
 #: The search is among this many of the most important terms, or five for each that it ranks.
 CANDIDATES = 200
