@@ -15,6 +15,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import StandardScaler
 
 import pymc_epgig as eg
+from pymc_epgig.em.losses import row_losses
 
 CHAINS, TUNE, DRAWS = 2, 300, 300
 
@@ -73,9 +74,7 @@ def adaptive_lasso(data: Training) -> Fit:
                     X[rows], data.y[rows], strengths=strengths, min_ratio=1e-5, standardize=False
                 )
                 strengths, linear = fit.strengths, X @ fit.coef.T + fit.intercept
-                logistic = data.family == "logistic"
-                losses = np.logaddexp(0, linear) - y * linear if logistic else (y - linear) ** 2
-                loss += losses[~rows].sum(axis=0)
+                loss += row_losses(data.family, y, linear)[~rows].sum(axis=0)
                 fits.append((fit.intercept, fit.coef * scale))
             candidates += zip(loss, *fits[0], strict=True)
     _, intercept, coef = min(candidates, key=lambda candidate: candidate[0])
