@@ -1,0 +1,218 @@
+"""What the data say about the unpenalized columns: which are collinear, and which separate."""
+
+import warnings
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import sparse
+from scipy.special import expit, log_expit
+
+from pymc_epgig.data.problem import Problem
+from pymc_epgig.data.tables import Matrix, listing
+
+#: The prior sd of a separated level's log odds about the mean: the usual weak prior for a logit.
+SEPARATED_SD = 2.5
+#: The error that a QR decomposition may leave in a column, as a share of its spread.
+_QR_ERROR = 1e-12
+#: The error in a value that took a few operations to compute, which centring does not remove.
+_VALUE_ERROR = 10 * np.finfo(float).eps
+#: Products of columns keep ten digits or more up to this condition number.
+_WELL_CONDITIONED = 1e3
+#: A row is fitted perfectly if the other class gets less than this probability.
+_PERFECT = 1e-6
+#: A share of a sum of squares that is this small is rounding.
+_NEGLIGIBLE = 1e-9
+#: Each Newton step adds 1 or more to a separated row's log odds, so this is ample.
+_NEWTON_STEPS = 100
+
+
+def orthonormal_basis(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
+    """Split the coefficients of the unpenalized columns into those that matter and the rest.
+
+    Let Z be the k unpenalized columns of ``problem.X - problem.offset``, in their order.
+
+    Returns
+    -------
+    basis : ndarray of shape (k, rank)
+        The columns of ``Z @ basis`` are orthogonal, with a weighted mean square of 1. Those of
+        ``basis`` are orthogonal too, to each other and to ``null``.
+    null : ndarray of shape (k, k - rank)
+        Orthonormal directions in which Z is zero but for rounding.
+
+    Examples
+    --------
+    >>> from pymc_epgig.data import prepare
+    >>> X = [[1, 2], [2, 4], [4, 8]]
+    >>> problem = prepare(X, [0.0, 1.0, 3.0], family="gaussian", unpenalized=[0, 1])
+    >>> orthonormal_basis(problem)[1].shape
+    (2, 1)
+    """
+    free = np.flatnonzero(~problem.penalized)
+    if not len(free):
+        return np.empty((0, 0)), np.empty((0, 0))
+    root = _root(problem, free)
+    errors = _QR_ERROR * problem.norms[free]
+    errors += _VALUE_ERROR * np.abs(problem.center[free] / problem.scale[free])
+    _, sizes, directions = np.linalg.svd(root / errors)
+    rank = np.count_nonzero(sizes > 1)
+    rotation = np.linalg.qr((directions[rank:] / errors).T, mode="complete")[0]
+    null, rest = np.split(rotation, [len(free) - rank], axis=1)
+    _, sizes, directions = np.linalg.svd(root @ rest, full_matrices=False)
+    return rest @ directions.T / sizes, null
+
+
+def _root(problem: Problem, columns: np.ndarray) -> np.ndarray:
+    """Return a square R such that RᵀR is the weighted mean cross product of these columns."""
+    shares, k = problem.weights / problem.weights.sum(), len(columns)
+    rows, offset = np.flatnonzero(shares), problem.offset[columns]
+    if problem.is_sparse:
+        # Many indicators are common, and QR would not profit from their zeros.
+        X = problem.take(columns).tocsr()
+        products = (X.T @ (X * shares[:, None])).toarray()
+        values, vectors = np.linalg.eigh(products - np.outer(offset, offset))
+        if values[0] * _WELL_CONDITIONED**2 > products.trace():
+            return (vectors * np.sqrt(values)).T
+    root, band = np.zeros((k + 1, k + 1)), max(4 * k, 2048)
+    for start in range(0, len(rows), band):
+        some = rows[start : start + band]
+        block = X[some].toarray() - offset if problem.is_sparse else problem.take(columns, some)
+        # A leading constant takes up the rounding error of the means.
+        block = np.column_stack([np.ones(len(some)), block]) * np.sqrt(shares[some])[:, None]
+        block[:, 0] *= problem.fit_intercept
+        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+    return root[1:, 1:] if problem.fit_intercept else np.linalg.qr(root[:, 1:], mode="r")
+
+
+@dataclass(frozen=True, eq=False)
+class Separation:
+    """A weak prior on just those unpenalized effects whose likelihood has no maximum.
+
+    Attributes
+    ----------
+    penalty : ndarray of shape (r, k)
+        The prior is ``exp(-|penalty @ b|² / 2)``, for the coefficients b of the k standardised
+        unpenalized columns. It has no rows if nothing separates the classes.
+    names : tuple of str
+        The levels that hold one class only, and any other features that separate the classes.
+    """
+
+    penalty: np.ndarray
+    names: tuple[str, ...] = ()
+
+    def warn(self, stacklevel: int = 2) -> None:
+        """Name what separates the classes, if anything does. ``stacklevel`` is the caller's."""
+        if len(self.penalty):
+            warnings.warn(
+                f"The classes are separated by the unpenalized {listing(self.names)}, so the "
+                "likelihood has no maximum. The log odds of the separated rows get a normal prior "
+                f"about the mean, with sd {SEPARATED_SD}. To avoid it, merge rare levels or "
+                "penalize the column.",
+                stacklevel=stacklevel + 1,
+            )
+
+
+def separation(problem: Problem) -> Separation:
+    """Find the unpenalized effects that a logistic likelihood would send to infinity.
+
+    They are the directions that move only rows which the intercept and the unpenalized columns
+    fit perfectly. The centred linear predictor, projected on them, gets a normal prior in each
+    such row, weighted by its leverage. So a level of one class has a prior sd of 2.5 on its log
+    odds less their overall mean, whatever its count and whichever level is the reference.
+
+    Examples
+    --------
+    >>> from pymc_epgig.data import prepare
+    >>> X = [[0], [0], [0], [1]]
+    >>> separation(prepare(X, [0, 1, 0, 1], family="logistic", unpenalized=[0])).names
+    ('x0',)
+    """
+    free = np.flatnonzero(~problem.penalized)
+    nothing = Separation(np.empty((0, len(free))))
+    if problem.family != "logistic" or not (basis := orthonormal_basis(problem)[0]).size:
+        return nothing
+    rows = np.flatnonzero(problem.weights)
+    shares = problem.weights[rows] / problem.weights.sum()
+    A, mix = _orthonormal_rows(problem, rows, basis)
+    perfect = _fitted_perfectly(A, mix, 2 * problem.y[rows] - 1)
+    if not perfect.any():
+        return nothing
+    values, vectors = np.linalg.eigh(_products(A, mix, shares * ~perfect))
+    directions = vectors[:, values < _NEGLIGIBLE]
+    # The intercept is left out, which centres the predictor.
+    slopes = directions[int(problem.fit_intercept) :]
+    if not slopes.size:
+        return nothing
+    moves = A[perfect] @ (mix @ directions)
+    leverage = shares[perfect] * (moves**2).sum(axis=1)
+    root = np.linalg.qr(np.sqrt(leverage)[:, None] * moves, mode="r")
+    _, sizes, axes = np.linalg.svd(root @ slopes.T, full_matrices=False)
+    inverse = (basis / (basis**2).sum(axis=0)).T
+    penalty = sizes[:, None] * axes @ inverse / SEPARATED_SD
+
+    separated = rows[perfect][leverage > _NEGLIGIBLE * shares[perfect]]
+    names, explained = _pure_levels(problem, free)
+    if not explained[separated].all():
+        involved = ((basis @ slopes) ** 2).sum(axis=1) > _NEGLIGIBLE * (basis**2).sum(axis=1)
+        names += [problem.schema.feature_names[j] for j in problem.kept[free[involved]]]
+    return Separation(penalty, tuple(dict.fromkeys(names)))
+
+
+def _orthonormal_rows(
+    problem: Problem, rows: np.ndarray, basis: np.ndarray
+) -> tuple[Matrix, np.ndarray]:
+    """Return two factors of ``[1, Z @ basis]``, without the 1 if there is no intercept."""
+    free, skip = np.flatnonzero(~problem.penalized), int(not problem.fit_intercept)
+    Z, offset, ones = problem.take(free, rows), problem.offset[free], np.ones((len(rows), 1))
+    mix = np.eye(basis.shape[1] + 1)
+    if problem.is_sparse:
+        factor = np.block([[1.0, -offset @ basis], [np.zeros((len(free), 1)), basis]])
+        if np.linalg.cond(factor) < _WELL_CONDITIONED:
+            return sparse.hstack([sparse.csc_array(ones), Z], format="csr"), factor[:, skip:]
+        Z = Z.toarray() - offset
+    return np.hstack([ones, Z @ basis]), mix[:, skip:]
+
+
+def _products(A: Matrix, mix: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the weighted cross products of the columns of ``A @ mix``."""
+    return mix.T @ ((A.T @ (A * weights[:, None])) @ mix)
+
+
+def _fitted_perfectly(A: Matrix, mix: np.ndarray, signs: np.ndarray) -> np.ndarray:
+    """Mark the rows whose loss Newton's method takes to zero; none if it has a minimum."""
+    margins = np.zeros(len(signs))
+    loss = -log_expit(margins).sum()
+    for _ in range(_NEWTON_STEPS):
+        misses = expit(-margins)
+        gradient = mix.T @ (A.T @ (signs * misses))
+        hessian = _products(A, mix, misses * (1 - misses))
+        # The ridge is the rounding error of the products.
+        ridge = 1e-14 * hessian.trace()
+        step = np.linalg.solve(hessian + ridge * np.eye(len(hessian)), gradient)
+        gains = signs * (A @ (mix @ step))
+        # If no gain reaches 1, the misses that the step predicts are positive weights under which
+        # the signed rows sum to zero. By Stiemke's lemma nothing then separates the classes.
+        if gains.max() < 0.5 and misses.min() > _PERFECT:
+            break
+        while (lower := -log_expit(margins + gains).sum()) > loss:
+            gains /= 2
+        margins, fall, loss = margins + gains, loss - lower, lower
+        if fall < _PERFECT / 100:
+            break
+    return expit(-margins) < _PERFECT
+
+
+def _pure_levels(problem: Problem, free: np.ndarray) -> tuple[list[str], np.ndarray]:
+    """Name the unpenalized levels that hold one class only, and mark their rows."""
+    schema, names, marked = problem.schema, [], np.zeros(len(problem.y), dtype=bool)
+    for factor in schema.factors:
+        features = np.flatnonzero(schema.feature_columns == factor.column)
+        if not np.isin(features, problem.kept[free]).any():
+            continue
+        codes = problem.raw[:, features] @ (np.arange(len(features)) + factor.has_reference)
+        column = schema.columns[factor.column] if schema.columns else f"x{factor.column}"
+        for code, level in enumerate(factor.levels):
+            rows = (codes == code) & (problem.weights > 0)
+            if rows.any() and np.ptp(problem.y[rows]) == 0:
+                names.append(f"{column}[{level}]")
+                marked |= rows
+    return names, marked
