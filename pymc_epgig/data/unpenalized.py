@@ -70,8 +70,11 @@ def _root(problem: Problem, columns: np.ndarray) -> np.ndarray:
         X = problem.take(columns).tocsr()
         products = (X.T @ (X * shares[:, None])).toarray()
         values, vectors = np.linalg.eigh(products - np.outer(offset, offset))
-        if values[0] * _WELL_CONDITIONED**2 > products.trace():
-            return (vectors * np.sqrt(values)).T
+        small = values * _WELL_CONDITIONED**2 < max(values[-1], products.diagonal().max())
+        # The products cannot tell small from zero, but the columns can.
+        images = X @ vectors[:, small] - offset @ vectors[:, small]
+        if (np.sqrt(shares @ images**2) < _QR_ERROR * problem.norms[columns].min()).all():
+            return (vectors * np.sqrt(np.where(small, 0.0, values))).T
     root, band = np.zeros((k + 1, k + 1)), max(4 * k, 2048)
     for start in range(0, len(rows), band):
         some = rows[start : start + band]

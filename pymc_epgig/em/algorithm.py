@@ -11,6 +11,7 @@ from pymc_epgig.em.design import Columns, make_design
 from pymc_epgig.em.losses import mean_loss
 from pymc_epgig.em.penalty import power_penalty
 from pymc_epgig.em.ridge import wide_ridge
+from pymc_epgig.em.rotation import Rotated
 from pymc_epgig.em.scaling import em_weights, leading_power
 from pymc_epgig.em.settings import check_prior, warn_convergence
 from pymc_epgig.em.solver import TIGHT, Fits, Solver
@@ -116,7 +117,8 @@ def em_map(
     )
     joint, variance = _read_variance(noise_variance, family)
     design, q, n = make_design(problem), prior.q, problem.weights.sum()
-    shrunk, sizes = problem.penalized, design.sizes
+    design.separation.warn()
+    problem, shrunk, sizes = design.problem, problem.penalized, design.sizes
     # Step 2 weights this power of each norm.
     powers = np.where(leading_power(prior, sizes) <= 1, min(q, 1), q)
 
@@ -153,6 +155,7 @@ def em_map(
         objective.append(
             deviance / (2 * variance)
             + (n / 2 + shrunk.sum() / q) * np.log(variance)
+            + n / 2 * design.ridges[problem.groups] @ coef**2
             + _total_penalty(prior, coef[shrunk] / variance ** (1 / q), problem.groups[shrunk])
         )
         change, size = (np.abs(b * problem.norms).max(initial=0) for b in (coef - previous, coef))
@@ -182,7 +185,8 @@ class _WeightedProblem:
         problem = self.design.problem
         (n, p), columns = problem.shape, np.arange(problem.shape[1])
         if p > n and (powers == 2).all() and not problem.is_sparse:
-            factors = factors[problem.groups] * problem.penalized
+            ridges = self.design.ridges[problem.groups]
+            factors = np.where(problem.penalized, factors[problem.groups], ridges)
             point = wide_ridge(problem, factors, np.append(self.coef, self.intercept))
             fits = Fits(columns, point[None, :-1], point[-1:], np.ones(1), np.ones(1, dtype=bool))
         else:
@@ -233,4 +237,8 @@ def _read_init(init: Any, design: Columns) -> np.ndarray:
     coef, count = np.asarray(init, dtype=np.float64), design.problem.raw.shape[1]
     if coef.shape != (count,) or not np.isfinite(coef).all():
         raise ValueError(f"init must hold {count} finite numbers, one for each feature.")
-    return coef[design.problem.kept]
+    problem = design.problem
+    coef, free = coef[problem.kept], ~problem.penalized
+    if isinstance(problem, Rotated):
+        coef[free] = np.linalg.lstsq(problem.basis, coef[free])[0]
+    return coef

@@ -1,5 +1,6 @@
 """A problem as the solver meets it: columns loaded on demand, and gradients of all the rest."""
 
+from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
@@ -8,8 +9,10 @@ from scipy.linalg.blas import dsyrk
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.unpenalized import separation
 from pymc_epgig.em.descent import Response
 from pymc_epgig.em.quadratic import DENSE, GRAM, SPARSE
+from pymc_epgig.em.rotation import Rotated, rotate
 
 #: The number of entries in a block of work that stays in the cache.
 _BLOCK = 1 << 18
@@ -22,12 +25,17 @@ class Columns:
     complete = False
 
     def __init__(self, problem: Problem) -> None:
-        self.problem = problem
+        self.separation = separation(problem)
+        self.problem = problem = rotate(problem, self.separation)
         self.storage = SPARSE if problem.is_sparse else DENSE
         self.shares = problem.weights / problem.weights.sum()
         self.sizes = np.bincount(problem.groups)
         self.order = np.argsort(problem.groups, kind="stable")
         self.starts = np.cumsum(self.sizes) - self.sizes
+        #: The curvature that the prior on separating effects adds to each group.
+        self.ridges = np.zeros(len(self.sizes))
+        if isinstance(problem, Rotated):
+            self.ridges[problem.groups[~problem.penalized]] = problem.ridges
         #: What remains to be subtracted from each stored column. Sparse columns that are nearly
         #: constant are stored centred, or their sums would cancel.
         self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
@@ -82,6 +90,8 @@ class Columns:
         products = residuals @ problem.raw
         if len(problem.kept) < products.shape[1]:
             products = products[:, problem.kept]
+        if isinstance(problem, Rotated):
+            products[:, ~problem.penalized] = residuals @ problem.block
         products -= np.outer(residuals.sum(axis=1), problem.center)
         products /= problem.scale
         return products
@@ -160,7 +170,7 @@ class Gram(Columns):
     @cached_property
     def matrix(self) -> np.ndarray:
         """The whole Gram matrix."""
-        return _cross_products(self.problem, self.shares)
+        return cross_products(self.problem, self.shares, np.arange(len(self.order)))
 
     def load(self, columns: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """Append the rows of these columns to ``data``; return their lengths and the columns."""
@@ -185,6 +195,9 @@ class Gram(Columns):
     def reweighted(self, weights: np.ndarray) -> "Gram":
         """Return the design of a fold, whose matrix is this one less the rows left out."""
         whole, fold = self.problem, Gram(self.problem.reweighted(weights))
+        # The two matrices must describe the same columns.
+        if Rotated in (type(whole), type(fold.problem)) or np.isinf(whole.scale).any():
+            return fold
         removed = whole.weights - weights
         ratios = whole.scale / fold.problem.scale
         # Subtraction would cancel digits if those rows held nearly all of a column's variance.
@@ -192,7 +205,7 @@ class Gram(Columns):
         if stable and removed.min() >= 0 and removed.sum() < weights.sum():
             shift = (fold.problem.center - whole.center) / whole.scale
             matrix = self.matrix * (whole.weights.sum() / weights.sum())
-            matrix -= _cross_products(whole, removed / weights.sum())
+            matrix -= cross_products(whole, removed / weights.sum(), np.arange(len(shift)))
             matrix -= np.outer(shift, shift)
             matrix *= np.outer(ratios, ratios)
             fold.matrix = matrix
@@ -213,14 +226,26 @@ def make_design(problem: Problem) -> Columns:
     return Gram(problem) if tall else Columns(problem)
 
 
-def _cross_products(problem: Problem, weights: np.ndarray) -> np.ndarray:
-    """Return XᵀWX, a band of rows at a time."""
-    p, rows = problem.shape[1], np.flatnonzero(weights)
-    upper, band = np.zeros((p, p), order="F"), max(_BLOCK // p, 256)
+def bands(
+    problem: Problem, weights: np.ndarray, columns: np.ndarray
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield bands of rows, and their dense, centred columns times the roots of the weights."""
+    rows, band = np.flatnonzero(weights), max(_BLOCK // len(columns), 256)
+    X = problem.take(columns).tocsr() if problem.is_sparse else None
     for start in range(0, len(rows), band):
         some = rows[start : start + band]
-        block = problem.take(np.arange(p), some, np.empty((len(some), p)))
+        if X is None:
+            block = problem.take(columns, some, np.empty((len(some), len(columns))))
+        else:
+            block = X[some].toarray() - problem.offset[columns]
         block *= np.sqrt(weights[some])[:, None]
+        yield some, block
+
+
+def cross_products(problem: Problem, weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Return XᵀWX for some columns."""
+    upper = np.zeros((len(columns), len(columns)), order="F")
+    for _, block in bands(problem, weights, columns):
         dsyrk(1.0, block.T, beta=1.0, c=upper, overwrite_c=True)
     upper += np.triu(upper, 1).T
     return upper.T

@@ -136,6 +136,7 @@ class _EPGIGModel(BaseEstimator):
         )
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design = make_design(problem)
+        design.separation.warn()
         if concavities is None:
             concavities = np.array(self._concavities if has_concavity(prior, design.sizes) else [0])
         penalties = {float(c): penalty_of(design, prior, c) for c in concavities}
@@ -169,6 +170,7 @@ class _EPGIGModel(BaseEstimator):
         failed += int((~fits.converged).sum())
         warn_unconverged(failed, total + len(strengths), max_iter)
 
+        problem = design.problem
         self.path_ = describe(problem, strengths, concavity, fits)
         coef, intercept = problem.to_user(refined.coef[0], refined.intercept[0], refined.columns)
         self.path_.coef[best], self.path_.intercept[best] = coef, intercept

@@ -141,6 +141,7 @@ def em_path(
         standardize=standardize,
     )
     design = make_design(problem)
+    design.separation.warn()
     solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
     if isinstance(strengths, Integral):
         require_room(problem, check_count("strengths", strengths))
@@ -155,7 +156,7 @@ def em_path(
     warn_unconverged(int((~fits.converged).sum()), len(falling), max_iter)
     if not np.array_equal(-falling, strengths):
         fits = Fits(fits.columns, *(values[position] for values in fits[1:]))
-    return describe(problem, strengths, concavity, fits)
+    return describe(design.problem, strengths, concavity, fits)
 
 
 def require_room(problem: Problem, count: int) -> None:
@@ -208,5 +209,5 @@ def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fi
         fits.converged,
         fits.iterations,
         problem.schema,
-        problem.feature_scale,
+        np.nan_to_num(problem.feature_scale, posinf=0.0),
     )

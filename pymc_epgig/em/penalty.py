@@ -33,6 +33,8 @@ class Penalty(NamedTuple):
         The table of each group.
     tables : ndarray of shape (curves, pieces, 5)
         U as a piecewise polynomial in log u.
+    ridges : ndarray
+        A group whose factor is 0 costs r²/2 times this, at any strength.
     """
 
     q: float
@@ -43,6 +45,7 @@ class Penalty(NamedTuple):
     powers: np.ndarray
     curves: np.ndarray
     tables: np.ndarray | None
+    ridges: np.ndarray
 
     @property
     def selects(self) -> bool:
@@ -75,6 +78,7 @@ def power_penalty(q: float, power: ArrayLike, factors: np.ndarray, unit: float) 
         powers=np.full(len(factors), power, dtype=np.float64),
         curves=np.zeros(len(factors), dtype=np.int64),
         tables=np.empty((0, 0, 5)),
+        ridges=np.zeros(len(factors)),
     )
 
 
@@ -111,7 +115,7 @@ def cost(penalty: Penalty, g: int, strength: float, r: float) -> tuple[float, fl
     """Return a group's penalty and its slope in the norm. Inlining drops whichever is unused."""
     height = strength * penalty.factors[g]
     if height == 0.0:
-        return 0.0, 0.0
+        return penalty.ridges[g] * r * r / 2, penalty.ridges[g] * r
     width, power = penalty.unit or height, penalty.powers[g]
     value, slope = _curve(penalty.tables, penalty.curves[g], power, penalty.bend, r / width)
     return height * width * value if r else 0.0, height * slope

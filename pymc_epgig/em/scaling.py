@@ -63,6 +63,7 @@ def scale_penalty(
         powers=powers[curves],
         curves=curves,
         tables=tables,
+        ridges=np.zeros(len(sizes)),
     )
 
 

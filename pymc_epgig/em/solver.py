@@ -66,7 +66,10 @@ class Solver:
         held = np.flatnonzero(free)
         self._load(held)
         run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.unit), np.inf)
-        scores = design.group_norms(design.forces(run.states)[0], self._order)
+        forces = design.forces(run.states)[0]
+        # If those columns fit y exactly, what is left is rounding, which a path must not chase.
+        forces *= (np.abs(forces) > 10 * TIGHT * design.unit * design.problem.norms).any()
+        scores = design.group_norms(forces, self._order)
         self._null = self.columns, self.coef.copy(), self.intercept, scores, run.states[0]
         self.restart(penalty)
 
@@ -93,6 +96,7 @@ class Solver:
             factors=np.where(self._free, 0.0, penalty.factors),
             gates=np.where(self._free, 0.0, penalty.gates),
             powers=np.where(self._free, 1.0, penalty.powers),
+            ridges=self.design.ridges,
             # joblib hands workers read-only arrays, for which numba would compile afresh.
             curves=np.array(penalty.curves),
             tables=None if penalty.tables is None else np.array(penalty.tables),

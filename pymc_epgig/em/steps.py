@@ -60,7 +60,8 @@ def pull(
         r = abs(coef[start])
         slope = cost(penalty, g, strength, r)[1]
         at.work[PULL, start] = math.copysign(slope, coef[start])
-        at.work[STIFFNESS, start] = (q - 1) * slope / r if penalty.powers[g] > 1.0 else 0.0
+        smooth = penalty.powers[g] > 1.0
+        at.work[STIFFNESS, start] = (q - 1) * slope / r if smooth else penalty.ridges[g]
         return r
     r = norm(coef[start : start + size], q)
     slope = cost(penalty, g, strength, r)[1]
@@ -89,10 +90,14 @@ def _propose(
     ``tables`` is that of the penalty. As an argument it lets numba drop the unused branch.
     """
     q, power, height = penalty.q, penalty.powers[g], strength * penalty.factors[g]
-    width = (penalty.unit or height) or 1.0
+    if height == 0.0:
+        for j in range(size):
+            out[j] = z[j] / (1 + step * penalty.ridges[g])
+        return
+    width = penalty.unit or height
     if tables is None:
         full = abs(z[0]) if size == 1 else norm(z, 2.0)
-        shrunk = log_threshold(full, step * height, penalty.bend / width, r) if height else full
+        shrunk = log_threshold(full, step * height, penalty.bend / width, r)
         for j in range(size):
             out[j] = z[j] * (shrunk / full) if shrunk else 0.0
         return
