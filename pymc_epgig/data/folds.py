@@ -1,16 +1,133 @@
-"""Cross-validation folds: shuffled ones, and a user's own."""
+"""Cross-validation folds: shuffled ones that part no row from its copies, and a user's own."""
 
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from pymc_epgig.data.repeats import find_repeats
+from pymc_epgig.data.tables import Matrix
 
-def shuffled_tests(n_rows: int, count: int, seed: Any) -> list[np.ndarray]:
-    """Return the rows that scikit-learn's shuffled ``KFold`` holds out, without its slow import."""
-    from sklearn.utils import check_random_state
+#: The weights of the rows in a fit, and in its test.
+type Fold = tuple[np.ndarray, np.ndarray]
 
-    rng = seed if isinstance(seed, np.random.Generator) else check_random_state(seed)
-    return np.array_split(rng.permutation(n_rows), count)
+#: Counts are scaled down to about this total, beyond which more rows change no choice.
+_MOST_COPIES = 1_000_000
+#: A common factor of the counts is taken for a weight if it leaves this many rows, in all and in
+#: each class. With fewer, the counts may just be round numbers.
+_ENOUGH, _ENOUGH_IN_CLASS = 100, 5
+
+
+@dataclass(frozen=True, eq=False)
+class Units:
+    """The independent observations of a table, which shuffled folds deal out.
+
+    An integer weight stands for that many copies of its row. Identical rows are one observation,
+    unless the table is so coarse that independent rows would coincide.
+
+    Attributes
+    ----------
+    weights : ndarray
+        The weight of each row.
+    rows, labels : ndarray of int
+        The row of each equal part of a row's weight, and the observation that it belongs to.
+    classes : ndarray of int, or None
+        The class of each observation, if folds are stratified.
+
+    Examples
+    --------
+    >>> X = np.random.default_rng(0).standard_normal((20, 3))
+    >>> len(Units.find(X, None, np.full(20, 3.0))), len(Units.find(X[:, :1] > 0, None, np.ones(20)))
+    (20, 20)
+    """
+
+    weights: np.ndarray
+    rows: np.ndarray
+    labels: np.ndarray
+    classes: np.ndarray | None
+
+    @classmethod
+    def find(
+        cls, X: Matrix, y: np.ndarray | None, weights: np.ndarray, *, stratified: bool = False
+    ) -> Self:
+        """Find the observations in a numeric table and its response, if it has one."""
+        rows = np.flatnonzero(weights)
+        counts = weights[rows] if (weights % 1 == 0).all() else np.ones(len(rows))
+        classes = _by_appearance(y[rows]) if stratified and y is not None else np.zeros_like(rows)
+        keys, coarse = find_repeats(X, y, rows, counts)
+        labels = np.arange(len(rows)) if keys is None else _by_appearance(keys)
+        if coarse:
+            copies = np.ceil(counts * min(_MOST_COPIES / counts.sum(), 1)).astype(np.intp)
+            rows, labels, classes = (np.repeat(a, copies) for a in (rows, labels, classes))
+            labels = _part(labels, classes)
+        of_unit = np.empty(labels.max() + 1, dtype=np.intp)
+        of_unit[labels] = classes
+        return cls(weights, rows, labels, of_unit if stratified else None)
+
+    def __len__(self) -> int:
+        return int(self.labels.max()) + 1
+
+    @property
+    def effective_size(self) -> float:
+        """The number of equally weighted observations that would be as informative (Kish's)."""
+        parts = self.weights[self.rows] / np.bincount(self.rows)[self.rows]
+        shares = np.bincount(self.labels, parts / parts.sum())
+        return float(1 / (shares @ shares))
+
+    def split(self, count: int, seed: Any) -> list[Fold]:
+        """Deal the observations into ``count`` folds.
+
+        Where each row is an observation, a seed gives the folds of scikit-learn's shuffled
+        ``KFold`` or ``StratifiedKFold``, whose import would take longer than a small fit.
+        """
+        rng = seed
+        if not isinstance(seed, np.random.Generator):
+            from sklearn.utils import check_random_state
+
+            rng = check_random_state(seed)
+        turns = np.arange(len(self)) % count
+        fold = np.empty_like(turns)
+        if self.classes is None:
+            fold[rng.permutation(len(self))] = np.sort(turns)
+        else:
+            for k, part in enumerate(np.split(turns, np.bincount(self.classes).cumsum()[:-1])):
+                fold[self.classes == k] = rng.permutation(np.sort(part))
+        n, fold = len(self.weights), fold[self.labels]
+        parts = np.maximum(np.bincount(self.rows, minlength=n), 1)
+        held = (np.bincount(self.rows[fold == k], minlength=n) for k in range(count))
+        share = self.weights / parts
+        return [(share * (parts - some), share * some) for some in held]
+
+
+def _by_appearance(keys: np.ndarray) -> np.ndarray:
+    """Label the distinct keys from 0, in the order in which they first appear."""
+    _, first, inverse = np.unique(keys, return_index=True, return_inverse=True)
+    return np.argsort(np.argsort(first))[inverse]
+
+
+def _part(patterns: np.ndarray, classes: np.ndarray) -> np.ndarray:
+    """Return an observation for each row of a coarse table.
+
+    Each row is its own, unless all the counts in a class have a common factor: the mark of a
+    class weight, or of a table stacked on itself.
+    """
+    counts, factors = np.bincount(patterns), np.zeros(classes.max() + 1, dtype=np.intp)
+    np.gcd.at(factors, classes, counts[patterns])
+    left = np.bincount(classes) // factors
+    factors[left < _ENOUGH_IN_CLASS] = 1
+    if left.sum() < _ENOUGH or (factors == 1).all():
+        return np.arange(len(patterns))
+    place = np.argsort(np.argsort(patterns, kind="stable"))
+    return _by_appearance(place - (place - (counts.cumsum() - counts)[patterns]) % factors[classes])
+
+
+def weigh_folds(pairs: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray) -> list[Fold]:
+    """Turn the positions of each fold's rows into their weights."""
+    n = len(weights)
+    return [
+        (weights * np.bincount(train, minlength=n), weights * np.bincount(test, minlength=n))
+        for train, test in pairs
+    ]
 
 
 def read_folds(cv: Any, X: Any, y: Any, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:

@@ -9,15 +9,21 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pymc_epgig._checks import check_count, check_number
-from pymc_epgig.data import prepare
+from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data.folds import Units
 from pymc_epgig.data.progress import progress
-from pymc_epgig.em.design import Columns, make_design
+from pymc_epgig.data.tables import read_table, read_vector
+from pymc_epgig.em.contrasts import needed_contrasts, unpenalize
+from pymc_epgig.em.design import make_design
 from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
-from pymc_epgig.em.scaling import has_concavity
+from pymc_epgig.em.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.selection import make_folds, search
 from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
 from pymc_epgig.em.solver import TIGHT, Solver
 from pymc_epgig.priors.prior import ShrinkagePrior
+
+#: ``SelectFromModel`` takes a smaller coefficient of a sparse model for zero.
+_SKLEARN_ZERO = 1e-5
 
 _SECTIONS = """
     Parameters
@@ -44,7 +50,7 @@ _SECTIONS = """
         then refined.
     max_iter : int
         The most passes over the non-zero coefficients in one fit.
-    random_state : int, RandomState or None
+    random_state : int, RandomState, Generator or None
         Shuffles the folds. The default makes a fit repeatable.
     progressbar : bool
         Whether to show a bar once the work has taken two seconds.
@@ -56,6 +62,11 @@ _SECTIONS = """
     intercept_ : %s
     strength_, concavity_ : float
         The values chosen.
+    contrasts_ : ndarray of str
+        The nearly collinear features that a search for the strength left unpenalized, because
+        the data decisively need their difference. Usually there are none.
+    feature_importances_ : ndarray of shape (n_features_in_,)
+        The size of each input column's standardised coefficients.
     path_ : PathResult
         Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one
         given.
@@ -135,8 +146,12 @@ class _EPGIGModel(BaseEstimator):
             standardize=self.standardize,
         )
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
-        design = make_design(problem)
+        design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
         design.separation.warn()
+        stratified = self._family == "logistic"
+        units = Units.find(problem.raw, problem.y, problem.weights, stratified=stratified)
+        if strengths is None and len(contrasts := needed_contrasts(design, units.effective_size)):
+            design = make_design(unpenalize(problem, contrasts))
         if concavities is None:
             concavities = np.array(self._concavities if has_concavity(prior, design.sizes) else [0])
         penalties = {float(c): penalty_of(design, prior, c) for c in concavities}
@@ -148,7 +163,7 @@ class _EPGIGModel(BaseEstimator):
                     design,
                     penalties,
                     None if strengths is None else strengths[::-1].copy(),
-                    self._folds(X, y, design, penalties[concavity].selects),
+                    self._folds(X, y, problem, units, penalties[concavity].selects),
                     tol=tol,
                     max_iter=max_iter,
                     n_jobs=self.n_jobs,
@@ -178,6 +193,8 @@ class _EPGIGModel(BaseEstimator):
         self.strength_, self.concavity_ = float(strengths[best]), concavity
         self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
         self.n_features_in_ = problem.schema.n_columns
+        names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
+        self.contrasts_ = np.array(names, dtype=object)
         self._keep(coef, float(intercept))
         return self
 
@@ -194,9 +211,44 @@ class _EPGIGModel(BaseEstimator):
             raise AttributeError("The input had no column names.")
         return np.array(columns, dtype=object)
 
-    def _folds(self, X: Any, y: Any, design: Columns, selects: bool) -> list | None:
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """The norm of each input column's standardised coefficients: 0 if it is left out."""
+        squares = (self.coef_.ravel() * self.path_.scale) ** 2
+        return np.sqrt(np.bincount(self.schema_.feature_columns, squares, self.n_features_in_))
+
+    @property
+    def penalty(self) -> str:
+        """``"l1"`` if the fit has zeros, which tells ``SelectFromModel`` to keep the non-zeros.
+
+        Raises
+        ------
+        ValueError
+            If it would misread ``coef_``, and so keep the wrong columns.
+        """
+        sizes = np.abs(self.coef_.ravel())
+        # A coefficient that has barely left zero is no loss.
+        lost = (sizes < _SKLEARN_ZERO) & (sizes * self.path_.scale > self.strength_ / 100)
+        expanded = len(sizes) != self.n_features_in_
+        if expanded or lost.any():
+            fault = "one entry for each level" if expanded else f"effects below {_SKLEARN_ZERO}"
+            raise ValueError(
+                f"coef_ has {fault}, so it cannot select columns. Use SelectFromModel(..., "
+                "importance_getter='feature_importances_', threshold=1e-300)."
+            )
+        return "l1" if scale_penalty(self.prior, 0.0).selects else "l2"
+
+    def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Refuse a response or weights whose rows are not those of X, as ``fit`` does."""
+        check_is_fitted(self)
+        table = read_table(X, columns=self.schema_.columns)
+        for name, values in (("y", y), ("sample_weight", sample_weight)):
+            if values is not None:
+                read_vector(values, name, table)
+
+    def _folds(self, X: Any, y: Any, problem: Problem, units: Units, selects: bool) -> list | None:
         if "ebic" not in [v for v in (self.strength, self.concavity) if isinstance(v, str)]:
-            return make_folds(self.cv, X, y, design.problem, self.random_state)
+            return make_folds(self.cv, X, y, problem, units, self.random_state)
         if not selects:
             raise ValueError("'ebic' counts non-zeros, but this prior gives no zeros. Use 'cv'.")
         return None
@@ -248,6 +300,11 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
         """Return the fitted mean of each row. Columns of a data frame are matched by name."""
         return self._linear(X)
 
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the R² of the predictions. The indexes of pandas input must match."""
+        self._check_rows(X, y, sample_weight)
+        return super().score(X, y, sample_weight)
+
 
 class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
     """Sparse logistic regression of two classes: the MAP estimate under an EP-GIG prior.
@@ -287,6 +344,11 @@ class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
     def predict_log_proba(self, X: Any) -> np.ndarray:
         """Return the logarithms of :meth:`predict_proba`, which do not underflow."""
         return log_expit(np.outer(self._linear(X), [-1, 1]))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+        """Return the accuracy of the predictions. The indexes of pandas input must match."""
+        self._check_rows(X, y, sample_weight)
+        return super().score(X, y, sample_weight)
 
     def _keep(self, coef: np.ndarray, intercept: float) -> None:
         self.coef_, self.intercept_ = coef[None], np.array([intercept])

@@ -10,15 +10,13 @@ from joblib import Parallel, delayed
 from scipy.special import gammaln
 
 from pymc_epgig.data import Problem
-from pymc_epgig.data.folds import read_folds, shuffled_tests
+from pymc_epgig.data.folds import Fold, Units, read_folds, weigh_folds
 from pymc_epgig.em.design import Columns, Gram
 from pymc_epgig.em.losses import mean_loss
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
 from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.rotation import effective_rows
 from pymc_epgig.em.solver import Fits, Solver
-
-#: The weights of the rows in a fit, and in its test.
-type Fold = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,27 +63,26 @@ class Surface:
         return int(row), int(column)
 
 
-def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> list[Fold]:
+def make_folds(
+    cv: Any, X: Any, y: Any, problem: Problem, units: Units, random_state: Any
+) -> list[Fold]:
     """Split the rows once, for every strength and concavity."""
     logistic, weights = problem.family == "logistic", problem.weights
     if cv is None or isinstance(cv, Integral):
-        rows = np.flatnonzero(weights)
-        labels, count = problem.y[rows], 5 if cv is None else int(cv)
+        count = 5 if cv is None else int(cv)
         if count < 2:
             raise ValueError(f"cv must be at least 2, not {count}.")
-        most = int(min(labels.sum(), len(rows) - labels.sum())) if logistic else len(rows)
+        most = len(units) if units.classes is None else int(np.bincount(units.classes).min())
         if most < 2:
             raise ValueError(
                 f"Cross-validation needs 2 rows{' of each class' * logistic}, but there is only "
-                "1 sample. Give numbers for strength and concavity."
+                "1 sample, or copies of it. Give numbers for strength and concavity."
             )
-        tests = _shuffled_tests(labels, min(count, most), logistic, random_state)
-        pairs = [(np.delete(rows, test), rows[test]) for test in tests]
+        pairs = units.split(min(count, most), random_state)
     else:
-        pairs = read_folds(cv, X, y, len(weights))
+        pairs = weigh_folds(read_folds(cv, X, y, len(weights)), weights)
     folds = []
-    for number, pair in enumerate(pairs):
-        train, test = (weights * np.bincount(part, minlength=len(weights)) for part in pair)
+    for number, (train, test) in enumerate(pairs):
         if not train.any() or (logistic and np.ptp(problem.y[train > 0]) == 0):
             lack = "only one class" if train.any() else "no row of positive weight"
             raise ValueError(f"Fold {number} of cv has {lack} to train on.")
@@ -94,15 +91,6 @@ def make_folds(cv: Any, X: Any, y: Any, problem: Problem, random_state: Any) -> 
     if not folds:
         raise ValueError("cv holds out no row of positive weight.")
     return folds
-
-
-def _shuffled_tests(y: np.ndarray, count: int, stratified: bool, seed: Any) -> list[np.ndarray]:
-    """Return the rows that scikit-learn's shuffled ``KFold`` or ``StratifiedKFold`` holds out."""
-    if not stratified:
-        return shuffled_tests(len(y), count, seed)
-    from sklearn.model_selection import StratifiedKFold
-
-    return [test for _, test in StratifiedKFold(count, shuffle=True, random_state=seed).split(y, y)]
 
 
 def search(
@@ -159,11 +147,6 @@ def search(
     return surface, failed
 
 
-def effective_rows(problem: Problem) -> float:
-    """Return the number of rows, which weights count unless they sum to less."""
-    return float(max(problem.weights.sum(), np.count_nonzero(problem.weights)))
-
-
 def _score(
     design: Columns,
     fold: Fold | None,
@@ -180,13 +163,13 @@ def _score(
         solver.restart(penalty, positions[k] if positions else None)
         fits = solver.solve(strengths, tol) if positions else follow(solver, strengths, tol)
         problem = design.problem
-        scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
+        scores.append(ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
         ends.append(fits.position(-1))
         failed += int((~fits.converged).sum())
     return np.array(scores), ends, failed
 
 
-def _ebic(design: Columns, fits: Fits) -> np.ndarray:
+def ebic(design: Columns, fits: Fits) -> np.ndarray:
     """Return the extended BIC of Chen and Chen (2008) with γ = 1, counting choices of groups."""
     problem = design.problem
     n, loss = effective_rows(problem), mean_loss(problem, fits, problem.weights)

@@ -12,7 +12,7 @@ from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.data.folds import read_folds
+from pymc_epgig.data.folds import Units, read_folds
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.gibbs.chains import run_chains
@@ -58,7 +58,7 @@ class Refits:
             raise ValueError("idata is a submodel, which cannot be refitted. Pass the full result.")
         rows = Rows(*draws.record.training_data(idata))
         # The thinning that the full fit needed is the best guide to how slowly a refit mixes.
-        return cls(draws, rows, _split(cv, rows.y, draws.sigma is None), int(attrs.get("thin", 1)))
+        return cls(draws, rows, _split(cv, *rows, draws.sigma is None), int(attrs.get("thin", 1)))
 
     def map[T](
         self,
@@ -97,18 +97,17 @@ class Refits:
         return np.concatenate(parts, axis=-1)[..., held_out.argsort()]
 
 
-def _split(cv: Any, y: np.ndarray, logistic: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+def _split(
+    cv: Any, X: Matrix, y: np.ndarray, logistic: bool
+) -> list[tuple[np.ndarray, np.ndarray]]:
     rows, cv = np.arange(len(y)), 5 if cv is None else cv
     if isinstance(cv, Integral):
         if int(cv) < 2:
             raise ValueError(f"cv must be at least 2, not {cv}.")
-        count = min(int(cv), len(y))
-        # Dealing out the shuffled rows class by class stratifies them, however rare one class is.
+        units = Units.find(X, y, np.ones(len(y)), stratified=logistic)
         # The shuffle is fixed, so that models are compared on the same folds.
-        order = np.random.default_rng(0).permutation(rows)
-        order = order[y[order].argsort(kind="stable")] if logistic else order
-        tests = [np.sort(order[k::count]) for k in range(count)]
-        folds = [(np.delete(rows, test), test) for test in tests]
+        pairs = units.split(min(int(cv), len(units)), np.random.default_rng(0))
+        folds = [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in pairs]
     else:
         folds = read_folds(cv, rows, y, len(y))
     held_out = np.concatenate([rows[:0], *(test for _, test in folds)])

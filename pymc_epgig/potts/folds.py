@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.folds import read_folds, shuffled_tests
+from pymc_epgig.data.folds import Units, read_folds, weigh_folds
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.potts.likelihood import Likelihood, build_layout, build_likelihood, working_bytes
 from pymc_epgig.potts.model import PottsModel
@@ -19,18 +19,19 @@ _FALL = 15.0
 
 @dataclass(frozen=True, eq=False)
 class Fold:
-    """A sample, and the rows of it that train a model and that test it."""
+    """A sample, and the weights of its rows in a fit and in its test."""
 
     variables: Variables
     codes: np.ndarray
-    weights: np.ndarray
     train: np.ndarray
     test: np.ndarray
+    #: The effective number of independent rows in the test.
+    size: float
 
     def likelihood(self) -> Likelihood:
         """Return the likelihood of the training rows."""
-        layout = build_layout(self.variables.sizes)
-        return build_likelihood(layout, self.codes[:, self.train], self.weights[self.train])
+        layout, rows = build_layout(self.variables.sizes), self.train > 0
+        return build_likelihood(layout, self.codes[:, rows], self.train[rows])
 
     def score(self, data: Likelihood, couplings: np.ndarray, fields: np.ndarray) -> float:
         """Return the composite log-likelihood per test row of a model fitted to ``data``.
@@ -38,30 +39,29 @@ class Fold:
         Cells whose level the training rows lack are left out: every model finds them impossible.
         """
         model = PottsModel.from_packed(self.variables, data.layout, couplings, fields)
-        return model.score_codes(self.codes[:, self.test], self.weights[self.test], data.single > 0)
+        rows = self.test > 0
+        return model.score_codes(self.codes[:, rows], self.test[rows], data.single > 0)
 
     def overfits(self, scores: list[float]) -> bool:
         """Return whether the last two of these scores lie far below the best of them."""
-        weights = self.weights[self.test]
-        shares = weights / weights.sum()
-        return (max(scores) - max(scores[-2:])) / (shares @ shares) > _FALL
+        return (max(scores) - max(scores[-2:])) * self.size > _FALL
 
 
 def split(
     cv: Any, variables: Variables, codes: np.ndarray, weights: np.ndarray, random_state: Any
 ) -> list[Fold]:
     """Return the folds that ``cv`` describes. A number of folds shuffles the rows."""
+    units = Units.find(codes.T, None, weights)
     if isinstance(cv, Integral):
-        rows = np.flatnonzero(weights)
-        if not 2 <= int(cv) <= len(rows):
-            raise ValueError(f"cv must be from 2 to the number of samples, {len(rows)}, not {cv}.")
-        tests = shuffled_tests(len(rows), int(cv), random_state)
-        pairs = [(np.delete(rows, test), rows[np.sort(test)]) for test in tests]
+        if not 2 <= int(cv) <= len(units):
+            raise ValueError(f"cv must be from 2 to the number of samples, {len(units)}, not {cv}.")
+        pairs = units.split(int(cv), random_state)
     else:
-        pairs = read_folds(cv, codes.T, None, len(weights))
-    if not all(weights[part].any() for pair in pairs for part in pair):
+        pairs = weigh_folds(read_folds(cv, codes.T, None, len(weights)), weights)
+    if not all(part.any() for pair in pairs for part in pair):
         raise ValueError("cv must give folds that have training and test rows of positive weight.")
-    return [Fold(variables, codes, weights, *pair) for pair in pairs]
+    density = units.effective_size / weights.sum()
+    return [Fold(variables, codes, train, test, density * test.sum()) for train, test in pairs]
 
 
 def cross_validate(

@@ -10,6 +10,7 @@ import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from sklearn.exceptions import ConvergenceWarning
+from sklearn.feature_selection import RFE, SelectFromModel
 from sklearn.linear_model import LassoCV, LinearRegression, LogisticRegression
 from sklearn.model_selection import (
     GridSearchCV,
@@ -25,8 +26,7 @@ from sklearn.utils.estimator_checks import estimator_checks_generator
 
 from benchmarks.simulations import simulate, wide
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor, priors
-from pymc_epgig.data import prepare
-from pymc_epgig.em.selection import make_folds
+from pymc_epgig.data.folds import Units
 
 both = pytest.mark.parametrize(
     ("Model", "family"), [(EPGIGRegressor, "gaussian"), (EPGIGClassifier, "logistic")]
@@ -216,16 +216,9 @@ def test_one_warning_counts_the_unconverged_fits():
     assert len(caught) == 1
 
 
-def test_default_folds_are_scikit_learns():
-    X = np.random.default_rng(0).standard_normal((23, 2))
-    folds = make_folds(5, X, X[:, 0], prepare(X, X[:, 0], family="gaussian"), 3)
-    expected = KFold(5, shuffle=True, random_state=3).split(X)
-    assert [np.flatnonzero(test).tolist() for _, test in folds] == [t.tolist() for _, t in expected]
-
-
 def test_a_rare_class_is_spread_over_the_folds():
     X, y = np.random.default_rng(0).standard_normal((100, 4)), np.arange(100) < 5
-    folds = make_folds(5, X, y, prepare(X, y, family="logistic"), 0)
+    folds = Units.find(X, y, np.ones(100), stratified=True).split(5, np.random.default_rng(0))
     assert [(train @ y, test @ y) for train, test in folds] == [(4, 1)] * 5
     assert np.isfinite(EPGIGClassifier().fit(X, y).surface_.scores).all()
     with pytest.raises(ValueError, match="only one class"):
@@ -307,6 +300,38 @@ def test_prediction_matches_columns_by_name(survey):
         fit.predict(X.drop(columns="site"))
     with pytest.raises(ValueError, match=r"'site'.*unseen level 'south'"):
         fit.predict(X.assign(site="south"))
+
+
+@both
+def test_scikit_learns_selectors_keep_the_non_zero_columns(Model, family):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.standard_normal((600, 6)), columns=list("abcdef"))
+    y = 2 * (X.b + X.c + X.d) + rng.logistic(size=600)
+    X["b"] /= 100
+    y, model = y > 0 if family == "logistic" else y, Model(strength="ebic")
+    for selector in (SelectFromModel(model), RFE(model, n_features_to_select=3)):
+        assert selector.fit(X, y).get_feature_names_out().tolist() == ["b", "c", "d"]
+    by_column = {"importance_getter": "feature_importances_"}
+    for other in (X.assign(a=rng.choice(["u", "v", "w"], 600)), X.assign(c=1e7 * X.c)):
+        with pytest.raises(ValueError, match="importance_getter='feature_importances_'"):
+            SelectFromModel(model).fit(other, y).get_support()
+        for selector in (
+            SelectFromModel(model, threshold=1e-300, **by_column),
+            RFE(model, n_features_to_select=3, **by_column),
+        ):
+            assert selector.fit(other, y).get_feature_names_out().tolist() == ["b", "c", "d"]
+
+
+@both
+def test_score_refuses_a_response_in_another_order(Model, family):
+    data = simulate(100, 4, signals=2, family=family)
+    X, y = pd.DataFrame(data.X), pd.Series(data.y)
+    fit = Model().fit(X, y)
+    assert fit.score(X, y) == fit.score(data.X, data.y) > 0.5
+    with pytest.raises(ValueError, match="X and y have different indexes"):
+        fit.score(X, y[::-1])
+    with pytest.raises(ValueError, match="X and sample_weight have different indexes"):
+        fit.score(X, y, pd.Series(np.arange(100.0))[::-1])
 
 
 def test_a_new_process_loads_the_fit_without_pymc(survey, tmp_path):

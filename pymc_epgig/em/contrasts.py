@@ -1,0 +1,147 @@
+"""Effects that lie in the small difference of nearly collinear columns, which a path would miss.
+
+With start and end times as columns, a duration has an effect that neither shows alone. It takes
+huge coefficients of opposite sign, which the penalty lets in only after all the noise. So columns
+that least squares decisively needs for such a contrast are fitted without a penalty.
+"""
+
+from dataclasses import replace
+
+import numpy as np
+from scipy.linalg import cho_factor, cho_solve, solve_triangular
+
+from pymc_epgig.data import Problem
+from pymc_epgig.em.design import Columns, Gram, bands, cross_products
+from pymc_epgig.em.path import PER_DECADE, penalty_of, top_strength
+from pymc_epgig.em.selection import ebic
+from pymc_epgig.em.solver import Solver
+
+#: A column is nearly collinear if the others leave less than this share of its variance.
+_COLLINEAR = 0.01
+#: The least squared t statistic that is decisive, before 2 log p is added for the search.
+_DECISIVE = 16.0
+#: A column is in a crowd if more columns than this have such a correlation with it.
+_CROWD, _ALIKE = 8, 0.9
+#: The most dense and sparse columns whose Gram matrix costs little beside the search.
+_MOST_DENSE, _MOST_SPARSE = 2000, 100
+#: Near-duplicates are found among this many random projections of the columns.
+_PROJECTIONS = 8
+#: Rounding in a Gram matrix, and in the columns themselves, as shares of their size.
+_GRAM_ERROR, _COLUMN_ERROR = 1e-10, 1e-12
+
+
+def needed_contrasts(design: Columns, n: float) -> np.ndarray:
+    """Return the nearly collinear penalized columns that least squares cannot do without.
+
+    Classes are regressed as 0 and 1. ``n`` is the number of independent rows.
+    """
+    problem = design.problem
+    p = problem.shape[1]
+    # The indicators of a factor are collinear by design.
+    numeric = np.bincount(problem.schema.feature_columns)[problem.schema.feature_columns] == 1
+    eligible = problem.penalized & numeric[problem.kept]
+    if 2 * p < n and p <= (_MOST_SPARSE if problem.is_sparse else _MOST_DENSE):
+        columns = np.arange(p)
+    else:
+        columns = _shortlist(design, eligible, n)
+    if len(columns) < 2:
+        return columns[:0]
+    if isinstance(design, Gram) and len(columns) == p:
+        gram = design.matrix
+    else:
+        gram = cross_products(problem, design.shares, columns)
+    norms = problem.norms[columns]
+    gram = gram / np.outer(norms, norms) + _GRAM_ERROR * np.eye(len(columns))
+    inflation = cho_solve(cho_factor(gram), np.eye(len(columns))).diagonal()
+    suspect = eligible[columns] & (inflation * _COLLINEAR > 1)
+    if not suspect.any():
+        return columns[:0]
+    root = _partial_root(design, columns, gram, suspect)
+    needed, irreplaceable = _eliminate(root, n - len(columns) - 1, _DECISIVE + 2 * np.log(p))
+    # In a crowd, such as a spectrum, shrinking all the columns beats picking among equals.
+    crowded = (np.abs(gram[suspect]) > _ALIKE).sum(axis=1) > _CROWD
+    if (needed & crowded & ~irreplaceable).any():
+        needed &= ~crowded
+    return columns[suspect][needed]
+
+
+def unpenalize(problem: Problem, columns: np.ndarray) -> Problem:
+    """Return the problem with these columns taken out of their groups and the penalty."""
+    penalized, p = problem.penalized.copy(), problem.shape[1]
+    penalized[columns] = False
+    labels = np.where(penalized, problem.groups, p + np.arange(p))
+    return replace(problem, penalized=penalized, groups=np.unique(labels, return_inverse=True)[1])
+
+
+def _shortlist(design: Columns, eligible: np.ndarray, n: float) -> np.ndarray:
+    """Return the near-duplicates of a wide design and the columns of a sparse fit, or nothing."""
+    from scipy.spatial import KDTree
+
+    problem, shares = design.problem, design.shares
+    if not eligible.any():
+        return np.empty(0, dtype=np.intp)
+    noise = np.random.default_rng(0).standard_normal((_PROJECTIONS, np.count_nonzero(shares)))
+    probes = np.zeros((_PROJECTIONS, len(shares)))
+    probes[:, shares > 0] = noise * np.sqrt(shares[shares > 0] / _PROJECTIONS)
+    points = (Columns.forces(design, probes) / problem.norms).T
+    points *= np.sign(points[:, :1])
+    # An exact copy adds no contrast, and would hide the nearest column that does.
+    distinct = np.unique(points[:, 0].round(12), return_index=True)[1]
+    points = points[distinct]
+    reach = np.sqrt(_COLLINEAR)
+    distances = KDTree(points).query(points, [2], distance_upper_bound=reach)[0][:, 0]
+    twins = distinct[distances < reach]
+    # Where most columns have a twin, as in spectra, a test of each contrast would fit noise.
+    if not eligible[twins].any() or len(twins) > n / 4:
+        return twins[:0]
+    solver = Solver(design, penalty_of(design, None, 0.1), 1000)
+    fits = solver.solve(top_strength(solver) * np.logspace(0, -2, PER_DECADE), 1e-2)
+    chosen = fits.position(int(ebic(design, fits).argmin()))[0]
+    columns = np.union1d(twins, np.union1d(chosen, np.flatnonzero(~problem.penalized)))
+    return columns if len(columns) < 3 * n / 4 else columns[:0]
+
+
+def _partial_root(
+    design: Columns, columns: np.ndarray, gram: np.ndarray, suspect: np.ndarray
+) -> np.ndarray:
+    """Return the R of a QR decomposition of the suspects and y, less their fit on the others."""
+    problem, shares, m = design.problem, design.shares, np.count_nonzero(suspect)
+    norms = problem.norms[columns]
+    y = (problem.y - problem.fit_intercept * (shares @ problem.y)) / design.unit
+    pulls = Columns.forces(design, (shares * y)[None])[0, columns] / norms
+    mix = np.zeros((len(columns), m + 1))
+    mix[suspect, :m] = np.eye(m)
+    others = np.column_stack([gram[:, suspect], pulls])[~suspect]
+    mix[~suspect] = -np.linalg.solve(gram[np.ix_(~suspect, ~suspect)], others)
+    # A ridge at the level of rounding gives exactly collinear columns a t statistic of zero.
+    offsets = np.abs(problem.center / problem.scale)[columns] / norms
+    errors = _COLUMN_ERROR + np.finfo(float).eps * offsets[suspect]
+    root = np.diag(np.append(errors, np.sqrt(_GRAM_ERROR)))
+    for rows, block in bands(problem, shares, columns):
+        block = block @ (mix / norms[:, None])
+        block[:, m] += np.sqrt(shares[rows]) * y[rows]
+        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+    return root
+
+
+def _eliminate(root: np.ndarray, freedom: float, threshold: float) -> tuple[np.ndarray, np.ndarray]:
+    """Drop the weakest column until all are decisive.
+
+    Return masks of those that are left and still collinear, and of those decisive from the start.
+    """
+    # The coefficients are ``inverse @ effects``, with the covariance ``inverse @ inverse.T``.
+    inverse = solve_triangular(root[:-1, :-1], np.eye(len(root) - 1))
+    effects, least = root[:-1, -1], threshold * root[-1, -1] ** 2 / freedom
+    irreplaceable = (inverse @ effects) ** 2 > least * (inverse**2).sum(axis=1)
+    kept, needed = np.arange(len(inverse)), np.zeros(len(inverse), dtype=bool)
+    while len(kept):
+        inflation = (inverse**2).sum(axis=1)
+        gains = (inverse @ effects) ** 2 / inflation
+        weakest = gains.argmin()
+        if gains[weakest] > least:
+            needed[kept] = inflation * _COLLINEAR > 1
+            break
+        axis = inverse[weakest] / np.sqrt(inflation[weakest])
+        inverse, kept = np.delete(inverse, weakest, axis=0), np.delete(kept, weakest)
+        inverse -= np.outer(inverse @ axis, axis)
+    return needed, irreplaceable
