@@ -100,10 +100,12 @@ def test_a_difference_is_found_in_wide_data(family, p, store):
 
 
 def test_a_path_does_not_chase_rounding_when_the_unpenalized_columns_fit_exactly():
-    X = np.random.default_rng(0).normal(size=(8, 35))
-    fit = EPGIGRegressor(unpenalized=range(11)).fit(sparse.csr_array(X), X[:, 34])
-    assert not fit.path_.coef[:, 11:].any()
-    assert_allclose(fit.predict(X), X[:, 34], atol=1e-8)
+    for seed in range(5):
+        year = np.random.default_rng(seed).uniform(2010, 2020, 40)
+        X, y = np.c_[year**2, year, np.eye(3)[np.arange(40) % 3]], year**2 / 7
+        fit = EPGIGRegressor(unpenalized=[0], max_iter=1000).fit(sparse.csr_array(X), y)
+        assert not fit.path_.coef[:, 1:].any()
+        assert_allclose(fit.predict(X), y, rtol=1e-12)
 
 
 def test_many_sparse_indicators_stay_sparse_when_a_level_separates():
