@@ -1,53 +1,144 @@
-"""The decorator that compiles every kernel, and the stamp that keeps its disk cache honest.
+"""The decorator that compiles every kernel, and the digest that keeps its disk cache honest.
 
 numba drops a cached function when its own file changes, but not when a callee in another file
-does. Kernels here are stamped with a digest of their module and of all that it imports from
-the package, so neither an edit nor an upgrade can leave stale machine code in use.
+does, and it reuses the names of the files that it drops. So each module's kernels are cached in a
+folder named by a digest of that module and of all that it imports from the package. Machine code
+from other sources is then out of reach, whatever became of the process that wrote it.
 """
 
 import hashlib
+import logging
+import os
 import re
-from collections.abc import Callable, Iterator
+import shutil
+import threading
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
-from typing import Any, overload
+from typing import Any, NamedTuple, overload
 
 import numba
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 
+#: The versions of a module whose machine code is kept: enough to go to and fro between branches.
+KEPT_VERSIONS = 3
+
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rf"^from ({_PACKAGE.name}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
+_CONFIG_LOCK = threading.Lock()
 
 
-def _files(module: str) -> Iterator[Path]:
-    """Yield the source file of a dotted name, if the name is a module's."""
-    stem = _PACKAGE.parent.joinpath(*module.split("."))
-    yield from (path for path in (stem.with_suffix(".py"), stem / "__init__.py") if path.is_file())
+class _Source(NamedTuple):
+    path: Path
+    modified: int
+    text: str
+
+    def is_current(self) -> bool:
+        try:
+            return self.path.stat().st_mtime_ns == self.modified
+        except OSError:
+            return False
+
+
+def _read_sources() -> dict[str, _Source]:
+    """Return the package's source files by the names of their modules."""
+    sources = {}
+    for folder, subfolders, names in _PACKAGE.walk():
+        subfolders[:] = set(subfolders) - {"__pycache__"}
+        package = ".".join(folder.relative_to(_PACKAGE.parent).parts)
+        for path in (folder / name for name in names if re.fullmatch(r"\w+\.py", name)):
+            module = f"{package}.{path.stem}".removesuffix(".__init__")
+            sources[module] = _Source(path, path.stat().st_mtime_ns, path.read_text("utf-8"))
+    return sources
+
+
+# Read at once, because modules load on first use, and the files may be replaced before that.
+_SOURCES = _read_sources()
 
 
 @cache
-def _imports(path: Path) -> list[Path]:
-    """Return the package's files that a source file imports at its top level."""
-    return [
-        file
-        for module, names in _IMPORT.findall(path.read_text(encoding="utf-8"))
-        for name in (module, *(f"{module}.{member}" for member in re.findall(r"\w+", names)))
-        for file in _files(name)
-    ]
+def _imports(module: str) -> set[str]:
+    """Return the package's modules that a module imports at its top level."""
+    return {
+        name
+        for origin, members in _IMPORT.findall(_SOURCES[module].text)
+        for name in (origin, *(f"{origin}.{member}" for member in re.findall(r"\w+", members)))
+        if name in _SOURCES
+    }
 
 
 @cache
-def source_digest(module: str) -> str:
-    """Return a digest of a module's source and of all that it imports from the package."""
-    seen: set[Path] = set()
-    pending = list(_files(module))
+def _closure(module: str) -> tuple[list[_Source], str]:
+    """Return the sources of a module and of all that it imports, and their digest."""
+    seen, pending = set(), {module}
     while pending:
-        path = pending.pop()
-        if path not in seen:
-            seen.add(path)
-            pending += _imports(path)
-    return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(seen))).hexdigest()
+        seen.add(name := pending.pop())
+        pending |= _imports(name) - seen
+    sources = [_SOURCES[name] for name in sorted(seen)]
+    text = "".join([numba.__version__, *(source.text for source in sources)])
+    return sources, hashlib.sha256(text.encode()).hexdigest()[:16]
+
+
+def _is_current(module: str) -> bool:
+    """Tell whether a module is sure to run the sources that were read at import."""
+    return module in _SOURCES and all(source.is_current() for source in _closure(module)[0])
+
+
+def source_digest(module: str) -> str:
+    """Return a cache key, in hexadecimal, for a module and all that it imports from the package.
+
+    Once those files change, this process may hold a mixture of versions. The key is then random.
+    """
+    return _closure(module)[1] if _is_current(module) else uuid.uuid4().hex
+
+
+@cache
+def _cache_folder(module: str) -> Path | None:
+    """Make the folder for this version of a module, and remove those longest out of use."""
+    try:
+        # numba tries NUMBA_CACHE_DIR, the package's __pycache__ and the user's cache folder.
+        root = Path(numba.njit(_read_sources, cache=True).stats.cache_path)
+        folder = root / module.removeprefix(f"{_PACKAGE.name}.") / _closure(module)[1]
+        folder.mkdir(parents=True, exist_ok=True)
+    except (RuntimeError, OSError):
+        return None
+    # Another process may be tidying too, or another user may own the folders.
+    with suppress(OSError):
+        os.utime(folder)
+        others = sorted(set(folder.parent.iterdir()) - {folder}, key=os.path.getmtime, reverse=True)
+        for old in others[KEPT_VERSIONS - 1 :]:
+            shutil.rmtree(old, ignore_errors=True)
+    return folder
+
+
+@cache
+def _report_no_cache() -> None:
+    logging.getLogger(__name__).warning(
+        "pymc_epgig cannot write to a cache folder, so every process compiles its code anew. "
+        "Set NUMBA_CACHE_DIR to a writable folder."
+    )
+
+
+def _cached(jit: Callable[..., Any], module: str) -> Any:
+    """Return a kernel that is cached in its module's folder, or None if it cannot be."""
+    if not _is_current(module):
+        return None
+    if folder := _cache_folder(module):
+        # numba reads this setting as a function is decorated, so other libraries keep their own.
+        with _CONFIG_LOCK, suppress(RuntimeError):
+            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+            try:
+                compiled = jit(cache=True)
+            finally:
+                numba.config.CACHE_DIR = usual
+            # If it cannot write there, numba falls back on a folder that all versions share.
+            if Path(compiled.stats.cache_path).is_relative_to(folder):
+                return compiled
+    _report_no_cache()
+    return None
 
 
 @overload
@@ -62,12 +153,12 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     if function is None:
         return partial(kernel, **options)
     # fastmath is spelled out because a kernel would otherwise inherit it from PyTensor's callers.
-    defaults = {"cache": True, "nogil": True, "fastmath": False, "error_model": "numpy"}
-    compiled = numba.njit(**defaults | options, no_cfunc_wrapper=True)(function)
+    options = {"nogil": True, "fastmath": False, "error_model": "numpy"} | options
+    on_disk = options.pop("cache", True)
+    jit = partial(numba.njit, function, **options, no_cfunc_wrapper=True)
     if numba.config.DISABLE_JIT:
-        return compiled
-    if options.get("cache", True):
-        compiled._cache._cache_file._source_stamp = source_digest(function.__module__)
+        return jit()
+    compiled = (on_disk and _cached(jit, function.__module__)) or jit()
     # numba would compile a kernel once more for each constant that a caller passes it.
     template = compiled.get_call_template
     compiled.get_call_template = lambda args, kws: template(
