@@ -54,10 +54,13 @@ def draw_array(
 ) -> Floats:
     """Broadcast :func:`draw`, to the shape ``size`` if that is given."""
     shape = None if size is None else tuple(np.array(size, ndmin=1).tolist())
-    if kind == POSITIVE and shape and math.prod(shape) >= 500 and not any(map(np.ndim, parameters)):
-        _, gamma, beta, alpha = np.array(parameters, dtype=float)
-        if suits_strips(gamma, beta, alpha):
-            out = np.empty(shape)
-            fill_gig(rng, gamma, beta, alpha, out.ravel())
-            return out
-    return broadcast(partial(_draw_loop, rng, kind), *parameters, shape=shape)
+    # The kernels release the GIL, and numba does not take the lock as NumPy's own methods do.
+    with rng.bit_generator.lock:
+        many = kind == POSITIVE and shape and math.prod(shape) >= 500
+        if many and not any(map(np.ndim, parameters)):
+            _, gamma, beta, alpha = np.array(parameters, dtype=float)
+            if suits_strips(gamma, beta, alpha):
+                out = np.empty(shape or ())
+                fill_gig(rng, gamma, beta, alpha, out.ravel())
+                return out
+        return broadcast(partial(_draw_loop, rng, kind), *parameters, shape=shape)
