@@ -280,6 +280,8 @@ def _read_response(
     values = vector.labels[0] if vector.labels else np.asarray(y).ravel()
     distinct = {plain(label) for label in set(values[weights > 0].tolist())}
     classes: list[Any] = sorted(distinct, key=lambda label: (isinstance(label, str), label))
+    if vector.labels:
+        vector.require_distinct(0, classes)
     if declared and vector.declared:
         classes = vector.levels(0)
     if len(classes) == 1:

@@ -1,6 +1,7 @@
 """Arrays, sparse matrices and data frames, read as columns of numbers or of labels."""
 
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -21,7 +22,23 @@ type Matrix = Any
 _NUMBER = re.compile(
     r"[<>≤≥]?=?\s?[-+−–(]?[$€£]?\s?[-+−]?[.,]?\d[\d.,'’\s]*([eE][-+]?\d+)?\s?[-%$€£)]?"
 )
+_MONTH = (
+    r"(jan(uary)?|feb(ruary)?|mar(ch)?|apr(il)?|may|june?|july?|aug(ust)?|sep(t|tember)?"
+    r"|oct(ober)?|nov(ember)?|dec(ember)?)\.?"
+)
+_DAY, _YEAR = r"[0-3]?\d(st|nd|rd|th)?", r"(1[89]|2[01])\d\d"
+# A year must be there: date parsers would also take the band "10-20" and the name "May".
+_DATE = re.compile(
+    rf"""((mon|tue|wed|thu|fri|sat|sun)[a-z]*,?\ )?
+    ( {_YEAR} [-/.年]\ ? (0?[1-9]|1[0-2]|{_MONTH}) ([-/.月]\ ? {_DAY} 日? | 月)
+    | {_YEAR} [-/] (0[1-9]|1[0-2]) | (0?[1-9]|1[0-2]) / {_YEAR}
+    | {_DAY} [-/.]\ ? {_DAY} [-/.]\ ? ({_YEAR}|\d\d)
+    | ({_DAY} [-/.\ ]*)? {_MONTH} [-/,\ ]* ({_DAY} [-/,\ ]+)? ({_YEAR}|\d\d)
+    ) ([t,\ ]+ \d\d?:\d\d.*)?""",
+    re.VERBOSE,
+)
 _TIMES = "holds dates or durations. Convert them to numbers, such as days since a start."
+_OR_DECLARE = "or give it a categorical dtype if these are categories."
 
 
 def plain(label: Any) -> Label:
@@ -117,29 +134,42 @@ class Table:
         if j in self.declared:
             return [level for level in self.declared[j] if level in seen]
         levels = sorted(seen, key=str)
-        remedy = "or give it a categorical dtype if these are categories."
+        dates = [level for level in levels if _DATE.fullmatch(_spelling(level))]
+        if 2 * len(dates) >= len(levels):
+            raise ValueError(
+                f"{self.describe(j)} holds dates as text: {listing(dates)}. Convert them to "
+                f"numbers, such as days since a start, {_OR_DECLARE}"
+            )
         numbers = [level for level in levels if _NUMBER.fullmatch(str(level).strip())]
         amounts = len(levels) > 10 and all(_NUMBER.match(str(level)) for level in levels)
         if amounts or 2 * len(numbers) >= len(levels):
             examples = sorted(levels, key=_reads_as_float)
             raise ValueError(
                 f"{self.describe(j)} holds numbers as text: {listing(examples)}. Convert it to "
-                f"numbers (check the decimal mark and the code for missing values), {remedy}"
+                f"numbers (check the decimal mark and the code for missing values), {_OR_DECLARE}"
             )
         if len(levels) > max(10, self.shape[0] / 2):
             raise ValueError(
                 f"{self.describe(j)} has {len(levels)} different texts in {self.shape[0]} rows, "
-                f"like an identifier: {listing(levels)}. Drop it, {remedy}"
+                f"like an identifier: {listing(levels)}. Drop it, {_OR_DECLARE}"
             )
-        spellings: dict[str, Label] = {}
-        for level in levels:
-            other = spellings.setdefault(" ".join(str(level).split()), level)
-            if other is not level:
-                raise ValueError(
-                    f"{self.describe(j)} has both {other!r} and {level!r}, which differ only in "
-                    f"spacing or type. Make them equal, {remedy}"
-                )
+        self.require_distinct(j, levels)
         return levels
+
+    def require_distinct(self, j: int, levels: Sequence[Label]) -> None:
+        """Raise an error if two levels of a column, not declared as such, read as the same word."""
+        spellings: dict[str, Label] = {}
+        for level in () if j in self.declared else levels:
+            other = spellings.setdefault(_spelling(level), level)
+            if other is not level:
+                # Escapes show the difference between texts that are drawn alike.
+                alike = len({unicodedata.normalize("NFC", str(v)) for v in (other, level)}) == 1
+                quote = ascii if alike else repr
+                raise ValueError(
+                    f"{self.describe(j)} has both {quote(other)} and {quote(level)}, which differ "
+                    "only in spacing, case, Unicode form, a final full stop or type. Make them "
+                    f"equal, {_OR_DECLARE}"
+                )
 
     def codes(self, j: int, levels: Sequence[Label]) -> np.ndarray:
         """Return the position in ``levels`` of each value of a column."""
@@ -217,6 +247,17 @@ def read_vector(values: Any, name: str, rows_of: Table) -> Table:
         )
     table.require_finite()
     return table
+
+
+def _spelling(label: Label) -> str:
+    """Return a label without what varies by accident between keyboards, programs and typists."""
+    text = str(label)
+    if not text.isascii():
+        # Format characters, such as the zero-width space and the byte order mark, are invisible.
+        visible = "".join(c for c in text if unicodedata.category(c) != "Cf")
+        text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", visible).casefold())
+    text = " ".join(text.lower().split())
+    return text.removesuffix(".").removesuffix("。").rstrip()
 
 
 def _reads_as_float(value: Any) -> bool:

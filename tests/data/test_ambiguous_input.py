@@ -67,3 +67,68 @@ def test_mistaken_arguments_get_their_remedy():
 def test_bad_folds_are_named(cv, message):
     with pytest.raises(ValueError, match=message):
         read_folds(cv, X, Y, 60)
+
+
+def read_levels(levels, dtype=None):
+    column = pd.Series(np.resize(np.array(levels, dtype=object), 60), dtype=dtype)
+    return prepare(X.assign(e=column), Y, family="gaussian").schema.factors[0].levels
+
+
+@pytest.mark.parametrize(
+    "pair",
+    [
+        ("north", "North"),
+        ("Straße", "STRASSE"),
+        ("caf\u00e9", "cafe\u0301"),
+        ("Ｔｏｋｙｏ", "Tokyo"),
+        ("ｶﾞｽ", "ガス"),
+        ("other", "other."),
+        ("はい", "はい。"),
+        ("no", "\ufeffno"),
+        ("New York", "NEW\u00a0YORK ."),
+    ],
+)
+def test_two_spellings_of_a_level_need_a_categorical_dtype(pair):
+    with pytest.raises(ValueError, match=r"'e' of X has both .* categorical dtype"):
+        read_levels([*pair, "west"])
+    assert set(read_levels([*pair, "west"], "category")) == {*pair, "west"}
+    for labels in (pair, (*pair, "west")):
+        with pytest.raises(ValueError, match="y has both"):
+            prepare(X, np.resize(labels, 60), family="logistic")
+    y = pd.Categorical(pair * 30)
+    assert set(prepare(X, y, family="logistic").schema.classes) == set(pair)
+
+
+def test_spellings_that_look_alike_are_shown_escaped():
+    with pytest.raises(ValueError, match=r"'cafe\\u0301' and 'caf\\xe9'"):
+        read_levels(["caf\u00e9", "cafe\u0301"])
+
+
+@pytest.mark.parametrize(
+    "form",
+    [
+        *("%Y-%m-%d", "%Y/%m/%d", "%d/%m/%Y", "%m/%d/%y", "%d.%m.%Y", "%Y-%m", "%m/%Y"),
+        *("%d-%b-%y", "%d%b%Y", "%d %B %Y", "%b %d, %Y", "%B %Y", "%A, %B %d, %Y", "%Y年%m月%d日"),
+        *("%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p"),
+    ],
+)
+def test_a_few_dates_as_text_need_a_categorical_dtype(form):
+    dates = [*pd.date_range("2023-11-25", periods=3, freq="40D").strftime(form), "unknown"]
+    with pytest.raises(ValueError, match="'e' of X holds dates as text"):
+        read_levels(dates)
+    assert set(read_levels(dates, "category")) == set(dates)
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        ["10-19", "20-29", "30-39"],
+        ["1990-1999", "2000-2009", "2010-2019"],
+        ["April", "May", "June"],
+        ["marker 10", "marker 11", "decile 10"],
+        ["A", "A+", "A-"],
+        ["resume", "résumé", "cv"],
+    ],
+)
+def test_levels_that_only_resemble_dates_or_each_other_are_kept(levels):
+    assert set(read_levels(levels)) == set(levels)
