@@ -1,4 +1,4 @@
-"""Weighted means and variances of columns, in one pass and with no copy of the matrix."""
+"""Weighted means, variances and extremes of columns, with no copy of the matrix."""
 
 import numpy as np
 from scipy import sparse
@@ -30,6 +30,17 @@ def column_moments(X: Matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarr
         # Values that differ only by rounding, like 0.3 and 0.1 + 0.2, are constant too.
         variance[variance < (1e-15 * mean) ** 2] = 0.0
     return mean, variance
+
+
+def column_extremes(X: Matrix, rows: np.ndarray | None = None) -> tuple[np.ndarray, np.ndarray]:
+    """Return the least and greatest value of each column, among the rows of a mask if given."""
+    if rows is not None and rows.all():
+        rows = None
+    if sparse.issparse(X):
+        X = X if rows is None else X[rows]
+        return X.min(axis=0).toarray().ravel(), X.max(axis=0).toarray().ravel()
+    where = True if rows is None else rows[:, None]
+    return X.min(axis=0, initial=np.inf, where=where), X.max(axis=0, initial=-np.inf, where=where)
 
 
 def read_only(array: np.ndarray) -> np.ndarray:

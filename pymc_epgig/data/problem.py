@@ -7,6 +7,7 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.bounds import find_bounds
 from pymc_epgig.data.gather import gather
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
@@ -105,7 +106,7 @@ class Problem:
 
         It has the same columns. One that has become constant gets an infinite scale.
         """
-        center, spread = _locate(self.raw, weights, self.fit_intercept)
+        center, spread = _locate(*column_moments(self.raw, weights), self.fit_intercept)
         spread, shift = spread[self.kept], 0.0
         scale = np.where(spread == 0, np.inf, spread if self.standardize else 1.0)
         if self.fit_intercept and self.family == "gaussian":
@@ -204,10 +205,13 @@ def prepare(
     raw = schema.design(table)
     if not (sparse.issparse(raw) or raw.flags.forc):
         raw = raw.copy(order="K")
-    center, spread = _locate(raw, weights, fit_intercept)
+    mean, variance = column_moments(raw, weights)
+    center, spread = _locate(mean, variance, fit_intercept)
     for j in schema.feature_columns[~np.isfinite(spread)][:1]:
         table.require_finite()
         raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
+    numeric = np.searchsorted(schema.feature_columns, table.numeric)
+    lower, upper = find_bounds(table, mean[numeric], np.sqrt(variance[numeric]), weights > 0)
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 
@@ -215,7 +219,7 @@ def prepare(
     labels = np.where(penalized, schema.feature_groups[kept], raw.shape[1] + kept)
     y_center = _mean(response, weights) if fit_intercept and family == "gaussian" else 0.0
     return Problem(
-        schema=schema,
+        schema=replace(schema, lower=lower, upper=upper),
         family=family,
         raw=raw,
         y=response - y_center,
@@ -232,9 +236,10 @@ def prepare(
     )
 
 
-def _locate(raw: Matrix, weights: np.ndarray, centered: bool) -> tuple[np.ndarray, np.ndarray]:
+def _locate(
+    mean: np.ndarray, variance: np.ndarray, centered: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Return the point about which each column is taken, and its root mean square about that."""
-    mean, variance = column_moments(raw, weights)
     if centered:
         return mean, np.sqrt(variance)
     return np.zeros_like(mean), np.hypot(np.sqrt(variance), mean)

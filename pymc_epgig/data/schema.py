@@ -3,14 +3,15 @@
 import json
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from narwhals.dependencies import is_pandas_series
+from narwhals.dependencies import is_into_dataframe, is_pandas_series
 from scipy import sparse
 
+from pymc_epgig.data.bounds import Bounds, warn_beyond
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Label, Matrix, Table, listing, plain, read_table, read_vector
 
@@ -48,6 +49,9 @@ class Schema:
         The user's group label of each column; ``None`` for a column in no group.
     classes : tuple or None
         The labels that a logistic response codes as 0 and 1.
+    lower, upper : tuple
+        Bounds on each column, far outside its training range, beyond which a new value draws a
+        warning; ``None`` for a constant or categorical column. If empty, nothing is checked.
     """
 
     n_columns: int
@@ -55,6 +59,8 @@ class Schema:
     factors: tuple[Factor, ...] = ()
     column_groups: tuple[Label | None, ...] | None = None
     classes: tuple[Label, ...] | None = None
+    lower: Bounds = field(default=(), repr=False, compare=False)
+    upper: Bounds = field(default=(), repr=False, compare=False)
 
     @cached_property
     def feature_columns(self) -> np.ndarray:
@@ -106,6 +112,7 @@ class Schema:
 
         Columns of a data frame are matched by name if the fit had names, and others are ignored.
         The result is sparse if ``X`` is, and may share memory with it. ``model`` is for messages.
+        Values beyond ``lower`` and ``upper`` draw one warning.
         """
         table = read_table(X, columns=self.columns)
         if table.shape[1] != self.n_columns:
@@ -114,7 +121,33 @@ class Schema:
                 "features as input."
             )
         table.require_finite()
-        return self.design(table)
+        design = self.design(table)
+        if self.lower:
+            warn_beyond(table, self.lower, self.upper)
+        return design
+
+    def encode_features(self, X: Any, features: np.ndarray) -> Matrix:
+        """Return some features of new rows. A data frame needs only the columns behind them."""
+        if np.array_equal(features, np.arange(len(self.feature_columns))):
+            return self.encode(X)
+        used = np.unique(self.feature_columns[features]).tolist()
+        lower, upper = ({j: ends[j] for j in used if ends} for ends in (self.lower, self.upper))
+        if self.columns is None or not is_into_dataframe(X):
+            low, high = (tuple(map(ends.get, range(self.n_columns))) for ends in (lower, upper))
+            return replace(self, lower=low, upper=high).encode(X)[:, features]
+        if not used:
+            return np.empty((len(X), 0))
+        narrow = Schema(
+            len(used),
+            tuple(self.columns[j] for j in used),
+            tuple(
+                replace(f, column=used.index(f.column)) for f in self.factors if f.column in used
+            ),
+            lower=tuple(lower.values()),
+            upper=tuple(upper.values()),
+        )
+        encoded = np.flatnonzero(np.isin(self.feature_columns, used))
+        return narrow.encode(X)[:, np.searchsorted(encoded, features)]
 
     def encode_classes(self, y: Any, X: Any) -> np.ndarray:
         """Return the class labels of the rows of ``X`` as 0 and 1, coded as in the fit."""

@@ -98,6 +98,11 @@ class Table:
             return self.name if self.shape[1] == 1 else f"Column {j} of {self.name}"
         return f"Column {self.columns[j]!r} of {self.name}"
 
+    def describe_row(self, i: int) -> str:
+        """Name a row, for a message."""
+        unlabelled = self.index is None or self.index[i] == i
+        return f"row {i}" if unlabelled else f"row {i} (index {self.index[i]})"
+
     def column(self, j: int) -> np.ndarray:
         """Return one column, of numbers or of labels."""
         if j in self.labels:
@@ -184,8 +189,8 @@ class Table:
         return codes
 
     def _bad_cell(self, i: int, j: int, what: str) -> str:
-        label = "" if self.index is None or self.index[i] == i else f" (index {self.index[i]})"
-        return f"{self.describe(j)} has {what} in row {i}{label}. Drop the row or fill it in."
+        place = self.describe_row(i)
+        return f"{self.describe(j)} has {what} in {place}. Drop the row or fill it in."
 
 
 def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) -> Table:
@@ -252,10 +257,12 @@ def read_vector(values: Any, name: str, rows_of: Table) -> Table:
 def _spelling(label: Label) -> str:
     """Return a label without what varies by accident between keyboards, programs and typists."""
     text = str(label)
-    if not text.isascii():
-        # Format characters, such as the zero-width space and the byte order mark, are invisible.
-        visible = "".join(c for c in text if unicodedata.category(c) != "Cf")
-        text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", visible).casefold())
+    if not (text.isascii() and text.isprintable()):
+        # Format and control characters, such as the zero-width space and NUL, are invisible.
+        text = "".join(
+            c for c in text if c.isspace() or unicodedata.category(c) not in ("Cf", "Cc")
+        )
+        text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     text = " ".join(text.lower().split())
     return text.removesuffix(".").removesuffix("。").rstrip()
 

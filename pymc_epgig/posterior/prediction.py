@@ -1,16 +1,14 @@
 """Draws of the response at new rows."""
 
-from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import xarray as xr
-from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
+from narwhals.dependencies import is_pandas_dataframe
 from scipy.special import expit
 
 from pymc_epgig.data import Schema
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import Matrix
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws
 
 
@@ -24,7 +22,7 @@ def predict(idata: xr.DataTree, X_new: Any, *, random_seed: Any = None) -> xr.Da
         a submodel from :func:`select`. It need not hold the training data.
     X_new : array-like, sparse matrix or data frame
         Rows in the units of the fit. A data frame's columns are matched by name, and those that
-        the model does not use are ignored.
+        the model does not use are ignored. A value far outside the training range draws a warning.
     random_seed : int or numpy.random.Generator, optional
         For the noise in ``y``.
 
@@ -46,7 +44,7 @@ def predict(idata: xr.DataTree, X_new: Any, *, random_seed: Any = None) -> xr.Da
     (2, 42)
     """
     draws, rng = Draws.read(idata), np.random.default_rng(random_seed)
-    X = _encode(draws.record.schema, draws.features, X_new)
+    X = draws.record.schema.encode_features(X_new, draws.features)
     labels = _class_labels(draws.record.schema)
     require_memory(
         (17 + labels.itemsize * (draws.sigma is None)) * draws.intercept.size * X.shape[0],
@@ -70,21 +68,6 @@ def predict(idata: xr.DataTree, X_new: Any, *, random_seed: Any = None) -> xr.Da
     if draws.sigma is None:
         predictions["mean"].attrs["class"] = str(labels[1])
     return xr.DataTree.from_dict({"predictions": predictions})
-
-
-def _encode(schema: Schema, features: np.ndarray, X: Any) -> Matrix:
-    """Return some features of new rows. A data frame needs only the columns behind them."""
-    if np.array_equal(features, np.arange(len(schema.feature_columns))):
-        return schema.encode(X)
-    if schema.columns is None or not is_into_dataframe(X):
-        return schema.encode(X)[:, features]
-    if not len(features):
-        return np.empty((len(X), 0))
-    used = np.unique(schema.feature_columns[features]).tolist()
-    factors = [replace(f, column=used.index(f.column)) for f in schema.factors if f.column in used]
-    narrow = Schema(len(used), tuple(schema.columns[j] for j in used), tuple(factors))
-    encoded = np.flatnonzero(np.isin(schema.feature_columns, used))
-    return narrow.encode(X)[:, np.searchsorted(encoded, features)]
 
 
 def _class_labels(schema: Schema) -> np.ndarray:

@@ -14,8 +14,9 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     """Return a result with nothing in it about single rows.
 
     X, y, the pointwise log likelihood, predictions and any other variable over the rows are left
-    out. The draws remain, with the names, category levels and standard deviations of the columns.
-    That is enough for :func:`predict` and :func:`summary`, but not for cross-validation.
+    out. The draws remain, with the names, category levels, standard deviations and coarse bounds
+    of the columns. That is enough for :func:`predict` and :func:`summary`, but not for
+    cross-validation.
 
     Parameters
     ----------

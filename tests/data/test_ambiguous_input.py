@@ -85,6 +85,7 @@ def read_levels(levels, dtype=None):
         ("other", "other."),
         ("はい", "はい。"),
         ("no", "\ufeffno"),
+        ("no", "no\x00 "),
         ("New York", "NEW\u00a0YORK ."),
     ],
 )
