@@ -47,6 +47,11 @@ class Selection:
         share of folds whose own submodel of that size has it.
     elpd : float
         The full model's, on the same folds.
+
+    Notes
+    -----
+    A pickle holds no training rows. It holds the submodel of every size instead, so that a loaded
+    selection does all that this one does.
     """
 
     by: str
@@ -56,6 +61,8 @@ class Selection:
     elpd: float
     _idata: xr.DataTree = field(kw_only=True)
     _ranking: Ranking = field(kw_only=True)
+    #: The projected draws of each size, which take the place of the rows in a pickle.
+    _posteriors: tuple[xr.Dataset, ...] = field(default=(), kw_only=True)
 
     @property
     def ranking(self) -> list[str]:
@@ -89,19 +96,35 @@ class Selection:
 
         It can be saved, and passed to :func:`predict` and :func:`summary`.
         """
-        draws, features = Draws.read(self._idata), self._features
-        X, _ = draws.record.training_data(self._idata)
-        (draws,) = project(draws, X, features, [len(features)])
-        variables = {
-            "coef": ((*SAMPLE_DIMS, "feature"), draws.coef),
-            "intercept": (SAMPLE_DIMS, draws.intercept),
-        } | ({} if draws.sigma is None else {"sigma": (SAMPLE_DIMS, draws.sigma)})
-        coords = {dim: self._idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
-        posterior = xr.Dataset(variables, coords | {"feature": draws.names.astype(str)})
+        posterior = self._posteriors[self.size] if self._posteriors else self._project(self.size)[0]
         constants = without_data(self._idata)["constant_data"].to_dataset()
-        return xr.DataTree.from_dict(
-            {"posterior": posterior.assign_attrs({PROJECTED: 1}), "constant_data": constants}
+        return xr.DataTree.from_dict({"posterior": posterior, "constant_data": constants})
+
+    def _project(self, *sizes: int) -> tuple[xr.Dataset, ...]:
+        """Return the posterior of the submodel of each of some rising sizes."""
+        full, widths = Draws.read(self._idata), self._ranking.widths[list(sizes)].tolist()
+        X, _ = full.record.training_data(self._idata)
+        coords = {dim: self._idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
+        return tuple(
+            xr.Dataset(
+                {
+                    "coef": ((*SAMPLE_DIMS, "feature"), draws.coef),
+                    "intercept": (SAMPLE_DIMS, draws.intercept),
+                }
+                | ({} if draws.sigma is None else {"sigma": (SAMPLE_DIMS, draws.sigma)}),
+                coords | {"feature": draws.names.astype(str)},
+                {PROJECTED: 1},
+            )
+            for draws in project(full, X, self._ranking.features[: widths[-1]], widths)
         )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return vars(self) | {
+            "_idata": without_data(self._idata),
+            "_posteriors": self._posteriors or self._project(*self.curve.index),
+            # Projected by itself, it differs by rounding from the one among all the sizes.
+            "submodel": self.submodel,
+        }
 
     def predict(self, X_new: Any, *, random_seed: Any = None) -> xr.DataTree:
         """Call :func:`predict` on the submodel. A data frame needs only the selected columns."""

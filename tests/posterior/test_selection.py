@@ -1,3 +1,6 @@
+import pickle
+from functools import partial
+
 import arviz as az
 import numpy as np
 import pandas as pd
@@ -118,3 +121,38 @@ def test_bad_options_are_named(gaussian, selection):
             eg.select(gaussian.idata, **option)
     with pytest.raises(ValueError, match="size must be from 0 to 4"):
         selection.resize(5)
+
+
+def test_every_way_to_predict_warns_once_of_a_far_row(gaussian, selection):
+    X, y, idata = gaussian
+    new = X[:4].copy()
+    new.loc[102, "a/b"] = X["a/b"].max() + 100 * X["a/b"].std()
+    estimator = eg.EPGIGRegressor(strength=0.1, concavity=0).fit(X, y)
+    for predict in (
+        estimator.predict,
+        selection.predict,
+        partial(eg.predict, eg.without_data(idata)),
+    ):
+        for rows, column in [(new, "'a/b'"), (new.to_numpy(), "1")]:
+            with pytest.warns(UserWarning, match=f"Column {column} of X is far .* row 2") as caught:
+                predict(rows)
+            assert [warning.filename for warning in caught] == [__file__]
+    # A column that the submodel leaves out cannot spoil its predictions.
+    selection.resize(1).predict(new)
+    selection.resize(1).predict(new.to_numpy())
+
+
+def test_a_pickle_holds_no_rows_and_loses_nothing(either):
+    X, _, idata = either
+    selection = eg.select(idata, max_size=3, **QUICK)
+    saved = pickle.dumps(selection)
+    for value in (X["u"].iloc[7], X["$x^2"].iloc[7], idata.log_likelihood["y"][0, 0, 7]):
+        assert np.float64(value).tobytes() in pickle.dumps(idata)
+        assert np.float64(value).tobytes() not in saved
+    loaded = pickle.loads(saved)
+    assert (repr(loaded), loaded.columns) == (repr(selection), selection.columns)
+    xr.testing.assert_identical(*(s.predict(X, random_seed=0) for s in (loaded, selection)))
+    for size in selection.curve.index:
+        again = pickle.loads(pickle.dumps(loaded.resize(size)))
+        posteriors = (s.submodel.posterior.to_dataset() for s in (again, selection.resize(size)))
+        xr.testing.assert_allclose(*posteriors, atol=1e-5)
