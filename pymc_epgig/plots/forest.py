@@ -24,7 +24,7 @@ def plot_forest(
     ci_prob: float | None = None,
     ci_kind: str | None = None,
 ) -> Axes:
-    """Draw the means and intervals of the most important effects, and any MAP estimate.
+    """Draw the means and intervals of the most important effects, and any separate EM fit.
 
     Parameters
     ----------
@@ -71,7 +71,7 @@ def plot_forest(
         f"{name[3:-3]}% {name[:3].upper()}": ax.hlines(rows, lower, upper, color="C0", lw=1.2),
     }
     if estimate is not None:
-        entries["MAP"] = ax.scatter(estimate, rows, 28, "C1", marker="x", zorder=4)
+        entries["separate EM fit"] = ax.scatter(estimate, rows, 28, "C1", marker="x", zorder=4)
     label_ticks(ax.yaxis, terms.names[top], most=60)
     response = "log odds" if draws.sigma is None else "sd of y"
     label = f"{response} per sd of the feature" if standardize else "coefficient"

@@ -11,6 +11,7 @@ from scipy import sparse
 
 from pymc_epgig.data.tables import listing
 from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.priors import ShrinkagePrior
 
 
 @dataclass(frozen=True, eq=False)
@@ -104,7 +105,8 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     record, schema = draws.record, draws.record.schema
     kind = EPGIGRegressor if record.family == "gaussian" else EPGIGClassifier
     if em is True:
-        em = kind(record.prior, groups=schema.feature_groups, unpenalized=record.unpenalized)
+        prior = record.prior if isinstance(record.prior, ShrinkagePrior) else None
+        em = kind(prior, groups=schema.feature_groups, unpenalized=record.unpenalized)
         return em.fit(*record.training_data(idata)).coef_.ravel()[draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")

@@ -34,7 +34,8 @@ def summary(
     by : {"feature", "group"}
         What a row stands for. The levels of a categorical column form a group.
     em : bool, EPGIGRegressor or EPGIGClassifier
-        A fitted estimator whose MAP estimate to show, or True to fit one to the training data.
+        A fitted estimator whose coefficients to show as ``em_estimate``, or True to tune one to
+        the training data. That is a separate fit under its own penalty, not this posterior's mode.
     threshold : float
         An effect is practically non-zero if one standard deviation of the feature moves the
         response by more than this many noise standard deviations. Logistic noise has the
@@ -46,13 +47,13 @@ def summary(
     Returns
     -------
     pandas.DataFrame
-        By feature, in the user's units: ``mean``, ``sd``, the interval and any ``map``. Then
-        ``importance`` (the mean size), ``p_sign`` (the probability of the likelier sign),
+        By feature, in the user's units: ``mean``, ``sd``, the interval and any ``em_estimate``.
+        Then ``importance`` (the mean size), ``p_sign`` (the probability of the likelier sign),
         ``p_nonzero`` (of a practically non-zero effect), ``r_hat``, ``ess_bulk`` and any ``group``.
         A constant column has an effect of 0, with no sign and no diagnostics.
 
-        By group, ``mean``, ``sd``, the interval and ``map`` describe the group's size, and the
-        diagnostics are the worst among its ``n_features``.
+        By group, ``mean``, ``sd``, the interval and ``em_estimate`` describe the group's size,
+        and the diagnostics are the worst among its ``n_features``.
 
     Examples
     --------
@@ -73,7 +74,7 @@ def summary(
     columns |= interval(values, ci_prob, ci_kind)
     if em is not False and em is not None:
         estimate = map_estimate(em, idata, draws)
-        columns["map"] = estimate if by == "feature" else terms.sizes(estimate)
+        columns["em_estimate"] = estimate if by == "feature" else terms.sizes(estimate)
     if by == "feature":
         likelier = np.maximum((coef > 0).mean(axis=(0, 1)), (coef < 0).mean(axis=(0, 1)))
         columns["importance"] = terms.importance

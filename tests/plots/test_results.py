@@ -73,7 +73,8 @@ def test_the_forest_shows_the_top_of_the_summary(idata):
     assert texts(ax.get_yticklabels()) == table.index.tolist()
     means, _, intervals, estimates = ax.collections
     np.testing.assert_allclose(means.get_offsets()[:, 0], table["mean"])
-    np.testing.assert_allclose(estimates.get_offsets()[:, 0], table["map"])
+    np.testing.assert_allclose(estimates.get_offsets()[:, 0], table["em_estimate"])
+    assert ax.get_legend().get_texts()[-1].get_text() == "separate EM fit"
     ends = np.array(intervals.get_segments())[..., 0]
     np.testing.assert_allclose(ends, table[["eti89_lb", "eti89_ub"]])
     standardised = plots.plot_forest(idata).collections[0].get_offsets()[0, 0]

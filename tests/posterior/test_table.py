@@ -1,9 +1,13 @@
+from dataclasses import replace
+
 import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
 
 import pymc_epgig as eg
+from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.posterior.effects import map_estimate
 
 
 def sizes(result):
@@ -65,10 +69,12 @@ def test_the_map_estimate_is_matched_by_name(gaussian, logistic):
     X, y, idata = gaussian
     em = eg.EPGIGRegressor(groups={"u": "junk", "v": "junk"}, unpenalized=["age"])
     table = eg.summary(idata, em=em.fit(X.iloc[:, ::-1], y))
-    assert table["map"].to_dict() == dict(zip(em.feature_names_, em.coef_, strict=True))
-    np.testing.assert_allclose(eg.summary(idata, em=True)["map"], table["map"], atol=1e-3)
-    size = eg.summary(idata, by="group", em=em).loc["a/b", "map"]
-    assert size == pytest.approx(-table.loc["a/b", "map"] * X["a/b"].std(ddof=0) / y.std())
+    assert table["em_estimate"].to_dict() == dict(zip(em.feature_names_, em.coef_, strict=True))
+    np.testing.assert_allclose(
+        eg.summary(idata, em=True)["em_estimate"], table["em_estimate"], atol=1e-3
+    )
+    size = eg.summary(idata, by="group", em=em).loc["a/b", "em_estimate"]
+    assert size == pytest.approx(-table.loc["a/b", "em_estimate"] * X["a/b"].std(ddof=0) / y.std())
 
     with pytest.raises(TypeError, match="EPGIGClassifier"):
         eg.summary(logistic.idata, em=em)
@@ -84,3 +90,10 @@ def test_the_map_estimate_is_matched_by_name(gaussian, logistic):
 def test_bad_options_are_named(gaussian, option):
     with pytest.raises(ValueError, match=next(iter(option))):
         eg.summary(gaussian.idata, **option)
+
+
+def test_em_uses_its_own_default_for_a_prior_that_it_does_not_take(gaussian):
+    draws = Draws.read(gaussian.idata)
+    other = replace(draws, record=replace(draws.record, prior=object()))
+    estimates = (map_estimate(True, gaussian.idata, d) for d in (draws, other))
+    np.testing.assert_array_equal(*estimates)
