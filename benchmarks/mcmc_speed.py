@@ -25,7 +25,7 @@ from benchmarks.simulations import Simulation, simulate, tall, wide
 from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.hierarchy.model import gibbs_target
+from pymc_epgig.hierarchy.built import gibbs_target
 
 CHAINS, DRAWS = 2, 1000
 PROBLEMS: dict[str, Callable[..., Simulation]] = {

@@ -1,21 +1,19 @@
 """The builder: a regression hierarchy as an ordinary PyMC model."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any
 
-import joblib
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.data import prepare
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import INTERCEPT_SD, UNPENALIZED_SD, Target
 from pymc_epgig.hierarchy.block import Coefficients
+from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.record import DIMENSION, FORMAT, VARIABLE, Record
 from pymc_epgig.hierarchy.transforms import Standardize
 from pymc_epgig.priors import ShrinkagePrior
@@ -98,13 +96,13 @@ def build_model(
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
     if problem.schema.column_groups is not None or problem.schema.factors:
         coords["group"] = problem.schema.group_names
-    with pm.Model(coords=coords, model=None) as model:
+    with BuiltModel(coords=coords, model=None) as model:
         pm.Data(VARIABLE, [FORMAT], dims=DIMENSION)
         if "group" in coords:
             pm.Data("feature_group", problem.schema.feature_groups, dims="feature")
             pm.Data("group_size", np.bincount(problem.schema.feature_groups), dims="group")
         _add_hierarchy(target)
-    model._epgig = Built(target, tuple(model.basic_RVs), _digests(model.data_vars))
+    model.seal(target)
     return model
 
 
@@ -162,41 +160,3 @@ def _multiply(target: Target, coef: TensorVariable) -> TensorVariable:
         }.items()
     )
     return pt.zeros(model.dim_lengths["observation"])[rows].inc(values * coef[columns])
-
-
-@dataclass(frozen=True, eq=False)
-class Built:
-    """What :func:`build_model` put in a model, by which later changes are noticed."""
-
-    target: Target
-    variables: tuple[TensorVariable, ...]
-    data: dict[TensorVariable, str]
-
-
-def _digests(data: Iterable[TensorVariable]) -> dict[TensorVariable, str]:
-    return {variable: joblib.hash(variable.get_value(borrow=True)) for variable in data}
-
-
-def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
-    """Return the target that a model still describes, or raise an error that says what differs.
-
-    Other variables are allowed unless the sampler runs ``alone``, if they leave its target as is.
-    """
-    if not isinstance(model, pm.model.core.BaseModel):
-        raise TypeError(f"model must be the result of build_model, not {type(model).__name__}.")
-    built, remedy = getattr(model, "_epgig", None), "Use pm.sample, which samples any model."
-    if built is None:
-        raise ValueError(
-            f"The Gibbs sampler needs the model that build_model returned: pass that, not a copy "
-            f"or a model around it. {remedy}"
-        )
-    if changed := [v.name for v, digest in _digests(built.data).items() if digest != built.data[v]]:
-        raise ValueError(
-            f"The data {changed} changed after build_model, which sets the prior from them. "
-            "Build a new model for the Gibbs sampler, or use pm.sample."
-        )
-    added = [v for v in model.basic_RVs + model.potentials if v not in built.variables]
-    latent = set(built.variables) & set(model.free_RVs)
-    if names := [v.name for v in added if alone or latent & set(ancestors([v]))]:
-        raise ValueError(f"The Gibbs sampler does not cover {names}, added to the model. {remedy}")
-    return built.target

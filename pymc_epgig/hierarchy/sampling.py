@@ -15,8 +15,8 @@ from pymc_epgig._checks import check_count
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import SCALARS, Target, split_row
+from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.hierarchy.likelihood import linear_predictor, log_likelihood
-from pymc_epgig.hierarchy.model import gibbs_target
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
 MOST_POINTWISE = 20_000_000
@@ -154,7 +154,11 @@ def _to_tree(
     }
     posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
     if model.deterministics:
-        extra = pm.compute_deterministics(posterior, model=model, progressbar=False)
+        # PyMC would otherwise simulate y for a deterministic that reads it.
+        observed = {"givens": {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}}
+        extra = pm.compute_deterministics(
+            posterior, model=model, progressbar=False, compile_kwargs=observed
+        )
         posterior = posterior.assign(extra)
     groups = {
         "posterior": posterior,

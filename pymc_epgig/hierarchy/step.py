@@ -11,7 +11,7 @@ from pytensor.graph.replace import graph_replace
 from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.target import SCALARS, split_row
 from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.hierarchy.model import gibbs_target
+from pymc_epgig.hierarchy.built import gibbs_target
 
 type Point = dict[str, np.ndarray]
 

@@ -18,6 +18,7 @@ from pymc_epgig.data.tables import Matrix
 from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.target import split_row
+from pymc_epgig.hierarchy.provenance import require_as_built
 from pymc_epgig.hierarchy.record import Record
 from pymc_epgig.posterior.draws import PROJECTED, Draws
 
@@ -57,6 +58,7 @@ class Refits:
         if PROJECTED in attrs:
             raise ValueError("idata is a submodel, which cannot be refitted. Pass the full result.")
         rows = Rows(*draws.record.training_data(idata))
+        require_as_built(idata)
         # The thinning that the full fit needed is the best guide to how slowly a refit mixes.
         return cls(draws, rows, _split(cv, *rows, draws.sigma is None), int(attrs.get("thin", 1)))
 
