@@ -101,6 +101,15 @@ class Problem:
         gather(self.raw, rows, features, self.center[columns], scale, out)
         return out
 
+    def products(self, rows: np.ndarray) -> np.ndarray:
+        """Return ``rows @ (X - offset)``, without forming ``X``."""
+        products = rows @ self.raw
+        if len(self.kept) < products.shape[1]:
+            products = products[:, self.kept]
+        products -= np.outer(rows.sum(axis=1), self.center)
+        products /= self.scale
+        return products
+
     def reweighted(self, weights: np.ndarray) -> Self:
         """Return the problem with other weights, standardised afresh: a fold, if some are 0.
 

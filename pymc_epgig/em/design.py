@@ -1,21 +1,17 @@
 """A problem as the solver meets it: columns loaded on demand, and gradients of all the rest."""
 
-from collections.abc import Iterator
 from functools import cached_property
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg.blas import dsyrk
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.products import cross_products
 from pymc_epgig.data.unpenalized import separation
 from pymc_epgig.em.descent import Response
 from pymc_epgig.em.quadratic import DENSE, GRAM, SPARSE
 from pymc_epgig.em.rotation import Rotated, rotate
-
-#: The number of entries in a block of work that stays in the cache.
-_BLOCK = 1 << 18
 
 
 class Columns:
@@ -86,15 +82,7 @@ class Columns:
 
     def forces(self, states: np.ndarray) -> np.ndarray:
         """Return the negative gradient of the loss in every column, for each row of states."""
-        problem, residuals = self.problem, states[:, : len(self.shares)]
-        products = residuals @ problem.raw
-        if len(problem.kept) < products.shape[1]:
-            products = products[:, problem.kept]
-        if isinstance(problem, Rotated):
-            products[:, ~problem.penalized] = residuals @ problem.block
-        products -= np.outer(residuals.sum(axis=1), problem.center)
-        products /= problem.scale
-        return products
+        return self.problem.products(states[:, : len(self.shares)])
 
     def screen(self, states: np.ndarray, q: float) -> np.ndarray:
         """Return a close upper bound on each group's gradient norm, for each row of states."""
@@ -224,31 +212,6 @@ def make_design(problem: Problem) -> Columns:
     )
     tall = problem.family == "gaussian" and 0 < p <= max(n / 6, min(2 * n, 512))
     return Gram(problem) if tall else Columns(problem)
-
-
-def bands(
-    problem: Problem, weights: np.ndarray, columns: np.ndarray
-) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    """Yield bands of rows, and their dense, centred columns times the roots of the weights."""
-    rows, band = np.flatnonzero(weights), max(_BLOCK // len(columns), 256)
-    X = problem.take(columns).tocsr() if problem.is_sparse else None
-    for start in range(0, len(rows), band):
-        some = rows[start : start + band]
-        if X is None:
-            block = problem.take(columns, some, np.empty((len(some), len(columns))))
-        else:
-            block = X[some].toarray() - problem.offset[columns]
-        block *= np.sqrt(weights[some])[:, None]
-        yield some, block
-
-
-def cross_products(problem: Problem, weights: np.ndarray, columns: np.ndarray) -> np.ndarray:
-    """Return XᵀWX for some columns."""
-    upper = np.zeros((len(columns), len(columns)), order="F")
-    for _, block in bands(problem, weights, columns):
-        dsyrk(1.0, block.T, beta=1.0, c=upper, overwrite_c=True)
-    upper += np.triu(upper, 1).T
-    return upper.T
 
 
 def _extend(data: np.ndarray, n_rows: int, length: int) -> np.ndarray:

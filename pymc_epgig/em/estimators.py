@@ -10,11 +10,11 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
 from pymc_epgig.data.folds import Units
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import read_table, read_vector
-from pymc_epgig.em.contrasts import needed_contrasts, unpenalize
-from pymc_epgig.em.design import make_design
+from pymc_epgig.em.design import Gram, make_design
 from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
 from pymc_epgig.em.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.selection import make_folds, search
@@ -150,8 +150,11 @@ class _EPGIGModel(BaseEstimator):
         design.separation.warn()
         stratified = self._family == "logistic"
         units = Units.find(problem.raw, problem.y, problem.weights, stratified=stratified)
-        if strengths is None and len(contrasts := needed_contrasts(design, units.effective_size)):
-            design = make_design(unpenalize(problem, contrasts))
+        if strengths is None:
+            # The folds of a tall problem share this matrix, so it is no extra work.
+            gram = design.matrix if isinstance(design, Gram) else None
+            if len(contrasts := needed_contrasts(design.problem, units.effective_size, gram)):
+                design = make_design(unpenalize(problem, contrasts))
         if concavities is None:
             concavities = np.array(self._concavities if has_concavity(prior, design.sizes) else [0])
         penalties = {float(c): penalty_of(design, prior, c) for c in concavities}

@@ -56,6 +56,13 @@ class Rotated(Problem):
         X[:, free] = block
         return X
 
+    def products(self, rows: np.ndarray) -> np.ndarray:
+        """Return ``rows @ (X - offset)``."""
+        products, free = self.original.products(rows), ~self.penalized
+        products[:, free] = rows @ self.block - np.outer(rows.sum(axis=1), self.center[free])
+        products[:, free] /= self.scale[free]
+        return products
+
     def reweighted(self, weights: np.ndarray) -> Problem:  # type: ignore[override]
         """Return the original problem with other weights, which call for another basis."""
         return self.original.reweighted(weights)

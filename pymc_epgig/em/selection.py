@@ -163,13 +163,13 @@ def _score(
         solver.restart(penalty, positions[k] if positions else None)
         fits = solver.solve(strengths, tol) if positions else follow(solver, strengths, tol)
         problem = design.problem
-        scores.append(ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
+        scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
         ends.append(fits.position(-1))
         failed += int((~fits.converged).sum())
     return np.array(scores), ends, failed
 
 
-def ebic(design: Columns, fits: Fits) -> np.ndarray:
+def _ebic(design: Columns, fits: Fits) -> np.ndarray:
     """Return the extended BIC of Chen and Chen (2008) with γ = 1, counting choices of groups."""
     problem = design.problem
     n, loss = effective_rows(problem), mean_loss(problem, fits, problem.weights)

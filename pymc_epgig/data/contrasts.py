@@ -1,8 +1,7 @@
-"""Effects that lie in the small difference of nearly collinear columns, which a path would miss.
+"""Effects that lie in the small difference of nearly collinear columns.
 
 With start and end times as columns, a duration has an effect that neither shows alone. It takes
-huge coefficients of opposite sign, which the penalty lets in only after all the noise. So columns
-that least squares decisively needs for such a contrast are fitted without a penalty.
+huge coefficients of opposite sign, which no path or chain reaches by small steps from zero.
 """
 
 from dataclasses import replace
@@ -10,11 +9,8 @@ from dataclasses import replace
 import numpy as np
 from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
-from pymc_epgig.data import Problem
-from pymc_epgig.em.design import Columns, Gram, bands, cross_products
-from pymc_epgig.em.path import PER_DECADE, penalty_of, top_strength
-from pymc_epgig.em.selection import ebic
-from pymc_epgig.em.solver import Solver
+from pymc_epgig.data.problem import Problem
+from pymc_epgig.data.products import bands, cross_products
 
 #: A column is nearly collinear if the others leave less than this share of its variance.
 _COLLINEAR = 0.01
@@ -26,37 +22,39 @@ _CROWD, _ALIKE = 8, 0.9
 _MOST_DENSE, _MOST_SPARSE = 2000, 100
 #: Near-duplicates are found among this many random projections of the columns.
 _PROJECTIONS = 8
+#: Forward selection, which only has to lower the noise, stops at this many columns.
+_MOST_STEPS = 30
 #: Rounding in a Gram matrix, and in the columns themselves, as shares of their size.
 _GRAM_ERROR, _COLUMN_ERROR = 1e-10, 1e-12
 
 
-def needed_contrasts(design: Columns, n: float) -> np.ndarray:
+def needed_contrasts(problem: Problem, n: float, gram: np.ndarray | None = None) -> np.ndarray:
     """Return the nearly collinear penalized columns that least squares cannot do without.
 
-    Classes are regressed as 0 and 1. ``n`` is the number of independent rows.
+    Classes are regressed as 0 and 1. ``n`` is the number of independent rows, and ``gram`` the
+    mean products of all the columns, if they are at hand.
     """
-    problem = design.problem
-    p = problem.shape[1]
+    p, shares = problem.shape[1], problem.weights / problem.weights.sum()
+    y = problem.y - problem.fit_intercept * (shares @ problem.y)
+    y /= np.sqrt(shares @ y**2) or 1.0
     # The indicators of a factor are collinear by design.
     numeric = np.bincount(problem.schema.feature_columns)[problem.schema.feature_columns] == 1
     eligible = problem.penalized & numeric[problem.kept]
     if 2 * p < n and p <= (_MOST_SPARSE if problem.is_sparse else _MOST_DENSE):
         columns = np.arange(p)
     else:
-        columns = _shortlist(design, eligible, n)
+        columns = _shortlist(problem, shares, y, eligible, n)
     if len(columns) < 2:
         return columns[:0]
-    if isinstance(design, Gram) and len(columns) == p:
-        gram = design.matrix
-    else:
-        gram = cross_products(problem, design.shares, columns)
+    if gram is None or len(columns) < p:
+        gram = cross_products(problem, shares, columns)
     norms = problem.norms[columns]
     gram = gram / np.outer(norms, norms) + _GRAM_ERROR * np.eye(len(columns))
     inflation = cho_solve(cho_factor(gram), np.eye(len(columns))).diagonal()
     suspect = eligible[columns] & (inflation * _COLLINEAR > 1)
     if not suspect.any():
         return columns[:0]
-    root = _partial_root(design, columns, gram, suspect)
+    root = _partial_root(problem, shares, y, columns, gram, suspect)
     needed, irreplaceable = _eliminate(root, n - len(columns) - 1, _DECISIVE + 2 * np.log(p))
     # In a crowd, such as a spectrum, shrinking all the columns beats picking among equals.
     crowded = (np.abs(gram[suspect]) > _ALIKE).sum(axis=1) > _CROWD
@@ -73,17 +71,18 @@ def unpenalize(problem: Problem, columns: np.ndarray) -> Problem:
     return replace(problem, penalized=penalized, groups=np.unique(labels, return_inverse=True)[1])
 
 
-def _shortlist(design: Columns, eligible: np.ndarray, n: float) -> np.ndarray:
+def _shortlist(
+    problem: Problem, shares: np.ndarray, y: np.ndarray, eligible: np.ndarray, n: float
+) -> np.ndarray:
     """Return the near-duplicates of a wide design and the columns of a sparse fit, or nothing."""
     from scipy.spatial import KDTree
 
-    problem, shares = design.problem, design.shares
     if not eligible.any():
         return np.empty(0, dtype=np.intp)
     noise = np.random.default_rng(0).standard_normal((_PROJECTIONS, np.count_nonzero(shares)))
     probes = np.zeros((_PROJECTIONS, len(shares)))
     probes[:, shares > 0] = noise * np.sqrt(shares[shares > 0] / _PROJECTIONS)
-    points = (Columns.forces(design, probes) / problem.norms).T
+    points = (problem.products(probes) / problem.norms).T
     points *= np.sign(points[:, :1])
     # An exact copy adds no contrast, and would hide the nearest column that does.
     distinct = np.unique(points[:, 0].round(12), return_index=True)[1]
@@ -94,21 +93,35 @@ def _shortlist(design: Columns, eligible: np.ndarray, n: float) -> np.ndarray:
     # Where most columns have a twin, as in spectra, a test of each contrast would fit noise.
     if not eligible[twins].any() or len(twins) > n / 4:
         return twins[:0]
-    solver = Solver(design, penalty_of(design, None, 0.1), 1000)
-    fits = solver.solve(top_strength(solver) * np.logspace(0, -2, PER_DECADE), 1e-2)
-    chosen = fits.position(int(ebic(design, fits).argmin()))[0]
-    columns = np.union1d(twins, np.union1d(chosen, np.flatnonzero(~problem.penalized)))
-    return columns if len(columns) < 3 * n / 4 else columns[:0]
+    columns = np.union1d(twins, np.flatnonzero(~problem.penalized))
+    # Forward selection takes out other clear effects, which would hide a contrast in their noise.
+    for _ in range(_MOST_STEPS):
+        if len(columns) >= 3 * n / 4:
+            return columns[:0]
+        gram = cross_products(problem, shares, columns)
+        fit = np.linalg.lstsq(gram, problem.products((shares * y)[None])[0, columns], 1e-13)[0]
+        residual = y - problem.take(columns) @ fit + problem.offset[columns] @ fit
+        gains = (problem.products((shares * residual)[None])[0] / problem.norms) ** 2
+        if (
+            n * gains.max() <= 2 * np.log(len(gains)) * (shares @ residual**2)
+            or len(columns) > n / 3
+        ):
+            break
+        columns = np.union1d(columns, [gains.argmax()])
+    return columns
 
 
 def _partial_root(
-    design: Columns, columns: np.ndarray, gram: np.ndarray, suspect: np.ndarray
+    problem: Problem,
+    shares: np.ndarray,
+    y: np.ndarray,
+    columns: np.ndarray,
+    gram: np.ndarray,
+    suspect: np.ndarray,
 ) -> np.ndarray:
     """Return the R of a QR decomposition of the suspects and y, less their fit on the others."""
-    problem, shares, m = design.problem, design.shares, np.count_nonzero(suspect)
-    norms = problem.norms[columns]
-    y = (problem.y - problem.fit_intercept * (shares @ problem.y)) / design.unit
-    pulls = Columns.forces(design, (shares * y)[None])[0, columns] / norms
+    m, norms = np.count_nonzero(suspect), problem.norms[columns]
+    pulls = problem.products((shares * y)[None])[0, columns] / norms
     mix = np.zeros((len(columns), m + 1))
     mix[suspect, :m] = np.eye(m)
     others = np.column_stack([gram[:, suspect], pulls])[~suspect]
