@@ -16,8 +16,13 @@ REGRESSION = (
     "eyedata",
     "nir_glucose",
     "riboflavin",
+    "yeast_tf",
+    "aquatic_tox",
+    "hiv_3tc",
+    "geno_n3",
+    "wheat",
 )
-LOGISTIC = ("heart", "birthwt_low", "colon", "prostate_singh")
+LOGISTIC = ("heart", "birthwt_low", "colon", "prostate_singh", "leukemia", "gravier")
 
 
 def load(folder: Path, name: str) -> tuple[pd.DataFrame, pd.Series, list | None]:

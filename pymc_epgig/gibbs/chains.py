@@ -1,6 +1,7 @@
 """Several chains side by side, run on until they have converged."""
 
 import logging
+import math
 from dataclasses import dataclass
 from functools import cache
 from time import perf_counter
@@ -12,17 +13,24 @@ from threadpoolctl import ThreadpoolController
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.progress import progress
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.gibbs.target import Target
+from pymc_epgig.gibbs.starts import start_chains
+from pymc_epgig.gibbs.target import Target, split_row
 from pymc_epgig.gibbs.transition import Chain
 
 #: What counts as converged (Vehtari et al. 2021).
 RHAT, ESS_PER_CHAIN = 1.01, 100
 #: Shorter runs are trials: even independent draws may fail the check, so they do not run on.
 FULL_RUN = 4000
+#: The ESS a chain at which to aim. With less, some R-hat is likely to exceed its limit by chance.
+AIM_PER_CHAIN = 220
+#: A run that is this many times short of that aim is given up early.
+HOPELESS = 1.25
 #: Running on stops at this thinning, or at this product of transitions and stored entries of X.
 MOST_THINNING, MOST_WORK = 64, 2e11
 #: Chains report back about this often, in seconds, for the progress bar and for Ctrl-C.
 ROUND = 0.4
+#: How many draws are turned into the user's units at a time.
+BATCH = 100
 
 _log = logging.getLogger("pymc")
 _libraries = cache(ThreadpoolController)
@@ -38,6 +46,18 @@ class Run:
     ess: np.ndarray
 
     @property
+    def drifts(self) -> bool:
+        """Whether a chain started far outside the range in which all of them ended.
+
+        R-hat works on ranks, and so overlooks a few early draws however far out they are.
+        """
+        values = split_row(self.draws)
+        logs = np.log(np.stack([values["sigma"], values["global_scale"]], axis=-1))
+        late = logs[:, logs.shape[1] // 2 :]
+        low, high = late.min(axis=(0, 1)), late.max(axis=(0, 1))
+        return bool((abs(logs[:, 0] - (low + high) / 2) > 1.5 * (high - low) + 1e-9).any())
+
+    @property
     def agrees(self) -> bool:
         """Whether every R-hat is good."""
         return not np.any(self.rhat > RHAT)
@@ -50,14 +70,10 @@ class Run:
 
 def _advance(target: Target, chain: Chain, count: int, thin: int) -> tuple[Chain, np.ndarray]:
     """Return the chain and ``count`` more draws, or make warm-up steps if ``thin`` is 0."""
-    rows = np.empty((count if thin else 0, target.row_length))
+    rows = np.empty((count if thin else 1, target.row_length))
     # Threads would change the rounding, and so the draws, on a cluster's workers.
     with _libraries().limit(limits=1, user_api="blas"):
-        for i in range(count):
-            for _ in range(thin or 1):
-                chain.step(target.design, tune=not thin)
-            if thin:
-                rows[i] = target.to_user(chain.rng, chain.state.coef, chain.state.scales)
+        chain.advance(target.design, rows, thin or count, tune=not thin)
     if not np.isfinite(chain.state.coef).all():
         raise FloatingPointError(
             f"A chain overflowed under {target.prior}. Give it a lighter tail."
@@ -78,8 +94,8 @@ def run_chains(
 ) -> Run:
     """Sample a target. The draws depend on ``rng``, never on ``cores`` or on joblib's backend.
 
-    If ``thin`` is None, a full run that has not converged drops every other draw and goes on at
-    twice the thinning. Ctrl-C returns the draws so far, if there are any.
+    If ``thin`` is None, a full run that has not converged becomes warm-up for another, with as much
+    more thinning as it seems to need. Ctrl-C returns the draws so far, if there are any.
     """
     width = target.row_length
     require_memory(
@@ -87,11 +103,9 @@ def run_chains(
         f"Storing {chains} chains of {draws:,} draws of {width:,} parameters",
         "Ask for fewer draws, and raise thin to run as long.",
     )
-    out, filled, step = np.empty((chains, draws, width)), 0, thin or 1
-    runs_on = thin is None and chains * draws >= FULL_RUN
-    team: list[Chain] = []
+    out, filled, converted, step = np.empty((chains, draws, width)), 0, 0, thin or 1
     # Unlike spawning, this also works on a generator made from a RandomState.
-    streams = np.random.default_rng(rng.integers(2**63, size=2)).spawn(chains)
+    streams = np.random.default_rng(rng.integers(2**63, size=2)).spawn(2 * chains)
     workers = Parallel(min(cores or chains, chains), prefer="threads", max_nbytes=None)
 
     def run(start: int, stop: int, thin: int, description: str) -> None:
@@ -105,28 +119,42 @@ def run_chains(
                 if thin:
                     out[:, filled:start], filled = [rows for _, rows in results], start
                 advance(count)
-                count = max(int(count * min(ROUND / (perf_counter() - began), 8)), 1)
+                count = max(int(count * min(ROUND / (perf_counter() - began), 32)), 1)
+
+    def result() -> Run:
+        nonlocal converted
+        for start in range(converted, filled, BATCH):
+            converted = min(start + BATCH, filled)
+            for noise, rows in zip(streams[1::2], out[:, start:converted], strict=True):
+                target.to_user(noise, rows)
+        return Run(out[:, :filled], step, *diagnose(out[:, :filled]))
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
-        team += [Chain(r, target.design, target.law, *target.disperse(r)) for r in streams]
-        work = chains * draws * len(target.design.values)
+        team = start_chains(target, streams[::2])
+        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * len(target.design.values))))
         try:
             run(0, tune, 0, "Warming up")
             while True:
-                run(
-                    filled, draws, step, "Sampling" if step == 1 else f"Sampling, thinned by {step}"
-                )
-                result = Run(out, step, *diagnose(out))
-                capped = 2 * step > min(MOST_THINNING, MOST_WORK / work)
-                if not runs_on or capped or (result.agrees and result.suffices):
-                    return result
-                for kept in out:
-                    kept[: draws // 2] = kept[1::2]
-                filled, step = draws // 2, 2 * step
+                label = "Sampling" if step == 1 else f"Sampling, thinned by {step}"
+                may_go_on = thin is None and chains * draws >= FULL_RUN and step < most
+                # A look at the first part spares the rest of a run that is bound to fail.
+                for stop in (draws // 5, draws) if may_go_on else (draws,):
+                    run(filled, stop, step, label)
+                    last = result()
+                    shortfall = (
+                        AIM_PER_CHAIN * chains * stop / draws / np.nanmin(last.ess, initial=np.inf)
+                    )
+                    if may_go_on and stop < draws and shortfall > HOPELESS:
+                        break
+                else:
+                    if not may_go_on or (last.agrees and last.suffices and not last.drifts):
+                        return last
+                filled = converted = 0
+                step = min(math.ceil(step * min(max(shortfall, 1.5), 8)), most)
                 # A hard problem deserves more tuning too.
-                run(0, tune * step // 4, 0, "Tuning")
+                run(0, tune * step // 8, 0, "Tuning")
         except KeyboardInterrupt:
             if not filled:
                 raise
             _log.warning("Sampling was interrupted after %d draws in each chain.", filled)
-            return Run(out[:, :filled], step, *diagnose(out[:, :filled]))
+            return result()

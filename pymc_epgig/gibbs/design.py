@@ -9,6 +9,9 @@ from pymc_epgig._jit import inner, vectorized
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Matrix
 
+#: An eigenvalue of a Gram matrix that is this far below the largest has under seven good digits.
+_FAINT = 1e-9
+
 
 class Design(NamedTuple):
     """A design whose last column is the intercept's, dense or sparse, with its response.
@@ -86,7 +89,19 @@ def _compress(X: Matrix, offset: np.ndarray, y: np.ndarray) -> tuple[np.ndarray,
     gram[:p, :p] -= n * np.outer(offset, offset)
     gram[p, p] = n
     gram[-1] = np.append(y @ X - y.sum() * offset, [y.sum(), y @ y])
-    root = gram_root(gram)
+    values, vectors = linalg.eigh(gram, lower=True, driver="evd")
+    root = (vectors * np.sqrt(values.clip(0))).T
+    if (lost := values < _FAINT * values[-1]).any():
+        # Squaring loses these directions, so their products are taken again from the rows.
+        faint, small, cross = vectors[:, lost], 0.0, 0.0
+        for rows in np.array_split(np.arange(n), 1 + n * lost.sum() // 2**22):
+            band, part = X[rows], np.column_stack([np.ones(len(rows)), y[rows]])
+            fit = band @ faint[:p] - offset @ faint[:p] + part @ faint[p:]
+            small += fit.T @ fit
+            cross += np.vstack([band.T @ fit - np.outer(offset, fit.sum(axis=0)), part.T @ fit])
+        shared = vectors[:, ~lost].T @ cross / np.sqrt(values[~lost, None])
+        root[~lost] += shared @ faint.T
+        root[lost] = gram_root(small - shared.T @ shared) @ faint.T
     return root[:, :-1], root[:, -1]
 
 
@@ -163,6 +178,27 @@ def column_weigh(
     else:
         for i in range(len(values)):
             out[i] = weighted = weights[i] * values[i]
+            norm += weighted * values[i]
+            score += weighted * residual[i]
+    return norm, score
+
+
+@vectorized
+def column_score(
+    design: Design, j: int, weights: np.ndarray, residual: np.ndarray
+) -> tuple[float, float]:
+    """Return ``x' W x`` and ``x' W r``."""
+    start, stop = design.starts[j], design.starts[j + 1]
+    values, norm, score = design.values[start:stop], 0.0, 0.0
+    if design.anchor:
+        rows = design.rows[start:stop]
+        for i in range(len(values)):
+            weighted = weights[rows[i]] * values[i]
+            norm += weighted * values[i]
+            score += weighted * residual[rows[i]]
+    else:
+        for i in range(len(values)):
+            weighted = weights[i] * values[i]
             norm += weighted * values[i]
             score += weighted * residual[i]
     return norm, score

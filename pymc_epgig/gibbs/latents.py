@@ -4,7 +4,7 @@ import numpy as np
 
 from pymc_epgig._jit import inner, kernel
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power, width_of
+from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power, scales_of, width_of
 from pymc_epgig.special.normal_mixture import draw_normal_scale
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 from pymc_epgig.special.variates import draw_gig
@@ -22,8 +22,8 @@ def group_size(law: Law, state: State, g: int) -> float:
 @kernel(_nrt=False)
 def draw_eta(rng: np.random.Generator, law: Law, state: State, least: float) -> None:
     """Draw ``eta`` given the coefficients, for the groups whose size is at least ``least``."""
-    gamma, beta, alpha = eta_law(law, state.scales[1])
-    fixed = law.eta * power(state.scales[1], law.q)
+    gamma, beta, alpha = eta_law(law, scales_of(state))
+    fixed = law.eta * power(state.s[0], law.q)
     for g in range(len(state.eta)):
         if law.eta:
             state.eta[g] = fixed
@@ -51,4 +51,4 @@ def draw_rows(rng: np.random.Generator, design: Design, state: State, fit: np.nd
             state.weights[i] = draw_polya_gamma(rng, fit[i])
             state.response[i] = (design.y[i] - 0.5) / state.weights[i]
         else:
-            state.weights[i] = 1 / state.scales[0] ** 2
+            state.weights[i] = 1 / state.sigma[0] ** 2

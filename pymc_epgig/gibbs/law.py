@@ -11,6 +11,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig._jit import kernel
+from pymc_epgig.priors.default import log_shape_density, unit_parameters
 
 #: The least scale of a coefficient, so that its variance stays clear of underflow.
 LEAST_WIDTH = 1e-140
@@ -23,10 +24,14 @@ class Law(NamedTuple):
     ----------
     q, gamma, beta, alpha, eta : float
         The prior at ``s = 1``. ``eta`` is 0 unless it is fixed.
-    fixed_slab : bool
-        Whether ``s`` scales the spike alone, and not the whole prior.
+    adaptive : bool
+        Whether the state's ``shape`` sets beta and alpha instead.
+    knee : float
+        The shape below which effects are so few that their number is uniform, not log-uniform.
+    sparsity_prior : tuple of float
+        The parameters of the sparsity's beta law.
     global_scale : float
-        The scale of the half-Cauchy prior if ``learned``, or else the value.
+        The median of its prior if ``learned``, or else its value.
     learned : bool
     bounds : ndarray of int
         Group ``g`` holds the columns ``bounds[g]:bounds[g + 1]``.
@@ -39,11 +44,33 @@ class Law(NamedTuple):
     beta: float
     alpha: float
     eta: float
-    fixed_slab: bool
+    adaptive: bool
+    knee: float
+    sparsity_prior: tuple[float, float]
     global_scale: float
     learned: bool
     bounds: np.ndarray
     free_sd: np.ndarray
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of columns in each group, and then of unpenalized ones."""
+        return np.diff(self.bounds, append=self.bounds[-1] + len(self.free_sd))
+
+
+class Scales(NamedTuple):
+    """The parameters that all the coefficients share.
+
+    Attributes
+    ----------
+    sigma, s : float
+    shape : float
+        The log of √(αβ) under the adaptive prior. Other priors ignore it.
+    """
+
+    sigma: float
+    s: float
+    shape: float
 
 
 class State(NamedTuple):
@@ -53,8 +80,12 @@ class State(NamedTuple):
     ----------
     coef : ndarray
         One for each column of the design.
-    scales : ndarray
-        ``sigma`` and ``s``.
+    sigma, s, shape : ndarray of length 1
+        The :class:`Scales`.
+    heading : ndarray of length 1
+        The direction of the shape's next step: 1 or -1, and independent of the rest.
+    shape_steps : ndarray of length 2
+        How many steps of the shape were offered and taken since warm-up last looked.
     eta : ndarray
         One for each group.
     mixing : ndarray
@@ -64,11 +95,33 @@ class State(NamedTuple):
     """
 
     coef: np.ndarray
-    scales: np.ndarray
+    sigma: np.ndarray
+    s: np.ndarray
+    shape: np.ndarray
+    heading: np.ndarray
+    shape_steps: np.ndarray
     eta: np.ndarray
     mixing: np.ndarray
     weights: np.ndarray
     response: np.ndarray
+
+
+def prior_sd(law: Law, state: State) -> np.ndarray:
+    """Return the prior standard deviation of every column."""
+    widths = np.maximum(state.eta ** (1 / law.q), LEAST_WIDTH)
+    return np.concatenate([np.repeat(widths, np.diff(law.bounds)) * state.mixing, law.free_sd])
+
+
+@kernel(_nrt=False)
+def scales_of(state: State) -> Scales:
+    """Return the shared parameters of a state."""
+    return Scales(state.sigma[0], state.s[0], state.shape[0])
+
+
+@kernel(_nrt=False)
+def set_scales(state: State, scales: Scales) -> None:
+    """Write the shared parameters of a state."""
+    state.sigma[0], state.s[0], state.shape[0] = scales
 
 
 @kernel(_nrt=False)
@@ -95,17 +148,21 @@ def columns_of(law: Law, g: int) -> range:
 
 
 @kernel(_nrt=False)
-def eta_law(law: Law, s: float) -> tuple[float, float, float]:
-    """Return the GIG parameters of ``eta`` at the scale ``s``."""
-    unit = power(s, law.q)
-    return law.gamma, law.beta * unit, law.alpha if law.fixed_slab else law.alpha / unit
+def eta_law(law: Law, scales: Scales) -> tuple[float, float, float]:
+    """Return the GIG parameters of ``eta``."""
+    beta, alpha = unit_parameters(scales.shape) if law.adaptive else (law.beta, law.alpha)
+    unit = power(scales.s, law.q)
+    return law.gamma, beta * unit, alpha / unit
 
 
 @kernel(_nrt=False)
-def log_hyperprior(law: Law, sigma: float, s: float) -> float:
-    """Return the log density of ``(log sigma, log s)``, up to a constant."""
-    density = math.log(sigma) - 0.5 * sigma * sigma
+def log_hyperprior(law: Law, scales: Scales) -> float:
+    """Return the log density of ``(log sigma, log s, shape)``, up to a constant."""
+    density = math.log(scales.sigma) - 0.5 * scales.sigma**2
     if law.learned:
-        ratio = s / (sigma * law.global_scale)
-        density -= math.log(ratio + 1 / ratio)
+        # The first power is a half-Cauchy law, and the second a uniform R².
+        ratio = scales.s / (scales.sigma * law.global_scale)
+        density -= (2 if law.adaptive else 1) * math.log(ratio + 1 / ratio)
+    if law.adaptive:
+        density += log_shape_density(scales.shape, law.knee, law.sparsity_prior)
     return density

@@ -14,18 +14,32 @@ import numpy as np
 from pymc_epgig._jit import inner, vectorized
 from pymc_epgig.gibbs.design import Design, column_add
 from pymc_epgig.gibbs.latents import group_size
-from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, log_hyperprior, power
+from pymc_epgig.gibbs.law import (
+    Law,
+    Scales,
+    State,
+    columns_of,
+    eta_law,
+    log_hyperprior,
+    power,
+    scales_of,
+    set_scales,
+)
+from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
+from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
 
 #: The mean square that rounding leaves in an exact fit. Without it sigma would sink to 0.
 ROUNDING = 1e-16
+#: What grows along a ray: nothing shared, ``sigma``, the whole prior, or the adaptive prior's spike
+#: or slab alone.
+GROUP, SIGMA, SIZE, SPIKE, SLAB = range(5)
 
 
 class Ray(NamedTuple):
-    """A move by the factor exp(d) of some groups, and perhaps of ``sigma`` and ``s``."""
+    """A move of one shared scale by about the factor exp(d), and of some groups with it."""
 
-    moves_sigma: bool
-    moves_s: bool
+    kind: int
     #: The number of scales under ``s`` that move and that stay, and their sums and inverse sums.
     moving: tuple[float, float, float]
     staying: tuple[float, float, float]
@@ -52,10 +66,18 @@ def _squares(state: State, fit: np.ndarray, part: np.ndarray, growth: float, n: 
 
 
 @inner
-def _log_likelihood(
-    design: Design, state: State, sigma: float, fit: np.ndarray, part: np.ndarray, growth: float
+def log_likelihood(
+    design: Design,
+    state: State,
+    sigma: float,
+    fit: np.ndarray,
+    part: np.ndarray,
+    growth: float,
+    exact: bool,
 ) -> float:
-    """Return the exact log likelihood of ``fit + growth * part``."""
+    """Return the log likelihood of ``fit + growth * part``: exact, or given the rows' weights."""
+    if not exact:
+        return -0.5 * _squares(state, fit, part, growth, len(fit))
     n = len(fit) - (design.anchor > 0)
     total, product = -0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2, 1.0
     if not design.logistic:
@@ -73,29 +95,47 @@ def _log_likelihood(
 
 
 @inner
+def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, float]:
+    """Return the scales at ``d`` along a ray, and the factor on the groups that move with them."""
+    (sigma, s, shape), factor = start, math.exp(d)
+    if kind == GROUP:
+        return start, factor
+    if kind == SIGMA:
+        return Scales(sigma * factor, s, shape), 1.0
+    if kind == SIZE:
+        return Scales(sigma if law.learned else sigma * factor, s * factor, shape), factor
+    (beta, alpha), (new_beta, new_alpha) = unit_parameters(shape), unit_parameters(shape + d)
+    # A learned scale follows the shape, so that the other end of the prior stays where it is.
+    held = 1.0 if not law.learned else new_alpha / alpha if kind == SPIKE else beta / new_beta
+    return Scales(sigma, s * math.sqrt(held), shape + d), math.sqrt(held * new_beta / beta)
+
+
+@inner
 def _log_density(
     design: Design, law: Law, state: State, ray: Ray, fit: np.ndarray, part: np.ndarray, d: float
 ) -> float:
     """Return the log posterior at ``d`` along a ray, Jacobian included."""
-    factor = math.exp(d)
-    sigma = state.scales[0] * (factor if ray.moves_sigma else 1.0)
-    s = state.scales[1] * (factor if ray.moves_s else 1.0)
+    scales, factor = _advance(law, scales_of(state), ray.kind, d)
+    density = log_hyperprior(law, scales)
+    if density == -math.inf:
+        return density
     # With eta fixed, |coef|^q takes its place: it is gamma distributed.
     gamma, beta, alpha = (
-        (1 / law.q, 0.0, 1 / (law.eta * power(s, law.q))) if law.eta else eta_law(law, s)
+        (1 / law.q, 0.0, 1 / (law.eta * power(scales.s, law.q)))
+        if law.eta
+        else eta_law(law, scales)
     )
     growth = power(factor, law.q)
     count, total, inverse = ray.moving
-    density = count * gamma * law.q * d + ray.choice * growth
+    density += count * gamma * law.q * math.log(factor) + ray.choice * growth
     density -= (count + ray.staying[0]) * log_normalizer(gamma, beta, alpha)
     if alpha:
         density -= 0.5 * alpha * (total * growth + ray.staying[1])
     if beta:
         density -= 0.5 * beta * (inverse / growth + ray.staying[2])
-    density += log_hyperprior(law, sigma, s)
-    if ray.exact:
-        return density + _log_likelihood(design, state, sigma, fit, part, factor - 1)
-    return density - 0.5 * _squares(state, fit, part, factor - 1, len(fit))
+    if ray.kind == SLAB:
+        return density
+    return density + log_likelihood(design, state, scales.sigma, fit, part, factor - 1, ray.exact)
 
 
 @inner
@@ -130,9 +170,8 @@ def _slide(
             left += 0.0 if inside(left + step) else step
             right -= 0.0 if inside(right - step) else step
         d = left + right if low < left + right < high and inside(left + right) else 0.0
-    factor = math.exp(d)
-    state.scales[0] *= factor if ray.moves_sigma else 1.0
-    state.scales[1] *= factor if ray.moves_s else 1.0
+    scales, factor = _advance(law, scales_of(state), ray.kind, d)
+    set_scales(state, scales)
     for i in range(len(fit)):
         fit[i] += (factor - 1) * part[i]
     return factor
@@ -161,34 +200,33 @@ def move_sigma(
     design: Design,
     law: Law,
     state: State,
-    fit: np.ndarray,
-    part: np.ndarray,
+    room: Workspace,
 ) -> None:
     """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
+    fit, part = room.fit, room.per_row
     for i in range(len(part)):
         part[i] = 0.0
-    ray = Ray(True, False, _NONE, _NONE, 0.0, -math.inf, False, True)
+    ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, True)
     _slide(rng, design, law, state, ray, fit, part)
 
 
 @inner
-def move_spike(
+def move_scale(
     rng: np.random.Generator,
     design: Design,
     law: Law,
     state: State,
-    fit: np.ndarray,
-    part: np.ndarray,
-    chosen: np.ndarray,
+    room: Workspace,
+    kind: int,
     reach: float,
-    reflects: bool,
     exact: bool,
 ) -> None:
-    """Update ``s`` with the groups that are each chosen with probability ``exp(-eta / reach)``.
+    """Update a shared scale with the groups, each chosen with probability ``exp(-eta / reach)``.
 
     A reach of 0 is the centred update and an infinite one the non-centred update, which are the
-    only two when ``eta`` is fixed. Under a fixed global scale, ``sigma`` moves with ``s``.
+    only two when ``eta`` is fixed. The slab moves alone, so its reach must be 0.
     """
+    fit, part, chosen = room.fit, room.per_row, room.per_group
     moving = staying = _NONE
     # One exponential clock serves a whole run of chosen groups.
     clock = reach * rng.standard_exponential()
@@ -209,7 +247,7 @@ def move_spike(
             for j in columns_of(law, g):
                 column_add(design, j, -state.coef[j] if by_rest else state.coef[j], part)
     choice = -moving[1] / reach if reach else 0.0
-    ray = Ray(not law.learned, True, moving, staying, choice, -math.inf, reflects, exact)
+    ray = Ray(kind, moving, staying, choice, -math.inf, 0 < reach < math.inf, exact)
     factor = _slide(rng, design, law, state, ray, fit, part)
     growth = power(factor, law.q)
     for g in range(len(state.eta)):
@@ -218,22 +256,30 @@ def move_spike(
 
 
 @inner
-def move_group(
+def move_groups(
     rng: np.random.Generator,
     design: Design,
     law: Law,
     state: State,
-    fit: np.ndarray,
-    part: np.ndarray,
-    g: int,
-    least: float,
+    room: Workspace,
+    strong: float,
 ) -> None:
-    """Update ``eta[g]`` together with its coefficients, keeping it above ``least``."""
-    for i in range(len(part)):
-        part[i] = 0.0
-    for j in range(law.bounds[g], law.bounds[g + 1]):
-        column_add(design, j, state.coef[j], part)
-    lowest = math.log(least / state.eta[g]) / law.q
-    ray = Ray(False, False, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False, True)
-    factor = _slide(rng, design, law, state, ray, fit, part)
-    _stretch(law, state, g, factor, power(factor, law.q))
+    """Update ``eta`` together with its coefficients, in the groups where a jump cannot.
+
+    Those are the large groups, and the strong ones that might separate the classes.
+    """
+    fit, part = room.fit, room.per_row
+    # With many rows this move is dear, and only a very strong column can separate them.
+    strong *= 1 if len(state.coef) > len(fit) else 10
+    for g in range(len(state.eta)):
+        least = 0.0 if law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK else strong
+        if least and not (design.logistic and state.eta[g] > least):
+            continue
+        for i in range(len(part)):
+            part[i] = 0.0
+        for j in range(law.bounds[g], law.bounds[g + 1]):
+            column_add(design, j, state.coef[j], part)
+        lowest = math.log(least / state.eta[g]) / law.q
+        ray = Ray(GROUP, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False, True)
+        factor = _slide(rng, design, law, state, ray, fit, part)
+        _stretch(law, state, g, factor, power(factor, law.q))

@@ -20,15 +20,13 @@ from pymc_epgig.gibbs.active import (
     log_evidence,
     project,
 )
-from pymc_epgig.gibbs.design import Design, column_add, column_clear, column_weigh
+from pymc_epgig.gibbs.design import Design, column_add, column_clear
 from pymc_epgig.gibbs.latents import draw_mixing
-from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, width_of
+from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, scales_of, width_of
 from pymc_epgig.gibbs.tuning import QUIET, Tuning
+from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
 from pymc_epgig.special.normalizer import log_normalizer
-from pymc_epgig.special.variates import draw_exponential_power, draw_gig
-
-#: Larger groups are visited a column at a time, since a jump costs the cube of the size.
-LARGEST_BLOCK = 32
+from pymc_epgig.special.variates import draw_gig
 
 
 @inner
@@ -56,17 +54,9 @@ def enter(design: Design, law: Law, state: State, active: Active, block: Block, 
 
 
 @inner
-def begin(
-    design: Design,
-    law: Law,
-    state: State,
-    active: Active,
-    block: Block,
-    fit: np.ndarray,
-    threshold: float,
-) -> None:
+def begin(design: Design, law: Law, state: State, room: Workspace, threshold: float) -> None:
     """Integrate out the unpenalized columns and the active groups, given the current ``fit``."""
-    free = law.bounds[-1]
+    active, block, fit, free = room.active, room.block, room.fit, law.bounds[-1]
     for i in range(len(fit)):
         active.residual[i] = state.response[i] - fit[i]
     for g in range(len(law.bounds)):
@@ -82,10 +72,9 @@ def begin(
 
 
 @inner
-def finish(
-    rng: np.random.Generator, design: Design, state: State, active: Active, fit: np.ndarray
-) -> None:
+def finish(rng: np.random.Generator, design: Design, state: State, room: Workspace) -> None:
     """Draw the active coefficients jointly, empty the set and write the new ``fit``."""
+    active, fit = room.active, room.fit
     for i in range(active.size[0]):
         active.score[i] += rng.standard_normal()
     solve_backward(active.factor, active.size[0], active.score)
@@ -105,15 +94,14 @@ def visit_groups(
     design: Design,
     law: Law,
     state: State,
-    active: Active,
-    block: Block,
+    room: Workspace,
     threshold: float,
     tuning: Tuning,
 ) -> None:
     """Update each group's ``eta`` with its coefficients integrated out, then draw them."""
-    gamma, beta, alpha = eta_law(law, state.scales[1])
+    gamma, beta, alpha = eta_law(law, scales_of(state))
     prior = gamma, beta, alpha, 0.0 if law.eta else log_normalizer(gamma, beta, alpha)
-    quiet = QUIET * tuning.visible
+    active, block, quiet = room.active, room.block, QUIET * tuning.visible
     for g in range(len(state.eta)):
         if state.eta[g] <= quiet and rng.random() > tuning.rates[g]:
             continue
@@ -190,46 +178,3 @@ def _jump(
     if not accepted:
         set_widths(law, state, block, 0, start, m, eta)
         log_evidence(block, m)
-
-
-@inner
-def refresh(
-    rng: np.random.Generator,
-    design: Design,
-    law: Law,
-    state: State,
-    active: Active,
-    block: Block,
-    fit: np.ndarray,
-    largest: float,
-) -> None:
-    """Offer every small group a fresh draw from the prior, at a tenth of the cost of a visit.
-
-    The data accept it for a group in the spike, which the scan visits too seldom to keep moving.
-    """
-    gamma, beta, alpha = eta_law(law, state.scales[1])
-    residual, spare, changes = active.residual, active.weighted[0], block.solved
-    for i in range(len(fit)):
-        residual[i] = state.response[i] - fit[i]
-    for g in range(len(state.eta)):
-        start, m = law.bounds[g], law.bounds[g + 1] - law.bounds[g]
-        eta, gain = draw_gig(rng, gamma, beta, alpha), rng.standard_exponential()
-        # Trying and undoing a huge draw would leave its rounding error in the residual.
-        if m > LARGEST_BLOCK or max(eta, state.eta[g]) > largest:
-            continue
-        for i in range(m):
-            changes[i] = draw_exponential_power(rng, law.q, eta) - state.coef[start + i]
-            norm, score = column_weigh(design, start + i, state.weights, residual, spare)
-            column_clear(design, start + i, spare)
-            gain += changes[i] * (score - 0.5 * changes[i] * norm)
-            column_add(design, start + i, -changes[i], residual)
-        for i in range(m):
-            if gain > 0:
-                state.coef[start + i] += changes[i]
-            else:
-                column_add(design, start + i, changes[i], residual)
-        if gain > 0:
-            state.eta[g] = eta
-            draw_mixing(rng, law, state, g)
-    for i in range(len(fit)):
-        fit[i] = state.response[i] - residual[i]

@@ -7,19 +7,70 @@ import numpy as np
 from pymc_epgig._cholesky import dot, solve_backward, solve_forward
 from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.active import (
-    Active,
-    Block,
     deactivate,
     draw_block,
     log_evidence,
     project,
 )
 from pymc_epgig.gibbs.design import Design, column_add, column_dot
-from pymc_epgig.gibbs.law import Law, State
+from pymc_epgig.gibbs.law import Law, State, columns_of
+from pymc_epgig.gibbs.scales import log_likelihood
 from pymc_epgig.gibbs.scan import enter, is_active, set_widths
+from pymc_epgig.gibbs.workspace import Workspace
 
-#: How many destinations a relocation tries.
+#: How many destinations a swap tries.
 TRIES = 12
+
+
+@inner
+def _pick_holder(rng: np.random.Generator, law: Law, state: State, strong: float) -> int:
+    """Return one of the groups with ``eta > strong``, or -1 if there is none."""
+    holder, count = -1, 0
+    for g in range(len(state.eta)):
+        if is_active(law, state, g, strong):
+            count += 1
+            holder = g if rng.random() * count < 1 else holder
+    return holder
+
+
+@inner
+def _weigh_places(
+    design: Design, law: Law, state: State, room: Workspace, holder: int, threshold: float
+) -> None:
+    """Weigh the holder, and each group of its size up to ``threshold``, by its fit to ``per_row``.
+
+    The weights go to ``per_group`` as running sums, and the columns' scores to ``per_column``.
+    """
+    m, cumulative = law.bounds[holder + 1] - law.bounds[holder], room.per_group
+    cumulative[0] = 0.0
+    for g in range(len(state.eta)):
+        squares = 0.0
+        if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
+            for j in range(law.bounds[g], law.bounds[g + 1]):
+                room.per_column[j] = score = column_dot(design, j, room.per_row)
+                squares += score * score
+        cumulative[g + 1] = cumulative[g] + squares**5
+
+
+@inner
+def _pick_place(rng: np.random.Generator, cumulative: np.ndarray, holder: int) -> tuple[int, float]:
+    """Return a group by its weight, and the log of the proposal's ratio: NaN to pass it over."""
+    target, other, high = rng.random() * cumulative[-1], 0, len(cumulative) - 2
+    while other < high:
+        middle = (other + high) // 2
+        other, high = (other, middle) if cumulative[middle + 1] > target else (middle + 1, high)
+    weight = cumulative[other + 1] - cumulative[other]
+    if other == holder or not weight > 0:
+        return other, math.nan
+    return other, math.log((cumulative[holder + 1] - cumulative[holder]) / weight)
+
+
+@inner
+def _trade_variances(law: Law, state: State, first: int, second: int) -> None:
+    state.eta[first], state.eta[second] = state.eta[second], state.eta[first]
+    for a in range(law.bounds[first], law.bounds[first + 1]):
+        b = a - law.bounds[first] + law.bounds[second]
+        state.mixing[a], state.mixing[b] = state.mixing[b], state.mixing[a]
 
 
 @inner
@@ -28,37 +79,27 @@ def relocate(
     design: Design,
     law: Law,
     state: State,
-    active: Active,
-    block: Block,
+    room: Workspace,
     threshold: float,
     strong: float,
-    cumulative: np.ndarray,
-    work: np.ndarray,
 ) -> None:
     """Offer the variances of one group with ``eta > strong`` to inactive groups of its size.
 
     Jumps alone would have to pass through a model with both or neither of two correlated
     predictors. Groups are exchangeable, so the prior cancels from the ratio of a swap.
     """
-    holder, count = -1, 0
-    for g in range(len(state.eta)):
-        if is_active(law, state, g, strong):
-            count += 1
-            holder = g if rng.random() * count < 1 else holder
+    active, block, holder = room.active, room.block, _pick_holder(rng, law, state, strong)
     if holder < 0:
         return
     m = law.bounds[holder + 1] - law.bounds[holder]
     for j in range(law.bounds[holder], law.bounds[holder + 1]):
         deactivate(design, active, j)
-    _rank_candidates(design, law, state, active, block, holder, threshold, cumulative, work)
+    # The inactive coefficients are ignored, so the weights are the same after a swap as before.
+    _leave_out_active(design, state, room)
+    _weigh_places(design, law, state, room, holder, threshold)
     for _ in range(TRIES):
-        target = rng.random() * cumulative[-1]
-        other, high = 0, len(state.eta) - 1
-        while other < high:
-            middle = (other + high) // 2
-            other, high = (other, middle) if cumulative[middle + 1] > target else (middle + 1, high)
-        weight = cumulative[other + 1] - cumulative[other]
-        if other == holder or not weight > 0:
+        other, ratio = _pick_place(rng, room.per_group, holder)
+        if math.isnan(ratio):
             continue
         held, offered = law.bounds[holder], law.bounds[other]
         for i in range(m):
@@ -66,37 +107,20 @@ def relocate(
         project(design, state, active, block, 2 * m)
         set_widths(law, state, block, 0, held, m, state.eta[holder])
         set_widths(law, state, block, m, offered, m, state.eta[other])
-        ratio = math.log((cumulative[holder + 1] - cumulative[holder]) / weight)
         ratio -= log_evidence(block, 2 * m)
         for i in range(m):
             block.sd[i], block.sd[m + i] = block.sd[m + i], block.sd[i]
         if ratio + log_evidence(block, 2 * m) > -rng.standard_exponential():
             draw_block(rng, design, state, active, block, 2 * m, m)
-            state.eta[holder], state.eta[other] = state.eta[other], state.eta[holder]
-            for i in range(m):
-                a, b = held + i, offered + i
-                state.mixing[a], state.mixing[b] = state.mixing[b], state.mixing[a]
+            _trade_variances(law, state, holder, other)
             holder = other
     enter(design, law, state, active, block, holder)
 
 
 @inner
-def _rank_candidates(
-    design: Design,
-    law: Law,
-    state: State,
-    active: Active,
-    block: Block,
-    holder: int,
-    threshold: float,
-    cumulative: np.ndarray,
-    work: np.ndarray,
-) -> None:
-    """Weigh each place for the holder by how well it fits what the active columns leave.
-
-    The inactive coefficients are ignored, so the weights are the same after a swap as before.
-    """
-    mean, n = block.cross[0], len(work)
+def _leave_out_active(design: Design, state: State, room: Workspace) -> None:
+    """Write to ``per_row`` the weighted residual of the active columns' fit to the response."""
+    active, mean, work, n = room.active, room.block.cross[0], room.per_row, len(room.fit)
     for i in range(active.size[0]):
         mean[i] = dot(active.weighted[active.slots[i]], state.response, n)
     solve_forward(active.factor, active.size[0], mean)
@@ -107,11 +131,53 @@ def _rank_candidates(
         column_add(design, active.columns[i], -mean[i], work)
     for i in range(n):
         work[i] *= state.weights[i]
-    m = law.bounds[holder + 1] - law.bounds[holder]
-    cumulative[0] = 0.0
-    for g in range(len(state.eta)):
-        score = 0.0
-        if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
-            for j in range(law.bounds[g], law.bounds[g + 1]):
-                score += column_dot(design, j, work) ** 2
-        cumulative[g + 1] = cumulative[g] + score**5
+
+
+@inner
+def exchange(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    strong: float,
+) -> None:
+    """Offer the coefficients of one strong group to others, under the exact logistic likelihood.
+
+    Where the classes separate, the Pólya-Gamma weights hold each row far more tightly than its
+    class does, so that :func:`relocate` is always refused.
+    """
+    fit, part, scores, coef = room.fit, room.per_row, room.per_column, state.coef
+    holder = _pick_holder(rng, law, state, strong)
+    if holder < 0:
+        return
+    for i in range(len(part)):
+        part[i] = 0.0
+    for g in range(len(law.bounds)):
+        if g == len(state.eta) or (g != holder and state.eta[g] > strong):
+            for j in columns_of(law, g):
+                column_add(design, j, coef[j], part)
+    for i in range(len(part)):
+        part[i] = design.y[i] - 1 / (1 + math.exp(-part[i]))
+    _weigh_places(design, law, state, room, holder, strong)
+    current = log_likelihood(design, state, 1.0, fit, part, 0.0, True)
+    for _ in range(4 * TRIES):
+        other, ratio = _pick_place(rng, room.per_group, holder)
+        if math.isnan(ratio):
+            continue
+        shift = law.bounds[other] - law.bounds[holder]
+        for i in range(len(part)):
+            part[i] = 0.0
+        for j in columns_of(law, holder):
+            sign = math.copysign(1.0, scores[j] * scores[j + shift])
+            column_add(design, j, sign * coef[j + shift] - coef[j], part)
+            column_add(design, j + shift, sign * coef[j] - coef[j + shift], part)
+        offered = log_likelihood(design, state, 1.0, fit, part, 1.0, True)
+        if ratio + offered > current - rng.standard_exponential():
+            for j in columns_of(law, holder):
+                sign = math.copysign(1.0, scores[j] * scores[j + shift])
+                coef[j], coef[j + shift] = sign * coef[j + shift], sign * coef[j]
+            for i in range(len(fit)):
+                fit[i] += part[i]
+            _trade_variances(law, state, holder, other)
+            holder, current = other, offered

@@ -8,25 +8,26 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig import priors
 from pymc_epgig._checks import check_number
 from pymc_epgig.data import Problem
+from pymc_epgig.data.contrasts import needed_contrasts
+from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separation
 from pymc_epgig.gibbs.design import Design, make_design
-from pymc_epgig.gibbs.law import Law
-from pymc_epgig.priors import ShrinkagePrior
+from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, Scales
+from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, adaptive, bridge, default, normal
+from pymc_epgig.priors.default import Prior
+from pymc_epgig.special.logistic import LOGISTIC_SD
 
-#: Standardised prior sds, by family. Logistic ones stay moderate in case the classes separate.
+#: The standardised prior sd of the intercept, by family.
 INTERCEPT_SD = {"gaussian": 1.0, "logistic": 5.0}
-UNPENALIZED_SD = {"gaussian": 100.0, "logistic": 10.0}
+#: That of each orthonormal combination of the unpenalized columns.
+UNPENALIZED_SD = 100.0
 #: The data say nothing of a constant column. Its effect is 0 to this many digits, and not exactly,
 #: so that it has a density and diagnostics like any other.
 CONSTANT_SD = 1e-12
-#: The default prior's alpha, on the standardised scale.
-SLAB = {"gaussian": 4.0, "logistic": 1.0}
-#: The default prior without its slab, which is what the global scale stretches.
-DEFAULT_SHAPE = priors.generalized_t(q=1, nu=1, lam=1)
-#: What follows the coefficients in a row of draws.
-SCALARS = ("intercept", "sigma", "global_scale")
+#: What follows the coefficients in a row of draws: the parameters, and then what they imply.
+PARAMETERS = ("intercept", "sigma", "global_scale", "sparsity")
+SCALARS = (*PARAMETERS, "r2", "n_effects")
 
 
 def split_row(rows: Any) -> dict[str, Any]:
@@ -35,10 +36,20 @@ def split_row(rows: Any) -> dict[str, Any]:
     return {"coef": rows[..., : -len(SCALARS)]} | scalars
 
 
-def check_prior(prior: ShrinkagePrior | None, *, slab: float) -> ShrinkagePrior:
-    """Return a prior that can be sampled: the caller's, or the default with a given slab."""
-    if prior is None:
-        return priors.epgig(q=1, gamma=-0.5, beta=1, alpha=slab)
+def describe_fit(variance: Any, noise: Any, effects: Any) -> dict[str, Any]:
+    """Return R² and the effective number of effects, from NumPy arrays or PyTensor variables.
+
+    ``variance`` is that of the linear predictor, and ``effects`` are standardised.
+    """
+    sizes = abs(effects) + LEAST_WIDTH
+    count = sizes.sum(axis=-1) ** 2 / ((sizes**2).sum(axis=-1) + 1e-300)
+    return {"r2": variance / (variance + noise**2), "n_effects": count}
+
+
+def check_prior(prior: Prior | None) -> Prior:
+    """Return a prior that can be sampled: the caller's, or the default."""
+    if prior is None or isinstance(prior, AdaptivePrior):
+        return adaptive()
     if not isinstance(prior, ShrinkagePrior):
         raise TypeError(f"prior must be made by a function in pymc_epgig.priors, not {prior!r}.")
     if not prior.proper:
@@ -65,25 +76,25 @@ class Target:
     Attributes
     ----------
     problem : Problem
-    prior : ShrinkagePrior
-    fixed_slab : bool
-        Whether that factor widens the spike alone, leaving the slab where ``prior.alpha`` puts it.
+    prior : ShrinkagePrior or AdaptivePrior
     global_scale : float
-        The scale of its half-Cauchy prior if it is ``learned``, or else its value.
+        The median of its prior if it is ``learned``, or else its value.
     learned : bool
+    share : float or None
+        The user's guess at the share of non-zero coefficients.
     """
 
     problem: Problem
-    prior: ShrinkagePrior
-    fixed_slab: bool
+    prior: Prior
     global_scale: float
     learned: bool
+    share: float | None = None
 
     @classmethod
     def with_defaults(
         cls,
         problem: Problem,
-        prior: ShrinkagePrior | None = None,
+        prior: Prior | None = None,
         expected_nonzero: float | None = None,
         global_scale: float | None = None,
     ) -> Self:
@@ -93,16 +104,16 @@ class Target:
                 "Give expected_nonzero to guide the global scale or global_scale to fix it, "
                 "not both."
             )
-        if not problem.penalized.any():
-            raise ValueError("X has no column to shrink: each is constant or unpenalized.")
         if not np.ptp(problem.y):
             raise ValueError("y is constant, so there is no noise level to estimate.")
-        fixed_slab, prior = prior is None, check_prior(prior, slab=SLAB[problem.family])
+        prior, logistic = check_prior(prior), problem.family == "logistic"
+        if not problem.penalized.any():
+            return cls(problem, normal(), 1.0, False)
         if global_scale is not None:
-            scale = check_number("global_scale", global_scale, positive=True)
-            return cls(problem, prior, fixed_slab, scale, learned=False)
-        groups = problem.groups[problem.penalized]
-        share = min(5 / (groups.max() + 1), 0.5)
+            return cls(
+                problem, prior, check_number("global_scale", global_scale, positive=True), False
+            )
+        groups, share = problem.groups[problem.penalized], None
         if expected_nonzero is not None:
             share = check_number("expected_nonzero", expected_nonzero, positive=True) / len(groups)
             if share >= 1:
@@ -110,11 +121,29 @@ class Target:
                     f"expected_nonzero must be below the number of penalized features, "
                     f"{len(groups)}, but is {expected_nonzero}."
                 )
-        # A coefficient counts as non-zero beyond two standard errors. A logistic row has at most
-        # a quarter of the information of a Gaussian one.
-        threshold = (4 if problem.family == "logistic" else 2) / math.sqrt(len(problem.y))
-        shape = DEFAULT_SHAPE if fixed_slab else prior
-        return cls(problem, prior, fixed_slab, matching_scale(shape, share, threshold), True)
+        if isinstance(prior, AdaptivePrior):
+            scale = (LOGISTIC_SD if logistic else 1.0) / math.sqrt(len(groups))
+        else:
+            # A coefficient counts as non-zero beyond two standard errors. A logistic row has at
+            # most a quarter of the information of a Gaussian one.
+            threshold = (4 if logistic else 2) / math.sqrt(len(problem.y))
+            scale = matching_scale(prior, share or min(5 / (groups.max() + 1), 0.5), threshold)
+        return cls(problem, prior, scale, True, share)
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether the prior learns its shape."""
+        return isinstance(self.prior, AdaptivePrior)
+
+    @property
+    def n_groups(self) -> int:
+        """The number of penalized groups."""
+        return int(self.problem.groups[self.problem.penalized].max(initial=-1)) + 1
+
+    @property
+    def sparsity_prior(self) -> tuple[float, float]:
+        """The parameters of the sparsity's beta law."""
+        return default.sparsity_prior(self.n_groups, self.share)
 
     @property
     def logistic(self) -> bool:
@@ -147,13 +176,46 @@ class Target:
         return np.argsort(self.problem.groups, kind="stable")
 
     @cached_property
+    def separation(self) -> Separation:
+        """The unpenalized effects, if any, that separate the classes."""
+        return separation(self.problem)
+
+    @cached_property
+    def contrast(self) -> np.ndarray:
+        """The penalized columns of the problem that a mode far from zero would make huge."""
+        if not self.n_groups:
+            return np.empty(0, dtype=np.intp)
+        return needed_contrasts(self.problem, len(self.problem.y))
+
+    def groups_of(self, columns: np.ndarray) -> np.ndarray:
+        """Return the sampler's groups that hold some columns of the problem."""
+        positions = np.argsort(self._order)[columns]
+        return np.unique(self.law.bounds.searchsorted(positions, side="right") - 1)
+
+    @cached_property
+    def free(self) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix that maps independent normals to the unpenalized coefficients, and their sds.
+
+        The normals are effects of orthonormal columns, so collinearity does not shrink them.
+        """
+        basis, null = orthonormal_basis(self.problem)
+        penalty = self.separation.penalty @ basis
+        precisions, axes = np.linalg.eigh(penalty.T @ penalty)
+        precisions = np.append(precisions, np.zeros(null.shape[1])) + UNPENALIZED_SD**-2
+        return np.hstack([basis @ axes, null]), precisions**-0.5
+
+    @cached_property
     def design(self) -> Design:
         """The data, laid out for the sampler."""
-        problem = self.problem
-        X = problem.X[:, self._order]
+        problem, mix = self.problem, self.free[0]
+        X = problem.take(self._order)
+        start = X.shape[1] - len(mix)
         if problem.is_sparse:
             ones = sparse.csc_array(np.ones((X.shape[0], 1)))
             X = X - ones @ sparse.csc_array([problem.offset[self._order] - self._offset])
+            X = sparse.hstack([X[:, :start], X[:, start:].toarray() @ mix], format="csc")
+        else:
+            X[:, start:] = X[:, start:] @ mix
         return make_design(
             X,
             self._offset,
@@ -167,45 +229,67 @@ class Target:
         """The prior, laid out for the sampler."""
         problem, prior = self.problem, self.prior
         sizes = np.bincount(problem.groups[problem.penalized])
+        if isinstance(prior, AdaptivePrior):
+            prior = prior.at(0.0, 1)
         if prior.eta is not None and prior.q <= 1:
             # The same law as a mixture, whose local scales can jump. They belong to no group.
-            prior = priors.bridge(q=2 * prior.q, alpha=(2 * prior.eta) ** -2)
+            prior = bridge(q=2 * prior.q, alpha=(2 * prior.eta) ** -2)
             sizes = np.ones(sizes.sum(), dtype=np.int64)
         if prior.q > 2:
             raise ValueError(
                 f"The Gibbs sampler needs a prior with q <= 2, not {prior.q}. Use pm.sample."
             )
-        free_sd = np.full(np.count_nonzero(~problem.penalized) + 1, UNPENALIZED_SD[problem.family])
-        free_sd[-1] = math.inf if self.design.anchor else INTERCEPT_SD[problem.family]
-        bounds = np.concatenate([[0], sizes.cumsum()])
+        intercept_sd = math.inf if self.design.anchor else INTERCEPT_SD[problem.family]
         return Law(
-            *prior.parameters, self.fixed_slab, self.global_scale, self.learned, bounds, free_sd
+            *prior.parameters,
+            adaptive=self.adaptive,
+            knee=default.knee_of(max(self.n_groups, 1)),
+            sparsity_prior=self.sparsity_prior,
+            global_scale=self.global_scale,
+            learned=self.learned,
+            bounds=np.concatenate([[0], sizes.cumsum()]),
+            free_sd=np.append(self.free[1], intercept_sd),
         )
 
-    def to_user(self, rng: np.random.Generator, coef: np.ndarray, scales: np.ndarray) -> np.ndarray:
-        """Return a state as one row in the user's units: the coefficients, then ``SCALARS``."""
-        problem, row = self.problem, np.empty(self.row_length)
-        effects = row[: len(self.unit)]
-        if len(problem.kept) < len(effects):
-            rng.standard_normal(out=effects)
-        effects[self._features] = coef[:-1]
+    def to_user(self, rng: np.random.Generator, rows: np.ndarray) -> None:
+        """Turn a chain's rows into the user's units: the coefficients, and then ``SCALARS``."""
+        problem, design, mix, p = self.problem, self.design, self.free[0], len(self._order)
+        coef, (sigma, s, shape) = rows[:, : p + 1].copy(), rows[:, -3:].T.copy()
+        centred, coef[:, p] = coef[:, p].copy(), 0.0
+        fit = coef @ design.matrix.T
+        if design.anchor:
+            centred, fit = centred + fit[:, -1], fit[:, :-1] - fit[:, -1:]
+        values = describe_fit(
+            np.einsum("ij,ij->i", fit, fit) / design.n_observations,
+            LOGISTIC_SD if self.logistic else sigma,
+            coef[:, : p - len(mix)],
+        )
+        coef[:, p - len(mix) : p] = coef[:, p - len(mix) : p] @ mix.T
+        effects = rows[:, : len(self.unit)]
+        if p < len(self.unit):
+            effects[:] = rng.standard_normal(effects.shape)
+        effects[:, self._features] = coef[:, :p]
         effects *= self.unit
-        centred = coef[-1] + (self._offset @ coef[:-1] if self.design.anchor else 0.0)
-        row[len(effects) :] = (
-            problem.y_center + self.y_scale * centred - self.center @ effects,
-            self.y_scale * scales[0],
+        values |= {
+            "intercept": problem.y_center + self.y_scale * centred - effects @ self.center,
+            "sigma": self.y_scale * sigma,
             # Rounding must not make a fixed scale look like a parameter that fails to mix.
-            scales[1] / scales[0] if self.learned else self.global_scale,
-        )
-        return row
+            "global_scale": s / sigma if self.learned else self.global_scale,
+            "sparsity": 1 - default.fullness(shape, self.law.knee) if self.adaptive else 0.5,
+        }
+        for name, value in values.items():
+            split_row(rows)[name][:] = value
 
-    def from_user(self, row: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Invert :meth:`to_user`."""
-        effects, intercept, sigma, global_scale = split_row(row).values()
-        coef = (effects / self.unit)[self._features]
-        centred = (intercept + self.center @ effects - self.problem.y_center) / self.y_scale
-        centred -= self._offset @ coef if self.design.anchor else 0.0
-        return np.append(coef, centred), sigma / self.y_scale * np.array([1, global_scale])
+    def from_user(self, row: np.ndarray) -> tuple[np.ndarray, Scales]:
+        """Return the coefficients and the scales behind a row in the user's units."""
+        values, mix = split_row(row), self.free[0]
+        coef = (values["coef"] / self.unit)[self._features]
+        coef[len(coef) - len(mix) :] = np.linalg.solve(mix, coef[len(coef) - len(mix) :])
+        centred = values["intercept"] + self.center @ values["coef"] - self.problem.y_center
+        centred = centred / self.y_scale - (self._offset @ coef if self.design.anchor else 0.0)
+        sigma = float(values["sigma"]) / self.y_scale
+        shape = float(default.shape_of(values["sparsity"], self.law.knee))
+        return np.append(coef, centred), Scales(sigma, sigma * float(values["global_scale"]), shape)
 
     @property
     def row_length(self) -> int:
@@ -221,17 +305,7 @@ class Target:
         """What a sparse design leaves uncentred.
 
         A mean beyond one sd would cancel in inner products. Its column is over half full, and so
-        costs little to centre outright.
+        costs little to centre outright. So do the unpenalized ones, which are mixed anyway.
         """
         offset = self.problem.offset[self._order]
-        return np.where(np.abs(offset) > 1, 0.0, offset)
-
-    def disperse(self, rng: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
-        """Return a random start: a noise level, a global scale and coefficients to match."""
-        sigma = 1.0 if self.logistic else rng.uniform(0.2, 1.2)
-        s = sigma * self.global_scale * (math.exp(rng.normal(0, 1.5)) if self.learned else 1.0)
-        coef = rng.standard_normal(len(self._order) + 1) / math.sqrt(len(self._order))
-        penalized = self.law.bounds[-1]
-        shrunk = s * self.prior.rvs(size=penalized, random_state=rng)
-        coef[:penalized] = shrunk.clip(-1, 1)
-        return coef, np.array([sigma, s])
+        return np.where((np.abs(offset) > 1) | ~self.problem.penalized[self._order], 0.0, offset)

@@ -1,81 +1,25 @@
-"""The transition that ``sample`` and ``GibbsStep`` share."""
-
-import math
+"""The chain that ``sample`` and ``GibbsStep`` share."""
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
-from pymc_epgig.gibbs.active import Active, Block, allocate
-from pymc_epgig.gibbs.design import Design, column_add
-from pymc_epgig.gibbs.gaussian import draw_all
-from pymc_epgig.gibbs.latents import draw_eta, draw_rows
-from pymc_epgig.gibbs.law import Law, State, power
-from pymc_epgig.gibbs.scales import move_group, move_sigma, move_spike
-from pymc_epgig.gibbs.scan import LARGEST_BLOCK, begin, finish, refresh, visit_groups
-from pymc_epgig.gibbs.swaps import relocate
-from pymc_epgig.gibbs.tuning import ACTIVE, MOST_ACTIVE, STRONG, Tuner, Tuning
+from pymc_epgig.gibbs.block import leap, move_block
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.gaussian import draw_by_conjugate_gradients
+from pymc_epgig.gibbs.latents import draw_eta
+from pymc_epgig.gibbs.law import Law, Scales, State, prior_sd
+from pymc_epgig.gibbs.sweep import transitions
+from pymc_epgig.gibbs.tuning import MOST_ACTIVE, Tuner, most_collapsed
+from pymc_epgig.gibbs.workspace import Workspace
 
-
-@kernel(_nrt=False)
-def _sweep(
-    rng: np.random.Generator,
-    design: Design,
-    law: Law,
-    state: State,
-    tuning: Tuning,
-    active: Active,
-    block: Block,
-    buffers: tuple[np.ndarray, np.ndarray, np.ndarray],
-) -> None:
-    """Run every update whose cost is linear in the size of the design."""
-    (fit, work, per_group), visible = buffers, tuning.visible
-    wide = len(state.coef) > len(fit)
-    for i in range(len(fit)):
-        fit[i] = 0.0
-    for j in range(len(state.coef)):
-        column_add(design, j, state.coef[j], fit)
-
-    for sweep in range(tuning.sweeps):
-        # Where classes can be separated, the data say little of how large the coefficients are.
-        loose = design.logistic and (sweep == 0 or wide)
-        exact = loose or not design.logistic or tuning.period == 1
-        if law.learned and not design.logistic:
-            move_sigma(rng, design, law, state, fit, work)
-        if law.learned or not design.logistic:
-            reach = 0.0 if law.eta else visible
-            move_spike(rng, design, law, state, fit, work, per_group, reach, not law.eta, exact)
-            if sweep == 0 or (loose and not law.eta):
-                reach = math.inf if sweep == 0 else visible * 30 ** rng.random()
-                move_spike(rng, design, law, state, fit, work, per_group, reach, sweep > 0, True)
-
-        crowd = tuning.crowd * power(state.scales[1], law.q)
-        # With many rows this move is dear, and only a column that separates the classes needs it.
-        least = STRONG * max(visible, crowd) * (1 if wide else 10)
-        for g in range(0 if law.eta else len(state.eta)):
-            large = law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK
-            if (large and exact) or (loose and state.eta[g] > least):
-                move_group(rng, design, law, state, fit, work, g, 0.0 if large else least)
-
-        # The moves above integrate these variables out, so they are drawn before they are used.
-        draw_eta(rng, law, state, visible)
-        if exact or sweep % tuning.period == 0:
-            draw_rows(rng, design, state, fit)
-
-        if sweep % tuning.period == 0:
-            threshold = max(ACTIVE * visible, crowd)
-            begin(design, law, state, active, block, fit, threshold)
-            visit_groups(rng, design, law, state, active, block, threshold, tuning)
-            # A relocation reads every column, so a transition makes about four at most.
-            if not law.eta and rng.random() < tuning.period * min(0.5, 4 / tuning.sweeps):
-                strong = max(STRONG * visible, threshold)
-                relocate(rng, design, law, state, active, block, threshold, strong, per_group, work)
-            finish(rng, design, state, active, fit)
-        if not law.eta and (sweep % tuning.period or sweep + 1 == tuning.sweeps):
-            refresh(rng, design, law, state, active, block, fit, STRONG * visible)
+#: Warm-up revises the tuning after this many transitions. On small data that costs as much as one.
+REVISION = 2
 
 
 class Chain:
-    """One chain: its generator, state and tuning, and the transition between states."""
+    """One chain: its generator, state and tuning, and the transition between states.
+
+    ``contrast`` holds the groups, if any, that a mode far from zero would make huge.
+    """
 
     def __init__(
         self,
@@ -83,49 +27,77 @@ class Chain:
         design: Design,
         law: Law,
         coef: np.ndarray,
-        scales: np.ndarray,
+        scales: Scales,
+        contrast: np.ndarray | None = None,
     ) -> None:
-        self.rng, self.law, self.steps = rng, law, 0
-        n, groups = len(design.y), len(law.bounds) - 1
+        self.rng, self.law, self.contrast = rng, law, contrast
         # A logistic row starts at its greatest precision, which only the first tuning reads.
-        weights = np.full(n, 0.25 if design.logistic else scales[0] ** -2)
+        weights = np.full(len(design.y), 0.25 if design.logistic else scales.sigma**-2)
         weights[-1] = design.anchor or weights[-1]
         self.state = State(
             coef=np.empty(len(coef)),
-            scales=np.empty(2),
-            eta=np.empty(groups),
+            sigma=np.empty(1),
+            s=np.empty(1),
+            shape=np.empty(1),
+            heading=rng.choice([-1.0, 1.0], 1),
+            shape_steps=np.zeros(2),
+            eta=np.empty(len(law.bounds) - 1),
             mixing=np.empty(law.bounds[-1]),
             weights=weights,
             response=design.y.copy(),
         )
         self.place(coef, scales)
-        self._tuner = Tuner()
-        self.tuning = self._tuner.update(design, law, self.state)
-        self._buffers = np.empty(n), np.empty(n), np.empty(groups + 1)
-        self._allocate(min(len(coef), len(law.free_sd) + 3 * MOST_ACTIVE))
+        self._room = Workspace.make(self.state, min(len(coef), len(law.free_sd) + 3 * MOST_ACTIVE))
+        self._most_collapsed = most_collapsed(design, law)
+        self.revise(design, afresh=True)
 
-    def place(self, coef: np.ndarray, scales: np.ndarray) -> None:
-        """Move to given coefficients and ``(sigma, s)``, and draw the local scales to match."""
-        self.state.coef[:], self.state.scales[:] = coef, scales
+    def place(self, coef: np.ndarray, scales: Scales) -> None:
+        """Move to given coefficients and shared scales, and draw the local scales to match."""
+        self.state.coef[:], self.steps = coef, 0
+        self.state.sigma[0], self.state.s[0], self.state.shape[0] = scales
         draw_eta(self.rng, self.law, self.state, 0.0)
 
-    def step(self, design: Design, *, tune: bool = False) -> None:
-        """Make one transition."""
+    def advance(self, design: Design, rows: np.ndarray, thin: int, *, tune: bool = False) -> None:
+        """Make ``thin`` transitions for each row, and write the state that they reach to it."""
+        places = np.repeat(np.arange(len(rows)), thin)
+        while len(places):
+            interval = 1 if self.contrast is not None else self.tuning.interval
+            # These moves read the rows' weights, which the first sweep draws.
+            if self.steps and self.steps % self.tuning.interval == 0:
+                self._move_block(design)
+            if self.steps and self.contrast is not None:
+                leap(self.rng, design, self.law, self.state, self.contrast, self._most_collapsed)
+            count = interval - self.steps % interval
+            count = min(count, REVISION - self.steps % REVISION) if tune else count
+            self.sweep(design, places[:count], rows)
+            places = places[count:]
+            if tune and self.steps % REVISION == 0:
+                self.revise(design)
+
+    def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
+        """Run the compiled part of a transition for each of ``places``, the rows to write."""
         start, seed = [array.copy() for array in self.state], self.rng.bit_generator.state
         while True:
             try:
-                room = self._active, self._block, self._buffers
-                _sweep(self.rng, design, self.law, self.state, self.tuning, *room)
+                chain = self.rng, design, self.law, self.state, self._room, self.tuning
+                transitions(*chain, self.steps, places, rows)
                 break
             except OverflowError:
                 # Replaying the same random numbers with more room leaves the chain exact.
                 self.state, self.rng.bit_generator.state = State(*map(np.copy, start)), seed
-                self._allocate(2 * len(self._active.columns))
-        self.steps += 1
-        if self.steps % self.tuning.interval == 0:
-            draw_all(self.rng, design, self.law, self.state)
-        if tune:
-            self.tuning = self._tuner.update(design, self.law, self.state)
+                self._room = Workspace.make(self.state, 2 * len(self._room.active.columns))
+        self.steps += len(places)
 
-    def _allocate(self, capacity: int) -> None:
-        self._active, self._block = allocate(len(self.state.weights), capacity, 2 * LARGEST_BLOCK)
+    def _move_block(self, design: Design) -> None:
+        if self.tuning.count > self._most_collapsed:
+            sd = prior_sd(self.law, self.state)
+            draw_by_conjugate_gradients(self.rng, design, self.state, sd)
+        else:
+            move_block(self.rng, design, self.law, self.state, self.tuning.count)
+
+    def revise(self, design: Design, *, afresh: bool = False) -> None:
+        """Tune the moves to the states so far, or to the present one alone."""
+        if afresh:
+            self._tuner = Tuner()
+        self.tuning = self._tuner.update(design, self.law, self.state)
+        self.state.shape_steps[:] = 0

@@ -5,14 +5,46 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.design import Design, dense_room
 from pymc_epgig.gibbs.law import Law, State
 
-#: About how many penalized columns may be active at once.
+#: About how many penalized columns may be active at once. A visit costs n times as many.
 MOST_ACTIVE = 40
 #: Multiples of the visible ``eta``. Up to QUIET a group is visited only now and then, above ACTIVE
 #: it is integrated out, and above STRONG it is offered other places.
 QUIET, ACTIVE, STRONG = 0.3, 2.0, 3.0
+#: The share of the shape's steps to accept. Its speed is level from 0.4 to 0.6.
+ACCEPTANCE = 0.5
+#: The block leaves out small columns whose variances sum to this many squared standard errors.
+UNSEEN = 3.0
+#: A scan works with inner products, which lose a coefficient of this many standard errors.
+ILL_CONDITIONED = 1e5
+
+
+class Periods(NamedTuple):
+    """The number of sweeps from one run of each move to the next, or 0 for never.
+
+    Attributes
+    ----------
+    exact : int
+        In these sweeps the moves see the likelihood itself, and not the rows' Gaussian form.
+    rows : int
+        The rows' weights are drawn in these sweeps, and after each exact one.
+    """
+
+    exact: int = 1
+    rows: int = 1
+    sigma: int = 0
+    size: int = 0
+    whole: int = 0
+    spike: int = 0
+    slab: int = 0
+    shape: int = 0
+    groups: int = 0
+    exchange: int = 0
+    scan: int = 0
+    relocate: int = 0
+    refresh: int = 0
 
 
 class Tuning(NamedTuple):
@@ -23,69 +55,155 @@ class Tuning(NamedTuple):
     visible : float
         The ``eta`` at which a coefficient is about as large as its standard error.
     crowd : float
-        The ``eta / s^q`` that only ``MOST_ACTIVE`` columns exceed.
+        The ``eta / s^q`` that only ``MOST_ACTIVE`` columns exceed, under a prior of fixed shape.
     rates : ndarray
-        The probability that a sweep visits each group while it is quiet.
+        The probability that a scan visits each group while it is quiet.
+    stride : float
+        The length of the shape's steps.
     sweeps : int
         The number of sweeps in a transition.
-    period : int
-        One sweep in this many scans the groups. The others only move the scales and the spike.
-    interval : int
-        The number of transitions between draws of all the coefficients in one block.
+    periods : Periods
+    interval, count : int
+        Once in ``interval`` transitions, the ``count`` largest groups are drawn in one block.
     """
 
     visible: float
     crowd: float
     rates: np.ndarray
+    stride: float
     sweeps: int
-    period: int
+    periods: Periods
     interval: int
+    count: int
+
+
+class Census(NamedTuple):
+    """What the tuning depends on in a state.
+
+    Attributes
+    ----------
+    busy, needed : float
+        The shares of the groups that are not quiet, and that the block needs.
+    hidden : float
+        How many columns the data can see, but the scan has no room to integrate out.
+    """
+
+    log_visible: float
+    crowd: float
+    busy: float
+    needed: float
+    hidden: float
+    log_largest: float
+
+    @classmethod
+    def of(cls, design: Design, law: Law, state: State) -> "Census":
+        """Take the census of a state."""
+        information = design.n_observations * state.weights[: design.n_observations].mean()
+        visible = 0.5 * law.q * information ** (-0.5 * law.q)
+        eta = np.sort(np.repeat(state.eta, law.sizes[:-1])) if len(state.eta) else np.ones(1)
+        # The margin leaves out a tie, such as a fixed eta gives.
+        crowd = 1.001 * eta[-MOST_ACTIVE] if len(eta) > MOST_ACTIVE else 0.0
+        quiet, inactive, uncrowded = eta.searchsorted([QUIET * visible, ACTIVE * visible, crowd])
+        variances = (eta / visible) ** (2 / law.q)
+        return cls(
+            log_visible=math.log(visible),
+            crowd=crowd / state.s[0] ** law.q,
+            busy=1 - quiet / len(eta),
+            needed=1 - variances.cumsum().searchsorted(UNSEEN) / len(eta),
+            hidden=max(uncrowded - inactive, 0),
+            log_largest=0.5 * math.log1p(variances[-1]),
+        )
+
+
+K = {}
 
 
 class Tuner:
     """Running averages over the states of one chain, which forget its start."""
 
     def __init__(self) -> None:
-        self._count = 0
-        self._means, self._strong = np.zeros(4), np.zeros(1)
+        self._count, self._stride = 0, 1.0
+        self._means, self._strong = np.zeros(len(Census._fields)), np.zeros(1)
 
     def update(self, design: Design, law: Law, state: State) -> Tuning:
         """Take in a state, and return the tuning that suits those seen so far."""
-        information = design.n_observations * state.weights[: design.n_observations].mean()
-        visible = 0.5 * law.q * information ** (-0.5 * law.q)
-        eta = np.repeat(state.eta, np.diff(law.bounds))
-        crowd = 0.0
-        if len(eta) > MOST_ACTIVE:
-            # The margin leaves out a tie, such as a fixed eta gives.
-            crowd = 1.001 * np.partition(eta, -MOST_ACTIVE)[-MOST_ACTIVE]
-        # Columns that the data can see, but that the scan updates one group at a time.
-        hidden = float(np.sum((eta > ACTIVE * visible) & (eta <= crowd)))
-        busy = np.mean(state.eta > QUIET * visible)
-
         weight, self._count = 3 / (self._count + 3), self._count + 1
-        seen = np.array([math.log(visible), crowd / state.scales[1] ** law.q, hidden, busy])
-        self._means += weight * (seen - self._means)
-        self._strong = self._strong + weight * ((state.eta > STRONG * visible) - self._strong)
-        log_visible, crowd, hidden, busy = self._means.tolist()
-        if law.eta:
-            # With no local scales to jump, the block draw does the work.
-            return Tuning(math.exp(log_visible), crowd, np.ones(len(state.eta)), 1, 1, 1)
+        census, (offered, taken) = Census.of(design, law, state), state.shape_steps
+        self._means += weight * (np.array(census) - self._means)
+        strong = state.eta > STRONG * math.exp(census.log_visible)
+        self._strong = self._strong + weight * (strong - self._strong)
+        self._stride *= math.exp(math.sqrt(weight) * (taken - ACCEPTANCE * offered) / (1 + offered))
+
+        mean, groups = Census(*self._means.tolist()), len(state.eta)
         # Births must keep pace with deaths, and the usual suspects deserve more tries.
-        rates = np.minimum(max(0.5 * busy, 0.01) + 3 * self._strong, 1.0)
-        sweeps, period = min(max(round(len(state.eta) ** (1 / 3)), 4), 16), 1
-        # Classes that are nearly separable need their weights drawn in every sweep.
-        if len(eta) <= (min(300, design.n_observations / 3) if design.logistic else 300):
-            # Here the scales are the slowest to mix, and a refresh is much cheaper than a scan.
-            sweeps, period = (6, 2) if design.logistic else (12, 4)
-        visits = sweeps / period * (rates.sum() + busy * len(rates))
-        # The block gets a twentieth of the time, and more the more is hidden from the scan.
-        interval = math.ceil(_block_cost(design) / (visits * (0.05 + hidden / 20)))
-        return Tuning(math.exp(log_visible), crowd, rates, sweeps, period, interval)
+        rates = np.minimum(max(0.5 * mean.busy, 0.01) + K.get("st", 3) * self._strong, 1.0)
+        # The more groups there are, the more slowly the shared scales move in a sweep.
+        sweeps = K.get("sweeps", min(max(round(1.5 * groups ** (1 / 3)), 3), 8))
+        # Half as many again allows for states with more large groups than the mean.
+        count = min(max(round(1.5 * mean.needed * groups), MOST_ACTIVE), groups)
+        if law.eta or not groups:
+            # With no local scales to jump, the block draw does the work.
+            rates, sweeps, count = np.ones(groups), 1, groups
+        periods, interval = _schedule(design, law, mean, sweeps), 1
+        periods = periods._replace(**{k: v for k, v in K.items() if k in periods._fields})
+        if mean.log_largest > math.log(ILL_CONDITIONED) and count <= most_collapsed(design, law):
+            periods = periods._replace(scan=0, relocate=0)
+        elif groups and not law.eta:
+            # The block gets a twentieth of the time, and more the more is hidden from the scan.
+            budget = (
+                (0.05 + mean.hidden / K.get("hid", 100))
+                * sweeps
+                * _sweep_cost(design, mean, periods)
+            )
+            interval = math.ceil(_block_cost(design, law, count) / budget)
+        visible = math.exp(mean.log_visible)
+        return Tuning(visible, mean.crowd, rates, self._stride, sweeps, periods, interval, count)
 
 
-def _block_cost(design: Design) -> float:
-    """Return about how many visits to a group take as long as one draw of the whole block."""
+def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
+    """Return how often each move pays."""
+    sized, mixed = law.learned or not design.logistic, len(law.bounds) > 1 and not law.eta
+    # Where classes can be separated, the rows' weights hold the fit far too tightly.
+    loose = design.logistic and law.bounds[-1] > design.n_observations / 3
+    exact = sweeps if design.logistic and not loose else 1
+    # A scan costs a visit for each busy group. The fewer these are, the more it is the scan that
+    # moves the fit, and the less the passes over the whole spike matter.
+    scan = min(2 ** round(math.log2(1 + 16 * census.busy)), sweeps)
+    spike = 1 if census.busy > 0.1 else 2 if census.busy > 0.02 else 4
+    return Periods(
+        exact=exact,
+        rows=min(exact, 2),
+        sigma=int(law.learned and not design.logistic),
+        size=sized * (4 if law.adaptive else 1),
+        whole=sized * (1 if loose else sweeps),
+        spike=int(law.adaptive),
+        slab=int(law.adaptive and law.learned),
+        shape=law.adaptive * spike,
+        groups=mixed * exact,
+        exchange=int(mixed and loose) * scan,
+        scan=scan,
+        relocate=mixed * (0 if loose else scan * (1 + (scan < sweeps // 2))),
+        refresh=mixed * spike,
+    )
+
+
+def most_collapsed(design: Design, law: Law) -> int:
+    """Return how many groups a block has room for. More are drawn by conjugate gradients."""
+    room = dense_room(design.matrix)
+    side = min(room / len(design.y), math.sqrt(room), 1e18)
+    return int(side / law.sizes[:-1].max(initial=1))
+
+
+def _sweep_cost(design: Design, census: Census, periods: Periods) -> float:
+    """Return about how many nanoseconds a sweep takes."""
     entries, columns = len(design.values), len(design.starts) - 1
-    side = min(len(design.y), columns)
-    nanoseconds = 5e6 + 500 * entries if design.anchor else 6e5 + (10 + 0.2 * side) * entries
-    return nanoseconds / (2000 + 5 * entries / columns)
+    scan = census.busy * (900 * columns + 1.5 * entries) / periods.scan
+    return 1e4 + 30 * columns + scan + (100 * columns + 0.25 * entries) / periods.refresh
+
+
+def _block_cost(design: Design, law: Law, count: int) -> float:
+    """Return about how many nanoseconds the block takes."""
+    if count > most_collapsed(design, law):
+        return 5e6 + 500 * len(design.values)
+    rows, columns = len(design.y), count * law.bounds[-1] / (len(law.bounds) - 1)
+    return 1.5e5 + rows * columns * (4 + 0.04 * min(rows, columns))

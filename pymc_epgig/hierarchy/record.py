@@ -17,9 +17,10 @@ from scipy import sparse
 from pymc_epgig.data import Schema, prepare
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.gibbs.target import Target
-from pymc_epgig.priors import ShrinkagePrior
+from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior
+from pymc_epgig.priors.default import Prior
 
-FORMAT = 1
+FORMAT = 2
 VARIABLE, DIMENSION = "epgig_format", "epgig_record"
 
 
@@ -32,7 +33,8 @@ class Record:
     schema : Schema
         Names, levels, groups and classes.
     family : {"gaussian", "logistic"}
-    prior : ShrinkagePrior or None
+    prior : ShrinkagePrior, AdaptivePrior or None
+        None stands for the default of format 1, which is no longer offered.
     unpenalized : tuple of int
         The positions of the features with no shrinkage.
     expected_nonzero, global_scale : float or None
@@ -44,7 +46,7 @@ class Record:
 
     schema: Schema
     family: str
-    prior: ShrinkagePrior | None
+    prior: Prior | None
     unpenalized: tuple[int, ...]
     expected_nonzero: float | None
     global_scale: float | None
@@ -53,7 +55,7 @@ class Record:
 
     def to_json(self) -> str:
         """Return the record as JSON text."""
-        prior = self.prior and asdict(self.prior)
+        prior = self.prior and asdict(self.prior) | {"name": self.prior.name}
         return json.dumps(
             vars(self) | {"schema": json.loads(self.schema.to_json()), "prior": prior}
         )
@@ -78,7 +80,8 @@ class Record:
             )
         entries = json.loads(stamp[DIMENSION].item())
         entries["schema"] = Schema.from_json(json.dumps(entries["schema"]))
-        entries["prior"] = entries["prior"] and ShrinkagePrior(**entries["prior"])
+        if prior := entries["prior"]:
+            entries["prior"] = ShrinkagePrior(**prior) if "q" in prior else AdaptivePrior()
         return cls(**entries | {key: tuple(entries[key]) for key in ("unpenalized", "feature_sd")})
 
     def training_data(self, idata: xr.DataTree) -> tuple[Matrix, np.ndarray]:

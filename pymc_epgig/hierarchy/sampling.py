@@ -53,9 +53,9 @@ def sample(
         How many chains run at once, through joblib. It does not affect the draws. By default,
         as many as there are processors.
     thin : int, optional
-        Keep one transition in this many. By default it starts at 1 and doubles until the chains
-        have converged, up to 64 (less once X has a million entries). A trial of under 4,000 draws
-        in all stays at 1.
+        Keep one transition in this many. By default it starts at 1. A run that has not converged
+        then counts as warm-up for one with more thinning, up to 64 (less once X has a million
+        entries). A trial of under 4,000 draws in all stays at 1.
     random_seed : int or numpy.random.Generator, optional
     progressbar : bool
     log_likelihood : bool, optional
@@ -123,6 +123,8 @@ def _warn(run: Run, target: Target) -> None:
             f"The rhat statistic is larger than {RHAT} for some parameters: {run.rhat[worst]:.3f} "
             f"for {names[worst]}. {advice}"
         )
+    if run.drifts:
+        _log.warning(f"A chain had not settled when its draws began. Raise tune. {advice}")
     if not run.suffices:
         worst = np.nanargmin(run.ess)
         _log.warning(
@@ -146,18 +148,18 @@ def _to_tree(
         labels = {dim: model.coords.get(dim) or range(size) for dim, size in data.sizes.items()}
         return data.assign_coords({dim: list(values) for dim, values in labels.items()})
 
-    free = {variable.name for variable in model.free_RVs}
+    drawn = {variable.name for variable in model.free_RVs} | {"r2", "n_effects"}
     values = {
         name: part if name == "coef" else part.copy()
         for name, part in split_row(draws).items()
-        if name in free
+        if name in drawn
     }
     posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
-    if model.deterministics:
+    if added := [v.name for v in model.deterministics if v.name not in drawn]:
         # PyMC would otherwise simulate y for a deterministic that reads it.
         observed = {"givens": {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}}
         extra = pm.compute_deterministics(
-            posterior, model=model, progressbar=False, compile_kwargs=observed
+            posterior, var_names=added, model=model, progressbar=False, compile_kwargs=observed
         )
         posterior = posterior.assign(extra)
     groups = {

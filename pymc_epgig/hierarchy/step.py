@@ -9,7 +9,8 @@ from pymc.step_methods.compound import BlockedStep
 from pytensor.graph.replace import graph_replace
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.gibbs.target import SCALARS, split_row
+from pymc_epgig.gibbs.starts import start_chains
+from pymc_epgig.gibbs.target import PARAMETERS, SCALARS, split_row
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.hierarchy.built import gibbs_target
 
@@ -19,14 +20,13 @@ type Point = dict[str, np.ndarray]
 class GibbsStep(BlockedStep):
     """The transition of :func:`sample`, for ``pm.sample(step=...)``.
 
-    It updates ``coef``, ``intercept``, ``sigma`` and ``global_scale`` together. PyMC gives any
-    other variables to NUTS. They must not depend on those four, since the transition would then
-    not be exact.
+    It updates all the variables that :func:`build_model` made, together. PyMC gives any other
+    variables to NUTS. They must not depend on those, since the transition would then not be exact.
 
     Parameters
     ----------
     vars : list of variables, optional
-        All of those four that the model has, which is the default.
+        All of those variables, which is the default.
     model : pymc.Model, optional
         A model made by :func:`build_model`. By default, the model in context.
     thin : int
@@ -58,9 +58,17 @@ class GibbsStep(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         self.model, self.target = model, gibbs_target(model, alone=False)
-        self.thin, names = check_count("thin", thin), ("coef", *SCALARS)
-        known = {"sigma": self.target.logistic, "global_scale": not self.target.learned}
-        variables = [model[name] for name in names if not known.get(name)]
+        self.thin, target = check_count("thin", thin), self.target
+        fixed = {name: 0.5 for name in SCALARS} | {
+            "sigma": 1.0,
+            "global_scale": target.global_scale,
+        }
+        drawn = {
+            "sigma": not target.logistic,
+            "global_scale": target.learned,
+            "sparsity": target.adaptive,
+        }
+        variables = [model[name] for name in ("coef", *PARAMETERS) if drawn.get(name, True)]
         self.vars = [model.rvs_to_values[variable] for variable in variables]
         self.var_names = tuple(value.name for value in self.vars)
         if vars is not None and set(pm.util.get_value_vars_from_user_vars(vars, model)) != set(
@@ -74,10 +82,8 @@ class GibbsStep(BlockedStep):
         natural = {v: v.type.filter_variable(parts[v.name]) for v in variables}
         forward = [model.rvs_to_transforms[v].forward(v, *v.owner.inputs) for v in variables]
         self._to_values = pm.compile([row], graph_replace(forward, natural), trust_input=True)
-        fixed = {"sigma": 1.0, "global_scale": self.target.global_scale}
-        backward = model.replace_rvs_by_values(
-            [pt.as_tensor(fixed[name]) if known.get(name) else model[name] for name in names]
-        )
+        given = fixed | {variable.name: variable for variable in variables}
+        backward = model.replace_rvs_by_values([pt.as_tensor(given[name]) for name in parts])
         self._to_row = pm.compile(self.vars, pt.concatenate([pt.atleast_1d(b) for b in backward]))
         self.setup_chain(rng, self.default_tune_steps, 0)
 
@@ -94,13 +100,15 @@ class GibbsStep(BlockedStep):
         target, values = self.target, [point[name] for name in self.var_names]
         if self._chain is None or not all(map(np.array_equal, values, self._values)):
             position = target.from_user(self._to_row(*values))
-            if self._chain is None:
-                self._chain = Chain(self.rng, target.design, target.law, *position)
-            else:
+            if self._chain is not None:
                 self._chain.place(*position)
-        for _ in range(self.thin):
-            self._chain.step(target.design, tune=self.tune)
-        state = self._chain.state
-        self._values = self._to_values(target.to_user(self.rng, state.coef, state.scales))
+            elif self.tune and len(target.contrast):
+                [self._chain] = start_chains(target, [self.rng])
+            else:
+                self._chain = Chain(self.rng, target.design, target.law, *position)
+        row = np.empty((1, target.row_length))
+        self._chain.advance(target.design, row, self.thin, tune=self.tune)
+        target.to_user(self.rng, row)
+        self._values = self._to_values(row[0])
         # PyMC reads a point by position, and this keeps the order of its keys.
         return point | dict(zip(self.var_names, self._values, strict=True)), [{}]

@@ -1,6 +1,5 @@
 """The draws of a result as plain arrays, checked against the record of its model."""
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -12,12 +11,11 @@ import pandas as pd
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.hierarchy.likelihood import linear_predictor
 from pymc_epgig.hierarchy.record import Record
+from pymc_epgig.special.logistic import LOGISTIC_SD
 
 SAMPLE_DIMS = ("chain", "draw")
 #: The attribute that marks the posterior of a submodel, which covers only some features.
 PROJECTED = "epgig_projected"
-#: The standard deviation of the noise behind a logistic response.
-LOGISTIC_SD = math.pi / math.sqrt(3)
 
 
 @dataclass(frozen=True, eq=False)

@@ -59,6 +59,11 @@ class Refits:
             raise ValueError("idata is a submodel, which cannot be refitted. Pass the full result.")
         rows = Rows(*draws.record.training_data(idata))
         require_as_built(idata)
+        if draws.record.prior is None:
+            _log.warning(
+                "idata was drawn under the default prior of release 0.1. The refits use today's, "
+                "priors.adaptive(), so sample the model again for scores that match its draws."
+            )
         # The thinning that the full fit needed is the best guide to how slowly a refit mixes.
         return cls(draws, rows, _split(cv, *rows, draws.sigma is None), int(attrs.get("thin", 1)))
 
@@ -143,7 +148,7 @@ def _refit[T](
             raise KeyboardInterrupt
         sd = target.problem.feature_scale
         record = replace(record, feature_sd=tuple(sd), response_sd=target.y_scale)
-        coef, intercept, sigma, _ = split_row(values).values()
+        coef, intercept, sigma, *_ = split_row(values).values()
         draws = Draws(
             record, np.arange(len(sd)), coef, intercept, None if target.logistic else sigma
         )

@@ -1,5 +1,6 @@
 """The prior object and the named members of the EP-GIG family."""
 
+from pymc_epgig.priors.default import AdaptivePrior, adaptive
 from pymc_epgig.priors.members import (
     bridge,
     cauchy,
@@ -20,7 +21,9 @@ from pymc_epgig.priors.members import (
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 __all__ = [
+    "AdaptivePrior",
     "ShrinkagePrior",
+    "adaptive",
     "bridge",
     "cauchy",
     "ep_gamma",

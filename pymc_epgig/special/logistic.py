@@ -1,6 +1,11 @@
 """The function behind every logistic loss in NumPy."""
 
+import math
+
 import numpy as np
+
+#: The standard deviation of the noise behind a logistic response.
+LOGISTIC_SD = math.pi / math.sqrt(3)
 
 
 def softplus(x: np.ndarray) -> np.ndarray:

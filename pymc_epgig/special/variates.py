@@ -86,6 +86,25 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
             return half * half
 
 
+@inner
+def _draw_quarters(rng: np.random.Generator, nu: float, x: float) -> float:
+    """Draw GIG(ν, x², 1) for ν = 1/4 or 3/4: the default prior's laws, and so a hot path."""
+    while nu == 0.25 and x < 1.0:
+        # At x = 0, (η / 2)^(1/4) has the density exp(-y⁴), which a half-normal bounds closely.
+        square = 0.5 * rng.standard_normal() ** 2
+        fourth = square * square
+        if (square - 0.5) ** 2 + 0.25 * x * x / fourth < rng.standard_exponential():
+            return 2 * fourth
+    # Over the law with ν = 1/2 and one rate a little lower, the density is (t e^(1 - t))^(1/4).
+    peak = x + 2 * nu
+    other, rate = (x * x, 1 - 0.5 / peak) if nu > 0.5 else (x * x - 0.5 * peak, 1.0)
+    while True:
+        draw = 1 / draw_inverse_gaussian(rng, math.sqrt(rate / other), rate)
+        t, room = draw / peak if nu > 0.5 else peak / draw, 4 * rng.standard_exponential()
+        if t + 1 / t - 2 < room or t - 1 - math.log(t) < room:
+            return draw
+
+
 @shared
 def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) -> float:
     """Draw a GIG variate, which is positive and finite, or NaN if the law is improper."""
@@ -100,6 +119,8 @@ def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) 
     x = concentration(beta, alpha)
     if x == 0.0:
         draw = 2 * rng.standard_gamma(nu) / rate
+    elif abs(nu - 0.5) == 0.25 and x < 1e100:
+        draw = _draw_quarters(rng, nu, x) / rate
     elif nu == 1.5:
         # The Laplace transform factors into an inverse Gaussian's and that of a chi-squared
         # variate with 3 degrees of freedom, with probability 1/(1 + x), or else with 2.

@@ -6,8 +6,9 @@ from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.chains import run_chains
+from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target, matching_scale
-from pymc_epgig.gibbs.transition import Chain
+from pymc_epgig.gibbs.workspace import Workspace
 
 
 def target_of(X, y, **options):
@@ -57,13 +58,11 @@ def test_running_out_of_room_changes_no_draw():
     target = target_of(*regression(30, 12))
     ends = []
     for capacity in (1, 13):
-        rng = np.random.default_rng(4)
-        chain = Chain(rng, target.design, target.law, *target.disperse(rng))
-        chain._allocate(capacity)
-        for _ in range(10):
-            chain.step(target.design)
+        [chain] = start_chains(target, [np.random.default_rng(4)])
+        chain._room = Workspace.make(chain.state, capacity)
+        chain.advance(target.design, np.empty((1, target.row_length)), 10)
         ends.append(chain.state.coef)
-        assert len(chain._active.columns) > 1
+        assert len(chain._room.active.columns) > 1
     np.testing.assert_allclose(*ends, rtol=1e-9)
 
 

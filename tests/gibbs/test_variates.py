@@ -25,6 +25,14 @@ def normal_scales(rng, q, x):
     return x
 
 
+def local_scales(coef, *prior):
+    bounds = np.arange(len(coef) + 1)
+    law = Law(*prior, 0.0, False, 0.0, (1.0, 1.0), 1.0, False, bounds, np.ones(0))
+    state = State(*np.ones((len(State._fields), len(coef))))._replace(coef=coef)
+    draw_eta(np.random.default_rng(3), law, state, 0.0)
+    return state
+
+
 def z_score(values, mean):
     return abs(values.mean() - mean) / stats.sem(values)
 
@@ -56,9 +64,7 @@ def test_a_value_over_its_normal_scale_is_standard_normal(q):
 )
 def test_the_local_scale_at_zero_follows_its_law(b, q, gamma, beta, alpha):
     count = 20_000
-    law = Law(q, gamma, beta, alpha, 0.0, False, 1.0, False, np.arange(count + 1), np.ones(1))
-    state = State(np.full(count + 1, b), np.ones(2), *np.empty((4, count)))
-    draw_eta(np.random.default_rng(3), law, state, 0.0)
+    state = local_scales(np.full(count, b), q, gamma, beta, alpha)
     assert np.all((state.eta > 0) & (state.mixing > 0) & np.isfinite(state.eta * state.mixing))
 
     log_eta = np.linspace(-40, 40, 40_001)
@@ -71,7 +77,5 @@ def test_the_local_scale_at_zero_follows_its_law(b, q, gamma, beta, alpha):
 
 
 def test_a_pole_gives_usable_scales_at_zero():
-    law = Law(2.0, 0.1, 0.0, 1.0, 0.0, False, 1.0, False, np.arange(1001), np.ones(1))
-    state = State(np.zeros(1001), np.ones(2), *np.empty((4, 1000)))
-    draw_eta(np.random.default_rng(3), law, state, 0.0)
+    state = local_scales(np.zeros(1000), 2.0, 0.1, 0.0, 1.0)
     assert np.all((state.eta > 0) & np.isfinite(state.eta))

@@ -43,7 +43,10 @@ def test_the_grouped_transform_inverts_and_has_the_stated_jacobian(prior):
     scale = 0.3 if prior is None else np.array([0.01, 0.3, 2.0])
     with pm.Model() as model:
         coef = eg.shrinkage("coef", prior, groups=[["a"], ["b"]], shape=(2, 3), scale=scale)
-    transform, inputs, u = model.rvs_to_transforms[coef], coef.owner.inputs, pt.matrix(shape=(2, 3))
+    transform, u = model.rvs_to_transforms[coef], pt.matrix(shape=(2, 3))
+    inputs = [
+        pt.as_tensor(np.float64(0.6)) if v.name == "coef_sparsity" else v for v in coef.owner.inputs
+    ]
     b = transform.backward(u, *inputs)
     outputs = [b, transform.forward(b, *inputs), transform.log_jac_det(u, *inputs)]
     evaluate = pytensor.function([u], outputs, mode="FAST_COMPILE")
@@ -90,7 +93,6 @@ def test_it_mixes_in_a_users_model(likelihood):
         ({}, "dims, a shape or groups"),
         ({"dims": "gene"}, "dims has .*gene"),
         ({"shape": 3, "groups": [1, 2]}, r"groups has shape \(2,\)"),
-        ({"shape": 2, "scale": [1, 2]}, "one scale"),
         ({"shape": 2, "scale": -1.0}, "scale must be positive"),
         ({"shape": 0}, "shape must hold positive integers"),
         ({"shape": 3, "dims": "four"}, r"shape is \(3,\), but dims"),

@@ -87,7 +87,6 @@ def test_the_model_keeps_its_own_copy_of_the_data():
         ({"prior": eg.priors.jeffreys()}, ValueError, "prior must be proper"),
         ({"prior": "horseshoe"}, TypeError, "prior must be made by"),
         ({"family": "poisson"}, ValueError, "family"),
-        ({"unpenalized": list(range(5))}, ValueError, "no column to shrink"),
     ],
 )
 def test_bad_arguments_are_named(table, options, error, message):
@@ -100,9 +99,42 @@ def test_a_constant_response_is_refused(table):
         eg.build_model(table[0], np.full(40, 0.1))
 
 
-def test_a_larger_guess_widens_the_global_scale(table):
-    few, many = (eg.build_model(*table, expected_nonzero=k)._epgig.target for k in (1, 5))
-    assert few.global_scale < many.global_scale
+@pytest.mark.parametrize("prior", [None, eg.priors.cauchy()], ids=["default", "cauchy"])
+def test_a_larger_guess_gives_more_effects(prior):
+    X, y = np.random.default_rng(0).standard_normal((100, 400)), np.arange(100.0)
+    counts = []
+    for guess in (3, 100):
+        model = eg.build_model(X, y, prior=prior, expected_nonzero=guess)
+        coef, sigma = pm.draw([model["coef"], model["sigma"]], 100, random_seed=1)
+        counts.append(np.median((np.abs(coef) > 0.05 * sigma[:, None]).sum(axis=1)))
+    assert 1 < counts[0] < counts[1] / 4
+
+
+@pytest.mark.parametrize("effects", [3, 60])
+def test_it_reports_what_it_learned(effects):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((2000, 60))
+    y = X[:, :effects].sum(axis=1) / np.sqrt(effects) + rng.standard_normal(2000)
+    model = eg.build_model(X, y, prior=eg.priors.adaptive())
+    posterior = eg.sample(model, draws=200, random_seed=1)["posterior"]
+    assert posterior["r2"].mean() == pytest.approx(0.5, abs=0.04)
+    assert posterior["n_effects"].mean() == pytest.approx(effects, rel=0.2)
+    assert (posterior["sparsity"].mean() > 0.5) == (effects == 3)
+    again = pm.compute_deterministics(posterior.to_dataset(), model=model, progressbar=False)
+    for name in ("r2", "n_effects"):
+        np.testing.assert_allclose(posterior[name], again[name], rtol=1e-9)
+
+
+@pytest.mark.parametrize("columns", [["constant"], ["age", "$x^2"]])
+def test_nothing_to_shrink_gives_the_classical_posterior(table, columns):
+    X, y = table[0][columns], table[1]
+    model = eg.build_model(X, y, unpenalized=columns)
+    design = np.c_[np.ones(len(y)), X.loc[:, X.std() > 0] - X.loc[:, X.std() > 0].mean()]
+    fitted = design @ np.linalg.lstsq(design, y)[0]
+    for idata in eg.sample(model, random_seed=1), pm.sample(model=model, chains=1, random_seed=1):
+        mean = eg.predict(idata, X)["predictions"]["mean"].mean(["chain", "draw"])
+        np.testing.assert_allclose(mean, fitted, atol=0.1)
+        assert np.isfinite(eg.kfold(idata, cv=2, draws=50).elpd)
 
 
 def test_a_categorical_response_keeps_its_declared_order():
@@ -111,7 +143,7 @@ def test_a_categorical_response_keeps_its_declared_order():
     idata = eg.sample(eg.build_model(X, y, family="logistic"), draws=100, random_seed=1)
     top = eg.summary(idata, em=eg.EPGIGClassifier().fit(X, y)).loc["x0"]
     assert top["mean"] > 1
-    assert top["map"] > 1
+    assert top["em_estimate"] > 1
     assert (eg.predict(idata, [[5, 0]], random_seed=1)["predictions"]["y"] == "high").mean() > 0.99
 
 

@@ -73,19 +73,26 @@ def test_folds_are_stratified_and_fixed(fit):
 def test_refits_that_disagree_are_reported(gaussian, monkeypatch, caplog):
     eg.kfold(gaussian.idata, **QUICK)
     assert "disagree" not in caplog.text
-    monkeypatch.setattr(Chain, "step", lambda self, design, tune: self.state.coef.__imul__(0.9999))
+
+    def stay(self, design, rows, thin, tune):
+        rows[:] = 1.0
+        noise = self.rng.normal(0, 1e-4, (len(rows), 1))
+        rows[:, : len(self.state.coef)] = self.state.coef + noise
+
+    monkeypatch.setattr(Chain, "advance", stay)
     eg.kfold(gaussian.idata, **QUICK)
     assert "In 3 of 3 refits the chains disagree" in caplog.text
 
 
 def test_an_interrupted_refit_is_not_used(gaussian, monkeypatch):
-    steps = iter(range(450))
+    advance = Chain.advance
 
-    def step(self, design, tune):
-        if next(steps, None) is None:
+    def interrupted(self, design, rows, thin, tune):
+        if self.steps > 200:
             raise KeyboardInterrupt
+        advance(self, design, rows, thin, tune=tune)
 
-    monkeypatch.setattr(Chain, "step", step)
+    monkeypatch.setattr(Chain, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         eg.kfold(gaussian.idata, **QUICK)
 

@@ -46,7 +46,7 @@ def test_nothing_about_rows_is_left(gaussian):
     idata.update(eg.predict(idata, gaussian.X))
     bare = eg.without_data(idata)
     assert {name: set(group.data_vars) for name, group in bare.children.items()} == {
-        "posterior": {"coef", "intercept", "sigma", "global_scale"},
+        "posterior": {"coef", "intercept", "sigma", "global_scale", "sparsity", "r2", "n_effects"},
         "constant_data": {"epgig_format", "feature_group", "group_size"},
     }
     assert "X" in idata.constant_data
@@ -55,7 +55,7 @@ def test_nothing_about_rows_is_left(gaussian):
             needs_rows(bare)
 
 
-def test_format_1_is_still_read(by_hand):
+def test_format_1_is_still_read(by_hand, caplog):
     """The file holds a fit to 40 rows simulated like the ``gaussian`` fixture. Never rewrite it."""
     idata = az.from_netcdf(Path(__file__).parents[1] / "reference" / "format_1.nc")
     assert idata.constant_data["epgig_format"].item() == 1
@@ -66,6 +66,7 @@ def test_format_1_is_still_read(by_hand):
     np.testing.assert_allclose(mean.mean(["chain", "draw"]), [49.5, 54.5], atol=1)
     assert eg.summary(idata, by="group").loc["junk", "n_features"] == 2
     assert {"age", "$x^2"} < set(eg.select(idata, cv=3, draws=100, random_seed=0).features)
+    assert "The refits use today's" in caplog.text
 
     newer = idata.copy()
     newer["constant_data/epgig_format"] = idata.constant_data["epgig_format"] + 1000

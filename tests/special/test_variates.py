@@ -21,7 +21,7 @@ def follows(draws, *law):
     return stats.kstest(np.exp(log_cdf_array(draws, 1, *law)), "uniform").pvalue > 1e-4
 
 
-@pytest.mark.parametrize("gamma", [0, 0.05, 0.5, -0.5, 1.5, -1.5, 0.75, -3, 250])
+@pytest.mark.parametrize("gamma", [0, 0.05, 0.5, -0.5, 1.5, -1.5, 0.75, -0.25, -3, 250])
 @pytest.mark.parametrize("route", [float, np.atleast_1d], ids=["shared", "per element"])
 def test_gig_draws_follow_the_cdf(gamma, route):
     for seed, (beta, alpha) in enumerate(WEIGHTS):

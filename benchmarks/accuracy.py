@@ -1,0 +1,126 @@
+"""The default posterior against cross-validated glmnet, on a grid of truths and on real data."""
+
+import argparse
+import logging
+import subprocess
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+from scipy.special import log_expit, logsumexp
+from scipy.stats import gmean
+from sklearn.model_selection import KFold, StratifiedKFold
+
+import pymc_epgig as eg
+from benchmarks.datasets import LOGISTIC, REGRESSION, load
+from benchmarks.simulations import Simulation, ar1_design
+from benchmarks.tables import print_table
+
+#: Means and intervals need fewer draws than R-hat does. The extra noise counts against us.
+SHORT = {"draws": 500, "chains": 2, "progressbar": False, "log_likelihood": False}
+#: The correlation of neighbouring columns, the number of effects and their R².
+CELLS = list(product((0.3, 0.95), (3, 12, 40, 400), (0.5, 0.9)))
+LASSO, ELASTIC_NET, RIDGE = 1.0, 0.5, 0.0
+
+
+def glmnet(problems: list[tuple], family: str, *alphas: float) -> list[np.ndarray]:
+    """Return the intercept and the coefficients for each (X, y), with a row for each alpha."""
+    with tempfile.TemporaryDirectory() as folder:
+        for k, (X, y) in enumerate(problems, 1):
+            X.T.astype(float).tofile(Path(folder, f"X{k}"))
+            y.astype(float).tofile(Path(folder, f"y{k}"))
+        script = Path(__file__).with_name("cv_glmnet.R")
+        arguments = folder, len(problems), family, *alphas
+        subprocess.run(["Rscript", script, *map(str, arguments)], check=True)
+        files = (Path(folder, f"coef{k + 1}") for k in range(len(problems)))
+        return [np.fromfile(file).reshape(len(alphas), -1) for file in files]
+
+
+def posterior(X: np.ndarray, y: np.ndarray, **options: object) -> xr.Dataset:
+    idata = eg.sample(eg.build_model(X, y, **options), random_seed=0, **SHORT)
+    return idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
+
+
+def simulate_cell(correlation: float, effects: int, r2: float, seed: int) -> Simulation:
+    """Simulate 100 rows and 400 columns, with normal effects and noise of sd 1."""
+    rng = np.random.default_rng([seed, effects, round(100 * correlation), round(100 * r2)])
+    X, coef = ar1_design(100, 400, correlation, rng), np.zeros(400)
+    coef[rng.choice(400, effects, replace=False)] = rng.standard_normal(effects)
+    data = Simulation(X, np.empty(0), coef, correlation, None)
+    coef = coef * np.sqrt(r2 / (1 - r2) / data.model_error(0 * coef))
+    return replace(data, y=X @ coef + rng.standard_normal(100), coef=coef)
+
+
+def grid(seeds: range) -> Iterator[tuple]:
+    yield "correlation", "effects", "R²", "error", "over the best peer's", "σ's coverage"
+    rows = []
+    for cell in CELLS:
+        sets, results = [simulate_cell(*cell, seed) for seed in seeds], []
+        peers = glmnet([(data.X, data.y) for data in sets], "gaussian", LASSO, RIDGE)
+        for data, fits in zip(sets, peers, strict=True):
+            draws = posterior(data.X, data.y)
+            ours = np.append(draws["intercept"].mean(), draws["coef"].mean("sample"))
+            low, high = np.quantile(draws["sigma"], [0.05, 0.95])
+            errors = [data.model_error(fit[1:], fit[0]) for fit in (ours, *fits)]
+            results.append([*errors, low < 1 < high])
+        ours, lasso, ridge, coverage = np.mean(results, axis=0)
+        rows.append([ours, ours / min(lasso, ridge), coverage])
+        yield *cell, *rows[-1]
+    errors, ratios, coverages = np.transpose(rows)
+    yield "all", "", "", gmean(errors), gmean(ratios), coverages.mean()
+
+
+def held_out_loss(y: np.ndarray, predictors: np.ndarray, logistic: bool) -> float:
+    """Return the total loss of the mean prediction of draws, which are on the last axis."""
+    if not logistic:
+        return np.sum((y - predictors.mean(axis=1)) ** 2)
+    log_p = log_expit((2 * y[:, None] - 1) * predictors)
+    return -logsumexp(log_p, axis=1, b=1 / log_p.shape[1]).sum()
+
+
+def split(X: np.ndarray, y: np.ndarray, logistic: bool) -> list[tuple[np.ndarray, np.ndarray]]:
+    return list(
+        (StratifiedKFold if logistic else KFold)(5, shuffle=True, random_state=0).split(X, y)
+    )
+
+
+def real(folder: Path, names: list[str]) -> Iterator[tuple]:
+    yield "data", "loss", "over the lasso's", "the elastic net's", "ridge's", "the best"
+    ratios = []
+    for name in names:
+        X, y, groups = load(folder, name)
+        X, y, logistic, losses = X.to_numpy(float), y.to_numpy(float), name in LOGISTIC, np.zeros(4)
+        folds = split(X, y, logistic)
+        family, link = ("logistic", "binomial") if logistic else ("gaussian", "gaussian")
+        peers = glmnet([(X[t], y[t]) for t, _ in folds], link, LASSO, ELASTIC_NET, RIDGE)
+        for (train, test), fits in zip(folds, peers, strict=True):
+            draws = posterior(X[train], y[train], family=family, groups=groups)
+            ours = np.vstack([draws["intercept"], draws["coef"]])
+            losses += [
+                held_out_loss(y[test], fit[0] + X[test] @ fit[1:], logistic)
+                for fit in (ours, *fits[..., None])
+            ]
+        ratios.append([*losses[0] / losses[1:], losses[0] / losses[1:].min()])
+        yield name, losses[0] / len(y), *ratios[-1]
+    yield "geometric mean", "", *gmean(ratios)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("part", choices=["grid", "real"])
+    parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
+    parser.add_argument("--data", nargs="+", default=[*REGRESSION, *LOGISTIC])
+    # The prior was chosen on seeds below 100.
+    parser.add_argument("--seeds", nargs=2, type=int, default=[100, 110], help="first and stop")
+    options = parser.parse_args()
+    logging.getLogger("pymc").setLevel(logging.ERROR)
+    tables = {"grid": grid(range(*options.seeds)), "real": real(options.folder, options.data)}
+    print_table(tables[options.part])
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,40 @@
+"""The memory that the moves of one chain share. Kernels allocate nothing themselves."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_epgig.gibbs.active import Active, Block, allocate
+from pymc_epgig.gibbs.law import State
+
+#: Larger groups are visited a column at a time, since a jump costs the cube of the size.
+LARGEST_BLOCK = 32
+#: The probabilities at which quantiles are tabulated: even in log odds, up to the largest of 10⁷.
+LEVELS = 1 / (1 + np.exp(-np.linspace(-18, 18, 129)))
+
+
+class Workspace(NamedTuple):
+    """Only ``fit`` keeps its meaning from one move to the next."""
+
+    #: The linear predictor of the state's coefficients.
+    fit: np.ndarray
+    per_row: np.ndarray
+    per_column: np.ndarray
+    #: With one entry to spare.
+    per_group: np.ndarray
+    #: A cumulative density, and two rows of quantiles from it.
+    cumulative: np.ndarray
+    quantiles: np.ndarray
+    active: Active
+    block: Block
+
+    @classmethod
+    def make(cls, state: State, capacity: int) -> "Workspace":
+        """Return room for the moves of a state, and for ``capacity`` active columns."""
+        rows, columns, groups = len(state.weights), len(state.coef), len(state.eta)
+        # The table's error adds up over the groups, so more of them need a finer one.
+        cells = min(128 + groups // 8, 4096)
+        return cls(
+            *map(np.zeros, (rows, rows, columns, groups + 1, cells + 1, (2, len(LEVELS)))),
+            *allocate(rows, capacity, 2 * LARGEST_BLOCK),
+        )
