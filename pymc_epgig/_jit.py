@@ -1,4 +1,4 @@
-"""The decorator that compiles every kernel, and the digest that keeps its disk cache honest.
+"""The decorators that compile every kernel, and the digest that keeps their disk cache honest.
 
 numba drops a cached function when its own file changes, but not when a callee in another file
 does, and it reuses the names of the files that it drops. So each module's kernels are cached in a
@@ -18,17 +18,26 @@ from contextlib import suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, overload
+from weakref import WeakSet
 
 import numba
-from numba.core.codegen import JITCodeLibrary
-from numba.core.compiler import Compiler
+from numba.core import event
+from numba.extending import register_jitable
 
 #: The versions of a module whose machine code is kept: enough to go to and fro between branches.
 KEPT_VERSIONS = 3
 
+# fastmath is spelled out because a function would otherwise inherit it from its first caller.
+_DEFAULTS = {"nogil": True, "fastmath": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+# Without a Python wrapper and reference counts, a function compiles and runs much faster.
+_BARE = {"_nrt": False, "no_cpython_wrapper": True}
+
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rf"^from ({_PACKAGE.name}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CONFIG_LOCK = threading.Lock()
+_KERNELS: WeakSet[Any] = WeakSet()
+
+_log = logging.getLogger(__name__)
 
 
 class _Source(NamedTuple):
@@ -116,10 +125,28 @@ def _cache_folder(module: str) -> Path | None:
 
 @cache
 def _report_no_cache() -> None:
-    logging.getLogger(__name__).warning(
+    _log.warning(
         "pymc_epgig cannot write to a cache folder, so every process compiles its code anew. "
         "Set NUMBA_CACHE_DIR to a writable folder."
     )
+
+
+class _CompileNotice(event.Listener):
+    """Explains the first wait in a process. numba sends no event when it loads from the cache."""
+
+    given = False
+
+    def on_start(self, started: event.Event) -> None:
+        if not self.given and started.data["dispatcher"] in _KERNELS:
+            self.given = True
+            # The lowest level that Python shows when logging is not set up.
+            _log.warning("pymc_epgig is compiling code on first use, which may take a minute.")
+
+    def on_end(self, ended: event.Event) -> None:
+        pass
+
+
+event.register("numba:compile", _CompileNotice())
 
 
 def _cached(jit: Callable[..., Any], module: str) -> Any:
@@ -152,50 +179,35 @@ def kernel(function: Any = None, /, **options: Any) -> Any:
     """
     if function is None:
         return partial(kernel, **options)
-    # fastmath is spelled out because a kernel would otherwise inherit it from PyTensor's callers.
-    options = {"nogil": True, "fastmath": False, "error_model": "numpy"} | options
+    options = _DEFAULTS | options
     on_disk = options.pop("cache", True)
-    jit = partial(numba.njit, function, **options, no_cfunc_wrapper=True)
+    jit = partial(numba.njit, function, **options)
     if numba.config.DISABLE_JIT:
         return jit()
     compiled = (on_disk and _cached(jit, function.__module__)) or jit()
-    # numba would compile a kernel once more for each constant that a caller passes it.
-    template = compiled.get_call_template
-    compiled.get_call_template = lambda args, kws: template(
-        tuple(map(numba.types.unliteral, args)), kws
-    )
+    _KERNELS.add(compiled)
     return compiled
 
 
-class _LinkedOnly(JITCodeLibrary):
-    """Code that is optimised and assembled only as part of the kernel that calls it.
+@overload
+def inner[F: Callable[..., Any]](function: F, /) -> F: ...
+@overload
+def inner[F: Callable[..., Any]](**options: Any) -> Callable[[F], F]: ...
+def inner(function: Any = None, /, **options: Any) -> Any:
+    """Let kernels call a function that allocates nothing. It is cached only as a part of them.
 
-    numba would otherwise do both again at every level of a chain of calls.
+    Unlike a kernel, it is not compiled once more for each integer or boolean constant passed to it.
     """
-
-    def _optimize_final_module(self) -> None:
-        pass
-
-    def _finalize_final_module(self) -> None:
-        self._finalized = True
-        self._get_module_for_linking()
-        # Callers link the copy that was just made. With this linkage the original emits nothing.
-        for function in self._final_module.functions:
-            if not function.is_declaration:
-                function.linkage = "available_externally"
-        super()._finalize_final_module()
+    if function is None:
+        return partial(inner, **options)
+    if options.get("inline") == "always":
+        # A kernel is pasted in before it is typed, whereas register_jitable would type it thrice.
+        return shared(cache=False, **options)(function)
+    return register_jitable(**_DEFAULTS | _BARE | options)(function)
 
 
-class _InnerCompiler(Compiler):
-    def compile_extra(self, func: Any) -> Any:
-        self.state.library = _LinkedOnly(self.state.targetctx.codegen(), func.__qualname__)
-        return super().compile_extra(func)
-
-
-#: Compiles a function that only kernels call and that allocates nothing. Without a Python wrapper
-#: and reference counts, it compiles and runs much faster.
-shared = partial(kernel, _nrt=False, no_cpython_wrapper=True)
-#: The same without a cache entry, which pays only for a large function with many callers.
-inner = partial(shared, cache=False, pipeline_class=_InnerCompiler)
-#: The same for loops whose sums may be reordered to fill vector registers.
-vectorized = partial(inner, fastmath={"reassoc", "contract"})
+#: As :func:`inner`, with a cache entry, which pays only for a large function with many callers.
+shared = partial(kernel, **_BARE)
+#: As :func:`inner`, for loops whose sums may be reordered to fill vector registers. Once they
+#: are, LLVM finds them too long to inline, though a call may cost more than the loop.
+vectorized = partial(inner, fastmath={"reassoc", "contract"}, forceinline=True)

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numba
 import pytest
+from numba.core import event
 
 from pymc_epgig import _jit
 
@@ -108,3 +109,25 @@ def test_other_libraries_keep_their_cache_folder():
 
     assert _jit.source_digest(draw.__module__) in draw.stats.cache_path
     assert os.environ.get("NUMBA_CACHE_DIR", "") == numba.config.CACHE_DIR
+
+
+def test_only_compiling_our_kernels_is_announced_and_only_once(scratch):
+    scratch.run(CALL)
+    assert scratch.errors.count("is compiling") == 1
+    scratch.run(f"{CALL}; import numba; numba.njit(lambda: 0)()")
+    assert scratch.errors == ""
+
+
+def test_constants_do_not_multiply_the_compilations_of_an_inner_function():
+    @_jit.inner
+    def double(n):
+        return 2 * n
+
+    @_jit.kernel(cache=False)
+    def total():
+        return double(1) + double(2) + double(3)
+
+    with event.install_recorder("numba:compile") as recorder:
+        assert total() == 12
+    names = [e.data["dispatcher"].__name__ for _, e in recorder.buffer if e.is_start]
+    assert names.count("double") == 1

@@ -141,7 +141,8 @@ def scaled_k(nu: float, x: float) -> tuple[float, float, float]:
     if is_elementary(nu, x):
         lower, upper = bessel_polynomials(nu, x)
         return _ROOT_HALF_PI * upper, -nu * math.log(x), lower / upper
-    return _recur(nu, x) if nu <= _LARGE_ORDER else _debye(nu, x)
+    # Both are real for a real order.
+    return _recur(nu, x) if nu <= _LARGE_ORDER else _debye(nu, x)  # type: ignore[return-value]
 
 
 @kernel
