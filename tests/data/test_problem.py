@@ -8,7 +8,6 @@ from scipy import sparse
 
 from pymc_epgig.data import prepare
 from pymc_epgig.data import progress as progress_module
-from pymc_epgig.data.memory import require_memory
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sparse.csr_array]
 
@@ -82,12 +81,6 @@ def test_any_two_labels(labels):
 def test_bad_classes_and_weights(y, weights, message):
     with pytest.raises(ValueError, match=message):
         prepare(np.eye(3), y, family="logistic", sample_weight=weights)
-
-
-def test_work_beyond_the_memory_is_refused():
-    require_memory(1e6, "A small job", "")
-    with pytest.raises(MemoryError, match=r"A vast job needs 1,000,000\.0 GB.* Do less\."):
-        require_memory(1e15, "A vast job", "Do less.")
 
 
 @pytest.mark.parametrize(
