@@ -4,9 +4,11 @@ import warnings
 from pathlib import Path
 
 import numpy as np
+from scipy import sparse
 
-from pymc_epgig.data.moments import column_extremes
-from pymc_epgig.data.tables import Table, listing
+from pymc_epgig._jit import kernel
+from pymc_epgig.data.moments import column_extremes, read_only
+from pymc_epgig.data.tables import Matrix, Table, listing
 
 #: A bound for each column of a table, or None where it has none.
 type Bounds = tuple[float | None, ...]
@@ -48,14 +50,17 @@ def find_bounds(
     return tuple(bounds[0]), tuple(bounds[1])
 
 
-def warn_beyond(table: Table, lower: Bounds, upper: Bounds) -> None:
-    """Issue one warning, on behalf of the user's call, if any value is out of bounds."""
-    # None becomes NaN, which no value is beyond.
-    low, high = np.array([lower, upper], dtype=float)
-    numeric, (least, greatest) = table.numeric, column_extremes(table.numbers)
-    beyond = numeric[(least < low[numeric]) | (greatest > high[numeric])].tolist()
+def check_values(table: Table, lower: Bounds, upper: Bounds) -> None:
+    """Refuse numbers that are not finite, and warn once, at the user's call, of far ones."""
+    # A column with no bounds gets the widest finite ones, so that one pass serves both checks.
+    bounds = np.array([lower, upper], dtype=float) if lower else np.nan
+    widest = np.full(table.shape[1], np.finfo(float).max) * [[-1], [1]]
+    low, high = np.where(np.isnan(bounds), widest, bounds)
+    numeric = table.numeric
+    beyond = numeric[~_within(table.numbers, low[numeric], high[numeric])].tolist()
     if not beyond:
         return
+    table.require_finite()
     j, *others = beyond
     values = table.column(j)
     i, *more = np.flatnonzero((values < low[j]) | (values > high[j])).tolist()
@@ -68,6 +73,36 @@ def warn_beyond(table: Table, lower: Bounds, upper: Bounds) -> None:
         "and any code for missing values.",
         skip_file_prefixes=(_PACKAGE,),
     )
+
+
+def _within(X: Matrix, low: np.ndarray, high: np.ndarray) -> np.ndarray:
+    """Tell for each column whether all its values lie within bounds, as NaN does not."""
+    # NumPy's minimum and maximum take two passes, which are slow along short rows.
+    X = np.array(column_extremes(X)) if sparse.issparse(X) else X
+    within = np.ones(X.shape[1], dtype=bool)
+    if X.flags.f_contiguous:
+        _scan_columns(read_only(X.T), low, high, within)
+    else:
+        _scan_rows(read_only(X), low, high, within)
+    return within
+
+
+@kernel
+def _scan_columns(
+    columns: np.ndarray, low: np.ndarray, high: np.ndarray, within: np.ndarray
+) -> None:
+    for j in range(len(columns)):
+        count = 0
+        for i in range(columns.shape[1]):
+            count += (low[j] <= columns[j, i]) & (columns[j, i] <= high[j])
+        within[j] = count == columns.shape[1]
+
+
+@kernel
+def _scan_rows(rows: np.ndarray, low: np.ndarray, high: np.ndarray, within: np.ndarray) -> None:
+    for i in range(len(rows)):
+        for j in range(len(within)):
+            within[j] &= (low[j] <= rows[i, j]) & (rows[i, j] <= high[j])
 
 
 def _power_above(values: np.ndarray) -> np.ndarray:

@@ -11,18 +11,34 @@ import numpy as np
 from narwhals.dependencies import is_into_dataframe, is_pandas_series
 from scipy import sparse
 
-from pymc_epgig.data.bounds import Bounds, warn_beyond
+from pymc_epgig.data.bounds import Bounds, check_values
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Label, Matrix, Table, listing, plain, read_table, read_vector
 
 
 @dataclass(frozen=True)
 class Factor:
-    """A categorical column: its position, its levels, and whether the first has no indicator."""
+    """A categorical column.
+
+    Attributes
+    ----------
+    column : int
+        Its position.
+    levels : tuple
+        The levels in the training rows.
+    has_reference : bool
+        Whether the first of them has no indicator.
+    absent : tuple
+        The levels that only its dtype declared.
+    neutral : float
+        The value of every indicator for those, which gives them no effect of their own.
+    """
 
     column: int
     levels: tuple[Label, ...]
     has_reference: bool
+    absent: tuple[Label, ...] = ()
+    neutral: float = 0.0
 
     @property
     def indicated(self) -> tuple[Label, ...]:
@@ -120,11 +136,8 @@ class Schema:
                 f"X has {table.shape[1]} features, but {model} is expecting {self.n_columns} "
                 "features as input."
             )
-        table.require_finite()
-        design = self.design(table)
-        if self.lower:
-            warn_beyond(table, self.lower, self.upper)
-        return design
+        check_values(table, self.lower, self.upper)
+        return self.design(table)
 
     def encode_features(self, X: Any, features: np.ndarray) -> Matrix:
         """Return some features of new rows. A data frame needs only the columns behind them."""
@@ -174,9 +187,11 @@ class Schema:
             if j not in categorical:
                 design[:, first[j]] = numbers[:, k]
         for factor in self.factors:
-            codes = table.codes(factor.column, factor.levels) - factor.has_reference
-            rows = np.flatnonzero(codes >= 0)
-            design[rows, first[factor.column] + codes[rows]] = 1.0
+            codes = table.codes(factor.column, factor.levels + factor.absent) - factor.has_reference
+            start, width = first[factor.column], len(factor.indicated)
+            rows = np.flatnonzero((codes >= 0) & (codes < width))
+            design[rows, start + codes[rows]] = 1.0
+            design[codes >= width, start : start + width] = factor.neutral
         return design
 
     def to_json(self) -> str:
@@ -204,7 +219,12 @@ def find_factors(table: Table, free: np.ndarray, fit_intercept: bool) -> tuple[F
     for j in table.labels:
         levels = tuple(table.levels(j))
         redundant = spanned if free[j] else fit_intercept and len(levels) == 2
-        factors.append(Factor(j, levels, bool(redundant) and len(levels) > 1))
+        has_reference, seen = bool(redundant) and len(levels) > 1, set(levels)
+        absent = tuple(level for level in table.declared.get(j, ()) if level not in seen)
+        # Zeros mean no effect only where every level's effect is shrunk to 0. Elsewhere they mean
+        # the reference level, or no intercept, so an absent level gets the mean of the others.
+        neutral = 1 / len(levels) if has_reference or free[j] else 0.0
+        factors.append(Factor(j, levels, has_reference, absent, neutral))
         spanned = spanned or free[j]
     return tuple(factors)
 

@@ -89,3 +89,13 @@ def test_a_schema_pickled_without_bounds_checks_nothing():
     schema = schema_of(X)
     del vars(schema)["lower"], vars(schema)["upper"]
     np.testing.assert_array_equal(pickle.loads(pickle.dumps(schema)).encode(1e9 * X), 1e9 * X)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, sparse.csr_array])
+@pytest.mark.parametrize("value", [np.nan, np.inf, -np.inf])
+def test_a_column_without_bounds_must_still_be_finite(layout, value):
+    rows = np.column_stack([X[:, 0], np.ones(len(X))])
+    schema = schema_of(rows)
+    rows[-1, 1] = value
+    with pytest.raises(ValueError, match=r"Column 1 of X has .* in row 199"):
+        schema.encode(layout(rows))

@@ -1,8 +1,12 @@
+import pickle
+
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
+import pymc_epgig as eg
 from pymc_epgig.data import Schema, prepare
 
 FRAME = pd.DataFrame(
@@ -85,7 +89,55 @@ def test_new_rows_are_matched_by_name():
     shuffled = FRAME.iloc[[2], ::-1].assign(note="extra")
     assert_array_equal(schema.encode(shuffled), schema.encode(FRAME)[[2]])
     assert schema.encode_classes(["yes"], shuffled).tolist() == [1]
-    with pytest.raises(ValueError, match="'grade' of X has the unseen level 0"):
-        schema.encode(FRAME.assign(grade=0))
+    with pytest.raises(ValueError, match="'grade' of X has the unseen level 7"):
+        schema.encode(FRAME.assign(grade=pd.Categorical([7] * 4)))
     with pytest.raises(ValueError, match="'dose' of X must be numeric"):
         schema.encode(FRAME.assign(dose="1,5"))
+
+
+def sites(seen, declared):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"x": rng.normal(size=90), "site": rng.choice(list(seen), 90)})
+    y = 10 + X["x"] + 4 * (X["site"] == "b") + rng.normal(size=90)
+    dtype = pd.CategoricalDtype(list(declared))
+    new = pd.DataFrame({"x": 0.0, "site": [*seen, "z"]})
+    return X.astype({"site": dtype}), y, new
+
+
+def test_a_level_that_is_only_declared_has_no_effect():
+    X, y, new = sites("abc", "zabc")
+    fit = eg.EPGIGRegressor().fit(X, y)
+    assert_allclose(fit.predict(new)[-1], fit.intercept_)
+    enum = pl.DataFrame({"site": list("abca")}, {"site": pl.Enum(list("abcz"))})
+    assert read(enum).schema.encode(new)[-1].tolist() == [0, 0, 0]
+
+
+@pytest.mark.parametrize("order", ["abcz", "zcba"])
+@pytest.mark.parametrize(
+    ("seen", "options"),
+    [
+        ("ab", {}),
+        ("abc", {"unpenalized": "site"}),
+        ("abc", {"unpenalized": "site", "fit_intercept": False}),
+    ],
+)
+def test_a_level_that_is_only_declared_is_not_taken_for_the_reference(order, seen, options):
+    X, y, new = sites(seen, order)
+    *known, absent = eg.EPGIGRegressor(**options).fit(X, y).predict(new)
+    assert np.ptp(known) > 3
+    assert_allclose(absent, np.mean(known))
+
+
+def test_a_stored_schema_encodes_a_declared_level_for_a_submodel():
+    X, y, new = sites("ab", "abz")
+    schema = Schema.from_json(prepare(X, y, family="gaussian").schema.to_json())
+    assert schema.encode_features(new[["site"]], np.array([1])).T.tolist() == [[0, 1, 0.5]]
+
+
+def test_a_schema_stored_without_declared_levels_still_encodes():
+    schema = read().schema
+    expected = schema.encode(FRAME)
+    for factor in schema.factors:
+        del vars(factor)["absent"], vars(factor)["neutral"]
+    for old in pickle.loads(pickle.dumps(schema)), Schema.from_json(schema.to_json()):
+        assert_array_equal(old.encode(FRAME), expected)
