@@ -7,7 +7,7 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # The workers already fill the processors.
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lint docs notebooks bench
+.PHONY: demo test lowest lint docs notebooks bench
 .PRECIOUS: .venv/with-%
 
 demo: .venv/with-package
@@ -15,6 +15,13 @@ demo: .venv/with-package
 
 test: .venv/with-test
 	$(PYTEST)
+
+# The smoke test, on the oldest releases that pyproject.toml allows and that have wheels.
+lowest: .venv/with-uv
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/lowest
+	$(BIN)/uv pip install --quiet --python build/lowest --resolution lowest-direct \
+		--only-binary :all: --editable .
+	MPLBACKEND=Agg $(ONE_THREAD) build/lowest/bin/python tests/smoke.py
 
 # The manual opens at build/html/docs/index.html.
 docs: .venv/with-docs
@@ -49,6 +56,10 @@ $(BIN)/python:
 
 .venv/with-package: pyproject.toml | $(BIN)/python
 	$(BIN)/python -m pip install --quiet --editable .
+	@touch $@
+
+.venv/with-uv: | $(BIN)/python
+	$(BIN)/python -m pip install --quiet 'uv>=0.8,<1'
 	@touch $@
 
 .venv/with-%: pyproject.toml | $(BIN)/python
