@@ -9,7 +9,7 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_epgig._cholesky import dot, remove, solve_backward, solve_forward
+from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
 from pymc_epgig._jit import inner
 from pymc_epgig.em.quadratic import GRAM, Quadratic, force, move
 

@@ -1,0 +1,117 @@
+"""The Bernoulli and binomial likelihoods, with a logit link."""
+
+import math
+from typing import Any
+
+import numpy as np
+from scipy.special import betaln, expit
+
+from pymc_epgig.families.base import Family, Fault, Values
+from pymc_epgig.families.response import Response
+from pymc_epgig.special.polya_gamma import draw_polya_gamma
+
+
+def _evaluate(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    y, weights, offset, trials = response
+    # Rows of equal count share one logarithm, of a product that is kept from overflowing.
+    total, product, shared = 0.0, 1.0, 0.0
+    for i in range(len(y)):
+        count = weights[i] * trials[i]
+        term = slope = bend = 0.0
+        if count:
+            if count != shared or product > 1e300:
+                total, product, shared = total - shared * math.log(product), 1.0, count
+            linear = predictor[i] + offset[i]
+            # Everything is written for the less likely outcome, so that nothing cancels.
+            odds, side = math.exp(-abs(linear)), math.copysign(1.0, linear)
+            surprises = weights[i] * abs(y[i] - trials[i] * (side > 0.0))
+            term = -surprises * abs(linear)
+            total += term
+            product *= 1 + odds
+            if len(terms):
+                term -= count * math.log1p(odds)
+            if len(gradient):
+                likelier = 1 / (1 + odds)
+                expected = count * odds * likelier
+                slope, bend = side * (expected - surprises), expected * likelier
+        if len(terms):
+            terms[i] = term
+        if len(gradient):
+            gradient[i], curvature[i] = slope, bend
+    return total - shared * math.log(product)
+
+
+def _draw_rows(
+    rng: np.random.Generator,
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    precisions: np.ndarray,
+    pseudo: np.ndarray,
+) -> None:
+    y, weights, offset, trials = response
+    for i in range(len(y)):
+        drawn = draw_polya_gamma(rng, weights[i] * trials[i], predictor[i] + offset[i])
+        precisions[i] = drawn
+        pseudo[i] = weights[i] * (y[i] - 0.5 * trials[i]) / drawn - offset[i] if drawn else 0.0
+
+
+class Logistic(Family):
+    """y ~ Binomial(trials, expit(predictor)), which is Bernoulli for one trial."""
+
+    name = "logistic"
+    separable = labelled = has_trials = True
+    most_curvature = 0.25
+    evaluate, draw_rows = _evaluate, _draw_rows
+
+    def faults(self, response: Response) -> list[Fault]:
+        """Require whole numbers, and no more successes than trials."""
+        y, trials = response.y, response.trials
+        return [
+            ((trials < 0) | (trials % 1 != 0), "trials", trials, "a whole number, 0 or more"),
+            ((y < 0) | (y > trials) | (y % 1 != 0), "y", y, "a whole number from 0 to trials"),
+        ]
+
+    def log_constant(self, response: Response) -> Any:
+        """Return the logarithm of the binomial coefficient."""
+        y, trials = response.y, response.trials
+        if trials.max(initial=0) <= 1:
+            return 0.0
+        return -np.log1p(trials) - betaln(y + 1, trials - y + 1)
+
+    def strata(self, response: Response) -> np.ndarray | None:
+        """Return the classes, unless rows hold several trials."""
+        return response.y if response.trials.max() <= 1 else None
+
+    def mean(self, predictor: np.ndarray) -> np.ndarray:
+        """Return the probability of a success."""
+        return expit(predictor)
+
+    def random(
+        self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1
+    ) -> np.ndarray:
+        """Draw numbers of successes."""
+        if np.all(trials == 1):
+            return (rng.random(predictor.shape) < expit(predictor)).astype(np.int64)
+        return rng.binomial(np.asarray(trials).astype(np.int64), expit(predictor))
+
+    def information(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return p(1 − p)."""
+        return expit(predictor) * expit(-predictor)
+
+    def latent_sd(self, parameters: Values) -> float:
+        """Return the standard deviation of the logistic distribution."""
+        return math.pi / math.sqrt(3)
+
+    def distribution(self, pm: Any, parameters: Values, predictor: Any, trials: Any) -> Any:
+        """Return ``pm.Bernoulli``, or ``pm.Binomial`` if there are trials."""
+        if trials is None:
+            return pm.Bernoulli, {"logit_p": predictor}
+        return pm.Binomial, {"n": trials, "logit_p": predictor}

@@ -1,0 +1,1 @@
+"""Linear algebra that the engines share: columns, an updated Cholesky factor, Newton's method."""

@@ -1,0 +1,151 @@
+"""Kernels on one column of a dense or sparse matrix. Only other kernels may call them."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+from scipy import sparse
+
+from pymc_epgig._jit import inner, vectorized
+
+
+class Packed(NamedTuple):
+    """Columns end to end. One type serves dense and sparse ones, so a kernel compiles once.
+
+    Attributes
+    ----------
+    values, starts : ndarray
+        Column ``j`` is ``values[starts[j]:starts[j + 1]]``.
+    rows : ndarray of uint32
+        The row of each sparse entry. Unsigned indices spare numba's test for negative ones.
+    sparse : bool
+    """
+
+    values: np.ndarray
+    starts: np.ndarray
+    rows: np.ndarray
+    sparse: bool
+
+
+def pack(X: Any) -> Packed:
+    """Lay out a float64 matrix. The values are not copied if it is CSC, or in Fortran order."""
+    if sparse.issparse(X):
+        X = X.tocsc()
+        return Packed(X.data, X.indptr.astype(np.int64), X.indices.astype(np.uint32), True)
+    starts = np.arange(X.shape[1] + 1, dtype=np.int64) * len(X)
+    return Packed(X.ravel(order="F"), starts, np.empty(0, dtype=np.uint32), False)
+
+
+def unpack(X: Packed, n_rows: int) -> Any:
+    """Return the columns as a matrix that shares their values."""
+    shape = n_rows, len(X.starts) - 1
+    if X.sparse:
+        return sparse.csc_array((X.values, X.rows, X.starts), shape=shape)
+    return X.values.reshape(shape, order="F")
+
+
+@vectorized(forceinline=True)
+def column_dot(X: Packed, j: int, vector: np.ndarray) -> float:
+    """Return the inner product of column ``j`` and a vector."""
+    values, total = X.values[X.starts[j] : X.starts[j + 1]], 0.0
+    if X.sparse:
+        rows = X.rows[X.starts[j] : X.starts[j + 1]]
+        for i in range(len(values)):
+            total += values[i] * vector[rows[i]]
+    else:
+        for i in range(len(values)):
+            total += values[i] * vector[i]
+    return total
+
+
+@vectorized
+def column_dots(
+    X: Packed, j: int, vectors: np.ndarray, slots: np.ndarray, k: int, out: np.ndarray
+) -> None:
+    """Write the inner products of column ``j`` and the rows ``slots[:k]`` of ``vectors``."""
+    values = X.values[X.starts[j] : X.starts[j + 1]]
+    # Four at a time share the loads of the column, and hide each other's latency.
+    whole = 0 if X.sparse else k - k % 4
+    for r in range(0, whole, 4):
+        a, b = vectors[slots[r]], vectors[slots[r + 1]]
+        c, d = vectors[slots[r + 2]], vectors[slots[r + 3]]
+        sum_a = sum_b = sum_c = sum_d = 0.0
+        for i in range(len(values)):
+            sum_a += values[i] * a[i]
+            sum_b += values[i] * b[i]
+            sum_c += values[i] * c[i]
+            sum_d += values[i] * d[i]
+        out[r], out[r + 1], out[r + 2], out[r + 3] = sum_a, sum_b, sum_c, sum_d
+    for r in range(whole, k):
+        out[r] = column_dot(X, j, vectors[slots[r]])
+
+
+@vectorized(forceinline=True)
+def column_add(X: Packed, j: int, factor: float, vector: np.ndarray) -> None:
+    """Add a multiple of column ``j`` to a vector."""
+    values = X.values[X.starts[j] : X.starts[j + 1]]
+    if X.sparse:
+        rows = X.rows[X.starts[j] : X.starts[j + 1]]
+        for i in range(len(values)):
+            vector[rows[i]] += factor * values[i]
+    else:
+        for i in range(len(values)):
+            vector[i] += factor * values[i]
+
+
+@vectorized(forceinline=True)
+def column_add_weighted(
+    X: Packed, j: int, factor: float, weights: np.ndarray, vector: np.ndarray
+) -> None:
+    """Add a multiple of ``W x`` to a vector, where x is column ``j``."""
+    values = X.values[X.starts[j] : X.starts[j + 1]]
+    if X.sparse:
+        rows = X.rows[X.starts[j] : X.starts[j + 1]]
+        for i in range(len(values)):
+            vector[rows[i]] += factor * weights[rows[i]] * values[i]
+    else:
+        for i in range(len(values)):
+            vector[i] += factor * weights[i] * values[i]
+
+
+@vectorized(forceinline=True)
+def column_sums(X: Packed, j: int, weights: np.ndarray) -> tuple[float, float]:
+    """Return the weighted sums of column ``j`` and of its squares."""
+    values, total, squares = X.values[X.starts[j] : X.starts[j + 1]], 0.0, 0.0
+    if X.sparse:
+        rows = X.rows[X.starts[j] : X.starts[j + 1]]
+        for i in range(len(values)):
+            total += weights[rows[i]] * values[i]
+            squares += weights[rows[i]] * values[i] * values[i]
+    else:
+        for i in range(len(values)):
+            total += weights[i] * values[i]
+            squares += weights[i] * values[i] * values[i]
+    return total, squares
+
+
+@vectorized
+def column_weigh(
+    X: Packed, j: int, weights: np.ndarray, residual: np.ndarray, out: np.ndarray
+) -> tuple[float, float]:
+    """Write ``W x`` into ``out``, which must be clear, and return ``x' W x`` and ``x' W r``."""
+    values, norm, score = X.values[X.starts[j] : X.starts[j + 1]], 0.0, 0.0
+    if X.sparse:
+        rows = X.rows[X.starts[j] : X.starts[j + 1]]
+        for i in range(len(values)):
+            out[rows[i]] = weighted = weights[rows[i]] * values[i]
+            norm += weighted * values[i]
+            score += weighted * residual[rows[i]]
+    else:
+        for i in range(len(values)):
+            out[i] = weighted = weights[i] * values[i]
+            norm += weighted * values[i]
+            score += weighted * residual[i]
+    return norm, score
+
+
+@inner
+def column_clear(X: Packed, j: int, out: np.ndarray) -> None:
+    """Make a vector written by :func:`column_weigh` fit for another column."""
+    if X.sparse:
+        for i in range(X.starts[j], X.starts[j + 1]):
+            out[X.rows[i]] = 0.0

@@ -1,0 +1,144 @@
+import pickle
+
+import numpy as np
+import pytest
+from numpy.testing import assert_allclose
+from scipy import optimize, stats
+from scipy.special import expit
+
+from pymc_epgig.families import FAMILIES, Response, get_family
+from pymc_epgig.families.kernels import draw_rows
+
+ORACLES = {
+    "gaussian": lambda r, eta, sigma: stats.norm.logpdf(r.y, eta, sigma),
+    "student_t": lambda r, eta, sigma, nu: stats.t.logpdf(r.y, nu, eta, sigma),
+    "logistic": lambda r, eta: stats.binom.logpmf(r.y, r.trials, expit(eta)),
+}
+every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=list(FAMILIES))
+
+
+def example(family, n=12):
+    rng = np.random.default_rng(0)
+    parameters = np.array([1.7, 4.0])[: len(family.parameters)]
+    predictor, offset = rng.standard_normal((2, n))
+    trials = rng.integers(0, 9, n) if family.has_trials else 1
+    y = family.random(rng, parameters, predictor + offset, trials)
+    weights = np.resize([1, 1, 1, 0, 2.5, 0.3], n)
+    return Response.of(y, weights, offset, trials), parameters, predictor
+
+
+def oracle(family, response, parameters, predictor):
+    density = ORACLES[family.name](response, predictor + response.offset, *parameters)
+    return response.weights * density
+
+
+@every_family
+def test_densities_and_slopes_match_scipy_for_every_draw(family):
+    response, parameters, predictor = example(family, 3000)
+    draws = predictor + np.arange(6).reshape(2, 3, 1) / 4
+    values = [value + np.arange(6).reshape(2, 3) for value in parameters]
+
+    def expected(shift):
+        return oracle(family, response, [v[..., None] for v in values], draws + shift)
+
+    assert_allclose(family.log_density(response, values, draws), expected(0), atol=1e-11)
+    totals = (expected(0) - response.weights * family.log_constant(response)).sum(axis=-1)
+    assert_allclose(family.log_likelihood(response, values, draws), totals, rtol=1e-12)
+    gradient, curvature = family.derivatives(response, values, draws)
+    assert_allclose(gradient, (expected(1e-5) - expected(-1e-5)) / 2e-5, atol=1e-7)
+    second = (2 * expected(0) - expected(1e-3) - expected(-1e-3)) / 1e-6
+    assert (curvature >= second - 1e-5).all() and ((curvature > 0) == (response.counts > 0)).all()
+
+
+@every_family
+def test_long_and_extreme_vectors_do_not_overflow(family):
+    response, predictor = Response.of(np.ones(5000)), np.resize([0.0, 0.0, 1e-3, -1e100], 5000)
+    for draw in (predictor, np.zeros(5000)):
+        total = family.log_likelihood(response, family.start(), draw)
+        assert_allclose(total, family.log_density(response, family.start(), draw).sum())
+
+
+@every_family
+def test_information_is_the_variance_of_the_score(family):
+    parameters, predictor = example(family)[1], np.full(200_000, 0.8)
+    y = family.random(np.random.default_rng(1), parameters, predictor)
+    squares = family.derivatives(Response.of(y), parameters, predictor)[0] ** 2
+    information = family.information(parameters, predictor)[0]
+    assert abs(squares.mean() - information) < 4 * stats.sem(squares)
+    assert abs(y.mean() - family.mean(predictor)[0]) < 4 * stats.sem(y)
+
+
+@every_family
+def test_the_fits_of_the_intercept_and_the_parameters_are_maxima(family):
+    response, parameters, predictor = example(family, 500)
+    best = optimize.minimize_scalar(lambda b: -oracle(family, response, parameters, b).sum())
+    assert_allclose(family.fit_intercept(response, parameters), best.x, atol=1e-5)
+    if family.parameters:
+        best = optimize.minimize(
+            lambda logs: -oracle(family, response, np.exp(logs), predictor).sum(),
+            np.log(parameters),
+            method="Nelder-Mead",
+            tol=1e-9,
+        )
+        assert_allclose(family.fit_parameters(response, predictor), np.exp(best.x), rtol=1e-5)
+
+
+@every_family
+def test_latent_rows_leave_the_posterior_invariant(family):
+    """A Gibbs chain on one location, and on nu if there is one, is compared with quadrature."""
+    response, parameters, _ = example(family)
+    rng, kernels = np.random.default_rng(2), family.kernels(sampling=True)
+    predictor, precisions, pseudo = np.zeros((3, len(response.y) + 1))
+    start, chain = parameters.copy(), np.empty((40_000, 3))
+    for row in chain:
+        draw_rows(kernels, rng, response, parameters, predictor, precisions, pseudo)
+        total = 1 + precisions.sum()
+        predictor[:] = b = precisions @ pseudo / total + rng.standard_normal() / total**0.5
+        row[:] = b, b * b, np.log(parameters[1]) if len(parameters) > 1 else 0.0
+    assert not precisions[:-1][response.counts == 0].any() and precisions[-1] == 0
+
+    b, log_nu = np.meshgrid(np.linspace(-5, 5, 201), (np.arange(200) + 0.5) * 0.03)
+    values = [*start[:1], np.exp(log_nu)[..., None]][: len(start)]
+    density = oracle(family, response, values, b[..., None]).sum(axis=-1) - b * b / 2
+    density = np.exp(density + log_nu) * stats.gamma.pdf(np.exp(log_nu), 2, scale=10)
+    expected = [np.average(v, weights=density) for v in (b, b * b, log_nu * (len(start) > 1))]
+    batches = chain.reshape(100, -1, 3).mean(axis=1)
+    assert (np.abs(batches.mean(axis=0) - expected) <= 4 * batches.std(axis=0) / 10).all()
+
+
+@every_family
+def test_the_weighted_pymc_likelihood_scores_rows_and_predicts(family):
+    import pymc as pm
+
+    response, parameters, predictor = example(family)
+    trials = response.trials.astype(int) if family.has_trials else None
+    with pm.Model() as model:
+        values = [p.prior(pm, p.name, 2.0) for p in family.parameters]
+        linear = pm.Normal("b") + predictor + response.offset
+        options = {"weights": response.weights, "trials": trials, "observed": response.y}
+        y = family.observe(pm, "y", values, linear, **options)
+    point = {"b": 0.0} | {p.name: v for p, v in zip(family.parameters, parameters, strict=True)}
+    density = pm.logp(y, response.y).eval(point, mode="FAST_COMPILE")
+    assert_allclose(density, oracle(family, response, parameters, predictor), atol=1e-9)
+    assert model.observed_RVs == [y]
+    draws = pm.draw(y, 2, random_seed=0, mode="FAST_COMPILE")
+    assert draws.shape == (2, 12) and (draws[0] != draws[1]).any()
+
+
+def test_gross_outliers_set_neither_the_location_nor_the_unit():
+    family, y = get_family("student_t"), np.random.default_rng(0).standard_normal(1000)
+    y[:30] = 1e9
+    assert abs(family.center(Response.of(y))) < 0.1 and abs(family.unit(Response.of(y)) - 1) < 0.1
+    counts = np.arange(1000) % 3
+    assert family.center(Response.of(y, counts)) == np.median(np.repeat(y, counts))
+    assert family.unit(Response.of([0, 0, 0, 2])) > 0
+
+
+@every_family
+def test_a_family_can_be_pickled_but_its_addresses_cannot(family):
+    kernels = family.kernels()
+    assert pickle.loads(pickle.dumps(family)) == family
+    with pytest.raises(TypeError, match="one process"):
+        pickle.dumps(kernels)
+    with pytest.raises(ValueError, match="does not fit the response"):
+        family.log_density(Response.of([0, 1]), family.start(), np.zeros(3))
