@@ -15,7 +15,7 @@ from sklearn.model_selection import PredefinedSplit
 from sklearn.preprocessing import StandardScaler
 
 import pymc_epgig as eg
-from pymc_epgig.em.losses import row_losses
+from pymc_epgig.families import Response, get_family
 
 CHAINS, TUNE, DRAWS = 2, 300, 300
 
@@ -69,12 +69,13 @@ def adaptive_lasso(data: Training) -> Fit:
             for rows, pilot in zip(subsets, pilots, strict=True):
                 norms = np.sqrt(np.bincount(data.groups, (pilot.coef[0] * pilot.scale) ** 2))
                 scale = norms[data.groups] ** power / StandardScaler().fit(data.X[rows]).scale_
-                X, y = data.X * scale, data.y[:, None]
+                X = data.X * scale
                 fit = path(
                     X[rows], data.y[rows], strengths=strengths, min_ratio=1e-5, standardize=False
                 )
                 strengths, linear = fit.strengths, X @ fit.coef.T + fit.intercept
-                loss += row_losses(data.family, y, linear)[~rows].sum(axis=0)
+                held_out = Response.of(data.y, ~rows)
+                loss += get_family(data.family).prediction_error(held_out, linear.T)
                 fits.append((fit.intercept, fit.coef * scale))
             candidates += zip(loss, *fits[0], strict=True)
     _, intercept, coef = min(candidates, key=lambda candidate: candidate[0])

@@ -1,4 +1,4 @@
-"""Checks of single numbers, whose errors name the argument."""
+"""Checks of single numbers and seeds, whose errors name the argument."""
 
 import math
 from numbers import Integral, Real
@@ -29,3 +29,16 @@ def check_count(name: str, value: Any, *, least: int = 1) -> int:
     if not isinstance(value, Integral) or isinstance(value, bool) or int(value) < least:
         raise ValueError(f"{name} must be an integer of at least {least}, not {value!r}.")
     return int(value)
+
+
+def make_rng(seed: Any, name: str = "random_state") -> np.random.Generator:
+    """Turn any kind of seed into a generator. A ``Generator`` or ``RandomState`` is advanced."""
+    if isinstance(seed, np.random.RandomState):
+        seed = seed.randint(2**32, size=4, dtype=np.uint32)
+    try:
+        return np.random.default_rng(seed)
+    except (TypeError, ValueError):
+        raise ValueError(
+            f"{name} must be None, an integer of at least 0, a SeedSequence, a Generator or a "
+            f"RandomState, not {seed!r}."
+        ) from None

@@ -31,11 +31,12 @@ _GRAM_ERROR, _COLUMN_ERROR = 1e-10, 1e-12
 def needed_contrasts(problem: Problem, n: float, gram: np.ndarray | None = None) -> np.ndarray:
     """Return the nearly collinear penalized columns that least squares cannot do without.
 
-    Classes are regressed as 0 and 1. ``n`` is the number of independent rows, and ``gram`` the
-    mean products of all the columns, if they are at hand.
+    What is regressed is each row's score under the intercept alone: y about its mean, with any
+    outliers tamed by the family. ``n`` is the number of independent rows, and ``gram`` the mean
+    products of all the columns, if they are at hand.
     """
-    p, shares = problem.shape[1], problem.weights / problem.weights.sum()
-    y = problem.y - problem.fit_intercept * (shares @ problem.y)
+    p, shares = problem.shape[1], problem.shares
+    y = _scores(problem)
     y /= np.sqrt(shares @ y**2) or 1.0
     # The indicators of a factor are collinear by design.
     numeric = np.bincount(problem.schema.feature_columns)[problem.schema.feature_columns] == 1
@@ -69,6 +70,17 @@ def unpenalize(problem: Problem, columns: np.ndarray) -> Problem:
     penalized[columns] = False
     labels = np.where(penalized, problem.groups, p + np.arange(p))
     return replace(problem, penalized=penalized, groups=np.unique(labels, return_inverse=True)[1])
+
+
+def _scores(problem: Problem) -> np.ndarray:
+    """Return the slope of one observation's log likelihood in each row, up to a factor."""
+    family, response = problem.family, problem.response
+    if family.quadratic:
+        return response.y - response.offset
+    parameters = family.start(problem.y_scale)
+    level = family.fit_intercept(response, parameters) if problem.fit_intercept else 0.0
+    slopes = family.derivatives(response, parameters, np.full(len(response.y), level))[0]
+    return problem.y_scale * slopes / np.where(response.counts > 0, response.counts, 1.0)
 
 
 def _shortlist(

@@ -1,10 +1,12 @@
 """Cross-validation folds: shuffled ones that part no row from its copies, and a user's own."""
 
 from dataclasses import dataclass
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
 
+from pymc_epgig._checks import make_rng
 from pymc_epgig.data.repeats import find_repeats
 from pymc_epgig.data.tables import Matrix
 
@@ -48,12 +50,16 @@ class Units:
 
     @classmethod
     def find(
-        cls, X: Matrix, y: np.ndarray | None, weights: np.ndarray, *, stratified: bool = False
+        cls, X: Matrix, y: np.ndarray | None, weights: np.ndarray, *, stratified: Any = False
     ) -> Self:
-        """Find the observations in a numeric table and its response, if it has one."""
+        """Find the observations in a numeric table and its response, if it has one.
+
+        ``stratified`` holds a label for each row, or is true if y does.
+        """
+        strata = stratified if np.ndim(stratified) else y if stratified else None
         rows = np.flatnonzero(weights)
         counts = weights[rows] if (weights % 1 == 0).all() else np.ones(len(rows))
-        classes = _by_appearance(y[rows]) if stratified and y is not None else np.zeros_like(rows)
+        classes = np.zeros_like(rows) if strata is None else _by_appearance(strata[rows])
         keys, coarse = find_repeats(X, y, rows, counts)
         labels = np.arange(len(rows)) if keys is None else _by_appearance(keys)
         if coarse:
@@ -62,7 +68,7 @@ class Units:
             labels = _part(labels, classes)
         of_unit = np.empty(labels.max() + 1, dtype=np.intp)
         of_unit[labels] = classes
-        return cls(weights, rows, labels, of_unit if stratified else None)
+        return cls(weights, rows, labels, None if strata is None else of_unit)
 
     def __len__(self) -> int:
         return int(self.labels.max()) + 1
@@ -80,11 +86,12 @@ class Units:
         Where each row is an observation, a seed gives the folds of scikit-learn's shuffled
         ``KFold`` or ``StratifiedKFold``, whose import would take longer than a small fit.
         """
-        rng = seed
-        if not isinstance(seed, np.random.Generator):
-            from sklearn.utils import check_random_state
-
-            rng = check_random_state(seed)
+        rng: Any = seed
+        # Only the legacy generator shuffles as scikit-learn does.
+        if isinstance(seed, Integral) and 0 <= int(seed) < 2**32:
+            rng = np.random.RandomState(int(seed))
+        elif not isinstance(seed, np.random.RandomState):
+            rng = make_rng(seed)
         turns = np.arange(len(self)) % count
         fold = np.empty_like(turns)
         if self.classes is None:
@@ -121,28 +128,84 @@ def _part(patterns: np.ndarray, classes: np.ndarray) -> np.ndarray:
     return _by_appearance(place - (place - (counts.cumsum() - counts)[patterns]) % factors[classes])
 
 
-def weigh_folds(pairs: list[tuple[np.ndarray, np.ndarray]], weights: np.ndarray) -> list[Fold]:
-    """Turn the positions of each fold's rows into their weights."""
-    n = len(weights)
-    return [
-        (weights * np.bincount(train, minlength=n), weights * np.bincount(test, minlength=n))
-        for train, test in pairs
-    ]
+def make_folds(
+    cv: Any,
+    X: Any,
+    y: Any,
+    units: Units,
+    seed: Any,
+    keywords: dict[str, Any] | None = None,
+    origins: np.ndarray | None = None,
+) -> list[Fold]:
+    """Return the folds that ``cv`` describes, without any that hold out no weight.
+
+    A number, or ``None`` for 5, deals out the units: into fewer folds, if they are too few. A
+    splitter gets X, y and the ``keywords``. ``origins`` holds the row of X behind each of the
+    units' weights, if they differ.
+    """
+    weights = units.weights
+    if cv is None or isinstance(cv, Integral):
+        count = 5 if cv is None else int(cv)
+        if count < 2:
+            raise ValueError(f"cv must be at least 2, not {count}.")
+        most = len(units) if units.classes is None else int(np.bincount(units.classes).min())
+        if most < 2:
+            raise ValueError(
+                f"Cross-validation needs 2 rows{' of each class' * (units.classes is not None)}, "
+                "but there is only 1 sample, or copies of it. Give numbers for the settings."
+            )
+        folds = units.split(min(count, most), seed)
+    else:
+        origins = np.arange(len(weights)) if origins is None else origins
+        n = int(origins.max()) + 1
+
+        def weigh(rows: np.ndarray) -> np.ndarray:
+            return weights * np.bincount(rows, minlength=n)[origins]
+
+        folds = [(weigh(a), weigh(b)) for a, b in read_folds(cv, X, y, n, **keywords or {})]
+    for number, (train, _) in enumerate(folds):
+        if not train.any():
+            raise ValueError(f"Fold {number} of cv has no row of positive weight to train on.")
+        if units.classes is not None and not np.ptp(
+            units.classes[units.labels[train[units.rows] > 0]]
+        ):
+            raise ValueError(f"Fold {number} of cv has only one class to train on.")
+    if not (folds := [fold for fold in folds if fold[1].any()]):
+        raise ValueError("cv holds out no row of positive weight.")
+    return folds
 
 
-def read_folds(cv: Any, X: Any, y: Any, n_rows: int) -> list[tuple[np.ndarray, np.ndarray]]:
+def tabulate(settings: Any, scores: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:
+    """Return an estimator's ``cv_results_``.
+
+    Each candidate has a concavity and a strength in ``settings``, and a row of ``scores``, in
+    which higher is better. ``shares`` weights the folds.
+    """
+    mean = scores @ shares
+    shortfall = scores[mean.argmax()] - scores
+    variance = (shortfall - (shortfall @ shares)[:, None]) ** 2 @ shares
+    return dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
+        "mean_test_score": mean,
+        "standard_error": np.sqrt(variance / max(len(shares) - 1, 1)),
+    }
+
+
+def read_folds(
+    cv: Any, X: Any, y: Any, n_rows: int, **keywords: Any
+) -> list[tuple[np.ndarray, np.ndarray]]:
     """Return the positions of the training and test rows of a splitter, or of a list of pairs."""
     # Importing the splitters would take many times as long as a small fit.
     from sklearn.model_selection import check_cv
+    from sklearn.utils.metadata_routing import get_routing_for_object
 
     rows, splitter = np.arange(n_rows), check_cv(cv)
-    if "groups" in splitter.get_metadata_routing().consumes("split", ["groups"]):
+    if not keywords and get_routing_for_object(splitter).consumes("split", ["groups"]):
         raise ValueError(
-            "cv needs a group for each row: pass list(cv.split(X, y, subjects)). "
-            "The argument groups labels columns."
+            "cv needs a group for each row: pass list(cv.split(X, y, subjects)), or "
+            "groups=subjects to an estimator's fit. Elsewhere, groups labels columns."
         )
     folds = []
-    for number, pair in enumerate(splitter.split(X, y)):
+    for number, pair in enumerate(splitter.split(X, y, **keywords)):
         try:
             train, test = (rows[np.asarray(part)] if len(part) else rows[:0] for part in pair)
         except IndexError as error:

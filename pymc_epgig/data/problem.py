@@ -11,8 +11,10 @@ from pymc_epgig.data.bounds import find_bounds
 from pymc_epgig.data.gather import gather
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.response import read_response, require_both_outcomes
 from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_unpenalized
-from pymc_epgig.data.tables import Label, Matrix, Table, listing, plain, read_table, read_vector
+from pymc_epgig.data.tables import Matrix, read_table
+from pymc_epgig.families import Family, Response, get_family
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,14 +28,12 @@ class Problem:
     ----------
     schema : Schema
         Names, levels, groups and classes of all the features.
-    family : {"gaussian", "logistic"}
+    family : Family
     raw : ndarray or csc_array
         All the features in the user's units. It may be the caller's memory: never write to it.
-    y : ndarray
-        The Gaussian response less ``y_center``, or the classes as 0 and 1.
+    response : Response
+        Its y is less ``y_center``. Classes are coded 0 and 1.
     y_center : float
-    weights : ndarray
-        How many times each row counts.
     kept : ndarray of int
         The feature behind each column of ``X``.
     center, scale : ndarray
@@ -48,11 +48,10 @@ class Problem:
     """
 
     schema: Schema
-    family: str
+    family: Family
     raw: Matrix
-    y: np.ndarray
+    response: Response
     y_center: float
-    weights: np.ndarray
     kept: np.ndarray
     center: np.ndarray
     scale: np.ndarray
@@ -61,6 +60,27 @@ class Problem:
     penalized: np.ndarray
     fit_intercept: bool
     standardize: bool
+
+    @property
+    def y(self) -> np.ndarray:
+        """The outcome of each row, less ``y_center``."""
+        return self.response.y
+
+    @property
+    def weights(self) -> np.ndarray:
+        """How many times each row counts."""
+        return self.response.weights
+
+    @property
+    def shares(self) -> np.ndarray:
+        """Each row's share of the observations, in which every trial counts."""
+        counts = self.response.counts
+        return counts / counts.sum()
+
+    @cached_property
+    def y_scale(self) -> float:
+        """The unit of y and of its offset: 1 if the family has no noise scale, or y no spread."""
+        return self.family.unit(self.response) or 1.0
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -115,24 +135,42 @@ class Problem:
 
         It has the same columns. One that has become constant gets an infinite scale.
         """
-        center, spread = _locate(*column_moments(self.raw, weights), self.fit_intercept)
-        spread, shift = spread[self.kept], 0.0
+        response = self.response._replace(weights=weights)
+        center, spread = _locate(*column_moments(self.raw, response.counts), self.fit_intercept)
+        spread = spread[self.kept]
         scale = np.where(spread == 0, np.inf, spread if self.standardize else 1.0)
-        if self.fit_intercept and self.family == "gaussian":
-            shift = _mean(self.y, weights)
+        shift = self.family.center(response) if self.fit_intercept else 0.0
         return replace(
             self,
-            y=self.y - shift,
+            response=response._replace(y=self.y - shift),
             y_center=self.y_center + shift,
-            weights=weights,
             center=center[self.kept],
             scale=scale,
             norms=np.where(spread == 0, 1.0, spread / scale),
         )
 
+    def single_trials(self) -> tuple[Self, np.ndarray]:
+        """Return the same problem with one trial in each row, and where its rows came from.
+
+        A row's successes and its failures become a weighted row each.
+        """
+        y, weights, offset, trials = self.response
+        if (trials == 1).all():
+            return self, np.arange(len(y))
+        parts = np.column_stack([y, trials - y])
+        rows, failed = np.nonzero(np.column_stack([y > 0, (y < trials) | (y == 0)]))
+        if not self.is_sparse:
+            size = 8 * len(rows) * self.raw.shape[1]
+            require_memory(size, "A row of X for each outcome", "Pass a sparse matrix.")
+        response = Response.of(1 - failed, weights[rows] * parts[rows, failed], offset[rows])
+        return replace(self, raw=self.raw[rows], response=response), rows
+
     @property
     def offset(self) -> np.ndarray:
-        """What remains to be subtracted from each column of ``X``: 0 unless it is sparse."""
+        """What remains to be subtracted from each column of ``X``: 0 unless it is sparse.
+
+        The offset of the linear predictor is ``response.offset``.
+        """
         return self.center / self.scale if self.is_sparse else np.zeros(len(self.kept))
 
     @property
@@ -164,10 +202,12 @@ def prepare(
     X: Any,
     y: Any,
     *,
-    family: str,
+    family: str | Family,
     groups: Any = None,
     unpenalized: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
     fit_intercept: bool = True,
     standardize: bool = True,
     declared_classes: bool = False,
@@ -179,16 +219,21 @@ def prepare(
     X : array-like, sparse matrix or data frame of shape (n, p)
         A categorical or text column becomes one group of indicators.
     y : array-like of shape (n,)
-        Numbers, or any two labels. Of the two, the one that sorts last is coded 1.
-    family : {"gaussian", "logistic"}
+        Numbers, or any two labels. Of the two, the one that sorts last is coded 1. With
+        ``trials``, the number of successes.
+    family : str or Family
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
+    offset : array-like of shape (n,), optional
+        A known part of the linear predictor.
+    trials : array-like of shape (n,), optional
+        The number of trials in each row, for a family that has them.
     fit_intercept : bool
-        Whether to centre the columns, and a Gaussian response.
+        Whether to centre the columns, and a response that has a location.
     standardize : bool
         Whether to scale the columns to a mean square of 1.
     declared_classes : bool
@@ -200,13 +245,16 @@ def prepare(
     >>> problem.X.T, problem.to_user(np.array([2.0]))[0]
     (array([[-1.,  1.]]), array([2., 0.]))
     """
-    if family not in ("gaussian", "logistic"):
-        raise ValueError(f"family must be 'gaussian' or 'logistic', got {family!r}.")
+    family = get_family(family)
     if y is None:
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     table = read_table(X)
-    weights = read_weights(sample_weight, table)
-    response, classes = _read_response(y, table, family, weights, declared_classes)
+    response, classes = read_response(
+        family, table, y, sample_weight, offset, trials, declared_classes=declared_classes
+    )
+    if trials is not None:
+        require_both_outcomes(response)
+    weights = response.counts
     free = read_unpenalized(unpenalized, table)
     factors = find_factors(table, free, fit_intercept)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
@@ -226,14 +274,13 @@ def prepare(
 
     penalized = ~free[schema.feature_columns[kept]]
     labels = np.where(penalized, schema.feature_groups[kept], raw.shape[1] + kept)
-    y_center = _mean(response, weights) if fit_intercept and family == "gaussian" else 0.0
+    y_center = family.center(response) if fit_intercept else 0.0
     return Problem(
         schema=replace(schema, lower=lower, upper=upper),
         family=family,
         raw=raw,
-        y=response - y_center,
+        response=response._replace(y=response.y - y_center),
         y_center=y_center,
-        weights=weights,
         kept=kept,
         center=center[kept],
         scale=scale,
@@ -252,59 +299,3 @@ def _locate(
     if centered:
         return mean, np.sqrt(variance)
     return np.zeros_like(mean), np.hypot(np.sqrt(variance), mean)
-
-
-def _mean(values: np.ndarray, weights: np.ndarray) -> float:
-    """Return the weighted mean, which for a constant is exact."""
-    origin = values[weights.argmax()]
-    return float(origin + np.average(values - origin, weights=weights))
-
-
-def read_weights(sample_weight: Any, table: Table) -> np.ndarray:
-    """Return a checked weight for each row of a table."""
-    if sample_weight is None:
-        return np.ones(table.shape[0])
-    if np.isscalar(sample_weight):
-        sample_weight = np.full(table.shape[0], sample_weight)
-    vector = read_vector(sample_weight, "sample_weight", table)
-    vector.require_numbers(0)
-    weights = vector.column(0)
-    if weights.min() < 0:
-        raise ValueError(f"sample_weight is negative in row {weights.argmin()}.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. At least one must be positive.")
-    return weights
-
-
-def _read_response(
-    y: Any, table: Table, family: str, weights: np.ndarray, declared: bool
-) -> tuple[np.ndarray, tuple[Label, ...] | None]:
-    vector = read_vector(y, "y", table)
-    if family == "gaussian":
-        if vector.labels and len(labels := set(vector.labels[0])) == 2:
-            raise ValueError(
-                f"y holds the two labels {listing(sorted(labels, key=str))}. Convert it to "
-                "numbers, or use family='logistic' or EPGIGClassifier."
-            )
-        vector.require_numbers(0)
-        if np.abs(vector.numbers).max() > 1e150:
-            raise ValueError("y has values too large to square. Rescale it.")
-        return vector.column(0), None
-    # Numeric labels are read again, to keep their type: True, 1 or 1.0.
-    values = vector.labels[0] if vector.labels else np.asarray(y).ravel()
-    distinct = {plain(label) for label in set(values[weights > 0].tolist())}
-    classes: list[Any] = sorted(distinct, key=lambda label: (isinstance(label, str), label))
-    if vector.labels:
-        vector.require_distinct(0, classes)
-    if declared and vector.declared:
-        classes = vector.levels(0)
-    if len(classes) == 1:
-        raise ValueError(f"y has only one class, {classes[0]!r}. A logistic model needs two.")
-    if len(classes) > 2:
-        fractional = any(isinstance(label, float) and label % 1 for label in classes)
-        raise ValueError(
-            f"Only binary classification is supported, but y "
-            f"{'is continuous, with' if fractional else 'has'} {len(classes)} values: "
-            f"{listing(classes)}."
-        )
-    return (values == classes[1]).astype(np.float64), tuple(classes)

@@ -5,10 +5,11 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy import sparse
-from scipy.special import expit, log_expit
 
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.tables import Matrix, listing
+from pymc_epgig.families import Family, Response
+from pymc_epgig.linalg.newton import newton
 
 #: The prior sd of a separated level's log odds about the mean: the usual weak prior for a logit.
 SEPARATED_SD = 2.5
@@ -22,8 +23,6 @@ _WELL_CONDITIONED = 1e3
 _PERFECT = 1e-6
 #: A share of a sum of squares that is this small is rounding.
 _NEGLIGIBLE = 1e-9
-#: Each Newton step adds 1 or more to a separated row's log odds, so this is ample.
-_NEWTON_STEPS = 100
 
 
 def orthonormal_basis(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
@@ -63,7 +62,7 @@ def orthonormal_basis(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def _root(problem: Problem, columns: np.ndarray) -> np.ndarray:
     """Return a square R such that RᵀR is the weighted mean cross product of these columns."""
-    shares, k = problem.weights / problem.weights.sum(), len(columns)
+    shares, k = problem.shares, len(columns)
     rows, offset = np.flatnonzero(shares), problem.offset[columns]
     if problem.is_sparse:
         # Many indicators are common, and QR would not profit from their zeros.
@@ -115,7 +114,7 @@ class Separation:
 
 
 def separation(problem: Problem) -> Separation:
-    """Find the unpenalized effects that a logistic likelihood would send to infinity.
+    """Find the unpenalized effects that a separable likelihood would send to infinity.
 
     They are the directions that move only rows which the intercept and the unpenalized columns
     fit perfectly. The centred linear predictor, projected on them, gets a normal prior in each
@@ -131,12 +130,13 @@ def separation(problem: Problem) -> Separation:
     """
     free = np.flatnonzero(~problem.penalized)
     nothing = Separation(np.empty((0, len(free))))
-    if problem.family != "logistic" or not (basis := orthonormal_basis(problem)[0]).size:
+    if not problem.family.separable or not (basis := orthonormal_basis(problem)[0]).size:
         return nothing
+    problem = problem.single_trials()[0]
     rows = np.flatnonzero(problem.weights)
-    shares = problem.weights[rows] / problem.weights.sum()
+    shares = problem.shares[rows]
     A, mix = _orthonormal_rows(problem, rows, basis)
-    perfect = _fitted_perfectly(A, mix, 2 * problem.y[rows] - 1)
+    perfect = _fitted_perfectly(A, mix, problem.family, problem.y[rows])
     if not perfect.any():
         return nothing
     values, vectors = np.linalg.eigh(_products(A, mix, shares * ~perfect))
@@ -180,28 +180,27 @@ def _products(A: Matrix, mix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return mix.T @ ((A.T @ (A * weights[:, None])) @ mix)
 
 
-def _fitted_perfectly(A: Matrix, mix: np.ndarray, signs: np.ndarray) -> np.ndarray:
+def _fitted_perfectly(A: Matrix, mix: np.ndarray, family: Family, y: np.ndarray) -> np.ndarray:
     """Mark the rows whose loss Newton's method takes to zero; none if it has a minimum."""
-    margins = np.zeros(len(signs))
-    loss = -log_expit(margins).sum()
-    for _ in range(_NEWTON_STEPS):
-        misses = expit(-margins)
-        gradient = mix.T @ (A.T @ (signs * misses))
-        hessian = _products(A, mix, misses * (1 - misses))
+    # Neither weights nor an offset change which rows can be fitted perfectly.
+    response, parameters = Response.of(y), family.start()
+
+    def loss(predictor: np.ndarray, _: np.ndarray) -> np.ndarray:
+        return -family.log_likelihood(response, parameters, predictor)
+
+    def step(predictor: np.ndarray, _: np.ndarray) -> np.ndarray:
+        slopes, curvature = family.derivatives(response, parameters, predictor[0])
+        hessian = _products(A, mix, curvature)
         # The ridge is the rounding error of the products.
-        ridge = 1e-14 * hessian.trace()
-        step = np.linalg.solve(hessian + ridge * np.eye(len(hessian)), gradient)
-        gains = signs * (A @ (mix @ step))
-        # If no gain reaches 1, the misses that the step predicts are positive weights under which
-        # the signed rows sum to zero. By Stiemke's lemma nothing then separates the classes.
-        if gains.max() < 0.5 and misses.min() > _PERFECT:
-            break
-        while (lower := -log_expit(margins + gains).sum()) > loss:
-            gains /= 2
-        margins, fall, loss = margins + gains, loss - lower, lower
-        if fall < _PERFECT / 100:
-            break
-    return expit(-margins) < _PERFECT
+        hessian += 1e-14 * hessian.trace() * np.eye(len(hessian))
+        change = A @ (mix @ np.linalg.solve(hessian, mix.T @ (A.T @ slopes)))
+        # If no row gains 1, the slopes that the step predicts keep their signs, and under them
+        # the rows sum to zero. By Stiemke's lemma nothing then separates the classes.
+        bounded = (np.sign(slopes) * change).max() < 0.5 and np.abs(slopes).min() > _PERFECT
+        return change[None] * (not bounded)
+
+    predictor = newton(loss, step, np.zeros((1, len(y))), gain=_PERFECT / 100)[0]
+    return family.log_density(response, parameters, predictor) > -_PERFECT
 
 
 def _pure_levels(problem: Problem, free: np.ndarray) -> tuple[list[str], np.ndarray]:

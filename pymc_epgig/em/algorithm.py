@@ -8,13 +8,14 @@ import numpy as np
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Schema, prepare
 from pymc_epgig.em.design import Columns, make_design
-from pymc_epgig.em.losses import mean_loss
+from pymc_epgig.em.losses import mean_deviance
 from pymc_epgig.em.penalty import power_penalty
 from pymc_epgig.em.ridge import wide_ridge
 from pymc_epgig.em.rotation import Rotated
 from pymc_epgig.em.scaling import em_weights, leading_power
 from pymc_epgig.em.settings import check_prior, warn_convergence
 from pymc_epgig.em.solver import TIGHT, Fits, Solver
+from pymc_epgig.families import Family
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: Stands in for a norm of zero where the weight, or the density, is infinite there.
@@ -57,6 +58,8 @@ def em_map(
     family: str = "gaussian",
     unpenalized: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
     fit_intercept: bool = False,
     init: Any = None,
     tol: float = 1e-8,
@@ -83,7 +86,8 @@ def em_map(
     noise_variance : float or "joint"
         Required for the Gaussian family. ``"joint"`` puts a flat prior on v, whose mode is near
         0 when p > n, whatever the noise.
-    groups, family, unpenalized, sample_weight :
+    family : {"gaussian", "logistic"}
+    groups, unpenalized, sample_weight, offset, trials :
         As in :func:`em_path`. A group shares one η.
     fit_intercept : bool
     init : array-like of shape (n_features,), optional
@@ -112,10 +116,12 @@ def em_map(
         groups=groups,
         unpenalized=unpenalized,
         sample_weight=sample_weight,
+        offset=offset,
+        trials=trials,
         fit_intercept=fit_intercept,
         standardize=False,
-    )
-    joint, variance = _read_variance(noise_variance, family)
+    ).single_trials()[0]
+    joint, variance = _read_variance(noise_variance, problem.family)
     design, q, n = make_design(problem), prior.q, problem.weights.sum()
     design.separation.warn()
     problem, shrunk, sizes = design.problem, problem.penalized, design.sizes
@@ -168,7 +174,7 @@ def em_map(
     elif not converged:
         warn_convergence(f"EM did not converge within max_iter={max_iter}. Raise it.")
     coef, intercept = problem.to_user(coef, solve.intercept)
-    noise = float(variance) if family == "gaussian" else None
+    noise = float(variance) if problem.family.scaled else None
     return MAPResult(coef, float(intercept), noise, np.array(objective), converged, problem.schema)
 
 
@@ -188,7 +194,8 @@ class _WeightedProblem:
             ridges = self.design.ridges[problem.groups]
             factors = np.where(problem.penalized, factors[problem.groups], ridges)
             point = wide_ridge(problem, factors, np.append(self.coef, self.intercept))
-            fits = Fits(columns, point[None, :-1], point[-1:], np.ones(1), np.ones(1, dtype=bool))
+            report = np.ones(1), np.ones(1, dtype=bool), np.empty((1, 0))
+            fits = Fits(columns, point[None, :-1], point[-1:], *report)
         else:
             # The solver's tolerance is relative to the strength, so that gets a gradient's size.
             strength = self.design.unit * problem.norms.max(initial=1e-300)
@@ -204,8 +211,7 @@ class _WeightedProblem:
         self.coef = np.zeros(p)
         self.coef[fits.columns] = fits.coef[0]
         self.intercept, self.converged = fits.intercept[0], fits.converged[0]
-        total = mean_loss(problem, fits, problem.weights)[0] * problem.weights.sum()
-        return self.coef, 2 * total if problem.family == "logistic" else total
+        return self.coef, mean_deviance(problem, fits)[0] * problem.weights.sum()
 
 
 def _total_penalty(prior: ShrinkagePrior, coef: np.ndarray, groups: np.ndarray) -> float:
@@ -217,11 +223,16 @@ def _total_penalty(prior: ShrinkagePrior, coef: np.ndarray, groups: np.ndarray) 
     return float(terms.sum())
 
 
-def _read_variance(value: Any, family: str) -> tuple[bool, float]:
+def _read_variance(value: Any, family: Family) -> tuple[bool, float]:
     """Return whether the variance is estimated, and its value if not."""
-    if family == "logistic":
+    if family.parameters and not family.quadratic:
+        raise ValueError(
+            f"em_map has no step for the parameters of the {family.name} family. "
+            "Use em_path or EPGIGRegressor."
+        )
+    if not family.scaled:
         if value is not None:
-            raise ValueError("A logistic model has no noise_variance. Leave it out.")
+            raise ValueError(f"A {family.name} model has no noise_variance. Leave it out.")
         return False, 1.0
     if isinstance(value, str) and value == "joint":
         return True, 1.0

@@ -5,11 +5,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._jit import inner, kernel, vectorized
 from pymc_epgig.em.conjugate import conjugate_gradients
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.preconditioner import Factor, afford
-from pymc_epgig.em.quadratic import GRAM, Quadratic, add_column, move
+from pymc_epgig.em.quadratic import Quadratic, move
 from pymc_epgig.em.steps import (
     LAST,
     PAST,
@@ -20,34 +20,58 @@ from pymc_epgig.em.steps import (
     sweep,
     total_penalty,
 )
+from pymc_epgig.families import Response
+from pymc_epgig.families.kernels import Kernels, derivatives, refit
+from pymc_epgig.linalg.columns import column_add
 
 #: A group at zero joins the sweeps once its gradient is within this share of its gate.
 _NEAR = 0.95
 #: A problem that takes no more passes than this earns nothing towards a factor.
 _EASY = 12
-#: The least curvature of a row of the logistic loss. Separated classes have very little, and
+#: The least curvature of an observation. Separated classes have very little, and
 #: Newton's steps crawl if this is more.
 _FLAT = 1e-20
-#: The most passes on one expansion of the logistic loss. A singular one has to be damped instead.
+#: The most passes on one expansion of the loss. A singular one has to be damped instead.
 _PASSES = 1000
+#: A step that fails raises the least curvature to this or more. It is also the least for each unit
+#: of a row's slope, since the predictor is recovered from their ratio.
+_DAMPING = 1e-3
+#: The most refits of a family's parameters at one strength. A group that enters can change them
+#: so that it leaves again.
+_REFITS = 200
 
 
-class Response(NamedTuple):
+class Likelihood(NamedTuple):
     """What the loss needs besides the columns.
+
+    The loss is the mean negative log likelihood, times the square of any noise scale. So it is in
+    the units of half a squared error, whatever that scale.
 
     Attributes
     ----------
-    logistic, fit_intercept : bool
-    y : ndarray
-        The classes of a logistic loss, or the state of a Gaussian one when all is zero.
-    shares : ndarray
-        The weight of each row, summing to 1.
+    quadratic, scaled, most_curvature :
+        Those of the family.
+    fit_intercept : bool
+    unit : float
+        That of y.
+    origin : ndarray
+        The state of a quadratic loss when all is zero. It needs none of what follows.
+    kernels : Kernels
+    response : Response
+        With one trial in each row, and weights that sum to 1.
+    parameters : ndarray
+        Those of the family, which are kept at their maximum likelihood as the fit moves.
     """
 
-    logistic: bool
+    quadratic: bool
+    scaled: bool
+    most_curvature: float
     fit_intercept: bool
-    y: np.ndarray
-    shares: np.ndarray
+    unit: float
+    origin: np.ndarray
+    kernels: Kernels
+    response: Response
+    parameters: np.ndarray
 
 
 class Run(NamedTuple):
@@ -64,37 +88,26 @@ class Run(NamedTuple):
     states: np.ndarray
     iterations: np.ndarray
     converged: np.ndarray
+    parameters: np.ndarray
     scratch: np.ndarray
 
 
-@inner
+@vectorized
 def _linearize(
-    response: Response, linear: np.ndarray, floor: float, state: np.ndarray, weights: np.ndarray
+    model: Likelihood, linear: np.ndarray, floor: float, state: np.ndarray, weights: np.ndarray
 ) -> float:
-    """Return the logistic loss, and store its expansion with a curvature of at least ``floor``."""
-    value = total = mass = 0.0
-    # Rows of equal weight share one logarithm, of a product that is kept from overflowing.
-    product, shared = 1.0, 0.0
-    for i in range(len(response.y)):
-        share, sign = response.shares[i], 2 * response.y[i] - 1
-        if share == 0.0:
-            state[i] = weights[i] = 0.0
-            continue
-        if share != shared or product > 1e300:
-            value, product, shared = value + shared * math.log(product), 1.0, share
-        margin = sign * linear[i]
-        odds = math.exp(-abs(margin))
-        likelier = 1 / (1 + odds)
-        miss = likelier * max(odds, 1.0 * (margin < 0.0))
-        product *= 1 + odds
-        value += share * max(-margin, 0.0)
-        state[i] = share * sign * miss
-        # The predictor is recovered from state / weight, so that ratio is kept moderate.
-        weights[i] = share * max(odds * likelier * likelier, floor + 1e-3 * miss)
-        total += state[i]
-        mass += weights[i]
-    state[-1], weights[-1] = total, 1 / mass if response.fit_intercept else 0.0
-    return value + shared * math.log(product)
+    """Return the loss, and store its expansion with a curvature of at least ``floor``."""
+    value = derivatives(model.kernels, model.response, model.parameters, linear, state, weights)
+    dispersion = model.parameters[0] ** 2 if model.scaled else 1.0
+    shares, damping = model.response.weights, _DAMPING / model.unit
+    total = mass = 0.0
+    for i in range(len(shares)):
+        state[i] = slope = dispersion * state[i]
+        weights[i] = weight = max(dispersion * weights[i], floor * shares[i] + damping * abs(slope))
+        total += slope
+        mass += weight
+    state[-1], weights[-1] = total, 1 / mass if model.fit_intercept else 0.0
+    return -dispersion * value
 
 
 @inner
@@ -158,7 +171,7 @@ def _minimize(
     """
     # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
     # conjugate gradients are faster from the start.
-    # The curvature varies under a smooth penalty or a logistic loss. Near the tip of a group's
+    # The curvature varies under a smooth penalty or Newton's method. Near the tip of a group's
     # cone it varies too fast for a factor to help.
     patience, varying, cones = 8 + len(groups) // 4, reduction > 0.0, False
     for g in groups:
@@ -195,7 +208,7 @@ def _minimize(
 @kernel(_nrt=False)
 def descend(
     loss: Quadratic,
-    response: Response,
+    model: Likelihood,
     penalty: Penalty,
     at: Iterate,
     groups: np.ndarray,
@@ -208,21 +221,21 @@ def descend(
     """Find a stationary point in ``groups`` at each strength, starting from the one before.
 
     It stops early after ``budget`` visits to groups, and returns how many strengths it solved.
-    ``groups`` is reordered. A logistic loss is minimised by Newton's method, damped when a step
-    fails.
+    ``groups`` is reordered. A loss that is not quadratic is minimised by Newton's method, damped
+    when a step fails.
     """
-    coef, work, state, logistic = at.coef, at.work, at.state, response.logistic
+    coef, work, state, newton = at.coef, at.work, at.state, not model.quadratic
     # The last entry of the linear predictor is the intercept.
     linear, trial, origin, past = run.scratch[0], run.scratch[1], run.scratch[2], run.scratch[3]
     for i in range(len(state)):
-        linear[i], state[i] = intercept, 0.0 if logistic else response.y[i]
+        linear[i], state[i] = intercept, 0.0 if newton else model.origin[i]
     for j in range(len(coef)):
-        if coef[j] and logistic:
-            add_column(loss, linear, j, coef[j])
+        if coef[j] and newton:
+            column_add(loss.columns, j, coef[j], linear)
         elif coef[j]:
             move(loss, state, j, coef[j])
     count, earlier = len(groups), -1
-    value, floor, stale = 0.0, _FLAT, logistic
+    value, floor, stale = 0.0, _FLAT, newton
 
     for k in range(len(run.strengths)):
         strength, tol = run.strengths[k], run.tolerances[k]
@@ -231,40 +244,44 @@ def descend(
         if k > 1 and (nonzero == earlier or (penalty.bend == 0.0 and penalty.tables is None)):
             fall = run.strengths[k - 1] - strength
             rate = min(fall / (run.strengths[k - 2] - run.strengths[k - 1]), 1.0)
-        image, kinks = linear if logistic else state, penalty.q <= 1.0
-        extrapolate(loss, at, groups[:count], work[PAST], image, past, rate, kinks, logistic)
+        image, kinks = linear if newton else state, penalty.q <= 1.0
+        extrapolate(loss, at, groups[:count], work[PAST], image, past, rate, kinks, newton)
         count, earlier = _enlist(penalty, strength, groups, nonzero, at.scores), nonzero
-        stale = stale or (logistic and rate > 0.0)
+        stale = stale or (newton and rate > 0.0)
 
-        steps, converged = 0, False
+        steps, converged, refits = 0, False, _REFITS * len(model.parameters[:1])
         while steps < max_iter and not converged:
             listed, allowed = groups[:count], max_iter - steps
-            if logistic:
+            if newton:
                 allowed = min(allowed, _PASSES)
+                if stale and refits:
+                    refit(model.kernels, model.response, model.parameters, linear, model.unit)
+                    refits -= 1
                 if stale:
-                    value, stale = _linearize(response, linear, floor, state, loss.weights), False
+                    value, stale = _linearize(model, linear, floor, state, loss.weights), False
                 for j in range(len(coef)):
                     work[SAVED, j], loss.diagonal[j] = coef[j], -1.0
                 for i in range(len(state)):
                     origin[i] = state[i]
             taken, distance = _minimize(
-                loss, penalty, strength, at, listed, tol, 0.1 * logistic, allowed, factor
+                loss, penalty, strength, at, listed, tol, 0.1 * newton, allowed, factor
             )
             steps, budget, converged = steps + taken, budget - taken * count, distance <= tol
-            if logistic and (taken > 1 or distance or (loss.weights[-1] and abs(state[-1]) > tol)):
+            if newton and (taken > 1 or distance or (loss.weights[-1] and abs(state[-1]) > tol)):
                 converged, shift = False, state[-1] * loss.weights[-1]
-                for i in range(len(response.y)):
+                for i in range(len(state) - 1):
                     change = (origin[i] - state[i]) / loss.weights[i] if loss.weights[i] else 0.0
                     trial[i] = linear[i] + change + shift
                 trial[-1] = linear[-1] + shift
                 before = value + total_penalty(penalty, strength, at, listed, work[SAVED])
-                value = _linearize(response, trial, floor, state, loss.weights)
+                value = _linearize(model, trial, floor, state, loss.weights)
                 after = value + total_penalty(penalty, strength, at, listed, coef)
-                if after <= before + 1e-12 * (1 + before) or floor == 0.25:
-                    linear, trial, floor = trial, linear, max(floor / 4, _FLAT)
+                rounding = 1e-12 * (model.unit**2 + abs(before))
+                if after <= before + rounding or floor == model.most_curvature:
+                    linear, trial, floor, stale = trial, linear, max(floor / 4, _FLAT), refits > 0
                 else:
-                    # At a curvature of 1/4 the expansion is a majoriser, so this ends.
-                    floor, stale = min(max(16 * floor, 1e-3), 0.25), True
+                    # At the family's most curvature the expansion is a majoriser, so this ends.
+                    floor, stale = min(max(16 * floor, _DAMPING), model.most_curvature), True
                     for j in range(len(coef)):
                         coef[j] = work[SAVED, j]
             if converged:
@@ -275,12 +292,14 @@ def descend(
                     )
                 count = _enlist(penalty, strength, groups, count, at.scores)
 
-        shift = 0.0 if loss.storage == GRAM or logistic else state[-1] * loss.weights[-1]
-        run.intercept[k] = linear[-1] if logistic else shift
+        shift = 0.0 if loss.gram or newton else state[-1] * loss.weights[-1]
+        run.intercept[k] = linear[-1] if newton else shift
         run.iterations[k], run.converged[k] = steps, converged
         for j in range(len(coef)):
             run.coef[k, j] = coef[j]
             run.converged[k] &= math.isfinite(coef[j])
+        for j in range(len(model.parameters)):
+            run.parameters[k, j] = model.parameters[j]
         for i in range(run.states.shape[1] if len(run.states) else 0):
             run.states[k, i] = state[i] - (shift * loss.weights[i] if shift else 0.0)
         if budget < 0.0:

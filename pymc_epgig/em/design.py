@@ -9,9 +9,10 @@ from pymc_epgig.data import Problem
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.products import cross_products
 from pymc_epgig.data.unpenalized import separation
-from pymc_epgig.em.descent import Response
-from pymc_epgig.em.quadratic import DENSE, GRAM, SPARSE
+from pymc_epgig.em.descent import Likelihood
 from pymc_epgig.em.rotation import Rotated, rotate
+from pymc_epgig.families import Response
+from pymc_epgig.families.kernels import Kernels
 
 
 class Columns:
@@ -19,12 +20,13 @@ class Columns:
 
     #: Whether every gradient comes with the state, so that screening would save nothing.
     complete = False
+    #: Whether what is loaded is rows of the Gram matrix.
+    gram = False
 
     def __init__(self, problem: Problem) -> None:
         self.separation = separation(problem)
         self.problem = problem = rotate(problem, self.separation)
-        self.storage = SPARSE if problem.is_sparse else DENSE
-        self.shares = problem.weights / problem.weights.sum()
+        self.shares = problem.shares
         self.sizes = np.bincount(problem.groups)
         self.order = np.argsort(problem.groups, kind="stable")
         self.starts = np.cumsum(self.sizes) - self.sizes
@@ -35,16 +37,18 @@ class Columns:
         #: What remains to be subtracted from each stored column. Sparse columns that are nearly
         #: constant are stored centred, or their sums would cancel.
         self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
-        logistic = problem.family == "logistic"
-        self.unit = 1.0 if logistic else np.sqrt(self.shares @ problem.y**2) or 1.0
+        self.unit = problem.y_scale
 
-    @cached_property
-    def response(self) -> Response:
-        """The response, in the solver's form."""
-        problem = self.problem
-        logistic = problem.family == "logistic"
-        y = problem.y.copy() if logistic else self._initial_state()
-        return Response(logistic, problem.fit_intercept, y, self.shares)
+    def likelihood(self) -> Likelihood:
+        """Return the family and the response, in the solver's form, for this process only."""
+        problem, family, none = self.problem, self.problem.family, np.empty(0)
+        facts = family.quadratic, family.scaled, family.most_curvature, problem.fit_intercept
+        if family.quadratic:
+            origin, response = self._origin.copy(), Response(none, none, none, none)
+            return Likelihood(*facts, self.unit, origin, Kernels(), response, none)
+        response = Response.of(problem.y, self.shares, problem.response.offset)
+        kernels = family.kernels(fitting=True)
+        return Likelihood(*facts, self.unit, none, kernels, response, family.start(self.unit))
 
     def members(self, groups: np.ndarray) -> np.ndarray:
         """Return the columns of these groups, group after group."""
@@ -88,7 +92,8 @@ class Columns:
         """Return a close upper bound on each group's gradient norm, for each row of states."""
         n, p = self.problem.shape
         if (
-            self.storage != DENSE
+            self.gram
+            or self.problem.is_sparse
             or p < 4 * n
             or not self.problem.standardize
             or not 1e-20 < self.unit < 1e20
@@ -134,8 +139,12 @@ class Columns:
         out[self.shares == 0] = 0.0
         return out
 
+    @cached_property
+    def _origin(self) -> np.ndarray:
+        return self._initial_state()
+
     def _initial_state(self) -> np.ndarray:
-        residual = self.shares * self.problem.y
+        residual = self.shares * (self.problem.y - self.problem.response.offset)
         return np.append(residual, residual.sum())
 
     def reweighted(self, weights: np.ndarray) -> "Columns":
@@ -144,11 +153,9 @@ class Columns:
 
 
 class Gram(Columns):
-    """Rows of the Gram matrix of a tall Gaussian problem. The solver's state is the gradient."""
+    """Rows of the Gram matrix of a tall quadratic problem. The solver's state is the gradient."""
 
-    def __init__(self, problem: Problem) -> None:
-        super().__init__(problem)
-        self.storage = GRAM
+    gram = True
 
     @property
     def complete(self) -> bool:  # type: ignore[override]
@@ -201,7 +208,10 @@ class Gram(Columns):
 
 
 def make_design(problem: Problem) -> Columns:
-    """Return the faster form for a problem, of those that need at most one more copy of X."""
+    """Return the faster form for a problem, of those that need at most one more copy of X.
+
+    Its rows must be single trials.
+    """
     n, p = problem.shape
     if problem.is_sparse:
         return Columns(problem)
@@ -210,7 +220,7 @@ def make_design(problem: Problem) -> Columns:
         f"A fit to X ({n:,} by {p:,})",
         "Pass a sparse matrix, or fewer rows or columns.",
     )
-    tall = problem.family == "gaussian" and 0 < p <= max(n / 6, min(2 * n, 512))
+    tall = problem.family.quadratic and 0 < p <= max(n / 6, min(2 * n, 512))
     return Gram(problem) if tall else Columns(problem)
 
 

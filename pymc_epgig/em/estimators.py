@@ -4,34 +4,41 @@ from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, log_expit
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
 from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pymc_epgig._checks import check_count, check_number
-from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data import prepare
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
-from pymc_epgig.data.folds import Units
+from pymc_epgig.data.folds import Units, make_folds, tabulate
 from pymc_epgig.data.progress import progress
+from pymc_epgig.data.response import read_numbers, read_response
+from pymc_epgig.data.routing import RoutesToSplitter
 from pymc_epgig.data.tables import read_table, read_vector
 from pymc_epgig.em.design import Gram, make_design
 from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
 from pymc_epgig.em.scaling import has_concavity, scale_penalty
-from pymc_epgig.em.selection import make_folds, search
+from pymc_epgig.em.selection import search
 from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
 from pymc_epgig.em.solver import TIGHT, Solver
+from pymc_epgig.families import Family, get_family
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: ``SelectFromModel`` takes a smaller coefficient of a sparse model for zero.
 _SKLEARN_ZERO = 1e-5
 
+_FAMILY = """\
+    family : {"gaussian", "student_t"}
+        Student's t resists outliers in y. Its scale and degrees of freedom are learned.
+"""
 _SECTIONS = """
     Parameters
     ----------
     prior : ShrinkagePrior, optional
         Any prior with q ≤ 2. Only its shape counts: strength and concavity set its scales. The
         default is the log penalty, under which a group enters or leaves as a whole.
-    strength : {"cv", "ebic"}, float or sequence of float
+%s    strength : {"cv", "ebic"}, float or sequence of float
         The penalty's slope at zero, on standardised columns. A name or a sequence is searched.
     concavity : {"cv", "ebic"}, float or sequence of float
         How fast that slope falls; 0 is the lasso. A name searches %s. If either
@@ -50,7 +57,7 @@ _SECTIONS = """
         then refined.
     max_iter : int
         The most passes over the non-zero coefficients in one fit.
-    random_state : int, RandomState, Generator or None
+    random_state : int, SeedSequence, Generator, RandomState or None
         Shuffles the folds. The default makes a fit repeatable.
     progressbar : bool
         Whether to show a bar once the work has taken two seconds.
@@ -72,6 +79,12 @@ _SECTIONS = """
         given.
     surface_ : Surface or None
         The scores of the search, if there was one.
+    cv_results_ : dict of ndarray or None
+        For each candidate that was cross-validated: ``concavity``, ``strength``,
+        ``mean_test_score`` (the negated loss) and the ``standard_error`` of its difference from
+        the best.
+    parameters_ : dict
+        The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``.
     schema_ : Schema
         The names, levels and groups of the input.
     feature_names_ : ndarray of str
@@ -83,8 +96,8 @@ _SECTIONS = """
 """
 
 
-class _EPGIGModel(BaseEstimator):
-    _family: ClassVar[str]
+class _EPGIGModel(RoutesToSplitter, BaseEstimator):
+    family: str
     _concavities: ClassVar[tuple[float, ...]]
 
     def __init__(
@@ -118,16 +131,8 @@ class _EPGIGModel(BaseEstimator):
         self.random_state = random_state
         self.progressbar = progressbar
 
-    def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
-        """Choose the strength and concavity, and fit all the rows.
-
-        Parameters
-        ----------
-        X : array-like, sparse matrix or data frame of shape (n, p)
-        y : array-like of shape (n,)
-        sample_weight : array-like of shape (n,), optional
-            How many times each row counts.
-        """
+    def _fit(self, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
+        keywords, family = self._split_keywords(params), self._read_family()
         prior = None if self.prior is None else check_prior(self.prior)
         max_iter = check_count("max_iter", self.max_iter)
         tol = check_number("tol", self.tol, positive=True)
@@ -135,21 +140,21 @@ class _EPGIGModel(BaseEstimator):
         concavities = _read_grid("concavity", self.concavity, positive=False)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        problem = prepare(
+        problem, origins = prepare(
             X,
             y,
-            family=self._family,
+            family=family,
             groups=self.groups,
             unpenalized=self.unpenalized,
-            sample_weight=sample_weight,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
-        )
+            **rows,
+        ).single_trials()
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
-        design.separation.warn()
-        stratified = self._family == "logistic"
-        units = Units.find(problem.raw, problem.y, problem.weights, stratified=stratified)
+        design.separation.warn(stacklevel=3)
+        strata = family.strata(problem.response)
+        units = Units.find(problem.raw, problem.y, problem.weights, stratified=strata)
         if strengths is None:
             # The folds of a tall problem share this matrix, so it is no extra work.
             gram = design.matrix if isinstance(design, Gram) else None
@@ -162,11 +167,14 @@ class _EPGIGModel(BaseEstimator):
 
         with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
             if strengths is None or len(strengths) > 1 or len(penalties) > 1:
+                folds = None
+                if not self._uses_ebic(penalties[concavity].selects):
+                    folds = make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
                 surface, failed = search(
                     design,
                     penalties,
                     None if strengths is None else strengths[::-1].copy(),
-                    self._folds(X, y, problem, units, penalties[concavity].selects),
+                    folds,
                     tol=tol,
                     max_iter=max_iter,
                     n_jobs=self.n_jobs,
@@ -186,7 +194,8 @@ class _EPGIGModel(BaseEstimator):
             refined = solver.solve(strengths[[best]], min(tol, TIGHT))
         fits.converged[best] &= refined.converged[0]
         failed += int((~fits.converged).sum())
-        warn_unconverged(failed, total + len(strengths), max_iter)
+        warn_unconverged(failed, total + len(strengths), max_iter, stacklevel=5)
+        fits.parameters[best] = refined.parameters[0]
 
         problem = design.problem
         self.path_ = describe(problem, strengths, concavity, fits)
@@ -200,6 +209,20 @@ class _EPGIGModel(BaseEstimator):
         self.contrasts_ = np.array(names, dtype=object)
         self._keep(coef, float(intercept))
         return self
+
+    @property
+    def cv_results_(self) -> dict[str, np.ndarray] | None:
+        """The scores of ``surface_`` as a table, if they come from cross-validation."""
+        if (surface := self.surface_) is None or surface.criterion != "cv":
+            return None
+        settings = [(c, s) for c in surface.concavities for s in surface.strengths]
+        return tabulate(settings, -surface.scores.reshape(len(settings), -1), surface.fold_weights)
+
+    @property
+    def parameters_(self) -> dict[str, float]:
+        """The family's own parameters at the chosen fit."""
+        k = np.abs(self.path_.strengths - self.strength_).argmin()
+        return {name: float(values[k]) for name, values in (self.path_.parameters or {}).items()}
 
     @property
     def feature_names_(self) -> np.ndarray:
@@ -249,20 +272,28 @@ class _EPGIGModel(BaseEstimator):
             if values is not None:
                 read_vector(values, name, table)
 
-    def _folds(self, X: Any, y: Any, problem: Problem, units: Units, selects: bool) -> list | None:
-        if "ebic" not in [v for v in (self.strength, self.concavity) if isinstance(v, str)]:
-            return make_folds(self.cv, X, y, problem, units, self.random_state)
-        if not selects:
+    def _read_family(self) -> Family:
+        family = get_family(self.family)
+        if family.labelled != is_classifier(self):
+            raise ValueError(f"family={self.family!r} is for classes. Use EPGIGClassifier.")
+        return family
+
+    def _uses_ebic(self, selects: bool) -> bool:
+        used = "ebic" in [v for v in (self.strength, self.concavity) if isinstance(v, str)]
+        if used and not selects:
             raise ValueError("'ebic' counts non-zeros, but this prior gives no zeros. Use 'cv'.")
-        return None
+        return used
 
     def _keep(self, coef: np.ndarray, intercept: float) -> None:
         self.coef_: np.ndarray = coef
         self.intercept_: Any = intercept
 
-    def _linear(self, X: Any) -> np.ndarray:
+    def _linear(self, X: Any, offset: Any) -> np.ndarray:
         check_is_fitted(self)
-        return self.schema_.encode(X, type(self).__name__) @ self.coef_.ravel() + self.intercept_
+        linear = self.schema_.encode(X, type(self).__name__) @ self.coef_.ravel() + self.intercept_
+        if offset is not None:
+            linear += read_numbers(offset, "offset", read_table(X, columns=self.schema_.columns))
+        return linear
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -295,18 +326,76 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
     array([ 3., -2.])
     """
 
-    __doc__ = __doc__ and __doc__ % (_SECTIONS % ("0, 0.3, 1 and 3", "(n_features,)", "float"))
-    _family = "gaussian"
+    __doc__ = __doc__ and __doc__ % (
+        _SECTIONS % (_FAMILY, "0, 0.3, 1 and 3", "(n_features,)", "float")
+    )
+    # Estimators that were pickled without a family find it here.
+    family = "gaussian"
     _concavities = (0.0, 0.3, 1.0, 3.0)
 
-    def predict(self, X: Any) -> np.ndarray:
-        """Return the fitted mean of each row. Columns of a data frame are matched by name."""
-        return self._linear(X)
+    def __init__(
+        self,
+        prior: ShrinkagePrior | None = None,
+        *,
+        family: str = "gaussian",
+        strength: Any = "cv",
+        concavity: Any = "cv",
+        groups: Any = None,
+        unpenalized: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        tol: float = 1e-3,
+        max_iter: int = 100_000,
+        random_state: Any = 0,
+        progressbar: bool = True,
+    ) -> None:
+        super().__init__(
+            prior,
+            strength=strength,
+            concavity=concavity,
+            groups=groups,
+            unpenalized=unpenalized,
+            cv=cv,
+            n_jobs=n_jobs,
+            fit_intercept=fit_intercept,
+            standardize=standardize,
+            tol=tol,
+            max_iter=max_iter,
+            random_state=random_state,
+            progressbar=progressbar,
+        )
+        self.family = family
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any
+    ) -> Self:
+        """Choose the strength and concavity, and fit all the rows.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n, p)
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+        offset : array-like of shape (n,), optional
+            A known part of the mean. Give new rows theirs when you predict.
+        **params
+            For the ``split`` method of ``cv``, such as the ``groups`` of the rows.
+        """
+        return self._fit(X, y, params, sample_weight=sample_weight, offset=offset)
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """Return the fitted mean of each row. Columns of a data frame are matched by name."""
+        return self._read_family().mean(self._linear(X, offset))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the R² of the predictions. The indexes of pandas input must match."""
+        from sklearn.metrics import r2_score
+
         self._check_rows(X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
 
 class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
@@ -325,33 +414,69 @@ class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
     """
 
     __doc__ = __doc__ and __doc__ % (
-        _SECTIONS % ("0, 0.03, 0.1 and 0.3", "(1, n_features)", "ndarray of shape (1,)")
+        _SECTIONS % ("", "0, 0.03, 0.1 and 0.3", "(1, n_features)", "ndarray of shape (1,)")
     )
-    _family = "logistic"
+    family = "logistic"
     # The logistic loss is at most a quarter as curved as the Gaussian one.
     _concavities = (0.0, 0.03, 0.1, 0.3)
 
-    def decision_function(self, X: Any) -> np.ndarray:
-        """Return the log odds of ``classes_[1]`` in each row."""
-        return self._linear(X)
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        **params: Any,
+    ) -> Self:
+        """Choose the strength and concavity, and fit all the rows.
 
-    def predict(self, X: Any) -> np.ndarray:
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n, p)
+        y : array-like of shape (n,)
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+        offset : array-like of shape (n,), optional
+            A known part of the log odds. Give new rows theirs when you predict.
+        trials : array-like of shape (n,), optional
+            y then counts the successes in this many trials, and the classes are 0 and 1.
+        **params
+            For the ``split`` method of ``cv``, such as the ``groups`` of the rows.
+        """
+        return self._fit(X, y, params, sample_weight=sample_weight, offset=offset, trials=trials)
+
+    def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """Return the log odds of ``classes_[1]`` in each row."""
+        return self._linear(X, offset)
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the more probable class of each row."""
-        second = self._linear(X) > 0
+        second = self._linear(X, offset) > 0
         return self.classes_[second.astype(int)]
 
-    def predict_proba(self, X: Any) -> np.ndarray:
+    def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the probabilities of ``classes_``, of shape (n, 2)."""
-        return expit(np.outer(self._linear(X), [-1, 1]))
+        return expit(np.outer(self._linear(X, offset), [-1, 1]))
 
-    def predict_log_proba(self, X: Any) -> np.ndarray:
+    def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the logarithms of :meth:`predict_proba`, which do not underflow."""
-        return log_expit(np.outer(self._linear(X), [-1, 1]))
+        return log_expit(np.outer(self._linear(X, offset), [-1, 1]))
 
-    def score(self, X: Any, y: Any, sample_weight: Any = None) -> float:
-        """Return the accuracy of the predictions. The indexes of pandas input must match."""
+    def score(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
+    ) -> float:
+        """Return the accuracy, over all the trials. The indexes of pandas input must match."""
+        from sklearn.metrics import accuracy_score
+
         self._check_rows(X, y, sample_weight)
-        return super().score(X, y, sample_weight)
+        if trials is None:
+            return accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        table = read_table(X, columns=self.schema_.columns)
+        rows = read_response(self._read_family(), table, y, sample_weight, trials=trials)[0]
+        hits = np.where(self._linear(X, offset) > 0, rows.y, rows.trials - rows.y)
+        return float(rows.weights @ hits / rows.counts.sum())
 
     def _keep(self, coef: np.ndarray, intercept: float) -> None:
         self.coef_, self.intercept_ = coef[None], np.array([intercept])

@@ -41,6 +41,8 @@ class PathResult:
         The names, levels and groups of the input.
     scale : ndarray of shape (n_features,)
         The penalty acts on ``coef * scale``. It is 0 for a constant feature.
+    parameters : dict of ndarray of shape (k,), or None
+        The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``.
     """
 
     strengths: np.ndarray
@@ -51,6 +53,7 @@ class PathResult:
     n_iter: np.ndarray
     schema: Schema
     scale: np.ndarray
+    parameters: dict[str, np.ndarray] | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -69,6 +72,8 @@ def em_path(
     groups: Any = None,
     unpenalized: Any = None,
     sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
     family: str = "gaussian",
     standardize: bool = True,
     fit_intercept: bool = True,
@@ -82,7 +87,8 @@ def em_path(
 
     .. math:: \frac{1}{2n} \|y - b_0 - Xb\|^2 + P(b), \qquad P(b) = -v \log p(b/s),
 
-    or of the mean logistic loss plus P. The scales v and s of the prior p are set so that
+    or of another family's mean negative log likelihood plus P. Student's is multiplied by σ², and
+    its σ and ν are the most likely at each fit. The scales v and s of the prior p are set so that
     :math:`P'(0+) = λ` and :math:`P''(0+) = -c`; for priors with no such corner see
     :func:`~pymc_epgig.em.scaling.scale_penalty`.
 
@@ -106,7 +112,11 @@ def em_path(
         Names, positions or a mask of the columns that get no shrinkage.
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
-    family : {"gaussian", "logistic"}
+    offset : array-like of shape (n,), optional
+        A known part of the linear predictor.
+    trials : array-like of shape (n,), optional
+        For the logistic family: y then counts the successes in this many trials.
+    family : {"gaussian", "student_t", "logistic"}
     standardize : bool
         Whether the penalty acts on the coefficients of columns scaled to unit variance.
     fit_intercept : bool
@@ -137,9 +147,11 @@ def em_path(
         groups=groups,
         unpenalized=unpenalized,
         sample_weight=sample_weight,
+        offset=offset,
+        trials=trials,
         fit_intercept=fit_intercept,
         standardize=standardize,
-    )
+    ).single_trials()[0]
     design = make_design(problem)
     design.separation.warn()
     solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
@@ -201,6 +213,7 @@ def follow(
 def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fits) -> PathResult:
     """Return fits in the user's units and names."""
     coef, intercept = problem.to_user(fits.coef, fits.intercept, fits.columns)
+    names = [parameter.name for parameter in problem.family.parameters]
     return PathResult(
         strengths,
         float(concavity),
@@ -210,4 +223,5 @@ def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fi
         fits.iterations,
         problem.schema,
         np.nan_to_num(problem.feature_scale, posinf=0.0),
+        dict(zip(names, fits.parameters.T, strict=False)) or None,
     )

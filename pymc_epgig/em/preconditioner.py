@@ -9,9 +9,9 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
 from pymc_epgig._jit import inner
-from pymc_epgig.em.quadratic import GRAM, Quadratic, force, move
+from pymc_epgig.em.quadratic import Quadratic, force, move
+from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
 
 #: The most columns in a factor, which then takes 8 MB.
 MOST = 1000
@@ -50,9 +50,9 @@ def afford(factor: Factor, loss: Quadratic, coef: np.ndarray, varying: bool) -> 
     for j in range(len(coef)):
         if coef[j]:
             count, missing = count + 1, missing + (not factor.held[j])
-            entries += loss.indptr[j + 1] - loss.indptr[j]
+            entries += loss.columns.starts[j + 1] - loss.columns.starts[j]
     # The passes that a column costs. They rise as the factor outgrows the processor's caches.
-    work = count * count / 2 + (loss.storage != GRAM) * entries
+    work = count * count / 2 + (not loss.gram) * entries
     price = (0.3 + count / 150) * work / (1 + 2 * entries + 600 * count)
     if count > len(factor.columns) or factor.credit[0] < price * missing:
         return False

@@ -9,9 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import vectorized
-
-DENSE, SPARSE, GRAM = range(3)
+from pymc_epgig._jit import inner
+from pymc_epgig.linalg.columns import (
+    Packed,
+    column_add,
+    column_add_weighted,
+    column_dot,
+    column_sums,
+)
 
 
 class Quadratic(NamedTuple):
@@ -19,11 +24,10 @@ class Quadratic(NamedTuple):
 
     Attributes
     ----------
-    storage : int
-    data, indptr : ndarray
-        Column j is ``data[indptr[j]:indptr[j + 1]]``.
-    indices : ndarray of uint32
-        The row of each sparse entry, or the place of each column in a row of the Gram matrix.
+    columns : Packed
+    gram : bool
+        Whether they are rows of the Gram matrix. ``columns.rows`` then holds the place of each
+        column in such a row.
     weights : ndarray
         The curvature of the loss in each row, then 1 over their sum (0 without an intercept).
     totals, means, diagonal : ndarray
@@ -33,10 +37,8 @@ class Quadratic(NamedTuple):
         The scale of each column, against which its gradient is judged.
     """
 
-    storage: int
-    data: np.ndarray
-    indptr: np.ndarray
-    indices: np.ndarray
+    columns: Packed
+    gram: bool
     weights: np.ndarray
     totals: np.ndarray
     means: np.ndarray
@@ -44,65 +46,28 @@ class Quadratic(NamedTuple):
     norms: np.ndarray
 
 
-@vectorized(forceinline=True)
+@inner(forceinline=True)
 def force(loss: Quadratic, state: np.ndarray, j: int) -> float:
     """Return the negative derivative of the loss in coefficient j."""
-    if loss.storage == GRAM:
-        return state[loss.indices[j]]
-    column, total = loss.data[loss.indptr[j] : loss.indptr[j + 1]], 0.0
-    if loss.storage == DENSE:
-        for i in range(len(column)):
-            total += column[i] * state[i]
-    else:
-        rows = loss.indices[loss.indptr[j] : loss.indptr[j + 1]]
-        for i in range(len(column)):
-            total += column[i] * state[rows[i]]
-    return total - loss.means[j] * state[-1]
+    if loss.gram:
+        return state[loss.columns.rows[j]]
+    return column_dot(loss.columns, j, state) - loss.means[j] * state[-1]
 
 
-@vectorized(forceinline=True)
-def add_column(loss: Quadratic, vector: np.ndarray, j: int, multiple: float) -> None:
-    """Add a multiple of column j to a vector."""
-    column = loss.data[loss.indptr[j] : loss.indptr[j + 1]]
-    if loss.storage == SPARSE:
-        rows = loss.indices[loss.indptr[j] : loss.indptr[j + 1]]
-        for i in range(len(column)):
-            vector[rows[i]] += multiple * column[i]
-    else:
-        for i in range(len(column)):
-            vector[i] += multiple * column[i]
-
-
-@vectorized(forceinline=True)
+@inner(forceinline=True)
 def move(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
     """Update the state for a step in coefficient j."""
-    column = loss.data[loss.indptr[j] : loss.indptr[j + 1]]
-    if loss.storage == GRAM:
-        add_column(loss, state, j, -step)
-        return
-    if loss.storage == DENSE:
-        for i in range(len(column)):
-            state[i] -= step * loss.weights[i] * column[i]
+    if loss.gram:
+        column_add(loss.columns, j, -step, state)
     else:
-        rows = loss.indices[loss.indptr[j] : loss.indptr[j + 1]]
-        for i in range(len(column)):
-            state[rows[i]] -= step * loss.weights[rows[i]] * column[i]
-    state[-1] -= step * loss.totals[j]
+        column_add_weighted(loss.columns, j, -step, loss.weights, state)
+        state[-1] -= step * loss.totals[j]
 
 
-@vectorized
+@inner
 def measure(loss: Quadratic, j: int) -> None:
     """Renew a column's sums after a change of weights."""
-    column, total, squares = loss.data[loss.indptr[j] : loss.indptr[j + 1]], 0.0, 0.0
-    if loss.storage == DENSE:
-        for i in range(len(column)):
-            total += loss.weights[i] * column[i]
-            squares += loss.weights[i] * column[i] * column[i]
-    else:
-        rows = loss.indices[loss.indptr[j] : loss.indptr[j + 1]]
-        for i in range(len(column)):
-            total += loss.weights[rows[i]] * column[i]
-            squares += loss.weights[rows[i]] * column[i] * column[i]
+    total, squares = column_sums(loss.columns, j, loss.weights)
     inverse_mass = loss.weights[-1]
     loss.totals[j], loss.means[j] = total, total * inverse_mass
     loss.diagonal[j] = max(squares - total * total * inverse_mass, 1e-12 * squares)

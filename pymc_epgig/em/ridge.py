@@ -2,10 +2,12 @@
 
 import numpy as np
 from scipy.linalg import cholesky, lstsq, solve_triangular
-from scipy.special import expit
 
 from pymc_epgig.data import Problem
-from pymc_epgig.em.losses import row_losses
+from pymc_epgig.linalg.newton import newton
+
+#: The least curvature of an observation, which keeps its working response finite.
+_FLAT = 1e-10
 
 
 def wide_ridge(problem: Problem, factors: np.ndarray, start: np.ndarray) -> np.ndarray:
@@ -13,28 +15,24 @@ def wide_ridge(problem: Problem, factors: np.ndarray, start: np.ndarray) -> np.n
 
     ``start`` and the result hold the coefficients and then the intercept.
     """
-    X, y, shares = problem.X, problem.y, problem.weights / problem.weights.sum()
-    logistic = problem.family == "logistic"
+    X, family, shares = problem.X, problem.family, problem.shares
+    response, parameters = problem.response._replace(weights=shares), family.start()
 
-    def objective(point: np.ndarray) -> float:
-        loss = shares @ row_losses(problem.family, y, X @ point[:-1] + point[-1])
-        return loss / (1 if logistic else 2) + factors @ point[:-1] ** 2 / 2
+    def objective(points: np.ndarray, _: np.ndarray) -> np.ndarray:
+        linear = points[:, :-1] @ X.T + points[:, -1:]
+        ridge = points[:, :-1] ** 2 @ factors / 2
+        return ridge - family.log_likelihood(response, parameters, linear)
 
-    point, value = start, objective(start)
-    for _ in range(100 if logistic else 1):
-        target, curvature = y, shares
-        if logistic:
-            linear = X @ point[:-1] + point[-1]
-            variance = np.maximum(expit(linear) * expit(-linear), 1e-10)
-            target, curvature = linear + (y - expit(linear)) / variance, shares * variance
-        step = _least_squares(problem, target, np.sqrt(curvature), factors) - point
-        # Halving ends at the latest when the step is lost in rounding.
-        while (lower := objective(point + step)) > value * (1 + 1e-14):
-            step /= 2
-        point, gain, value = point + step, value - lower, lower
-        if gain <= 1e-12 * value:
-            break
-    return point
+    def step(points: np.ndarray, _: np.ndarray) -> np.ndarray:
+        linear = X @ points[0, :-1] + points[0, -1]
+        slopes, curvature = family.derivatives(response, parameters, linear)
+        curvature = np.maximum(curvature, _FLAT * shares)
+        target = linear + slopes / np.where(shares > 0, curvature, 1.0)
+        return _least_squares(problem, target, np.sqrt(curvature), factors) - points
+
+    if family.quadratic:
+        return _least_squares(problem, response.y - response.offset, np.sqrt(shares), factors)
+    return newton(objective, step, start[None])[0]
 
 
 def _least_squares(

@@ -110,7 +110,7 @@ def rotate(problem: Problem, separated: Separation) -> Problem:
         cleared = np.eye(k) - (basis[:, :r] / sizes) @ left.T @ separated.penalty
         basis[:, r:] = cleared[:, others] / problem.norms[free[others]]
     basis, used = np.pad(basis, [(0, 0), (0, k - rank)]), np.arange(k) < rank
-    shares = problem.weights / problem.weights.sum()
+    shares = problem.shares
     block = problem.take(free) @ basis - problem.offset[free] @ basis
     means = shares @ block * problem.fit_intercept
     block -= means

@@ -2,17 +2,15 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
-from joblib import Parallel, delayed
 from scipy.special import gammaln
 
-from pymc_epgig.data import Problem
-from pymc_epgig.data.folds import Fold, Units, read_folds, weigh_folds
+from pymc_epgig.data.folds import Fold
+from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.em.design import Columns, Gram
-from pymc_epgig.em.losses import mean_loss
+from pymc_epgig.em.losses import mean_deviance, mean_error
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.rotation import effective_rows
@@ -26,7 +24,8 @@ class Surface:
     Attributes
     ----------
     criterion : {"cv", "ebic"}
-        Under ``"cv"`` a score is the held-out mean squared error, or log loss.
+        Under ``"cv"`` a score is the held-out mean squared error, the log loss for classes, or
+        the mean absolute error for Student's t.
     concavities : ndarray of shape (c,)
     strengths : ndarray of shape (k,)
         In falling order.
@@ -63,36 +62,6 @@ class Surface:
         return int(row), int(column)
 
 
-def make_folds(
-    cv: Any, X: Any, y: Any, problem: Problem, units: Units, random_state: Any
-) -> list[Fold]:
-    """Split the rows once, for every strength and concavity."""
-    logistic, weights = problem.family == "logistic", problem.weights
-    if cv is None or isinstance(cv, Integral):
-        count = 5 if cv is None else int(cv)
-        if count < 2:
-            raise ValueError(f"cv must be at least 2, not {count}.")
-        most = len(units) if units.classes is None else int(np.bincount(units.classes).min())
-        if most < 2:
-            raise ValueError(
-                f"Cross-validation needs 2 rows{' of each class' * logistic}, but there is only "
-                "1 sample, or copies of it. Give numbers for strength and concavity."
-            )
-        pairs = units.split(min(count, most), random_state)
-    else:
-        pairs = weigh_folds(read_folds(cv, X, y, len(weights)), weights)
-    folds = []
-    for number, (train, test) in enumerate(pairs):
-        if not train.any() or (logistic and np.ptp(problem.y[train > 0]) == 0):
-            lack = "only one class" if train.any() else "no row of positive weight"
-            raise ValueError(f"Fold {number} of cv has {lack} to train on.")
-        if test.any():
-            folds.append((train, test))
-    if not folds:
-        raise ValueError("cv holds out no row of positive weight.")
-    return folds
-
-
 def search(
     design: Columns,
     penalties: dict[float, Penalty],
@@ -125,10 +94,9 @@ def search(
     positions: list[Any] = [None] * len(tasks)
     for stop in stops:
         new = grid[scores.shape[1] : stop]
-        results = Parallel(n_jobs if folds else 1, prefer="threads", return_as="generator")(
-            delayed(_score)(design, fold, list(penalties.values()), new, position, tol, max_iter)
-            for fold, position in zip(tasks, positions, strict=True)
-        )
+        shared = list(penalties.values()), new, tol, max_iter
+        work = ((design, *task, *shared) for task in zip(tasks, positions, strict=True))
+        results = run_tasks(_score, work, n_jobs if folds else 1)
         blocks, positions = [], []
         for block, ends, unconverged in results:
             blocks.append(block)
@@ -150,9 +118,9 @@ def search(
 def _score(
     design: Columns,
     fold: Fold | None,
+    positions: list | None,
     penalties: list[Penalty],
     strengths: np.ndarray,
-    positions: list | None,
     tol: float,
     max_iter: int,
 ) -> tuple[np.ndarray, list, int]:
@@ -163,7 +131,7 @@ def _score(
         solver.restart(penalty, positions[k] if positions else None)
         fits = solver.solve(strengths, tol) if positions else follow(solver, strengths, tol)
         problem = design.problem
-        scores.append(_ebic(design, fits) if fold is None else mean_loss(problem, fits, fold[1]))
+        scores.append(_ebic(design, fits) if fold is None else mean_error(problem, fits, fold[1]))
         ends.append(fits.position(-1))
         failed += int((~fits.converged).sum())
     return np.array(scores), ends, failed
@@ -172,9 +140,9 @@ def _score(
 def _ebic(design: Columns, fits: Fits) -> np.ndarray:
     """Return the extended BIC of Chen and Chen (2008) with γ = 1, counting choices of groups."""
     problem = design.problem
-    n, loss = effective_rows(problem), mean_loss(problem, fits, problem.weights)
-    deviance = 2 * n * loss
-    if problem.family == "gaussian":
+    n, loss = effective_rows(problem), mean_deviance(problem, fits)
+    deviance = n * loss
+    if problem.family.quadratic:
         deviance = n * np.log(np.maximum(loss / design.unit**2, 1e-16))
     groups = len(design.sizes) - np.count_nonzero(~problem.penalized)
     labels = problem.groups[fits.columns]

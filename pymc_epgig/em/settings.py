@@ -13,7 +13,8 @@ def check_prior(prior: Any) -> ShrinkagePrior:
     """Return a prior that EM can fit."""
     if not isinstance(prior, ShrinkagePrior):
         raise TypeError(
-            f"prior must be a ShrinkagePrior, such as pymc_epgig.priors.laplace(), not {prior!r}."
+            f"prior must be a ShrinkagePrior, such as pymc_epgig.priors.laplace(), not {prior!r}. "
+            "A prior that learns its own shape is for sampling only. Leave prior out of a MAP fit."
         )
     if prior.q > 2:
         raise ValueError(f"EM needs a prior with q at most 2, but q is {prior.q}.")
@@ -36,8 +37,8 @@ def warn_convergence(message: str, stacklevel: int = 3) -> None:
     warnings.warn(message, ConvergenceWarning, stacklevel=stacklevel)
 
 
-def warn_unconverged(failed: int, total: int, max_iter: int) -> None:
+def warn_unconverged(failed: int, total: int, max_iter: int, stacklevel: int = 4) -> None:
     """Issue one warning for all the fits that did not converge, if there were any."""
     if failed:
         message = f"{failed} of {total} fits did not converge within max_iter={max_iter}. Raise it."
-        warn_convergence(message, stacklevel=4)
+        warn_convergence(message, stacklevel)

@@ -13,9 +13,10 @@ from pymc_epgig.em.descent import Run, descend
 from pymc_epgig.em.design import Columns
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.preconditioner import Factor
-from pymc_epgig.em.quadratic import GRAM, Quadratic
+from pymc_epgig.em.quadratic import Quadratic
 from pymc_epgig.em.steps import N_ROWS, Iterate
 from pymc_epgig.em.thresholding import dual_order
+from pymc_epgig.linalg.columns import Packed
 
 #: The tolerance of fits that others rest on, or that the user keeps.
 TIGHT = 1e-10
@@ -36,6 +37,8 @@ class Fits(NamedTuple):
     intercept: np.ndarray
     iterations: np.ndarray
     converged: np.ndarray
+    #: The family's own, unless it is quadratic: its fit does not depend on them.
+    parameters: np.ndarray
 
     def position(self, k: int) -> Position:
         """Return one fit, as a solver's start."""
@@ -51,6 +54,7 @@ class Solver:
 
     def __init__(self, design: Columns, penalty: Penalty, max_iter: int) -> None:
         self.design, self.max_iter = design, max_iter
+        self._model = design.likelihood()
         self._free = free = np.zeros(len(design.sizes), dtype=bool)
         free[design.problem.groups[~design.problem.penalized]] = True
         self.use(penalty)
@@ -112,7 +116,7 @@ class Solver:
             initial=1e-300
         )
         tolerances = np.clip(tol * scale, 1e-14 * design.unit, tol * design.unit)
-        small = design.storage != GRAM and n * p <= _SMALL
+        small = not design.gram and n * p <= _SMALL
         parts = []
         done = 0
         while done < total:
@@ -132,7 +136,7 @@ class Solver:
                 budget = 2 * len(gates) + 4e6 / n
                 run = self._descend(groups, strengths[batch], tolerances[batch], budget)
                 passed = self._check(run, groups)
-            results = run.coef, run.intercept, run.iterations, run.converged
+            results = run.coef, run.intercept, run.iterations, run.converged, run.parameters
             parts.append([values[:passed] for values in results])
             done += passed
             if advance is not None:
@@ -143,9 +147,9 @@ class Solver:
         for block in blocks:
             coef[done : done + len(block), : block.shape[1]] = block
             done += len(block)
-        intercept, iterations, converged = map(np.concatenate, rest)
+        intercept, *others = map(np.concatenate, rest)
         intercept += coef @ design.offset[self.columns]
-        return Fits(self.columns, coef, intercept, iterations, converged)
+        return Fits(self.columns, coef, intercept, *others)
 
     def _check(self, run: Run, groups: np.ndarray) -> int:
         """Count the leading fits that no other group would change; go back to the next one."""
@@ -154,7 +158,7 @@ class Solver:
             inverse = 1 / self.penalty.gates
         inverse[groups] = 0.0
         doubtful, scores = list(range(last + 1)), {}
-        if design.storage != GRAM and last > 3:
+        if not design.gram and last > 3:
             scores[last] = design.screen(states[last:], self._order)[0]
             ends = (self._scores * inverse).max(), (scores[last] * inverse).max()
             mixtures, misfits = design.interpolate(states, self._state)
@@ -179,12 +183,12 @@ class Solver:
             entry = self._scores / gates
         entry[gates == 0] = np.inf
         entry[design.problem.groups[self.columns[self.coef != 0]]] = np.inf
-        if design.storage == GRAM:
+        if design.gram:
             # Rows are costly and checks are free, so only a failed check loads more.
             entry[self._first >= 0] = np.inf
         held = np.count_nonzero(entry == np.inf)
         due = np.count_nonzero(entry > strengths[0]) - held
-        if design.storage == GRAM:
+        if design.gram:
             count = held + (min(due, held) + held // 4 + 12 // design.sizes.max() + 1 if due else 0)
         else:
             # Gradients shrink with the residual, so most that pass a later gate now never will.
@@ -213,15 +217,14 @@ class Solver:
         tolerances: np.ndarray,
         budget: float | None,
     ) -> Run:
-        design, problem, response = self.design, self.design.problem, self.design.response
-        k, width, length = len(strengths), len(self.columns), len(response.y) + response.logistic
+        design, problem, model = self.design, self.design.problem, self._model
+        k, width = len(strengths), len(self.columns)
+        length = problem.shape[1] if design.gram else problem.shape[0] + 1
         norms, offset = problem.norms[self.columns], design.offset[self.columns]
         diagonal = np.where(problem.scale[self.columns] == np.inf, 0.0, norms**2)
         loss = Quadratic(
-            design.storage,
-            self._data,
-            self._indptr,
-            self._indices,
+            Packed(self._data, self._indptr, self._indices, problem.is_sparse),
+            design.gram,
             np.append(design.shares, float(problem.fit_intercept)),
             offset,
             offset.copy(),
@@ -247,12 +250,13 @@ class Solver:
             np.empty((0 if budget is None else k, length)),
             np.empty(k, dtype=np.int64),
             np.empty(k, dtype=bool),
+            np.empty((k, len(model.parameters))),
             np.zeros((4, length)),
         )
         intercept, limit = float(self.intercept), float(budget or np.inf)
         k = descend(
             loss,
-            response,
+            model,
             self.penalty,
             at,
             groups,

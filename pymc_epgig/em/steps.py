@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_epgig._jit import inner
 from pymc_epgig.em.penalty import SMALLEST, Penalty, cost
-from pymc_epgig.em.quadratic import Quadratic, add_column, force, measure, move
+from pymc_epgig.em.quadratic import Quadratic, force, measure, move
 from pymc_epgig.em.thresholding import (
     dual_order,
     group_threshold,
@@ -15,6 +15,7 @@ from pymc_epgig.em.thresholding import (
     norm,
     power_threshold,
 )
+from pymc_epgig.linalg.columns import column_add
 
 #: The rows of ``Iterate.work``.
 FORCE, PULL, STIFFNESS, TRIAL, DIRECTION, BENDING, RESIDUAL, SAVED, LAST, PAST, N_ROWS = range(11)
@@ -254,7 +255,7 @@ def extrapolate(
             new, earlier[j] = now + rate * (now - earlier[j]) if rate else now, now
             if new and (now == 0.0 or ((kinks or at.sizes[g] == 1) and new * now < 0.0)):
                 if linear:
-                    add_column(loss, image, j, -new)
+                    column_add(loss.columns, j, -new, image)
                 else:
                     move(loss, image, j, -new)
                 new = 0.0

@@ -14,7 +14,7 @@ from pymc_epgig.linalg.newton import newton
 
 #: A value, or an array of draws, for each of a family's parameters in their order.
 type Values = Sequence[Any] | np.ndarray
-#: Where a response is invalid, the argument at fault, its values, and what they must be.
+#: Where a response is invalid, the argument at fault, its values, and what is wrong.
 type Fault = tuple[np.ndarray, str, np.ndarray, str]
 
 
@@ -176,18 +176,20 @@ class Family(ABC):
     ) -> None:
         """Raise an error that names the argument and the row of the first invalid value."""
         named = zip(("y", "sample_weight", "offset", "trials"), response, strict=True)
-        faults: list[Fault] = [(~np.isfinite(part), name, part, "finite") for name, part in named]
-        faults.append((response.weights < 0, "sample_weight", response.weights, "at least 0"))
+        faults: list[Fault] = [
+            (~np.isfinite(part), name, part, "must be finite") for name, part in named
+        ]
+        faults.append(
+            (response.weights < 0, "sample_weight", response.weights, "must not be negative")
+        )
         if not self.has_trials:
-            rule = f"left out of a {self.name} model"
+            rule = f"must be left out of a {self.name} model"
             faults.append((response.trials != 1, "trials", response.trials, rule))
         with np.errstate(invalid="ignore"):
             faults += self.faults(response)
         for invalid, name, values, rule in faults:
             for i in np.flatnonzero(invalid)[:1]:
-                raise ValueError(
-                    f"{name} must be {rule}, but is {values[i]:.15g} in {describe_row(i)}."
-                )
+                raise ValueError(f"{name} {rule}: it is {values[i]:.15g} in {describe_row(i)}.")
 
     def log_density(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return each row's normalised log density, times its weight."""
@@ -304,7 +306,7 @@ class LocationScale(Family):
     def faults(self, response: Response) -> list[Fault]:
         """Refuse values whose squares would overflow."""
         named = ("y", response.y), ("offset", response.offset)
-        rule = "rescaled if it is too large to square"
+        rule = "has values too large to square, so rescale it"
         return [(np.abs(values) > 1e150, name, values, rule) for name, values in named]
 
 

@@ -75,8 +75,8 @@ class Logistic(Family):
         """Require whole numbers, and no more successes than trials."""
         y, trials = response.y, response.trials
         return [
-            ((trials < 0) | (trials % 1 != 0), "trials", trials, "a whole number, 0 or more"),
-            ((y < 0) | (y > trials) | (y % 1 != 0), "y", y, "a whole number from 0 to trials"),
+            ((trials < 0) | (trials % 1 != 0), "trials", trials, "must be a count"),
+            ((y < 0) | (y > trials) | (y % 1 != 0), "y", y, "must be a count from 0 to trials"),
         ]
 
     def log_constant(self, response: Response) -> Any:

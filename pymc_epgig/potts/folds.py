@@ -2,13 +2,13 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Integral
 from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.folds import Units, read_folds, weigh_folds
+from pymc_epgig.data.folds import Units, make_folds
 from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.potts.likelihood import Likelihood, build_layout, build_likelihood, working_bytes
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.variables import Variables
@@ -48,18 +48,16 @@ class Fold:
 
 
 def split(
-    cv: Any, variables: Variables, codes: np.ndarray, weights: np.ndarray, random_state: Any
+    cv: Any,
+    variables: Variables,
+    codes: np.ndarray,
+    weights: np.ndarray,
+    random_state: Any,
+    keywords: dict[str, Any] | None = None,
 ) -> list[Fold]:
     """Return the folds that ``cv`` describes. A number of folds shuffles the rows."""
     units = Units.find(codes.T, None, weights)
-    if isinstance(cv, Integral):
-        if not 2 <= int(cv) <= len(units):
-            raise ValueError(f"cv must be from 2 to the number of samples, {len(units)}, not {cv}.")
-        pairs = units.split(int(cv), random_state)
-    else:
-        pairs = weigh_folds(read_folds(cv, codes.T, None, len(weights)), weights)
-    if not all(part.any() for pair in pairs for part in pair):
-        raise ValueError("cv must give folds that have training and test rows of positive weight.")
+    pairs = make_folds(cv, codes.T, None, units, random_state, keywords)
     density = units.effective_size / weights.sum()
     return [Fold(variables, codes, train, test, density * test.sum()) for train, test in pairs]
 
@@ -75,7 +73,7 @@ def cross_validate(
     ``trace(fold, least)`` gives a row for each setting, which starts with the score. It may stop
     early, though not before ``least`` rows. Every fold is taken as far as the last fold's peak.
     """
-    from joblib import Parallel, delayed, effective_n_jobs
+    from joblib import effective_n_jobs
 
     at_once = min(effective_n_jobs(n_jobs), len(folds))
     require_memory(
@@ -83,15 +81,14 @@ def cross_validate(
         f"Fitting {at_once} folds",
         "Lower n_jobs.",
     )
-    run, tables = Parallel(n_jobs, prefer="threads", return_as="generator"), []
-    for table in run(delayed(trace)(fold, 0) for fold in folds):
+    tables = []
+    for table in run_tasks(trace, ((fold, 0) for fold in folds), n_jobs):
         tables.append(table)
         advance()
     # A fold that overfits early must not hide times at which the mean score still rises.
     least = 1 + max(table[:, 0].argmax() for table in tables)
     if short := [k for k, table in enumerate(tables) if len(table) < least]:
-        for k, table in zip(
-            short, run(delayed(trace)(folds[k], least) for k in short), strict=True
-        ):
+        longer = run_tasks(trace, ((folds[k], least) for k in short), n_jobs)
+        for k, table in zip(short, longer, strict=True):
             tables[k] = table
     return tables

@@ -11,7 +11,9 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pymc_epgig._checks import check_count, check_nonnegative, check_number
+from pymc_epgig.data.folds import tabulate
 from pymc_epgig.data.progress import progress
+from pymc_epgig.data.routing import RoutesToSplitter
 from pymc_epgig.data.tables import Label
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.scaling import has_concavity, scale_penalty
@@ -32,7 +34,7 @@ _MARGIN = 1.0
 _SMOOTH_UNIT = 10.0
 
 
-class PottsGraph(BaseEstimator):
+class PottsGraph(RoutesToSplitter, BaseEstimator):
     """A sparse Potts model: the posterior mode under an EP-GIG prior on each block of couplings.
 
     EM minimises L + Σ_{i<j} P(r_ij). L is the mean over rows of −Σ_j log P(x_j | the rest), P is
@@ -58,7 +60,7 @@ class PottsGraph(BaseEstimator):
     tol : float
         The violation of the optimality conditions to accept, as a share of the largest gradient
         of the empty graph.
-    random_state : int or numpy.random.Generator, optional
+    random_state : int, SeedSequence, Generator, RandomState or None
         Shuffles the rows if ``cv`` is a number.
     progressbar : bool
         Show a progress bar if the fit takes long.
@@ -112,8 +114,12 @@ class PottsGraph(BaseEstimator):
         self.random_state = random_state
         self.progressbar = progressbar
 
-    def fit(self, X: Any, y: Any = None, sample_weight: Any = None) -> Self:
-        """Fit the graph to categorical columns of numbers or strings; ``y`` is ignored."""
+    def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
+        """Fit the graph to categorical columns of numbers or strings; ``y`` is ignored.
+
+        Other keywords, such as ``groups``, go to the ``split`` method of ``cv``.
+        """
+        keywords = self._split_keywords(params)
         strength, concavity = self._read_settings()
         variables, codes, weights = read_sample(X, sample_weight)
         layout = build_layout(variables.sizes)
@@ -130,7 +136,7 @@ class PottsGraph(BaseEstimator):
 
         results, failures, concavity = None, 0, next(iter(candidates))
         if strength is None or len(candidates) > 1:
-            folds = split(self.cv, variables, codes, weights, self.random_state)
+            folds = split(self.cv, variables, codes, weights, self.random_state, keywords)
             results, failures = self._search(candidates, folds, whole=strength is None)
             # The sparsest of the candidates that score within the noise of the best.
             best = np.lexsort((-results["mean_test_score"], results["n_edges"], _worse(results)))[0]
@@ -214,12 +220,8 @@ class PottsGraph(BaseEstimator):
 def _tabulate(settings: list[tuple[float, float]], tables: list[tuple]) -> dict[str, np.ndarray]:
     """Summarise each candidate's score and number of edges in each fold."""
     scores, edges, _ = np.moveaxis(np.array(tables), 2, 0)
-    shortfall = scores[scores.mean(axis=1).argmax()] - scores
-    return dict(zip(("concavity", "strength"), np.transpose(settings), strict=True)) | {
-        "n_edges": edges.mean(axis=1),
-        "mean_test_score": scores.mean(axis=1),
-        "standard_error": shortfall.std(axis=1) / np.sqrt(max(scores.shape[1] - 1, 1)),
-    }
+    shares = np.full(scores.shape[1], 1 / scores.shape[1])
+    return tabulate(settings, scores, shares) | {"n_edges": edges.mean(axis=1)}
 
 
 def _worse(results: dict[str, np.ndarray]) -> np.ndarray:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig._checks import check_count
+from pymc_epgig._checks import check_count, make_rng
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import Label
@@ -157,7 +157,7 @@ class PottsModel:
             The number of rows.
         sweeps : int
             Passes over the variables in each chain. Very strong couplings need more.
-        random_state : int or numpy.random.Generator, optional
+        random_state : int, SeedSequence, Generator, RandomState or None
             The source of randomness.
 
         Returns
@@ -167,12 +167,13 @@ class PottsModel:
         """
         n_samples, sweeps = check_count("n_samples", n_samples), check_count("sweeps", sweeps)
         require_memory(24.0 * n_samples * len(self.levels), f"{n_samples:,} rows", "Draw fewer.")
-        theta, rng = self.sparse_couplings(), np.random.default_rng(random_state)
+        theta, rng = self.sparse_couplings(), make_rng(random_state)
         graph = theta.indptr.astype(np.uint64), theta.indices.astype(np.uint64), theta.data
         codes = np.empty((n_samples, len(self.levels)), np.int64)
         # Short calls let Ctrl-C through.
         for batch in np.array_split(codes, 1 + n_samples // 100):
-            _gibbs(*graph, self.fields, self.variables.offsets, sweeps, rng, batch)
+            with rng.bit_generator.lock:
+                _gibbs(*graph, self.fields, self.variables.offsets, sweeps, rng, batch)
 
         import pandas as pd
 

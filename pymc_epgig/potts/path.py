@@ -164,7 +164,7 @@ def potts_path(
         Cross-validate the stopping time, for :attr:`PottsPath.best`.
     n_jobs : int, optional
         The number of folds to run at once, through joblib.
-    random_state : int or numpy.random.Generator, optional
+    random_state : int, SeedSequence, Generator, RandomState or None
         Shuffles the rows if ``cv`` is a number.
     progressbar : bool
         Show a progress bar if the path takes long.

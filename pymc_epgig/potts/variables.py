@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.problem import read_weights
+from pymc_epgig.data.response import read_weights
 from pymc_epgig.data.tables import Label, Table, read_table
 
 
@@ -68,6 +68,7 @@ def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Label], n
     if values.dtype == object:
         # Labels of mixed types cannot be sorted.
         found = list(dict.fromkeys(values := values.tolist()))
+        table.require_distinct(j, found)
         number = {level: k for k, level in enumerate(found)}
         codes = np.fromiter(map(number.__getitem__, values), np.int64, len(values))
     else:

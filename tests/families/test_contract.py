@@ -1,0 +1,80 @@
+"""A likelihood is one file: nothing else knows which family it has."""
+
+import ast
+import re
+from pathlib import Path
+
+import numpy as np
+import pytest
+import statsmodels.api as sm
+from numpy.testing import assert_allclose
+
+import pymc_epgig as eg
+from pymc_epgig.families import FAMILIES
+
+PACKAGE = Path(eg.__file__).parent
+NAMES = set(FAMILIES) | {type(family).__name__ for family in FAMILIES.values()}
+
+
+def branches(source):
+    """Return the lines that compare, look up or flag a family by its name."""
+    found = []
+    for node in ast.walk(ast.parse(source)):
+        match node:
+            case ast.Compare():
+                parts = [node.left, *node.comparators]
+            case ast.Dict(keys=parts) | ast.Call(func=ast.Name(id="isinstance"), args=parts):
+                pass
+            case ast.MatchValue(value=part) | ast.Subscript(slice=part):
+                parts = [part]
+            case ast.If(test=part) | ast.IfExp(test=part):
+                parts = [part] if isinstance(part, ast.Name | ast.Attribute) else []
+            case _:
+                continue
+        for leaf in (leaf for part in parts if part for leaf in ast.walk(part)):
+            words = [getattr(leaf, field, None) for field in ("value", "id", "attr")]
+            found += [node.lineno for word in words if isinstance(word, str) and word in NAMES]
+    return found
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        'family.name == "gaussian"',
+        'family in ("student_t", "other")',
+        '{"logistic": 5.0}',
+        "isinstance(family, StudentT)",
+        "a if design.logistic else b",
+    ],
+)
+def test_the_search_finds_a_branch(source):
+    assert branches(source)
+
+
+@pytest.mark.parametrize(
+    "folder", sorted({path.parent.name for path in PACKAGE.glob("*/*.py")} - {"families"})
+)
+def test_no_code_outside_families_asks_which_family_it_has(folder):
+    found = {
+        path.name: branches(path.read_text("utf-8")) for path in PACKAGE.glob(f"{folder}/*.py")
+    }
+    assert not {name: lines for name, lines in found.items() if lines}
+
+
+def test_the_family_in_the_manual_works_once_registered(monkeypatch, tmp_path):
+    manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
+    source = re.search(r"## Adding a likelihood.*?```python\n(.*?)```", manual, re.DOTALL)[1]
+    (tmp_path / "poisson_family.py").write_text(source, "utf-8")
+    monkeypatch.syspath_prepend(tmp_path)
+    monkeypatch.setitem(FAMILIES, "poisson", __import__("poisson_family").Poisson())
+
+    rng = np.random.default_rng(0)
+    X, offset = rng.standard_normal((400, 10)), rng.uniform(1, 4, 400)
+    y = rng.poisson(np.exp(offset + X[:, 0] - 0.5 * X[:, 1]))
+    peer = sm.GLM(y, sm.add_constant(X), sm.families.Poisson(), offset=offset).fit(tol=1e-12)
+    fit = eg.EPGIGRegressor(family="poisson", strength=1e-9, concavity=0).fit(X, y, offset=offset)
+    assert_allclose(fit.predict(X, offset=offset), peer.fittedvalues, rtol=1e-6)
+    tuned = eg.EPGIGRegressor(family="poisson").fit(X, y, offset=offset)
+    assert_allclose(tuned.coef_, [1, -0.5, *[0] * 8], atol=0.03)
+    with pytest.raises(ValueError, match="y must be a count: it is -1 in row 0"):
+        fit.fit(X, np.append(-1, y[1:]))
