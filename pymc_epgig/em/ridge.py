@@ -17,6 +17,8 @@ def wide_ridge(problem: Problem, factors: np.ndarray, start: np.ndarray) -> np.n
     """
     X, family, shares = problem.X, problem.family, problem.shares
     response, parameters = problem.response._replace(weights=shares), family.start()
+    if family.quadratic:
+        return _least_squares(problem, response.y - response.offset, np.sqrt(shares), factors)
 
     def objective(points: np.ndarray, _: np.ndarray) -> np.ndarray:
         linear = points[:, :-1] @ X.T + points[:, -1:]
@@ -30,8 +32,6 @@ def wide_ridge(problem: Problem, factors: np.ndarray, start: np.ndarray) -> np.n
         target = linear + slopes / np.where(shares > 0, curvature, 1.0)
         return _least_squares(problem, target, np.sqrt(curvature), factors) - points
 
-    if family.quadratic:
-        return _least_squares(problem, response.y - response.offset, np.sqrt(shares), factors)
     return newton(objective, step, start[None])[0]
 
 

@@ -271,8 +271,8 @@ class Family(ABC):
         self, response: Response, parameters: Values, predictor: Any, wanted: tuple[bool, ...]
     ) -> list[np.ndarray]:
         """Run the kernel on every draw. Return the totals and the three vectors, if wanted."""
-        ys, *rest = (np.require(part, np.float64, "CW") for part in response)
-        predictor = np.require(predictor, np.float64, "CW")
+        ys, *rest = (np.require(part, np.float64, ["C", "W"]) for part in response)
+        predictor = np.require(predictor, np.float64, ["C", "W"])
         shape, n = predictor.shape[:-1], predictor.shape[-1]
         count = math.prod(shape)
         # The kernels check no bounds.

@@ -142,9 +142,12 @@ def evaluate_draws(
     parameters: np.ndarray,
     predictors: np.ndarray,
     totals: np.ndarray,
-    out: tuple[np.ndarray, np.ndarray, np.ndarray],
+    out: tuple[np.ndarray, ...],
 ) -> None:
-    """Evaluate each row of ``predictors``. ``ys`` has a row for each, or one for all."""
+    """Evaluate each row of ``predictors``. ``ys`` has a row for each, or one for all.
+
+    ``out`` has room for the terms, the gradients and the curvatures, each with a row for each draw.
+    """
     for k in range(len(predictors)):
         rows = Response(ys[k % len(ys)], response.weights, response.offset, response.trials)
         arguments = rows, parameters[k], predictors[k], out[0][k], out[1][k], out[2][k]

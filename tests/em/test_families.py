@@ -60,7 +60,7 @@ def test_offsets_weights_and_trials_agree_with_statsmodels(family, store):
 @pytest.mark.parametrize("unit", [1.0, 1e-12, 1e12])
 def test_student_t_reaches_the_maximum_likelihood(unit):
     rng, X, linear, offset = design(1000)
-    y, weights = linear + offset + 0.3 * rng.standard_t(4, 1000), rng.uniform(0, 2, 1000)
+    y, weights = linear + offset + 0.3 * rng.standard_t(6, 1000), rng.uniform(0, 2, 1000)
 
     def loss(point):
         mean = point[0] + X @ point[1:5] + offset

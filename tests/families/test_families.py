@@ -19,7 +19,7 @@ every_family = pytest.mark.parametrize("family", FAMILIES.values(), ids=list(FAM
 
 def example(family, n=12):
     rng = np.random.default_rng(0)
-    parameters = np.array([1.7, 4.0])[: len(family.parameters)]
+    parameters = np.array([1.7, 6.0])[: len(family.parameters)]
     predictor, offset = rng.standard_normal((2, n))
     trials = rng.integers(0, 9, n) if family.has_trials else 1
     y = family.random(rng, parameters, predictor + offset, trials)

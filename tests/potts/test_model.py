@@ -1,3 +1,4 @@
+from concurrent.futures import ThreadPoolExecutor
 from itertools import product
 
 import numpy as np
@@ -61,3 +62,18 @@ def test_bad_new_rows(model, X):
         model.conditional_proba(X, "x")
     with pytest.raises(MemoryError):
         model.sample(10**13)
+
+
+def test_sampling_waits_for_the_lock_of_a_shared_generator(model):
+    rng, expected = np.random.default_rng(0), model.sample(5, random_state=0)
+    with ThreadPoolExecutor(1) as pool:
+        with rng.bit_generator.lock:
+            drawn = pool.submit(model.sample, 5, random_state=rng)
+            with pytest.raises(TimeoutError):
+                drawn.result(0.2)
+        assert_array_equal(drawn.result(), expected)
+
+
+def test_levels_that_differ_only_in_case_are_refused():
+    with pytest.raises(ValueError, match="both 'yes' and 'Yes'"):
+        potts_path(pd.DataFrame({"a": ["yes", "Yes", "no"], "b": [0, 1, 0]}))
