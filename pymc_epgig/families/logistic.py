@@ -6,14 +6,15 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, expit
 
+from pymc_epgig._jit import inner
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.response import Response
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 
 
-def _evaluate(
+@inner(forceinline=True)
+def _expand(
     response: Response,
-    parameters: np.ndarray,
     predictor: np.ndarray,
     terms: np.ndarray,
     gradient: np.ndarray,
@@ -31,7 +32,7 @@ def _evaluate(
             linear = predictor[i] + offset[i]
             # Everything is written for the less likely outcome, so that nothing cancels.
             odds, side = math.exp(-abs(linear)), math.copysign(1.0, linear)
-            surprises = weights[i] * abs(y[i] - trials[i] * (side > 0.0))
+            surprises = weights[i] * abs(y[i] - trials[i] * (0.5 + 0.5 * side))
             term = -surprises * abs(linear)
             total += term
             product *= 1 + odds
@@ -46,6 +47,22 @@ def _evaluate(
         if len(gradient):
             gradient[i], curvature[i] = slope, bend
     return total - shared * math.log(product)
+
+
+def _evaluate(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    # The engines' two calls each get a copy of the loop, without the tests that they do not need.
+    if len(terms):
+        return _expand(response, predictor, terms, gradient, curvature)
+    if len(gradient):
+        return _expand(response, predictor, terms, gradient, curvature)
+    return _expand(response, predictor, terms, gradient, curvature)
 
 
 def _draw_rows(
