@@ -117,7 +117,7 @@ def main() -> None:
     # The prior was chosen on seeds below 100.
     parser.add_argument("--seeds", nargs=2, type=int, default=[100, 110], help="first and stop")
     options = parser.parse_args()
-    logging.getLogger("pymc").setLevel(logging.ERROR)
+    logging.disable(logging.WARNING)
     tables = {"grid": grid(range(*options.seeds)), "real": real(options.folder, options.data)}
     print_table(tables[options.part])
 

@@ -1,4 +1,4 @@
-"""Whether `sample` converges at its defaults, is calibrated, and predicts as well as the lasso."""
+"""Whether `sample` converges at its defaults, and is calibrated."""
 
 import argparse
 import logging
@@ -7,20 +7,16 @@ from functools import partial
 from pathlib import Path
 
 import numpy as np
-from scipy.stats import gmean, norm
-from sklearn.model_selection import KFold
+from scipy.stats import norm
 
 import pymc_epgig as eg
+from benchmarks.accuracy import SHORT
 from benchmarks.datasets import LOGISTIC, REGRESSION, load
 from benchmarks.em_fit import fit_lasso
 from benchmarks.em_peers import best_time
-from benchmarks.mcmc_speed import stack
 from benchmarks.simulations import ar1_design, tall, wide
 from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
-
-#: Means and intervals need fewer draws than R-hat does. The extra noise counts against us.
-SHORT = {"draws": 500, "chains": 2, "progressbar": False, "log_likelihood": False}
 
 
 def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
@@ -36,7 +32,8 @@ def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
         family = "logistic" if name in LOGISTIC else "gaussian"
         model = eg.build_model(X, y, family=family, groups=groups)
         idata = eg.sample(model, random_seed=1, progressbar=False)
-        (rhat, ess), attrs = diagnose(stack(idata)), idata["posterior"].attrs
+        draws = np.concatenate([np.atleast_3d(v) for v in idata["posterior"].values()], axis=-1)
+        (rhat, ess), attrs = diagnose(draws), idata["posterior"].attrs
         seconds, lasso = attrs["sampling_time"], partial(fit_lasso, X, y, name in LOGISTIC)
         row = name, *X.shape, attrs["thin"], f"{rhat.max():.3f}", round(ess.min())
         yield *row, seconds, seconds / best_time(lasso)[0]
@@ -66,26 +63,9 @@ def calibration() -> Iterator[tuple]:
     yield sigma, coverage, ours, lasso, ours / lasso
 
 
-def prediction(folder: Path) -> Iterator[tuple]:
-    yield "data", "test error over `LassoCV`'s"
-    ratios = []
-    for name in REGRESSION:
-        X, y, groups = load(folder, name)
-        X, y, errors = X.to_numpy(float), y.to_numpy(float), np.zeros(2)
-        for train, test in KFold(5, shuffle=True, random_state=0).split(X):
-            model = eg.build_model(X[train], y[train], groups=groups)
-            mean = eg.sample(model, random_seed=0, **SHORT)["posterior"].mean(["chain", "draw"])
-            ours = X[test] @ mean["coef"].to_numpy() + mean["intercept"].item()
-            lasso = fit_lasso(X[train], y[train])
-            errors += ((y[test] - [ours, lasso.predict(X[test])]) ** 2).sum(axis=1)
-        ratios.append(errors[0] / errors[1])
-        yield name, f"{ratios[-1]:.2f}"
-    yield "geometric mean", f"{gmean(ratios):.2f}"
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["convergence", "calibration", "prediction"])
+    parser.add_argument("part", choices=["convergence", "calibration"])
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
     parser.add_argument("--data", nargs="+", default=["tall", "wide", *REGRESSION, *LOGISTIC])
     options = parser.parse_args()
@@ -93,7 +73,6 @@ def main() -> None:
     tables = {
         "convergence": convergence(options.folder, options.data),
         "calibration": calibration(),
-        "prediction": prediction(options.folder),
     }
     print_table(tables[options.part])
 

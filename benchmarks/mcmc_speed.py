@@ -24,7 +24,7 @@ from benchmarks.parametrisations import FORMS, rebuild
 from benchmarks.simulations import Simulation, simulate, tall, wide
 from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.gibbs.transition import Chain
+from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.hierarchy.built import gibbs_target
 
 CHAINS, DRAWS = 2, 1000
@@ -34,17 +34,20 @@ PROBLEMS: dict[str, Callable[..., Simulation]] = {
     "grouped": partial(simulate, 150, 500, signals=3, group_size=5),
     "logistic tall": partial(tall, family="logistic"),
     "logistic wide": partial(wide, family="logistic"),
+    "student_t wide": partial(wide, family="student_t"),
 }
 
 
 def build(name: str, **options: object) -> pm.Model:
     # Nothing was tuned on this seed.
-    data, family = PROBLEMS[name](seed=11), "logistic" if "logistic" in name else "gaussian"
+    data, family = PROBLEMS[name](seed=11), name.rpartition(" ")[0] or "gaussian"
     return eg.build_model(data.X, data.y, family=family, groups=data.groups, **options)
 
 
 def stack(idata: xr.DataTree) -> np.ndarray:
-    names = {"coef", "intercept", "sigma", "global_scale"} & set(idata["posterior"].data_vars)
+    # Not every form of the model has the derived quantities.
+    names = {"coef", "intercept", "sigma", "nu", "global_scale", "sparsity"}
+    names &= set(idata["posterior"].data_vars)
     return np.concatenate([np.atleast_3d(idata["posterior"][name]) for name in names], axis=-1)
 
 
@@ -72,9 +75,9 @@ def run_gibbs(model: pm.Model) -> Run:
 
 def run_nutpie(name: str, model: pm.Model) -> Iterator[Run]:
     target = gibbs_target(model, alone=True)
-    # The other forms are far slower on tall data, and take hours on the rest.
-    for form in "builder", *(FORMS if "tall" in name else ()):
-        peer = model if form == "builder" else rebuild(target, FORMS[form])
+    # The other forms are far slower already here, and take hours on wide data.
+    for form in "builder", *(FORMS if name == "tall" else ()):
+        peer = model if form == "builder" else rebuild(target.model, FORMS[form])
         compiled, began = nutpie.compile_pymc_model(peer), time.process_time()
         idata = nutpie.sample(
             compiled, draws=DRAWS, chains=CHAINS, cores=1, seed=1, progress_bar=False
@@ -84,10 +87,10 @@ def run_nutpie(name: str, model: pm.Model) -> Iterator[Run]:
 
 
 def run_bayes_bridge(python: str, name: str, model: pm.Model) -> Iterator[Run]:
-    target = gibbs_target(model, alone=True)
+    problem = gibbs_target(model, alone=True).model.problem
     with tempfile.TemporaryDirectory() as folder:
         job, result = Path(folder, "job.npz"), Path(folder, "result.npz")
-        data = {"X": target.problem.X, "y": target.problem.y, "logistic": target.logistic}
+        data = {"X": problem.X, "y": problem.y, "logistic": problem.family.labelled}
         np.savez(job, **data, chains=CHAINS, draws=DRAWS, tune=200)
         script = Path(__file__).with_name("bayes_bridge.py")
         subprocess.run([python, script, job, result], check=True)
@@ -105,13 +108,11 @@ def scaling() -> Iterator[tuple]:
         data, rng = simulate(n, p), np.random.default_rng(0)
         target = gibbs_target(eg.build_model(data.X, data.y), alone=True)
         tracemalloc.start()
-        sampler = Chain(rng, target.design, target.law, *target.disperse(rng))
-        for _ in range(100):
-            sampler.step(target.design, tune=True)
+        [sampler], row = start_chains(target, [rng]), np.empty((1, target.row_length))
+        sampler.advance(target.design, row, 100, tune=True)
         peak, began = tracemalloc.get_traced_memory()[1], time.process_time()
         tracemalloc.stop()
-        for _ in range(100):
-            sampler.step(target.design)
+        sampler.advance(target.design, row, 100)
         cost = (time.process_time() - began) / 100 / sampler.tuning.sweeps
         peer = best_time(partial(gradient, data))[0]
         yield n, p, 1000 * cost, cost / peer, data.X.nbytes / 1e6, peak / 1e6
@@ -144,7 +145,7 @@ def main() -> None:
     tables = {
         "nutpie": compare(options.problems, run_nutpie),
         "bayes-bridge": compare(
-            [name for name in options.problems if name != "grouped"],
+            [name for name in options.problems if name not in ("grouped", "student_t wide")],
             partial(run_bayes_bridge, options.python),
             prior=eg.priors.exponential_power(q=0.5, eta=1),
         ),

@@ -1,7 +1,7 @@
 """The builder's default posterior in the other forms that one might give to NUTS.
 
-Each works on standardised data and has the variables ``coef``, ``intercept``, ``global_scale`` and,
-if Gaussian, ``sigma``.
+Each works on standardised data and has the variables ``coef``, ``intercept``, ``global_scale``,
+``sparsity`` and the family's own.
 """
 
 from collections.abc import Callable
@@ -12,46 +12,41 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 import pymc_epgig as eg
-from pymc_epgig.gibbs.target import INTERCEPT_SD, Target
+from pymc_epgig.hierarchy.coefficients import adaptive_member, uniform_r2_scale
+from pymc_epgig.model.description import Description
+from pymc_epgig.priors.default import knee_of
 
 
-def _law(alpha: TensorVariable, groups: np.ndarray) -> TensorVariable:
-    shape = {"q": 1, "gamma": -0.5, "beta": 1, "alpha": alpha}
-    if groups.max() + 1 == len(groups):
-        return eg.EPGIG.dist(**shape, shape=len(groups))
-    return eg.GroupEPGIG.dist(**shape, groups=groups)
+def marginal(shape: dict, p: int) -> TensorVariable:
+    return eg.EPGIG("z", **shape, shape=p)
 
 
-def marginal(alpha: TensorVariable, groups: np.ndarray) -> TensorVariable:
-    return pm.modelcontext(None).register_rv(_law(alpha, groups), "z")
+def mixture(shape: dict, p: int) -> TensorVariable:
+    eta = eg.GIG("eta", gamma=shape["gamma"], beta=1, alpha=shape["alpha"], shape=p)
+    return pt.sqrt(eta) * pm.Normal("u", shape=p)
 
 
-def mixture(alpha: TensorVariable, groups: np.ndarray) -> TensorVariable:
-    eta = eg.GIG("eta", gamma=-0.5, beta=1, alpha=alpha, shape=int(groups.max()) + 1)
-    u = pm.Normal("u", shape=len(groups))
-    return -2 * eta[groups] * pt.sign(u) * pt.log(pt.erfc(abs(u) / np.sqrt(2)))
-
-
-def quantile(alpha: TensorVariable, groups: np.ndarray) -> TensorVariable:
-    """Map a normal to the prior without its slab or groups, and reweight to the prior."""
-    u = pm.Normal("u", shape=len(groups))
-    z = pt.sign(u) * (1 / pt.erfc(abs(u) / np.sqrt(2)) - 1)
-    pm.Potential("slab", pm.logp(_law(alpha, groups), z).sum() + 2 * pt.log1p(abs(z)).sum())
+def quantile(shape: dict, p: int) -> TensorVariable:
+    """Map a normal to a law with the prior's spike and tail, and reweight to the prior."""
+    u = pm.Normal("u", shape=p)
+    z = pt.sign(u) * (pt.erfc(abs(u) / np.sqrt(2)) ** -2 - 1)
+    pm.Potential("slab", pm.logp(eg.EPGIG.dist(**shape), z).sum() + 1.5 * pt.log1p(abs(z)).sum())
     return z
 
 
 FORMS = {"marginal": marginal, "non-centred mixture": mixture, "quantile": quantile}
 
 
-def rebuild(target: Target, form: Callable) -> pm.Model:
-    problem = target.problem
+def rebuild(description: Description, form: Callable) -> pm.Model:
+    X, family = description.problem.X, description.family
     with pm.Model() as model:
-        sigma = 1.0 if target.logistic else pm.HalfNormal("sigma")
-        scale = sigma * pm.HalfCauchy("global_scale", target.global_scale)
-        coef = pm.Deterministic("coef", scale * form(target.prior.alpha * scale, problem.groups))
-        mean = pm.Normal("intercept", 0, INTERCEPT_SD[problem.family]) + problem.X @ coef
-        if target.logistic:
-            pm.Bernoulli("y", logit_p=mean, observed=problem.y)
-        else:
-            pm.Normal("y", mean, sigma, observed=problem.y / target.y_scale)
+        parameters = [parameter.prior(pm, parameter.name, 1.0) for parameter in family.parameters]
+        scale = uniform_r2_scale("global_scale", description.global_scale)
+        scale *= parameters[0] if family.scaled else 1.0
+        # Each form draws in units of the spike.
+        member = adaptive_member(pm.Beta("sparsity", 1, 1), knee_of(X.shape[1]))
+        z = form(member | {"beta": 1, "alpha": member["alpha"] * member["beta"]}, X.shape[1])
+        coef = pm.Deterministic("coef", scale * pt.sqrt(member["beta"]) * z)
+        mean = pm.Normal("intercept", 0, description.intercept_sd) + X @ coef
+        family.observe(pm, "y", parameters, mean, observed=description.response.y)
     return model

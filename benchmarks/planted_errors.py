@@ -1,6 +1,6 @@
 """Plant an error in each of the sampler's moves, and check that the move's own test fails.
 
-A copy of the package takes several errors at once, since each test makes one move alone.
+A copy of the package takes several errors at once, if no test makes two of their moves.
 """
 
 import re
@@ -69,6 +69,10 @@ ROUNDS: list[list[Error]] = [
         ),
     ],
     [("latents", "a wrong order", "latents", "gamma - m / law.q", "gamma - 0.8 * m / law.q")],
+    [("newton", "no proposal ratio", "newton", "if greedy else balance", "if greedy else 0.0")],
+    [("latents", "no Jacobian of nu", "../families/student_t", "NU_SHAPE * math", "1.0 * math")],
+    [("block", "a wrong gamma shape", "../families/student_t", "(nu + 1)) / rate", "nu) / rate")],
+    [("block", "no offset in the rows", "../families/logistic", "[i] + offset[i])", "[i])")],
 ]
 
 

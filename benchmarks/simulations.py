@@ -49,7 +49,10 @@ def simulate(
     active = np.isin(groups, rng.choice(groups[-1] + 1, signals, replace=False))
     coef = active * rng.uniform(smallest, 1.5, p) * rng.choice([-1, 1], p)
     mean = X @ coef
-    y = mean + rng.standard_normal(n) if family == "gaussian" else rng.binomial(1, expit(mean))
+    if family == "logistic":
+        y = rng.binomial(1, expit(mean))
+    else:
+        y = mean + (rng.standard_normal(n) if family == "gaussian" else rng.standard_t(4, n))
     return Simulation(X, y, coef, correlation, groups if group_size > 1 else None)
 
 

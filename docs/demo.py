@@ -20,7 +20,9 @@ idata = eg.sample(eg.build_model(X, y), random_seed=1)
 table = eg.summary(idata, em=fit)
 with pd.option_context("display.width", 120, "display.max_columns", None):
     print(table.head(12).round(2))
-print(f"\nEM ('map') keeps {(fit.coef_ != 0).sum()} terms.")
+print(f"\nEM keeps {(fit.coef_ != 0).sum()} terms.")
+r2, effects = (idata.posterior[name].median().item() for name in ("r2", "n_effects"))
+print(f"The posterior explains {r2:.0%} of the variance, with about {effects:.0f} effects.")
 print(f"Worst R-hat {table['r_hat'].max():.3f}, least bulk ESS {table['ess_bulk'].min():.0f}.")
 
 axes = eg.plots.plot_forest(idata, em=fit, n_top=12)

@@ -152,7 +152,7 @@ def make_folds(
         if most < 2:
             raise ValueError(
                 f"Cross-validation needs 2 rows{' of each class' * (units.classes is not None)}, "
-                "but there is only 1 sample, or copies of it. Give numbers for the settings."
+                "but there is only 1 sample, or copies of it."
             )
         folds = units.split(min(count, most), seed)
     else:

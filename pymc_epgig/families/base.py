@@ -74,8 +74,8 @@ class Family(ABC):
         Whether y holds classes, which are coded from 0.
     has_trials : bool
         Whether y may count the successes in several trials.
-    intercept_sd, unpenalized_sd : float
-        Prior standard deviations, on the standardised scale.
+    intercept_sd : float
+        Its prior standard deviation, on the standardised scale.
     most_curvature : float
         A bound on the curvature of one observation, at a noise scale of 1.
     """
@@ -86,9 +86,8 @@ class Family(ABC):
     separable: ClassVar[bool] = False
     labelled: ClassVar[bool] = False
     has_trials: ClassVar[bool] = False
-    # On the scale of a link these are wide, yet keep a separated fit finite.
+    # On the scale of a link this is wide, yet keeps a separated fit finite.
     intercept_sd: ClassVar[float] = 5.0
-    unpenalized_sd: ClassVar[float] = 10.0
     most_curvature: ClassVar[float] = math.inf
 
     evaluate: ClassVar[Callable[..., float]]
@@ -133,6 +132,9 @@ class Family(ABC):
     def faults(self, response: Response) -> list[Fault]:
         """Return the conditions on a finite response, for :meth:`check`."""
         return []
+
+    def require_posterior(self, response: Response) -> None:  # noqa: B027
+        """Raise an error if a valid response would leave the posterior improper."""
 
     def center(self, response: Response) -> float:
         """Return the location that may be taken out of y: 0 unless the family is ``scaled``."""
@@ -292,8 +294,8 @@ class Family(ABC):
 class LocationScale(Family):
     """A family in which y is the predictor plus noise, whose scale is the first parameter."""
 
-    #: An intercept is within about one unit of y's centre. Collinear columns need large effects.
-    intercept_sd, unpenalized_sd = 1.0, 100.0
+    #: An intercept is within about one unit of y's centre.
+    intercept_sd = 1.0
 
     def mean(self, predictor: np.ndarray) -> np.ndarray:
         """Return the predictor."""

@@ -175,6 +175,16 @@ class StudentT(LocationScale):
     most_curvature = 1 + 1 / LEAST_NU
     evaluate, refit, draw_rows = _evaluate, _refit, _draw_rows
 
+    def require_posterior(self, response: Response) -> None:
+        """Refuse so many ties that sigma would sink to 0, with all other rows as outliers."""
+        codes = np.unique(response.y - response.offset, return_inverse=True)[1]
+        tied, total = np.bincount(codes, response.weights).max(), response.weights.sum()
+        if tied - LEAST_NU * (total - tied) >= 1:
+            raise ValueError(
+                f"y has the same value in {tied / total:.0%} of the rows, so a student_t model "
+                "would fit those exactly and ignore the rest. Use another family."
+            )
+
     def center(self, response: Response) -> float:
         """Return the weighted median."""
         return _median(response.y - response.offset, response.weights)

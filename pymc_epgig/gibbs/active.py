@@ -10,17 +10,17 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._cholesky import dot, remove, solve_forward
 from pymc_epgig._jit import inner
-from pymc_epgig.gibbs.design import (
-    Design,
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.law import State
+from pymc_epgig.linalg.cholesky import dot, remove, solve_forward
+from pymc_epgig.linalg.columns import (
     column_add,
     column_clear,
     column_dot,
     column_dots,
     column_weigh,
 )
-from pymc_epgig.gibbs.law import State
 
 
 class Active(NamedTuple):
@@ -77,24 +77,25 @@ def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Block]:
     return active, block
 
 
-@inner
+@inner(forceinline=True)
 def _project(
     design: Design, state: State, active: Active, j: int, cross: np.ndarray
 ) -> tuple[float, float]:
     """Return the precision and score of column ``j``, leaving ``W x`` in the first spare row."""
     k = active.size[0]
     spare = active.weighted[active.slots[k]]
-    norm, score = column_weigh(design, j, state.weights, active.residual, spare)
+    norm, score = column_weigh(design.X, j, state.weights, active.residual, spare)
     if design.gram.size:
+        precision = 1 / state.sigma[0] ** 2
         for i in range(k):
-            cross[i] = design.gram[j, active.columns[i]] * state.weights[0]
+            cross[i] = design.gram[j, active.columns[i]] * precision
     else:
-        column_dots(design, j, active.weighted, active.slots, k, cross)
+        column_dots(design.X, j, active.weighted, active.slots, k, cross)
     solve_forward(active.factor, k, cross)
     return max(norm - dot(cross, cross, k), 0.0), score - dot(cross, active.score, k)
 
 
-@inner
+@inner(forceinline=True)
 def activate(design: Design, state: State, active: Active, block: Block, j: int, sd: float) -> None:
     """Integrate out the coefficient of column ``j``, which must be 0."""
     k, cross = active.size[0], block.cross[0]
@@ -109,7 +110,7 @@ def activate(design: Design, state: State, active: Active, block: Block, j: int,
     active.size[0] += 1
 
 
-@inner
+@inner(forceinline=True)
 def deactivate(design: Design, active: Active, j: int) -> None:
     """Take column ``j`` out of the active set, with a coefficient of 0."""
     active.size[0] = k = active.size[0] - 1
@@ -117,14 +118,14 @@ def deactivate(design: Design, active: Active, j: int) -> None:
     while active.columns[position] != j:
         position += 1
     slot = active.slots[position]
-    column_clear(design, j, active.weighted[slot])
+    column_clear(design.X, j, active.weighted[slot])
     remove(active.factor, k, position, active.score)
     for i in range(position, k):
         active.columns[i], active.slots[i] = active.columns[i + 1], active.slots[i + 1]
     active.slots[k] = slot
 
 
-@inner
+@inner(forceinline=True)
 def project(design: Design, state: State, active: Active, block: Block, m: int) -> None:
     """Compute the likelihood of the block's first ``m`` columns."""
     k = active.size[0]
@@ -134,16 +135,16 @@ def project(design: Design, state: State, active: Active, block: Block, m: int) 
         block.precision[i, i], block.score[i] = _project(design, state, active, j, block.cross[i])
         for c in range(i):
             block.precision[i, c] = block.precision[c, i] = column_dot(
-                design, block.columns[c], spare
+                design.X, block.columns[c], spare
             ) - dot(block.cross[i], block.cross[c], k)
-        column_clear(design, j, spare)
+        column_clear(design.X, j, spare)
     # The residual still has the block's own fit taken out.
     for i in range(m):
         for c in range(m):
             block.score[i] += block.precision[i, c] * state.coef[block.columns[c]]
 
 
-@inner
+@inner(forceinline=True)
 def log_evidence(block: Block, m: int) -> float:
     """Return the log likelihood with the block integrated out under its ``sd``, less that at 0."""
     factor, solved, sd, total = block.factor, block.solved, block.sd, 0.0
@@ -160,7 +161,7 @@ def log_evidence(block: Block, m: int) -> float:
     return total
 
 
-@inner
+@inner(forceinline=True)
 def draw_block(
     rng: np.random.Generator,
     design: Design,
@@ -181,7 +182,7 @@ def draw_block(
         change = value - state.coef[j]
         if change:
             state.coef[j] = value
-            column_add(design, j, -change, active.residual)
+            column_add(design.X, j, -change, active.residual)
             cross = block.cross[i]
             for c in range(active.size[0]):
                 active.score[c] -= change * cross[c]

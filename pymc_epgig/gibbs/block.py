@@ -10,7 +10,7 @@ import numpy as np
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.gaussian import Marginal, choose_solver
 from pymc_epgig.gibbs.law import Law, Scales, State, eta_law, log_hyperprior, prior_sd
-from pymc_epgig.gibbs.scales import ROUNDING
+from pymc_epgig.gibbs.likelihood import ROUNDING
 from pymc_epgig.gibbs.tuning import MOST_ACTIVE
 from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
@@ -32,11 +32,16 @@ def _largest(eta: np.ndarray, count: int) -> np.ndarray:
     return np.argpartition(-eta, count)[:count] if count < len(eta) else np.arange(len(eta))
 
 
-def _others(design: Design, state: State, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def largest_columns(law: Law, eta: np.ndarray, count: int) -> np.ndarray:
+    """Return the columns of the ``count`` largest groups, and the unpenalized ones."""
+    return _columns(law, _largest(eta, count), free=True)
+
+
+def split_fit(design: Design, state: State, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """Return the coefficients of all the other columns, and their fit."""
     rest = state.coef.copy()
     rest[columns] = 0.0
-    return rest, design.matrix @ rest if rest.any() else np.zeros(len(design.y))
+    return rest, design.matrix @ rest if rest.any() else np.zeros(design.n_rows)
 
 
 def move_block(
@@ -52,22 +57,22 @@ def move_block(
     The other coefficients keep their ratio to ``s``. So do the ``eta``, which keeps the same groups
     the largest.
     """
-    columns = _columns(law, _largest(state.eta, count), free=True)
+    columns = largest_columns(law, state.eta, count)
     moving = len(columns) - len(law.free_sd)
     solver = choose_solver(design, state, columns, prior_sd(law, state)[columns], moving)
-    (rest, fit), root = _others(design, state, columns), np.sqrt(state.weights)
+    (rest, fit), root = split_fit(design, state, columns), np.sqrt(state.weights)
     sigma, s, shape = state.sigma[0], state.s[0], state.shape[0]
 
     def evaluate(c: float, noise: float) -> tuple[float, Marginal]:
         marginal = solver.marginal(c, noise, root * (state.response - c * fit))
         density = marginal.density + log_hyperprior(law, Scales(sigma * noise, s * c, shape))
-        if not design.logistic:
+        if design.scaled:
             floor = 0.5 * ROUNDING / (sigma * noise) ** 2
             density -= design.n_observations * (math.log(noise) + floor)
         return density, marginal
 
     # A sparse design's last row is a prior, whose precision must not follow sigma.
-    noisy = not (design.logistic or design.anchor)
+    noisy = design.scaled and not design.anchor
     c = noise = 1.0
     density, marginal = evaluate(c, noise)
     for _ in range(2 if law.learned or noisy else 0):
@@ -115,7 +120,7 @@ def leap(
     moving = _columns(law, contrast, free=False)
     columns = np.append(moving, _columns(law, others, free=True))
     solver = choose_solver(design, state, columns, prior_sd(law, state)[columns], len(moving))
-    y = np.sqrt(state.weights) * (state.response - _others(design, state, columns)[1])
+    y = np.sqrt(state.weights) * (state.response - split_fit(design, state, columns)[1])
     current, offered = solver.marginal(1.0, 1.0, y), solver.marginal(c, 1.0, y)
     if ratio + offered.density > current.density - rng.standard_exponential():
         state.eta[:], state.s[0], state.shape[0] = eta, new.s, new.shape

@@ -4,6 +4,7 @@ import logging
 import math
 from dataclasses import dataclass
 from functools import cache
+from threading import Event
 from time import perf_counter
 
 import numpy as np
@@ -12,19 +13,22 @@ from threadpoolctl import ThreadpoolController
 
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.progress import progress
+from pymc_epgig.families import Family
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.starts import start_chains
-from pymc_epgig.gibbs.target import Target, split_row
+from pymc_epgig.gibbs.target import Target
 from pymc_epgig.gibbs.transition import Chain
+from pymc_epgig.model.draws import split_row
 
 #: What counts as converged (Vehtari et al. 2021).
 RHAT, ESS_PER_CHAIN = 1.01, 100
 #: Shorter runs are trials: even independent draws may fail the check, so they do not run on.
 FULL_RUN = 4000
 #: The ESS a chain at which to aim. With less, some R-hat is likely to exceed its limit by chance.
-AIM_PER_CHAIN = 220
+#: The least ESS of a short run errs low, so the result tends to have half as much again.
+AIM_PER_CHAIN = 170
 #: A run that is this many times short of that aim is given up early.
-HOPELESS = 1.25
+HOPELESS = 1.15
 #: Running on stops at this thinning, or at this product of transitions and stored entries of X.
 MOST_THINNING, MOST_WORK = 64, 2e11
 #: Chains report back about this often, in seconds, for the progress bar and for Ctrl-C.
@@ -40,6 +44,7 @@ _libraries = cache(ThreadpoolController)
 class Run:
     """Rows of ``Target.to_user``, shaped (chain, draw, parameter), and their diagnostics."""
 
+    family: Family
     draws: np.ndarray
     thin: int
     rhat: np.ndarray
@@ -51,8 +56,9 @@ class Run:
 
         R-hat works on ranks, and so overlooks a few early draws however far out they are.
         """
-        values = split_row(self.draws)
-        logs = np.log(np.stack([values["sigma"], values["global_scale"]], axis=-1))
+        values = split_row(self.draws, self.family)
+        scales = [p.name for p in self.family.parameters if p.in_y_units] + ["global_scale"]
+        logs = np.log(np.stack([values[name] for name in scales], axis=-1))
         late = logs[:, logs.shape[1] // 2 :]
         low, high = late.min(axis=(0, 1)), late.max(axis=(0, 1))
         return bool((abs(logs[:, 0] - (low + high) / 2) > 1.5 * (high - low) + 1e-9).any())
@@ -76,7 +82,7 @@ def _advance(target: Target, chain: Chain, count: int, thin: int) -> tuple[Chain
         chain.advance(target.design, rows, thin or count, tune=not thin)
     if not np.isfinite(chain.state.coef).all():
         raise FloatingPointError(
-            f"A chain overflowed under {target.prior}. Give it a lighter tail."
+            f"A chain overflowed under {target.model.prior}. Give it a lighter tail."
         )
     return chain, rows
 
@@ -91,11 +97,13 @@ def run_chains(
     thin: int | None = None,
     cores: int | None = None,
     progressbar: bool = False,
+    stop: Event | None = None,
 ) -> Run:
     """Sample a target. The draws depend on ``rng``, never on ``cores`` or on joblib's backend.
 
     If ``thin`` is None, a full run that has not converged becomes warm-up for another, with as much
     more thinning as it seems to need. Ctrl-C returns the draws so far, if there are any.
+    Setting ``stop`` does the same for a run in another thread.
     """
     width = target.row_length
     require_memory(
@@ -106,20 +114,24 @@ def run_chains(
     out, filled, converted, step = np.empty((chains, draws, width)), 0, 0, thin or 1
     # Unlike spawning, this also works on a generator made from a RandomState.
     streams = np.random.default_rng(rng.integers(2**63, size=2)).spawn(2 * chains)
+    # How many transitions make a round.
+    pace = 8.0
     workers = Parallel(min(cores or chains, chains), prefer="threads", max_nbytes=None)
 
-    def run(start: int, stop: int, thin: int, description: str) -> None:
-        nonlocal filled
-        count = 1
-        with progress(description, stop - start, enabled=progressbar) as advance:
-            while start < stop:
-                count, began = min(count, stop - start), perf_counter()
+    def run(start: int, end: int, thin: int, description: str) -> None:
+        nonlocal filled, pace
+        with progress(description, end - start, enabled=progressbar) as advance:
+            while start < end:
+                if stop and stop.is_set():
+                    raise KeyboardInterrupt
+                count, began = min(max(int(pace / (thin or 1)), 1), end - start), perf_counter()
                 results = workers(delayed(_advance)(target, c, count, thin) for c in team)
                 team[:], start = [chain for chain, _ in results], start + count
                 if thin:
                     out[:, filled:start], filled = [rows for _, rows in results], start
                 advance(count)
-                count = max(int(count * min(ROUND / (perf_counter() - began), 32)), 1)
+                made = count * (thin or 1)
+                pace = min(made * ROUND / (perf_counter() - began), 32 * max(made, pace))
 
     def result() -> Run:
         nonlocal converted
@@ -127,24 +139,23 @@ def run_chains(
             converted = min(start + BATCH, filled)
             for noise, rows in zip(streams[1::2], out[:, start:converted], strict=True):
                 target.to_user(noise, rows)
-        return Run(out[:, :filled], step, *diagnose(out[:, :filled]))
+        return Run(target.model.family, out[:, :filled], step, *diagnose(out[:, :filled]))
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
         team = start_chains(target, streams[::2])
-        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * len(target.design.values))))
+        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * len(target.design.X.values))))
         try:
             run(0, tune, 0, "Warming up")
             while True:
                 label = "Sampling" if step == 1 else f"Sampling, thinned by {step}"
                 may_go_on = thin is None and chains * draws >= FULL_RUN and step < most
                 # A look at the first part spares the rest of a run that is bound to fail.
-                for stop in (draws // 5, draws) if may_go_on else (draws,):
-                    run(filled, stop, step, label)
+                for end in (draws // 5, draws) if may_go_on else (draws,):
+                    run(filled, end, step, label)
                     last = result()
-                    shortfall = (
-                        AIM_PER_CHAIN * chains * stop / draws / np.nanmin(last.ess, initial=np.inf)
-                    )
-                    if may_go_on and stop < draws and shortfall > HOPELESS:
+                    aim = AIM_PER_CHAIN * chains * end / draws
+                    shortfall = aim / np.nanmin(last.ess, initial=np.inf)
+                    if may_go_on and end < draws and shortfall > HOPELESS:
                         break
                 else:
                     if not may_go_on or (last.agrees and last.suffices and not last.drifts):

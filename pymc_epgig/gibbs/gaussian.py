@@ -27,7 +27,7 @@ class Marginal(NamedTuple):
     draw: Callable[[np.random.Generator], np.ndarray]
 
 
-def _cholesky(matrix: np.ndarray, ridge: np.ndarray | float) -> np.ndarray | None:
+def cholesky(matrix: np.ndarray, ridge: np.ndarray | float) -> np.ndarray | None:
     """Add to a diagonal in place, and return the lower factor unless rounding swamps a pivot."""
     matrix.ravel()[:: len(matrix) + 1] += ridge
     diagonal = matrix.diagonal().copy()
@@ -45,7 +45,7 @@ class Tall:
         """Integrate the coefficients out: by QR, if there is no Gram matrix that is good enough."""
         root, k = noise / self.sd, len(self.sd)
         root[: self.moving] /= c
-        if self.gram is not None and (factor := _cholesky(self.gram.copy(), root**2)) is not None:
+        if self.gram is not None and (factor := cholesky(self.gram.copy(), root**2)) is not None:
             mean = lapack.dpotrs(factor, y @ self.X, lower=1)[0]
         else:
             rows = np.block([[self.X, y[:, None]], [np.diag(root), np.zeros((k, 1))]])
@@ -71,7 +71,7 @@ class Wide:
 
     def marginal(self, c: float, noise: float, y: np.ndarray) -> Marginal:
         """Integrate the coefficients out."""
-        if (factor := _cholesky(c * c * self.moved + self.held, noise * noise)) is None:
+        if (factor := cholesky(c * c * self.moved + self.held, noise * noise)) is None:
             return Tall(self.X, self.sd, self.moving, None).marginal(c, noise, y)
         white, n = blas.dtrsv(factor, y, lower=1), len(y)
 
@@ -90,12 +90,11 @@ def choose_solver(
     design: Design, state: State, columns: np.ndarray, sd: np.ndarray, moving: int
 ) -> Tall | Wide:
     """Return the solver for some columns, of which c multiplies the first ``moving``."""
-    X = design.matrix[:, columns]
-    X = X.toarray(order="F") if design.anchor else X
+    X = design.columns(columns)
     X *= np.sqrt(state.weights)[:, None]
     if len(columns) > len(X) and not design.anchor:
         return Wide(X, sd, moving)
-    known = design.gram[columns][:, columns] * state.weights[0] if design.gram.size else X.T @ X
+    known = design.gram[columns][:, columns] / state.sigma[0] ** 2 if design.gram.size else X.T @ X
     return Tall(X, sd, moving, known)
 
 

@@ -1,16 +1,14 @@
-"""Exact draws of the variables that make the prior and the likelihood Gaussian."""
+"""Exact draws of the variables that make the prior Gaussian."""
 
 import numpy as np
 
 from pymc_epgig._jit import inner, kernel
-from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import LEAST_WIDTH, Law, State, eta_law, power, scales_of, width_of
 from pymc_epgig.special.normal_mixture import draw_normal_scale
-from pymc_epgig.special.polya_gamma import draw_polya_gamma
 from pymc_epgig.special.variates import draw_gig
 
 
-@inner
+@inner(forceinline=True)
 def group_size(law: Law, state: State, g: int) -> float:
     """Return the sum of ``|coef|^q`` over a group."""
     total = 0.0
@@ -35,20 +33,9 @@ def draw_eta(rng: np.random.Generator, law: Law, state: State, least: float) -> 
         draw_mixing(rng, law, state, g)
 
 
-@inner
+@inner(forceinline=True)
 def draw_mixing(rng: np.random.Generator, law: Law, state: State, g: int) -> None:
     """Draw the normal scale of each coefficient of a group, given its ``eta``."""
     width = width_of(state.eta[g], law.q)
     for j in range(law.bounds[g], law.bounds[g + 1]):
         state.mixing[j] = draw_normal_scale(rng, law.q, state.coef[j] / width)
-
-
-@inner
-def draw_rows(rng: np.random.Generator, design: Design, state: State, fit: np.ndarray) -> None:
-    """Give each row a Gaussian precision and response: by Pólya-Gamma, if it is a class."""
-    for i in range(len(fit) - (design.anchor > 0)):
-        if design.logistic:
-            state.weights[i] = draw_polya_gamma(rng, fit[i])
-            state.response[i] = (design.y[i] - 0.5) / state.weights[i]
-        else:
-            state.weights[i] = 1 / state.sigma[0] ** 2

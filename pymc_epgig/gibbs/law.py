@@ -2,7 +2,7 @@
 
 Coefficient j of group g is normal with standard deviation ``eta[g]**(1/q) * mixing[j]``.
 ``eta`` is GIG and absorbs the scale ``s = sigma * global_scale``; ``mixing`` turns the normal into
-the exponential power. ``sigma`` is half-normal, and 1 in a logistic model.
+the exponential power. ``sigma`` is half-normal, or 1 if the family has no noise scale.
 """
 
 import math
@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._jit import inner, kernel
 from pymc_epgig.priors.default import log_shape_density, unit_parameters
 
 #: The least scale of a coefficient, so that its variance stays clear of underflow.
@@ -73,6 +73,14 @@ class Scales(NamedTuple):
     shape: float
 
 
+class Position(NamedTuple):
+    """A chain's coefficients, its shared scales, and the family's parameters other than sigma."""
+
+    coef: np.ndarray
+    scales: Scales
+    parameters: np.ndarray
+
+
 class State(NamedTuple):
     """The position of a chain. Updates write into these arrays.
 
@@ -82,6 +90,8 @@ class State(NamedTuple):
         One for each column of the design.
     sigma, s, shape : ndarray of length 1
         The :class:`Scales`.
+    parameters : ndarray
+        The family's own, other than ``sigma``.
     heading : ndarray of length 1
         The direction of the shape's next step: 1 or -1, and independent of the rest.
     shape_steps : ndarray of length 2
@@ -91,13 +101,14 @@ class State(NamedTuple):
     mixing : ndarray
         One for each penalized column.
     weights, response : ndarray
-        The precision and the value of each row, taken as Gaussian.
+        The precision and the value of each row, taken as Gaussian. They follow ``sigma``.
     """
 
     coef: np.ndarray
     sigma: np.ndarray
     s: np.ndarray
     shape: np.ndarray
+    parameters: np.ndarray
     heading: np.ndarray
     shape_steps: np.ndarray
     eta: np.ndarray
@@ -112,19 +123,19 @@ def prior_sd(law: Law, state: State) -> np.ndarray:
     return np.concatenate([np.repeat(widths, np.diff(law.bounds)) * state.mixing, law.free_sd])
 
 
-@kernel(_nrt=False)
+@inner(forceinline=True)
 def scales_of(state: State) -> Scales:
     """Return the shared parameters of a state."""
     return Scales(state.sigma[0], state.s[0], state.shape[0])
 
 
-@kernel(_nrt=False)
+@inner(forceinline=True)
 def set_scales(state: State, scales: Scales) -> None:
     """Write the shared parameters of a state."""
     state.sigma[0], state.s[0], state.shape[0] = scales
 
 
-@kernel(_nrt=False)
+@inner(forceinline=True)
 def power(x: float, exponent: float) -> float:
     """Return ``x**exponent``, at no cost for the exponents that q = 1 and q = 2 give."""
     if exponent == 1.0:
@@ -134,13 +145,13 @@ def power(x: float, exponent: float) -> float:
     return math.sqrt(x) if exponent == 0.5 else x**exponent
 
 
-@kernel(_nrt=False)
+@inner(forceinline=True)
 def width_of(eta: float, q: float) -> float:
     """Return the scale of the coefficients under a given ``eta``."""
     return max(power(eta, 1 / q), LEAST_WIDTH)
 
 
-@kernel(_nrt=False)
+@inner(forceinline=True)
 def columns_of(law: Law, g: int) -> range:
     """Return the columns of a group. The unpenalized ones count as one after the last."""
     last = g + 1 == len(law.bounds)

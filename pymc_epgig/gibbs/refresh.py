@@ -9,10 +9,11 @@ import math
 import numpy as np
 
 from pymc_epgig._jit import inner
-from pymc_epgig.gibbs.design import Design, column_add, column_score
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import draw_mixing
 from pymc_epgig.gibbs.law import Law, State, eta_law, scales_of
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
+from pymc_epgig.linalg.columns import column_add, column_score
 from pymc_epgig.special.variates import draw_exponential_power, draw_gig
 
 
@@ -35,7 +36,7 @@ def refresh(
         eta, gain = draw_gig(rng, gamma, beta, alpha), rng.standard_exponential()
         if m == 1 and law.q == 2:
             # One normal coefficient can be integrated out, and then drawn.
-            norm, score = column_score(design, start, state.weights, residual)
+            norm, score = column_score(design.X, start, state.weights, residual)
             score += norm * coef[start]
             variance, offered = 1 / (norm + 1 / state.eta[g]), 1 / (norm + 1 / eta)
             # This is the difference of the variances, which would cancel for a huge coefficient.
@@ -45,20 +46,20 @@ def refresh(
             if 2 * gain + 1 > 1 / odds or 2 * gain + math.log(odds) > 0:
                 state.eta[g], variance = eta, offered
             value = variance * score + math.sqrt(variance) * rng.standard_normal()
-            column_add(design, start, coef[start] - value, residual)
+            column_add(design.X, start, coef[start] - value, residual)
             coef[start] = value
         # Trying and undoing a huge draw would leave its rounding error in the residual.
         elif m <= LARGEST_BLOCK and max(eta, state.eta[g]) <= largest:
             for j in range(start, start + m):
                 changes[j] = draw_exponential_power(rng, law.q, eta) - coef[j]
-                norm, score = column_score(design, j, state.weights, residual)
+                norm, score = column_score(design.X, j, state.weights, residual)
                 gain += changes[j] * (score - 0.5 * changes[j] * norm)
-                column_add(design, j, -changes[j], residual)
+                column_add(design.X, j, -changes[j], residual)
             for j in range(start, start + m):
                 if gain > 0:
                     coef[j] += changes[j]
                 else:
-                    column_add(design, j, changes[j], residual)
+                    column_add(design.X, j, changes[j], residual)
             if gain > 0:
                 state.eta[g] = eta
                 draw_mixing(rng, law, state, g)

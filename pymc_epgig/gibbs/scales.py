@@ -2,8 +2,8 @@
 
 Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is
 pinned by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot
-see. Moves that use the exact likelihood also undo the Pólya-Gamma variables' grip on separable
-classes. Those that condition on these variables need no exponential for each row.
+see. Moves that use the exact likelihood also undo the grip of the rows' weights, as on separable
+classes. Those that condition on these weights cost only a sum of squares.
 """
 
 import math
@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner, vectorized
-from pymc_epgig.gibbs.design import Design, column_add
+from pymc_epgig._jit import inner
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import group_size
 from pymc_epgig.gibbs.law import (
     Law,
@@ -25,12 +25,12 @@ from pymc_epgig.gibbs.law import (
     scales_of,
     set_scales,
 )
+from pymc_epgig.gibbs.likelihood import log_likelihood
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
+from pymc_epgig.linalg.columns import column_add
 from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
 
-#: The mean square that rounding leaves in an exact fit. Without it sigma would sink to 0.
-ROUNDING = 1e-16
 #: What grows along a ray: nothing shared, ``sigma``, the whole prior, or the adaptive prior's spike
 #: or slab alone.
 GROUP, SIGMA, SIZE, SPIKE, SLAB = range(5)
@@ -56,44 +56,6 @@ class Ray(NamedTuple):
 _NONE = (0.0, 0.0, 0.0)
 
 
-@vectorized
-def _squares(state: State, fit: np.ndarray, part: np.ndarray, growth: float, n: int) -> float:
-    """Return the weighted sum of squared residuals over the first ``n`` rows."""
-    total, weights, response = 0.0, state.weights, state.response
-    for i in range(n):
-        total += weights[i] * (response[i] - fit[i] - growth * part[i]) ** 2
-    return total
-
-
-@inner
-def log_likelihood(
-    design: Design,
-    state: State,
-    sigma: float,
-    fit: np.ndarray,
-    part: np.ndarray,
-    growth: float,
-    exact: bool,
-) -> float:
-    """Return the log likelihood of ``fit + growth * part``: exact, or given the rows' weights."""
-    if not exact:
-        return -0.5 * _squares(state, fit, part, growth, len(fit))
-    n = len(fit) - (design.anchor > 0)
-    total, product = -0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2, 1.0
-    if not design.logistic:
-        squares = _squares(state, fit, part, growth, n) / state.weights[0]
-        squares += ROUNDING * design.n_observations
-        return total - design.n_observations * math.log(sigma) - 0.5 * squares / sigma**2
-    for i in range(n):
-        margin = (2 * design.y[i] - 1) * (fit[i] + growth * part[i])
-        total += min(margin, 0.0)
-        # One logarithm serves many rows.
-        product *= 1 + math.exp(-abs(margin))
-        if product > 1e300:
-            total, product = total - math.log(product), 1.0
-    return total - math.log(product)
-
-
 @inner
 def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, float]:
     """Return the scales at ``d`` along a ray, and the factor on the groups that move with them."""
@@ -110,9 +72,9 @@ def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, floa
     return Scales(sigma, s * math.sqrt(held), shape + d), math.sqrt(held * new_beta / beta)
 
 
-@inner
+@inner(forceinline=True)
 def _log_density(
-    design: Design, law: Law, state: State, ray: Ray, fit: np.ndarray, part: np.ndarray, d: float
+    design: Design, law: Law, state: State, ray: Ray, room: Workspace, d: float
 ) -> float:
     """Return the log posterior at ``d`` along a ray, Jacobian included."""
     scales, factor = _advance(law, scales_of(state), ray.kind, d)
@@ -135,7 +97,7 @@ def _log_density(
         density -= 0.5 * beta * (inverse / growth + ray.staying[2])
     if ray.kind == SLAB:
         return density
-    return density + log_likelihood(design, state, scales.sigma, fit, part, factor - 1, ray.exact)
+    return density + log_likelihood(design, state, room, scales.sigma, factor - 1, ray.exact)
 
 
 @inner
@@ -145,14 +107,13 @@ def _slide(
     law: Law,
     state: State,
     ray: Ray,
-    fit: np.ndarray,
-    part: np.ndarray,
+    room: Workspace,
 ) -> float:
     """Slice sample along a ray, move the scales and ``fit`` there, and return the factor."""
-    level = _log_density(design, law, state, ray, fit, part, 0.0) - rng.standard_exponential()
+    level = _log_density(design, law, state, ray, room, 0.0) - rng.standard_exponential()
 
     def inside(d: float) -> bool:
-        return d > ray.lowest and _log_density(design, law, state, ray, fit, part, d) > level
+        return d > ray.lowest and _log_density(design, law, state, ray, room, d) > level
 
     low = -4 * rng.random()
     high, d = low + 4, 0.0
@@ -171,13 +132,16 @@ def _slide(
             right -= 0.0 if inside(right - step) else step
         d = left + right if low < left + right < high and inside(left + right) else 0.0
     scales, factor = _advance(law, scales_of(state), ray.kind, d)
+    tighter = (state.sigma[0] / scales.sigma) ** 2
+    for i in range(len(design.response.y) if tighter != 1 else 0):
+        state.weights[i] *= tighter
     set_scales(state, scales)
-    for i in range(len(fit)):
-        fit[i] += (factor - 1) * part[i]
+    for i in range(len(room.fit)):
+        room.fit[i] += (factor - 1) * room.per_row[i]
     return factor
 
 
-@inner
+@inner(forceinline=True)
 def _tally(
     law: Law, state: State, g: int, sums: tuple[float, float, float]
 ) -> tuple[float, float, float]:
@@ -187,7 +151,7 @@ def _tally(
     return sums[0] + 1, sums[1] + state.eta[g], sums[2] + 1 / state.eta[g]
 
 
-@inner
+@inner(forceinline=True)
 def _stretch(law: Law, state: State, g: int, factor: float, growth: float) -> None:
     state.eta[g] *= growth
     for j in range(law.bounds[g], law.bounds[g + 1]):
@@ -201,13 +165,14 @@ def move_sigma(
     law: Law,
     state: State,
     room: Workspace,
+    exact: bool,
 ) -> None:
     """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
-    fit, part = room.fit, room.per_row
+    part = room.per_row
     for i in range(len(part)):
         part[i] = 0.0
-    ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, True)
-    _slide(rng, design, law, state, ray, fit, part)
+    ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, exact)
+    _slide(rng, design, law, state, ray, room)
 
 
 @inner
@@ -245,10 +210,10 @@ def move_scale(
     for g in range(len(state.eta) + by_rest):
         if g == len(state.eta) or chosen[g] != by_rest:
             for j in columns_of(law, g):
-                column_add(design, j, -state.coef[j] if by_rest else state.coef[j], part)
+                column_add(design.X, j, -state.coef[j] if by_rest else state.coef[j], part)
     choice = -moving[1] / reach if reach else 0.0
     ray = Ray(kind, moving, staying, choice, -math.inf, 0 < reach < math.inf, exact)
-    factor = _slide(rng, design, law, state, ray, fit, part)
+    factor = _slide(rng, design, law, state, ray, room)
     growth = power(factor, law.q)
     for g in range(len(state.eta)):
         if chosen[g]:
@@ -263,23 +228,24 @@ def move_groups(
     state: State,
     room: Workspace,
     strong: float,
+    exact: bool,
 ) -> None:
     """Update ``eta`` together with its coefficients, in the groups where a jump cannot.
 
     Those are the large groups, and the strong ones that might separate the classes.
     """
-    fit, part = room.fit, room.per_row
+    part = room.per_row
     # With many rows this move is dear, and only a very strong column can separate them.
-    strong *= 1 if len(state.coef) > len(fit) else 10
+    strong *= 1 if design.loose else 10
     for g in range(len(state.eta)):
         least = 0.0 if law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK else strong
-        if least and not (design.logistic and state.eta[g] > least):
+        if least and not (design.separable and state.eta[g] > least):
             continue
         for i in range(len(part)):
             part[i] = 0.0
         for j in range(law.bounds[g], law.bounds[g + 1]):
-            column_add(design, j, state.coef[j], part)
+            column_add(design.X, j, state.coef[j], part)
         lowest = math.log(least / state.eta[g]) / law.q
-        ray = Ray(GROUP, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False, True)
-        factor = _slide(rng, design, law, state, ray, fit, part)
+        ray = Ray(GROUP, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False, exact)
+        factor = _slide(rng, design, law, state, ray, room)
         _stretch(law, state, g, factor, power(factor, law.q))

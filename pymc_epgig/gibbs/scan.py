@@ -9,7 +9,6 @@ import math
 
 import numpy as np
 
-from pymc_epgig._cholesky import solve_backward
 from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.active import (
     Active,
@@ -20,22 +19,24 @@ from pymc_epgig.gibbs.active import (
     log_evidence,
     project,
 )
-from pymc_epgig.gibbs.design import Design, column_add, column_clear
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import draw_mixing
 from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, scales_of, width_of
-from pymc_epgig.gibbs.tuning import QUIET, Tuning
+from pymc_epgig.gibbs.tuning import LEAST_RATE, QUIET, Tuning
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
+from pymc_epgig.linalg.cholesky import solve_backward
+from pymc_epgig.linalg.columns import column_add, column_clear
 from pymc_epgig.special.normalizer import log_normalizer
 from pymc_epgig.special.variates import draw_gig
 
 
-@inner
+@inner(forceinline=True)
 def is_active(law: Law, state: State, g: int, threshold: float) -> bool:
     """Return whether group ``g`` is integrated out."""
     return state.eta[g] > threshold and law.bounds[g + 1] - law.bounds[g] <= LARGEST_BLOCK
 
 
-@inner
+@inner(forceinline=True)
 def set_widths(
     law: Law, state: State, block: Block, at: int, start: int, m: int, eta: float
 ) -> None:
@@ -62,7 +63,7 @@ def begin(design: Design, law: Law, state: State, room: Workspace, threshold: fl
     for g in range(len(law.bounds)):
         if g == len(state.eta) or is_active(law, state, g, threshold):
             for j in columns_of(law, g):
-                column_add(design, j, state.coef[j], active.residual)
+                column_add(design.X, j, state.coef[j], active.residual)
                 state.coef[j] = 0.0
     for j in range(free, len(state.coef)):
         activate(design, state, active, block, j, law.free_sd[j - free])
@@ -83,8 +84,8 @@ def finish(rng: np.random.Generator, design: Design, state: State, room: Workspa
     for i in range(active.size[0]):
         j = active.columns[i]
         state.coef[j] = active.score[i]
-        column_add(design, j, state.coef[j], fit)
-        column_clear(design, j, active.weighted[active.slots[i]])
+        column_add(design.X, j, state.coef[j], fit)
+        column_clear(design.X, j, active.weighted[active.slots[i]])
     active.size[0] = 0
 
 
@@ -96,6 +97,7 @@ def visit_groups(
     state: State,
     room: Workspace,
     threshold: float,
+    busy: float,
     tuning: Tuning,
 ) -> None:
     """Update each group's ``eta`` with its coefficients integrated out, then draw them."""
@@ -103,7 +105,9 @@ def visit_groups(
     prior = gamma, beta, alpha, 0.0 if law.eta else log_normalizer(gamma, beta, alpha)
     active, block, quiet = room.active, room.block, QUIET * tuning.visible
     for g in range(len(state.eta)):
-        if state.eta[g] <= quiet and rng.random() > tuning.rates[g]:
+        # Births must keep pace with deaths.
+        rate = min(max(0.5 * busy, LEAST_RATE) + tuning.rates[g], 1.0)
+        if state.eta[g] <= quiet and rng.random() > rate:
             continue
         first, stop = law.bounds[g], law.bounds[g + 1]
         if is_active(law, state, g, threshold):
@@ -119,14 +123,14 @@ def visit_groups(
             set_widths(law, state, block, 0, start, m, state.eta[g])
             evidence = log_evidence(block, m)
             if m == stop - first and not law.eta:
-                _jump(rng, law, state, block, g, evidence, prior, quiet, tuning.rates[g])
+                _jump(rng, law, state, block, g, evidence, prior, quiet, rate)
             enters = is_active(law, state, g, threshold)
             draw_block(rng, design, state, active, block, m, 0 if enters else m)
             if enters:
                 enter(design, law, state, active, block, g)
 
 
-@inner
+@inner(forceinline=True)
 def _jump(
     rng: np.random.Generator,
     law: Law,

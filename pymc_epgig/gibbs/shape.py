@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from pymc_epgig._jit import inner
-from pymc_epgig.gibbs.design import Design, column_add
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import (
     Law,
     Scales,
@@ -20,8 +20,9 @@ from pymc_epgig.gibbs.law import (
     scales_of,
     set_scales,
 )
-from pymc_epgig.gibbs.scales import log_likelihood
+from pymc_epgig.gibbs.likelihood import log_likelihood
 from pymc_epgig.gibbs.workspace import LEVELS, Workspace
+from pymc_epgig.linalg.columns import column_add
 from pymc_epgig.special.normalizer import log_normalizer
 
 
@@ -44,16 +45,20 @@ def _tabulate(gamma: float, omega: float, cumulative: np.ndarray, quantiles: np.
 
 
 @inner
-def upper_quantile(law: Law, scales: Scales, room: Workspace, share: float) -> float:
-    """Return about the ``eta`` that a share of the prior's draws exceeds."""
-    (gamma, beta, alpha), quantiles, k = eta_law(law, scales), room.quantiles[0], 0
+def survey(
+    law: Law, scales: Scales, room: Workspace, share: float, eta: float
+) -> tuple[float, float]:
+    """Return about the value that a share of the prior exceeds, and the share that exceeds eta."""
+    (gamma, beta, alpha), quantiles = eta_law(law, scales), room.quantiles[0]
     _tabulate(gamma, math.exp(scales.shape), room.cumulative, quantiles)
-    while k + 1 < len(LEVELS) and LEVELS[k] < 1 - share:
-        k += 1
-    return math.sqrt(beta / alpha) * math.exp(quantiles[k])
+    unit, high, low = math.sqrt(beta / alpha), 0, 0
+    log_eta = math.log(eta / unit)
+    for k in range(len(LEVELS) - 1):
+        high, low = high + (LEVELS[k] < 1 - share), low + (quantiles[k] < log_eta)
+    return unit * math.exp(quantiles[high]), 1 - LEVELS[low]
 
 
-@inner
+@inner(forceinline=True)
 def _gather(total: float, product: float, factor: float) -> tuple[float, float]:
     """Add a factor to ``total + log(product)``. One logarithm serves many factors."""
     product *= factor
@@ -129,16 +134,15 @@ def move_shape(
         growth = math.sqrt(fall * after / before) - 1
         for j in range(law.bounds[g], law.bounds[g + 1]):
             changes[j] = growth * state.coef[j]
-            column_add(design, j, changes[j], part)
+            column_add(design.X, j, changes[j], part)
             ratio, product = _gather(ratio, product, math.sqrt(fall))
             ratio += 0.5 * (1 - fall) * state.coef[j] ** 2 / before
     product *= math.sqrt((1 + math.exp(shape)) / (1 + math.exp(old.shape)))
     ratio += math.log(product) + log_hyperprior(law, new) - log_hyperprior(law, old)
-    ratio += log_likelihood(design, state, old.sigma, fit, part, 1.0, exact)
+    ratio += log_likelihood(design, state, room, old.sigma, 1.0, exact)
     if (
         ratio
-        > log_likelihood(design, state, old.sigma, fit, part, 0.0, exact)
-        - rng.standard_exponential()
+        > log_likelihood(design, state, room, old.sigma, 0.0, exact) - rng.standard_exponential()
     ):
         set_scales(state, new)
         state.heading[0], state.shape_steps[1] = heading, state.shape_steps[1] + 1

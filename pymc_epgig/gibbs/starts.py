@@ -4,16 +4,16 @@ import math
 
 import numpy as np
 
-from pymc_epgig.data.contrasts import unpenalize
-from pymc_epgig.gibbs.law import Scales, eta_law
-from pymc_epgig.gibbs.target import Target, split_row
+from pymc_epgig.gibbs.law import Position, Scales, eta_law
+from pymc_epgig.gibbs.target import Target
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.gibbs.tuning import Periods
+from pymc_epgig.model.draws import split_row
 from pymc_epgig.priors import ShrinkagePrior
 from pymc_epgig.priors.default import shape_of
 
 #: How many transitions find the mode that lies far from zero, and then the scales that suit it.
-SCOUTING = 30
+SCOUTING = 50
 
 
 def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Chain]:
@@ -22,25 +22,21 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Cha
     If some columns need huge coefficients that cancel, the chains start there. The way back to zero
     is easy to find, and they leap back if that is where the mass is.
     """
-    design, law = target.design, target.law
-    if not len(target.contrast):
-        return [Chain(rng, design, law, *_disperse(rng, target)) for rng in streams]
-    freed = Target.with_defaults(unpenalize(target.problem, target.contrast), target.prior)
-    chains, place = [], np.zeros(SCOUTING, dtype=np.int64)
+    design, law, model = target.design, target.law, target.model
+    if not len(model.contrast):
+        return [Chain(rng, design, model.family, law, _disperse(rng, target)) for rng in streams]
+    freed, chains, place = Target(model.freed), [], np.zeros(SCOUTING, dtype=np.int64)
     for rng in streams:
         row = np.empty((1, target.row_length))
-        scout = Chain(rng, freed.design, freed.law, *_disperse(rng, freed))
+        scout = Chain(rng, freed.design, model.family, freed.law, _disperse(rng, freed))
         scout.advance(freed.design, row, SCOUTING, tune=True)
         freed.to_user(rng, row)
-        if not target.learned:
-            split_row(row)["global_scale"][:] = target.global_scale
-        split_row(row)["sparsity"][:] = split_row(row)["sparsity"].clip(0.1, 0.9)
-        chain = Chain(
-            rng, design, law, *target.from_user(row[0]), target.groups_of(target.contrast)
-        )
+        if not model.learned:
+            split_row(row, model.family)["global_scale"][:] = model.global_scale
+        chain = Chain(rng, design, model.family, law, target.from_user(row[0]), target.contrast)
         # With the coefficients held, the prior widens to meet them.
         widens = int(law.learned)
-        periods = Periods(slab=widens) if law.adaptive else Periods(size=widens)
+        periods = Periods(exact=0, **{"slab" if law.adaptive else "size": widens})
         chain.tuning = chain.tuning._replace(periods=periods)
         chain.sweep(design, place, row)
         chain.revise(design, afresh=True)
@@ -48,10 +44,10 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Cha
     return chains
 
 
-def _disperse(rng: np.random.Generator, target: Target) -> tuple[np.ndarray, Scales]:
+def _disperse(rng: np.random.Generator, target: Target) -> Position:
     """Return a random start: the shared scales, and coefficients to match."""
-    law, penalized = target.law, target.law.bounds[-1]
-    sigma = 1.0 if target.logistic else rng.uniform(0.2, 1.2)
+    law, family, penalized = target.law, target.model.family, target.law.bounds[-1]
+    sigma = rng.uniform(0.2, 1.2) if family.scaled else 1.0
     s = sigma * law.global_scale * (math.exp(rng.normal(0, 1.5)) if law.learned else 1.0)
     scales = Scales(sigma, s, float(shape_of(rng.beta(*law.sparsity_prior), law.knee)))
     gamma, beta, alpha = eta_law(law, scales._replace(s=1.0))
@@ -59,4 +55,8 @@ def _disperse(rng: np.random.Generator, target: Target) -> tuple[np.ndarray, Sca
     coef = rng.standard_normal(penalized + len(law.free_sd))
     coef /= math.sqrt(len(coef))
     coef[:penalized] = (s * prior.rvs(size=penalized, random_state=rng)).clip(-1, 1)
-    return coef, scales
+    if not family.scaled:
+        # A rare outcome's log odds would take long to reach by small steps.
+        coef[-1] += family.fit_intercept(target.model.response, family.start())
+    others = family.start()[int(family.scaled) :]
+    return Position(coef, scales, others * rng.uniform(0.5, 2, len(others)))

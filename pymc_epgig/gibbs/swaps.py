@@ -4,19 +4,21 @@ import math
 
 import numpy as np
 
-from pymc_epgig._cholesky import dot, solve_backward, solve_forward
 from pymc_epgig._jit import inner
+from pymc_epgig.families.kernels import derivatives
 from pymc_epgig.gibbs.active import (
     deactivate,
     draw_block,
     log_evidence,
     project,
 )
-from pymc_epgig.gibbs.design import Design, column_add, column_dot
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import Law, State, columns_of
-from pymc_epgig.gibbs.scales import log_likelihood
+from pymc_epgig.gibbs.likelihood import log_likelihood, set_parameters
 from pymc_epgig.gibbs.scan import enter, is_active, set_widths
 from pymc_epgig.gibbs.workspace import Workspace
+from pymc_epgig.linalg.cholesky import dot, solve_backward, solve_forward
+from pymc_epgig.linalg.columns import column_add, column_dot
 
 #: How many destinations a swap tries.
 TRIES = 12
@@ -47,7 +49,7 @@ def _weigh_places(
         squares = 0.0
         if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
             for j in range(law.bounds[g], law.bounds[g + 1]):
-                room.per_column[j] = score = column_dot(design, j, room.per_row)
+                room.per_column[j] = score = column_dot(design.X, j, room.per_row)
                 squares += score * score
         cumulative[g + 1] = cumulative[g] + squares**5
 
@@ -128,7 +130,7 @@ def _leave_out_active(design: Design, state: State, room: Workspace) -> None:
     for i in range(n):
         work[i] = state.response[i]
     for i in range(active.size[0]):
-        column_add(design, active.columns[i], -mean[i], work)
+        column_add(design.X, active.columns[i], -mean[i], work)
     for i in range(n):
         work[i] *= state.weights[i]
 
@@ -142,9 +144,9 @@ def exchange(
     room: Workspace,
     strong: float,
 ) -> None:
-    """Offer the coefficients of one strong group to others, under the exact logistic likelihood.
+    """Offer the coefficients of one strong group to others, under the exact likelihood.
 
-    Where the classes separate, the Pólya-Gamma weights hold each row far more tightly than its
+    Where the classes separate, the rows' weights hold each row far more tightly than its
     class does, so that :func:`relocate` is always refused.
     """
     fit, part, scores, coef = room.fit, room.per_row, room.per_column, state.coef
@@ -152,15 +154,16 @@ def exchange(
     if holder < 0:
         return
     for i in range(len(part)):
-        part[i] = 0.0
+        part[i] = room.trial[i] = 0.0
     for g in range(len(law.bounds)):
         if g == len(state.eta) or (g != holder and state.eta[g] > strong):
             for j in columns_of(law, g):
-                column_add(design, j, coef[j], part)
-    for i in range(len(part)):
-        part[i] = design.y[i] - 1 / (1 + math.exp(-part[i]))
+                column_add(design.X, j, coef[j], room.trial)
+    sigma, spare = state.sigma[0], room.active.residual
+    set_parameters(design, state, room, sigma)
+    derivatives(design.kernels, design.response, room.parameters, room.trial, part, spare)
     _weigh_places(design, law, state, room, holder, strong)
-    current = log_likelihood(design, state, 1.0, fit, part, 0.0, True)
+    current = log_likelihood(design, state, room, sigma, 0.0, True)
     for _ in range(4 * TRIES):
         other, ratio = _pick_place(rng, room.per_group, holder)
         if math.isnan(ratio):
@@ -170,9 +173,9 @@ def exchange(
             part[i] = 0.0
         for j in columns_of(law, holder):
             sign = math.copysign(1.0, scores[j] * scores[j + shift])
-            column_add(design, j, sign * coef[j + shift] - coef[j], part)
-            column_add(design, j + shift, sign * coef[j] - coef[j + shift], part)
-        offered = log_likelihood(design, state, 1.0, fit, part, 1.0, True)
+            column_add(design.X, j, sign * coef[j + shift] - coef[j], part)
+            column_add(design.X, j + shift, sign * coef[j] - coef[j + shift], part)
+        offered = log_likelihood(design, state, room, sigma, 1.0, True)
         if ratio + offered > current - rng.standard_exponential():
             for j in columns_of(law, holder):
                 sign = math.copysign(1.0, scores[j] * scores[j + shift])

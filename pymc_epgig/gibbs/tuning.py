@@ -5,24 +5,39 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.gibbs.design import Design, dense_room
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import Law, State
+from pymc_epgig.linalg.gram import dense_room
 
 #: About how many penalized columns may be active at once. A visit costs n times as many.
 MOST_ACTIVE = 40
 #: Multiples of the visible ``eta``. Up to QUIET a group is visited only now and then, above ACTIVE
 #: it is integrated out, and above STRONG it is offered other places.
 QUIET, ACTIVE, STRONG = 0.3, 2.0, 3.0
+#: Below each of these shares of busy groups, a pass over the whole spike is needed half as often.
+BUSY = 0.05, 0.01
+#: A visit to a busy group costs about as much as the refresh of this many.
+VISIT_COST = 16
+#: The least probability that a scan visits a quiet group.
+LEAST_RATE = 0.01
 #: The share of the shape's steps to accept. Its speed is level from 0.4 to 0.6.
 ACCEPTANCE = 0.5
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
 UNSEEN = 3.0
+#: The block's share of the time, and how many hidden columns add as much as a sweep takes to that:
+#: under a prior of fixed shape, and under the adaptive one, whose refresh does more of the work.
+BLOCK_SHARE, HIDDEN_PER_SHARE = 0.05, (20, 100)
+#: The least and the most sweeps in a transition. Beyond that, thinning adds only what is needed.
+SWEEPS = 3, 8
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
 
 class Periods(NamedTuple):
     """The number of sweeps from one run of each move to the next, or 0 for never.
+
+    Those of ``exchange``, ``scan``, ``relocate`` and ``refresh`` are the least. A sweep lengthens
+    them to suit the number of busy groups.
 
     Attributes
     ----------
@@ -56,25 +71,28 @@ class Tuning(NamedTuple):
         The ``eta`` at which a coefficient is about as large as its standard error.
     crowd : float
         The ``eta / s^q`` that only ``MOST_ACTIVE`` columns exceed, under a prior of fixed shape.
+    busy : float
+        The share of the groups that are not quiet.
     rates : ndarray
-        The probability that a scan visits each group while it is quiet.
+        What each group adds to the probability that a scan visits it while it is quiet.
     stride : float
         The length of the shape's steps.
     sweeps : int
         The number of sweeps in a transition.
     periods : Periods
-    interval, count : int
-        Once in ``interval`` transitions, the ``count`` largest groups are drawn in one block.
+    interval, collapsed : int
+        Once in ``interval`` transitions, this many of the largest groups are drawn in one block.
     """
 
     visible: float
     crowd: float
+    busy: float
     rates: np.ndarray
     stride: float
     sweeps: int
     periods: Periods
     interval: int
-    count: int
+    collapsed: int
 
 
 class Census(NamedTuple):
@@ -98,7 +116,9 @@ class Census(NamedTuple):
     @classmethod
     def of(cls, design: Design, law: Law, state: State) -> "Census":
         """Take the census of a state."""
-        information = design.n_observations * state.weights[: design.n_observations].mean()
+        information = state.weights[: len(design.response.y)].sum()
+        if design.quadratic:
+            information = design.n_observations / state.sigma[0] ** 2
         visible = 0.5 * law.q * information ** (-0.5 * law.q)
         eta = np.sort(np.repeat(state.eta, law.sizes[:-1])) if len(state.eta) else np.ones(1)
         # The margin leaves out a tie, such as a fixed eta gives.
@@ -113,9 +133,6 @@ class Census(NamedTuple):
             hidden=max(uncrowded - inactive, 0),
             log_largest=0.5 * math.log1p(variances[-1]),
         )
-
-
-K = {}
 
 
 class Tuner:
@@ -135,75 +152,67 @@ class Tuner:
         self._stride *= math.exp(math.sqrt(weight) * (taken - ACCEPTANCE * offered) / (1 + offered))
 
         mean, groups = Census(*self._means.tolist()), len(state.eta)
-        # Births must keep pace with deaths, and the usual suspects deserve more tries.
-        rates = np.minimum(max(0.5 * mean.busy, 0.01) + K.get("st", 3) * self._strong, 1.0)
-        # The more groups there are, the more slowly the shared scales move in a sweep.
-        sweeps = K.get("sweeps", min(max(round(1.5 * groups ** (1 / 3)), 3), 8))
+        # The usual suspects deserve more tries.
+        rates = 3 * self._strong
+        # The more columns there are, the more slowly the shared scales move in a sweep.
+        sweeps = min(max(round(1.4 * law.bounds[-1] ** (1 / 3)), SWEEPS[0]), SWEEPS[1])
         # Half as many again allows for states with more large groups than the mean.
         count = min(max(round(1.5 * mean.needed * groups), MOST_ACTIVE), groups)
         if law.eta or not groups:
             # With no local scales to jump, the block draw does the work.
             rates, sweeps, count = np.ones(groups), 1, groups
         periods, interval = _schedule(design, law, mean, sweeps), 1
-        periods = periods._replace(**{k: v for k, v in K.items() if k in periods._fields})
         if mean.log_largest > math.log(ILL_CONDITIONED) and count <= most_collapsed(design, law):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not law.eta:
-            # The block gets a twentieth of the time, and more the more is hidden from the scan.
-            budget = (
-                (0.05 + mean.hidden / K.get("hid", 100))
-                * sweeps
-                * _sweep_cost(design, mean, periods)
-            )
+            share = BLOCK_SHARE + mean.hidden / HIDDEN_PER_SHARE[law.adaptive]
+            budget = share * sweeps * _sweep_cost(design, mean.busy)
             interval = math.ceil(_block_cost(design, law, count) / budget)
         visible = math.exp(mean.log_visible)
-        return Tuning(visible, mean.crowd, rates, self._stride, sweeps, periods, interval, count)
+        return Tuning(
+            visible, mean.crowd, mean.busy, rates, self._stride, sweeps, periods, interval, count
+        )
 
 
 def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
     """Return how often each move pays."""
-    sized, mixed = law.learned or not design.logistic, len(law.bounds) > 1 and not law.eta
-    # Where classes can be separated, the rows' weights hold the fit far too tightly.
-    loose = design.logistic and law.bounds[-1] > design.n_observations / 3
-    exact = sweeps if design.logistic and not loose else 1
-    # A scan costs a visit for each busy group. The fewer these are, the more it is the scan that
-    # moves the fit, and the less the passes over the whole spike matter.
-    scan = min(2 ** round(math.log2(1 + 16 * census.busy)), sweeps)
-    spike = 1 if census.busy > 0.1 else 2 if census.busy > 0.02 else 4
+    sized, mixed = law.learned or design.scaled, len(law.bounds) > 1 and not law.eta
+    # A quadratic likelihood is its own Gaussian form. Others are dear, and needed only if loose.
+    exact = 0 if design.quadratic else 1 if design.loose else sweeps
+    separates = design.separable and design.loose
     return Periods(
         exact=exact,
-        rows=min(exact, 2),
-        sigma=int(law.learned and not design.logistic),
+        rows=sweeps if design.quadratic else 2,
+        sigma=int(law.learned and design.scaled),
         size=sized * (4 if law.adaptive else 1),
-        whole=sized * (1 if loose else sweeps),
+        whole=sized * (1 if separates else sweeps),
         spike=int(law.adaptive),
         slab=int(law.adaptive and law.learned),
-        shape=law.adaptive * spike,
-        groups=mixed * exact,
-        exchange=int(mixed and loose) * scan,
-        scan=scan,
-        relocate=mixed * (0 if loose else scan * (1 + (scan < sweeps // 2))),
-        refresh=mixed * spike,
+        shape=int(law.adaptive),
+        groups=int(mixed),
+        exchange=int(mixed and separates),
+        scan=1,
+        relocate=int(mixed and not separates) * (1 if census.busy > BUSY[0] else 2),
+        refresh=int(mixed),
     )
 
 
 def most_collapsed(design: Design, law: Law) -> int:
     """Return how many groups a block has room for. More are drawn by conjugate gradients."""
     room = dense_room(design.matrix)
-    side = min(room / len(design.y), math.sqrt(room), 1e18)
+    side = min(room / design.n_rows, math.sqrt(room), 1e18)
     return int(side / law.sizes[:-1].max(initial=1))
 
 
-def _sweep_cost(design: Design, census: Census, periods: Periods) -> float:
+def _sweep_cost(design: Design, busy: float) -> float:
     """Return about how many nanoseconds a sweep takes."""
-    entries, columns = len(design.values), len(design.starts) - 1
-    scan = census.busy * (900 * columns + 1.5 * entries) / periods.scan
-    return 1e4 + 30 * columns + scan + (100 * columns + 0.25 * entries) / periods.refresh
+    entries, columns = len(design.X.values), len(design.X.starts) - 1
+    return 1e4 + 30 * columns + min(0.4 + 10 * busy, 1.5) * (100 * columns + 0.25 * entries)
 
 
 def _block_cost(design: Design, law: Law, count: int) -> float:
     """Return about how many nanoseconds the block takes."""
     if count > most_collapsed(design, law):
-        return 5e6 + 500 * len(design.values)
-    rows, columns = len(design.y), count * law.bounds[-1] / (len(law.bounds) - 1)
+        return 5e6 + 500 * len(design.X.values)
+    rows, columns = design.n_rows, count * law.bounds[-1] / (len(law.bounds) - 1)
     return 1.5e5 + rows * columns * (4 + 0.04 * min(rows, columns))

@@ -19,6 +19,9 @@ class Workspace(NamedTuple):
     #: The linear predictor of the state's coefficients.
     fit: np.ndarray
     per_row: np.ndarray
+    #: The predictor and the parameters at which the family's code is called.
+    trial: np.ndarray
+    parameters: np.ndarray
     per_column: np.ndarray
     #: With one entry to spare.
     per_group: np.ndarray
@@ -29,12 +32,21 @@ class Workspace(NamedTuple):
     block: Block
 
     @classmethod
-    def make(cls, state: State, capacity: int) -> "Workspace":
+    def make(cls, state: State, n_parameters: int, capacity: int) -> "Workspace":
         """Return room for the moves of a state, and for ``capacity`` active columns."""
         rows, columns, groups = len(state.weights), len(state.coef), len(state.eta)
         # The table's error adds up over the groups, so more of them need a finer one.
         cells = min(128 + groups // 8, 4096)
+        active, block = allocate(rows, capacity, 2 * LARGEST_BLOCK)
         return cls(
-            *map(np.zeros, (rows, rows, columns, groups + 1, cells + 1, (2, len(LEVELS)))),
-            *allocate(rows, capacity, 2 * LARGEST_BLOCK),
+            fit=np.zeros(rows),
+            per_row=np.zeros(rows),
+            trial=np.zeros(rows),
+            parameters=np.zeros(n_parameters),
+            per_column=np.zeros(columns),
+            per_group=np.zeros(groups + 1),
+            cumulative=np.zeros(cells + 1),
+            quantiles=np.zeros((2, len(LEVELS))),
+            active=active,
+            block=block,
         )

@@ -10,8 +10,8 @@ from pytensor.graph.traversal import ancestors
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.gibbs.target import Target
-from pymc_epgig.hierarchy.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
-from pymc_epgig.hierarchy.record import VARIABLE
+from pymc_epgig.model.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
+from pymc_epgig.model.record import VARIABLE
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,7 +24,7 @@ class Built:
 
 
 class BuiltModel(pm.Model):
-    """A PyMC model that leaves the marks of :mod:`~pymc_epgig.hierarchy.provenance` in results."""
+    """A PyMC model that leaves the marks of :mod:`~pymc_epgig.model.provenance` in results."""
 
     _epgig: Built | None = None
 

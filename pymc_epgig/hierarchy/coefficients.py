@@ -8,9 +8,11 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
+from pymc.pytensorf import floatX
 from pytensor.tensor import TensorVariable
 
-from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG, log_bessel_k
+from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
+from pymc_epgig.distributions.ops import BesselKRatio
 from pymc_epgig.hierarchy.transforms import Stretch
 from pymc_epgig.priors import AdaptivePrior, default, generalized_t
 from pymc_epgig.priors.default import Prior
@@ -136,9 +138,7 @@ class Coefficients(Transform):
         prior = self.prior
         if not isinstance(prior, AdaptivePrior):
             return {"q": prior.q, "gamma": prior.gamma, "beta": prior.beta, "alpha": prior.alpha}
-        omega = pt.exp(default.shape_of(sparsity, self.knee, pt))
-        ratio = pt.exp(log_bessel_k(default.GAMMA, omega) - log_bessel_k(default.GAMMA + 1, omega))
-        return {"q": 2, "gamma": default.GAMMA, "beta": omega * ratio, "alpha": omega / ratio}
+        return adaptive_member(sparsity, self.knee)
 
     def _shrunk(self, sparsity: TensorVariable, batch: Any = ()) -> TensorVariable:
         shape = (*batch, len(self.law.rest))
@@ -161,12 +161,12 @@ class Coefficients(Transform):
         )
         normal = affine.backward(pm.Normal.dist(shape=(*batch, len(affine.positions))))
         values = self.law.join(self._each(scale) * self._shrunk(sparsity, batch), normal)
-        return (self.unit * values).reshape((*batch, *self.shape))
+        return floatX(self.unit * values).reshape((*batch, *self.shape))
 
     def _support_point(self, rv: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         # Off the origin, where the prior may have a pole.
         point = self.backward(pt.full(self.shape, 0.1), size, *inputs)
-        return pt.broadcast_to(point, rv.shape)
+        return pt.broadcast_to(point, rv.shape).astype(rv.dtype)
 
     def _logp(self, value: TensorVariable, scale: TensorVariable, sparsity: Any) -> TensorVariable:
         shrunk, normal = self.law.split(self._flatten(value) / self.unit)
@@ -195,14 +195,18 @@ class Coefficients(Transform):
             self._width(*inputs[:2]),
         )
         u = self.stretch.forward(shrunk / width, self.resolution / width)
-        return self.view.join(u, self.view.affine.forward(direct)).reshape(self.shape)
+        return (
+            self.view.join(u, self.view.affine.forward(direct))
+            .reshape(self.shape)
+            .astype(value.dtype)
+        )
 
     def backward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Invert :meth:`forward`."""
         (u, direct), width = self.view.split(value.ravel()), self._width(*inputs[:2])
         shrunk = width * self.stretch.backward(u, self.resolution / width)[0]
         values = self.view.join(shrunk, self.view.affine.backward(direct))
-        return (self.unit * values).reshape(self.shape)
+        return (self.unit * values).reshape(self.shape).astype(value.dtype)
 
     def log_jac_det(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the log Jacobian determinant of :meth:`backward`."""
@@ -212,11 +216,18 @@ class Coefficients(Transform):
         return self.stretch.backward(u, self.resolution / width)[1] + volume
 
 
+def adaptive_member(sparsity: TensorVariable, knee: float) -> dict[str, Any]:
+    """Return the parameters of :meth:`AdaptivePrior.at` as PyTensor variables."""
+    omega = pt.exp(default.shape_of(sparsity, knee, pt))
+    ratio = BesselKRatio().on_tensors(default.GAMMA, omega)
+    return {"q": 2, "gamma": default.GAMMA, "beta": omega / ratio, "alpha": omega * ratio}
+
+
 def uniform_r2_scale(name: str, median: float) -> TensorVariable:
     """Add the adaptive prior's global scale. For t times the median, t²/(1 + t²) is uniform."""
     return pm.CustomDist(
         name,
-        math.log(median),
+        floatX(math.log(median)),
         dist=lambda centre, size: pt.exp(pm.Logistic.dist(centre, 0.5, size=size)),
         default_transform=pm.distributions.transforms.log,
         class_name="LogLogistic",

@@ -1,6 +1,5 @@
 """The builder: a regression hierarchy as an ordinary PyMC model."""
 
-import math
 from dataclasses import replace
 from typing import Any
 
@@ -10,15 +9,16 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.data import prepare
-from pymc_epgig.data.contrasts import unpenalize
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.gibbs.target import INTERCEPT_SD, Target, check_prior, describe_fit
+from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.coefficients import Affine, Coefficients, uniform_r2_scale
-from pymc_epgig.hierarchy.record import DIMENSION, FORMAT, VARIABLE, Record
 from pymc_epgig.hierarchy.transforms import Standardize
+from pymc_epgig.model.description import Description
+from pymc_epgig.model.draws import describe_fit
+from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, VARIABLE, Record
+from pymc_epgig.model.terms import Term
 from pymc_epgig.priors.default import Prior
-from pymc_epgig.special.logistic import LOGISTIC_SD
 
 
 def build_model(
@@ -31,10 +31,13 @@ def build_model(
     unpenalized: Any = None,
     expected_nonzero: float | None = None,
     global_scale: float | None = None,
+    sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
 ) -> pm.Model:
-    """Build a sparse linear or logistic regression.
+    """Build a sparse regression.
 
-    With the columns of X, and a Gaussian y, scaled to variance 1, the coefficients are
+    With the columns of X, and a continuous y, scaled to variance 1, the coefficients are
     ``sigma * global_scale`` times a draw from ``prior``. Results are in the units of the data.
 
     Parameters
@@ -43,11 +46,12 @@ def build_model(
         A categorical or text column becomes one group of indicators.
     y : array-like of shape (n,)
         Numbers, or any two labels. The model is for the label that sorts last, which for a
-        categorical is the later category.
+        categorical is the later category. With ``trials``, the number of successes.
     prior : ShrinkagePrior or AdaptivePrior, optional
         Any proper prior. The default, :func:`~pymc_epgig.priors.adaptive`, learns how many effects
         there are and how large.
-    family : {"gaussian", "logistic"}
+    family : {"gaussian", "student_t", "logistic"}
+        Student's t learns its degrees of freedom, ``nu``, and so resists outliers in y.
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels. A group shares one
         local scale, and so tends to be small or large as a whole.
@@ -59,12 +63,19 @@ def build_model(
         global scale, and is by default five groups, or half of them if that is fewer.
     global_scale : float, optional
         Fix the global scale, instead of learning it.
+    sample_weight : array-like of shape (n,), optional
+        How many times each row counts: the power to which its likelihood is raised.
+    offset : array-like of shape (n,), optional
+        A known part of the linear predictor.
+    trials : array-like of shape (n,), optional
+        The number of trials in each row of a logistic model.
 
     Returns
     -------
     pymc.Model
         With ``coef`` (over the dimension ``feature``), ``intercept``, ``global_scale``,
-        ``sigma`` if Gaussian, ``sparsity`` under the adaptive prior, and the observed ``y``. The
+        the family's own parameters,
+        ``sparsity`` under the adaptive prior, and the observed ``y``. The
         deterministics ``r2`` and ``n_effects`` say how much the fit explains, and with how many.
 
     See Also
@@ -78,26 +89,18 @@ def build_model(
     >>> [variable.name for variable in model.free_RVs]
     ['sigma', 'global_scale', 'sparsity', 'coef', 'intercept']
     """
+    parts = dict(zip(PARTS, (sample_weight, offset, trials), strict=True))
     problem = prepare(
-        X, y, family=family, groups=groups, unpenalized=unpenalized, declared_classes=True
+        X, y, family=family, groups=groups, unpenalized=unpenalized, declared_classes=True, **parts
     )
     require_memory(
         48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
     )
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
-    target = Target.with_defaults(problem, prior, expected_nonzero, global_scale)
-    target.separation.warn()
-    record = Record(
-        schema=problem.schema,
-        family=family,
-        prior=check_prior(prior),
-        unpenalized=tuple(problem.kept[~problem.penalized].tolist()),
-        expected_nonzero=expected_nonzero and float(expected_nonzero),
-        global_scale=global_scale and float(global_scale),
-        feature_sd=tuple(problem.feature_scale.tolist()),
-        response_sd=target.y_scale,
-    )
+    description = Description(problem, Term.shrunk(prior, expected_nonzero, global_scale))
+    description.separation.warn()
+    record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
     if problem.schema.column_groups is not None or problem.schema.factors:
         coords["group"] = problem.schema.group_names
@@ -106,77 +109,81 @@ def build_model(
         if "group" in coords:
             pm.Data("feature_group", problem.schema.feature_groups, dims="feature")
             pm.Data("group_size", np.bincount(problem.schema.feature_groups), dims="group")
-        _add_hierarchy(target)
-    model.seal(target)
+        _add_hierarchy(description, record)
+    model.seal(Target(description))
     return model
 
 
-def _add_hierarchy(target: Target) -> None:
-    problem = target.problem
-    sigma = None if target.logistic else pm.HalfNormal("sigma", target.y_scale)
-    if target.learned:
-        law = uniform_r2_scale if target.adaptive else pm.HalfCauchy
-        scale = law("global_scale", target.global_scale)
+def _add_hierarchy(description: Description, record: Record) -> None:
+    problem, family, y_scale = description.problem, description.family, record.response_sd
+    parameters = [parameter.prior(pm, parameter.name, y_scale) for parameter in family.parameters]
+    if description.learned:
+        law = uniform_r2_scale if description.adaptive else pm.HalfCauchy
+        scale = law("global_scale", description.global_scale)
     else:
-        scale = pm.Data("global_scale", target.global_scale)
-    sparsity = pm.Beta("sparsity", *target.sparsity_prior) if target.adaptive else 0.0
-    coef = _coefficients(target).register(
-        "coef", scale if sigma is None else scale * sigma / target.y_scale, sparsity, ("feature",)
-    )
+        scale = pm.Data("global_scale", description.global_scale)
+    scale = scale * parameters[0] / y_scale if family.scaled else scale
+    sparsity = pm.Beta("sparsity", *description.sparsity_prior) if description.adaptive else 0.0
+    coef = _coefficients(description).register("coef", scale, sparsity, ("feature",))
     # The prior is on the fit at the mean of X, which does not depend on where each column's 0 is.
     intercept = pm.Normal(
         "intercept",
-        problem.y_center - pt.dot(target.center, coef),
-        INTERCEPT_SD[problem.family] * target.y_scale,
+        description.level - pt.dot(description.center, coef),
+        description.intercept_sd * y_scale,
         default_transform=Standardize(),
     )
-    mean = intercept + _multiply(target, coef)
-    shrunk = problem.kept[problem.penalized]
-    noise = LOGISTIC_SD if sigma is None else sigma
-    for name, value in describe_fit(mean.var(), noise, (coef / target.unit)[shrunk]).items():
+    fit = _multiply(description, coef)
+    arguments = record.arguments(problem.response).items()
+    given = {name: pm.Data(name, values, dims="observation") for name, values in arguments}
+    counts = pt.ones_like(fit) * given.get("sample_weight", 1) * given.get("trials", 1)
+    shares, effects = (
+        counts / counts.sum(),
+        (coef / description.unit)[problem.kept[problem.penalized]],
+    )
+    variance = (fit - fit @ shares) ** 2 @ shares
+    for name, value in describe_fit(variance, family.latent_sd(parameters), effects).items():
         pm.Deterministic(name, value)
-    observed = {
-        "observed": problem.y + problem.y_center,
-        "dims": "observation",
-        "shape": mean.shape,
-    }
-    if sigma is None:
-        pm.Bernoulli("y", logit_p=mean, **observed)
-    else:
-        pm.Normal("y", mean, sigma, **observed)
-
-
-def _coefficients(target: Target) -> Coefficients:
-    problem, (mix, sd) = target.problem, target.free
-    resolution = (3.0 if target.logistic else 0.5) / math.sqrt(len(problem.y))
-    constant = np.delete(np.arange(len(target.unit)), problem.kept)
-    normal = Affine(problem.kept[~problem.penalized], mix * sd, plain=constant)
-    direct = normal._replace(matrix=mix)
-    if len(target.contrast):
-        # NUTS could neither find the mode far from zero nor follow its ridge, so its coordinates
-        # are centred and scaled by least squares. A class changes by a quarter of its log odds.
-        freed = Target.with_defaults(unpenalize(problem, target.contrast))
-        columns, mix = ~freed.problem.penalized, freed.free[0]
-        y = (problem.y - problem.y.mean()) * (4 if target.logistic else 1 / target.y_scale)
-        centre = mix @ (mix.T @ problem.products(y[None] / len(y))[0, columns])
-        direct = Affine(problem.kept[columns], mix * resolution, centre, constant)
-    groups = np.zeros(len(target.unit), dtype=np.intp)
-    groups[problem.kept] = problem.groups
-    return Coefficients(
-        target.prior,
-        target.unit.shape,
-        groups,
-        resolution,
-        unit=target.unit,
-        normal=normal,
-        direct=direct,
+    family.observe(
+        pm,
+        "y",
+        parameters,
+        intercept + fit + given.get("offset", 0),
+        weights=given.get("sample_weight"),
+        trials=given.get("trials"),
+        observed=problem.y + problem.y_center,
+        dims="observation",
+        shape=fit.shape,
     )
 
 
-def _multiply(target: Target, coef: TensorVariable) -> TensorVariable:
+def _coefficients(description: Description) -> Coefficients:
+    problem, family, (mix, sd) = description.problem, description.family, description.free
+    # The noise is seldom as large as y's whole spread, nor a class as uncertain as it can be.
+    resolution = description.standard_error * (0.5 if family.scaled else 1.5)
+    constant = np.delete(np.arange(len(description.unit)), problem.kept)
+    normal = Affine(problem.kept[~problem.penalized], mix * sd, plain=constant)
+    direct = normal._replace(matrix=mix)
+    if len(description.contrast):
+        # NUTS could neither find the mode far from zero nor follow its ridge, so its coordinates
+        # are centred and scaled by one step of Newton's method.
+        columns, mix = ~description.freed.problem.penalized, description.freed.free[0]
+        response, start = description.response, family.start()
+        level = np.full(len(response.y), family.fit_intercept(response, start))
+        slopes, curvatures = family.derivatives(response, start, level)
+        centre = mix @ (mix.T @ problem.products(slopes[None])[0, columns]) / curvatures.sum()
+        direct = Affine(problem.kept[columns], mix * resolution, centre, constant)
+    groups = np.zeros(len(description.unit), dtype=np.intp)
+    groups[problem.kept] = problem.groups
+    unit = description.unit
+    return Coefficients(
+        description.prior, unit.shape, groups, resolution, unit=unit, normal=normal, direct=direct
+    )
+
+
+def _multiply(description: Description, coef: TensorVariable) -> TensorVariable:
     """Register the design as data, and return its product with the coefficients."""
-    X = target.problem.raw
-    if not target.problem.is_sparse:
+    X = description.problem.raw
+    if not description.problem.is_sparse:
         return pm.Data("X", X, dims=("observation", "feature")) @ coef
     # Triplets work on every backend, and fit in a result's constant_data.
     entries, model = X.tocoo(), pm.modelcontext(None)

@@ -11,12 +11,12 @@ import numpy as np
 import pymc as pm
 import xarray as xr
 
-from pymc_epgig._checks import check_count
+from pymc_epgig._checks import check_count, make_rng
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
-from pymc_epgig.gibbs.target import SCALARS, Target, split_row
+from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
-from pymc_epgig.hierarchy.likelihood import linear_predictor, log_likelihood
+from pymc_epgig.model.draws import DERIVED, linear_predictor, scalar_names, split_row
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
 MOST_POINTWISE = 20_000_000
@@ -81,7 +81,7 @@ def sample(
     tune = check_count("tune", tune, least=0)
     cores = joblib.cpu_count() if cores is None else check_count("cores", cores)
     thin = None if thin is None else check_count("thin", thin)
-    pointwise = chains * draws * len(target.problem.y)
+    pointwise = chains * draws * len(target.model.problem.y)
     if log_likelihood is None:
         log_likelihood = pointwise <= MOST_POINTWISE
     if log_likelihood:
@@ -90,7 +90,7 @@ def sample(
     began = perf_counter()
     run = run_chains(
         target,
-        np.random.default_rng(random_seed),
+        make_rng(random_seed, "random_seed"),
         draws=draws,
         tune=tune,
         chains=chains,
@@ -112,7 +112,8 @@ def sample(
 
 
 def _warn(run: Run, target: Target) -> None:
-    names = [*(f"coef[{name}]" for name in target.problem.schema.feature_names), *SCALARS]
+    names = [f"coef[{name}]" for name in target.model.problem.schema.feature_names]
+    names += scalar_names(run.family)
     if run.draws.shape[1] < 100:
         _log.warning("The number of samples is too small to check convergence reliably.")
         return
@@ -137,21 +138,22 @@ def _to_tree(
     model: pm.Model, target: Target, draws: np.ndarray, attrs: dict[str, Any], pointwise: bool
 ) -> xr.DataTree:
     """Lay out the draws and the data as PyMC does."""
-    sample_dims = ("chain", "draw")
+    sample_dims, problem = ("chain", "draw"), target.model.problem
 
     def dataset(arrays: dict[str, np.ndarray], leading: tuple[str, ...] = ()) -> xr.Dataset:
         variables = {}
         for name, array in arrays.items():
-            unnamed = (f"{name}_dim_{axis}" for axis in range(array.ndim - len(leading)))
-            variables[name] = (*leading, *model.named_vars_to_dims.get(name, unnamed)), array
+            dims = model.named_vars_to_dims.get(name, [None] * (array.ndim - len(leading)))
+            named = (dim or f"{name}_dim_{axis}" for axis, dim in enumerate(dims))
+            variables[name] = (*leading, *named), array
         data = xr.Dataset(variables, attrs=attrs)
         labels = {dim: model.coords.get(dim) or range(size) for dim, size in data.sizes.items()}
         return data.assign_coords({dim: list(values) for dim, values in labels.items()})
 
-    drawn = {variable.name for variable in model.free_RVs} | {"r2", "n_effects"}
+    drawn = {variable.name for variable in model.free_RVs} | set(DERIVED)
     values = {
         name: part if name == "coef" else part.copy()
-        for name, part in split_row(draws).items()
+        for name, part in split_row(draws, problem.family).items()
         if name in drawn
     }
     posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
@@ -168,7 +170,13 @@ def _to_tree(
         "constant_data": dataset({data.name: data.get_value() for data in model.data_vars}),
     }
     if pointwise:
-        predictor = linear_predictor(target.problem.raw, values["coef"], values["intercept"])
-        density = log_likelihood(y, predictor, values.get("sigma"))
+        predictor = linear_predictor(
+            problem.raw, values["coef"], values["intercept"] - problem.y_center
+        )
+        parameters = [values[parameter.name] for parameter in problem.family.parameters]
+        density = problem.family.log_density(problem.response, parameters, predictor)
+        # az.loo raises on a row that is 0 in every draw: one that is certain, or has no weight.
+        # This tilt tells its draws apart, and is lost in the rounding of any other row.
+        density -= 1e-300 * np.arange(draws[..., 0].size).reshape(*draws.shape[:2], 1)
         groups["log_likelihood"] = dataset({"y": density}, sample_dims)
     return xr.DataTree.from_dict(groups)

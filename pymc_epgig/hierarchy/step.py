@@ -5,16 +5,26 @@ from typing import Any, ClassVar
 import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
-from pymc.step_methods.compound import BlockedStep
+from pymc.step_methods.compound import BlockedStep, StepMethodState
+from pymc.step_methods.state import dataclass_state
 from pytensor.graph.replace import graph_replace
 
 from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.starts import start_chains
-from pymc_epgig.gibbs.target import PARAMETERS, SCALARS, split_row
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.hierarchy.built import gibbs_target
+from pymc_epgig.model.draws import DERIVED, split_row
 
 type Point = dict[str, np.ndarray]
+
+
+@dataclass_state
+class GibbsState(StepMethodState):
+    """What PyMC saves of a :class:`GibbsStep` to resume a chain."""
+
+    tune: bool
+    _chain: Chain | None
+    _values: list[np.ndarray]
 
 
 class GibbsStep(BlockedStep):
@@ -44,6 +54,7 @@ class GibbsStep(BlockedStep):
     """
 
     name = "epgig_gibbs"
+    _state_class = GibbsState
     default_tune_steps = 200
     stats_dtypes_shapes: ClassVar[dict] = {}
 
@@ -58,17 +69,13 @@ class GibbsStep(BlockedStep):
     ) -> None:
         model = pm.modelcontext(model)
         self.model, self.target = model, gibbs_target(model, alone=False)
-        self.thin, target = check_count("thin", thin), self.target
-        fixed = {name: 0.5 for name in SCALARS} | {
-            "sigma": 1.0,
-            "global_scale": target.global_scale,
-        }
-        drawn = {
-            "sigma": not target.logistic,
-            "global_scale": target.learned,
-            "sparsity": target.adaptive,
-        }
-        variables = [model[name] for name in ("coef", *PARAMETERS) if drawn.get(name, True)]
+        self.thin, description = check_count("thin", thin), self.target.model
+        # The chain works on a row of draws, and PyMC on transformed values.
+        row = pt.dvector("row")
+        parts, fixed = split_row(row, description.family), dict.fromkeys(DERIVED, 0.0)
+        fixed |= {} if description.learned else {"global_scale": description.global_scale}
+        fixed |= {} if description.adaptive else {"sparsity": 0.5}
+        variables = [model[name] for name in parts if name not in fixed]
         self.vars = [model.rvs_to_values[variable] for variable in variables]
         self.var_names = tuple(value.name for value in self.vars)
         if vars is not None and set(pm.util.get_value_vars_from_user_vars(vars, model)) != set(
@@ -76,12 +83,12 @@ class GibbsStep(BlockedStep):
         ):
             raise ValueError(f"vars must be all of {variables}, which GibbsStep updates together.")
 
-        # The chain works on a row of Target.to_user, and PyMC on transformed values.
-        row = pt.dvector("row")
-        parts = split_row(row)
-        natural = {v: v.type.filter_variable(parts[v.name]) for v in variables}
+        natural = {v: v.type.filter_variable(parts[v.name].astype(v.dtype)) for v in variables}
         forward = [model.rvs_to_transforms[v].forward(v, *v.owner.inputs) for v in variables]
-        self._to_values = pm.compile([row], graph_replace(forward, natural), trust_input=True)
+        values = zip(graph_replace(forward, natural), self.vars, strict=True)
+        self._to_values = pm.compile(
+            [row], [v.astype(u.dtype) for v, u in values], trust_input=True
+        )
         given = fixed | {variable.name: variable for variable in variables}
         backward = model.replace_rvs_by_values([pt.as_tensor(given[name]) for name in parts])
         self._to_row = pm.compile(self.vars, pt.concatenate([pt.atleast_1d(b) for b in backward]))
@@ -99,13 +106,17 @@ class GibbsStep(BlockedStep):
         """Return the next point."""
         target, values = self.target, [point[name] for name in self.var_names]
         if self._chain is None or not all(map(np.array_equal, values, self._values)):
-            position = target.from_user(self._to_row(*values))
+            position = target.from_user(self._to_row(*values).astype(np.float64))
             if self._chain is not None:
-                self._chain.place(*position)
-            elif self.tune and len(target.contrast):
+                self._chain.place(position)
+            elif self.tune and len(target.model.contrast):
                 [self._chain] = start_chains(target, [self.rng])
             else:
-                self._chain = Chain(self.rng, target.design, target.law, *position)
+                self._chain = Chain(
+                    self.rng, target.design, target.model.family, target.law, position
+                )
+        # A restored chain has only a copy of the generator.
+        self._chain.rng = self.rng
         row = np.empty((1, target.row_length))
         self._chain.advance(target.design, row, self.thin, tune=self.tune)
         target.to_user(self.rng, row)

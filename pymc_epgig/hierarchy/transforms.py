@@ -9,7 +9,7 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
-from pymc_epgig.gibbs.target import matching_scale
+from pymc_epgig.model.description import matching_scale
 from pymc_epgig.priors import ShrinkagePrior
 
 #: Steps are even up to this many standard errors, and proportional beyond.
@@ -125,11 +125,11 @@ class Standardize(Transform):
 
     def forward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Subtract the mean and divide by the standard deviation."""
-        return (value - inputs[-2]) / inputs[-1]
+        return ((value - inputs[-2]) / inputs[-1]).astype(value.dtype)
 
     def backward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Invert :meth:`forward`."""
-        return inputs[-2] + inputs[-1] * value
+        return (inputs[-2] + inputs[-1] * value).astype(value.dtype)
 
     def log_jac_det(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
         """Return the log of the standard deviation."""

@@ -29,7 +29,7 @@ def solve_forward(upper: np.ndarray, k: int, vector: np.ndarray) -> None:
             rest[j] -= value * row[j]
 
 
-@inner
+@inner(forceinline=True)
 def solve_backward(upper: np.ndarray, k: int, vector: np.ndarray) -> None:
     """Multiply a vector by ``L'^-1`` in place."""
     for i in range(k - 1, -1, -1):

@@ -143,7 +143,27 @@ def column_weigh(
     return norm, score
 
 
-@inner
+@vectorized
+def column_score(
+    X: Packed, j: int, weights: np.ndarray, residual: np.ndarray
+) -> tuple[float, float]:
+    """Return ``x' W x`` and ``x' W r``."""
+    values, norm, score = X.values[X.starts[j] : X.starts[j + 1]], 0.0, 0.0
+    if X.sparse:
+        rows = X.rows[X.starts[j] : X.starts[j + 1]]
+        for i in range(len(values)):
+            weighted = weights[rows[i]] * values[i]
+            norm += weighted * values[i]
+            score += weighted * residual[rows[i]]
+    else:
+        for i in range(len(values)):
+            weighted = weights[i] * values[i]
+            norm += weighted * values[i]
+            score += weighted * residual[i]
+    return norm, score
+
+
+@inner(forceinline=True)
 def column_clear(X: Packed, j: int, out: np.ndarray) -> None:
     """Make a vector written by :func:`column_weigh` fit for another column."""
     if X.sparse:

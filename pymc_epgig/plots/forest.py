@@ -49,8 +49,8 @@ def plot_forest(
     draws = Draws.read(idata)
     terms = Terms.of(draws, by)
     top = terms.ranking[: check_count("n_top", n_top)]
-    if not len(top):
-        raise ValueError("idata is a submodel with no features, so there is nothing to draw.")
+    if not draws.unit.any():
+        raise ValueError("idata has no feature that varies, so there is nothing to draw.")
 
     def shown(coef: np.ndarray) -> np.ndarray:
         if by == "group":
@@ -73,7 +73,8 @@ def plot_forest(
     if estimate is not None:
         entries["separate EM fit"] = ax.scatter(estimate, rows, 28, "C1", marker="x", zorder=4)
     label_ticks(ax.yaxis, terms.names[top], most=60)
-    response = "log odds" if draws.sigma is None else "sd of y"
+    link = "log odds" if draws.family.labelled else "linear predictor"
+    response = "sd of y" if draws.family.scaled else link
     label = f"{response} per sd of the feature" if standardize else "coefficient"
     if by == "group":
         label = f"norm of the group's standardised effects ({response})"

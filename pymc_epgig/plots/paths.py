@@ -8,10 +8,10 @@ import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
-from sklearn.base import is_classifier
 from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig.em import EPGIGClassifier, EPGIGRegressor, PathResult
+from pymc_epgig.families import get_family
 from pymc_epgig.plots.text import add_legend
 
 type Estimator = EPGIGRegressor | EPGIGClassifier
@@ -119,7 +119,9 @@ def plot_cv(fit: Estimator, ax: Axes | None = None) -> Axes:
         ax.set_ylim(
             best - max(0.1 * (ceiling - best), np.nan_to_num(error[column])), 2 * ceiling - best
         )
-    loss = "log loss" if is_classifier(fit) else "mean squared error"
+    family = get_family(fit.family)
+    error_kind = "squared" if family.quadratic else "absolute"
+    loss = f"mean {error_kind} error" if family.scaled else "log loss"
     ax.set_ylabel(f"held-out {loss}" if surface.criterion == "cv" else "extended BIC")
     _strength_axis(ax, strengths, "strength")
     labels = [*(f"concavity {c:g}" for c in surface.concavities), "chosen"]

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.gibbs.target import PARAMETERS
+from pymc_epgig.model.draws import scalar_names
 from pymc_epgig.plots.text import LITERAL
 from pymc_epgig.posterior.draws import Draws, read_variable
 
@@ -20,8 +20,8 @@ def plot_traces(
 ) -> np.ndarray:
     """Draw every chain of the parameters that are furthest from having converged.
 
-    The coefficients, the intercept and the shared parameters are ranked by the worse of two
-    ratios: R-hat - 1 over 0.01, and 100 a chain over the bulk ESS.
+    The coefficients and all the scalars, such as ``nu`` and ``sparsity``, are ranked by the worse
+    of two ratios: R-hat - 1 over 0.01, and 100 a chain over the bulk ESS.
 
     Parameters
     ----------
@@ -46,7 +46,7 @@ def plot_traces(
     3
     """
     draws, posterior = Draws.read(idata), idata["posterior"]
-    scalars = [name for name in PARAMETERS if name in posterior]
+    scalars = [name for name in scalar_names(draws.family) if name in posterior]
     others = np.stack([read_variable(posterior, name) for name in scalars], axis=-1)
     names = [*(f"coef[{name}]" for name in draws.names), *scalars]
     traces = [*np.moveaxis(draws.coef, -1, 0), *np.moveaxis(others, -1, 0)]

@@ -7,9 +7,8 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
 
-from pymc_epgig.hierarchy.likelihood import log_likelihood
-from pymc_epgig.posterior.draws import Draws
-from pymc_epgig.posterior.refits import Refits, Rows
+from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.refits import Refits
 
 
 def kfold(
@@ -24,6 +23,8 @@ def kfold(
     """Estimate the expected log predictive density by refitting the model without each fold.
 
     Use it where ``az.loo`` warns of large Pareto k, as it often does with more features than rows.
+    A row's log density counts as often as its weight says, so integer weights score as repeated
+    rows do.
 
     Parameters
     ----------
@@ -32,13 +33,13 @@ def kfold(
         sampler drew it, the refits use the Gibbs sampler.
     cv : int, scikit-learn splitter or iterable of (train, test) pairs
         Each row must be held out once. A number gives shuffled folds, stratified for classes, that
-        are the same for every model of the same response.
+        are the same for every model of the same response unless rows repeat.
     draws : int
         How many draws each refit keeps, over its two chains. They are thinned as ``idata`` was.
     n_jobs : int, optional
         Folds to fit at once, through joblib: in threads, unless another backend is configured.
         It does not affect the result.
-    random_seed : int or numpy.random.Generator, optional
+    random_seed : int, SeedSequence, Generator or RandomState, optional
     progressbar : bool
 
     Returns
@@ -62,10 +63,11 @@ def kfold(
         _held_out, draws=draws, n_jobs=n_jobs, random_seed=random_seed, progressbar=progressbar
     )
     pointwise, labels = refits.join(parts), idata["observed_data"]["y"]
-    optimism = log_density(refits.draws, refits.rows) - pointwise
+    weights = refits.rows.response.weights
+    optimism = weights * log_density(refits.draws, refits.rows) - pointwise
     return ELPDDataLOOKFold(
         elpd=float(pointwise.sum()),
-        se=float(standard_error(pointwise)),
+        se=float(standard_error(pointwise, weights)),
         p=float(optimism.sum()),
         n_samples=draws,
         n_data_points=len(pointwise),
@@ -83,16 +85,20 @@ def _held_out(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
 
 
 def log_density(draws: Draws, rows: Rows) -> np.ndarray:
-    """Return the log of each row's density, averaged over the draws."""
-    total = np.full(len(rows.y), -np.inf)
-    for batch in draws.batches(len(rows.y)):
-        density = log_likelihood(rows.y, batch.predictor(rows.X), batch.sigma)[0]
+    """Return the log of each row's density, averaged over the draws, and not yet weighted."""
+    X, response = rows
+    response = response._replace(weights=np.sign(response.weights))
+    total = np.full(X.shape[0], -np.inf)
+    for batch in draws.batches(X.shape[0]):
+        density = draws.family.log_density(response, batch.parameters, batch.predictor(X))[0]
         peak = density.max(axis=0)
         density -= peak
         total = np.logaddexp(total, peak + np.log(np.exp(density, out=density).sum(axis=0)))
     return total - math.log(draws.intercept.size)
 
 
-def standard_error(pointwise: np.ndarray) -> np.ndarray:
-    """Return the standard error of a sum over the last axis, as ArviZ defines it."""
-    return np.sqrt(pointwise.shape[-1] * pointwise.var(axis=-1))
+def standard_error(pointwise: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return the standard error of a sum of weighted values: ArviZ's, for repeated rows."""
+    values = pointwise / np.where(weights, weights, 1.0)
+    mean = pointwise.sum(axis=-1, keepdims=True) / weights.sum()
+    return np.sqrt(np.square(values - mean) @ weights)

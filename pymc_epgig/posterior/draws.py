@@ -3,19 +3,32 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from threading import Event
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 
 from pymc_epgig.data.tables import Matrix, listing
-from pymc_epgig.hierarchy.likelihood import linear_predictor
-from pymc_epgig.hierarchy.record import Record
-from pymc_epgig.special.logistic import LOGISTIC_SD
+from pymc_epgig.families import Family, Response
+from pymc_epgig.model.draws import linear_predictor
+from pymc_epgig.model.record import Record
 
 SAMPLE_DIMS = ("chain", "draw")
 #: The attribute that marks the posterior of a submodel, which covers only some features.
 PROJECTED = "epgig_projected"
+
+
+class Rows(NamedTuple):
+    """Some rows of the encoded design, and their response."""
+
+    X: Matrix
+    response: Response
+
+    def weighted(self, weights: np.ndarray) -> "Rows":
+        """Return the rows with other weights, less those that get none."""
+        kept = np.flatnonzero(weights)
+        return Rows(self.X[kept], self.response._replace(weights=weights).take(kept))
 
 
 @dataclass(frozen=True, eq=False)
@@ -29,14 +42,18 @@ class Draws:
         The features that ``coef`` covers, in its order: all of them, except in a submodel.
     coef : ndarray of shape (chain, draw, feature)
     intercept : ndarray of shape (chain, draw)
-    sigma : ndarray of shape (chain, draw), or None if the model is logistic
+    parameters : tuple of ndarray of shape (chain, draw)
+        The family's own, in its order.
+    stop : threading.Event, optional
+        Once it is set, long work on these draws ends. Ctrl-C reaches only the main thread.
     """
 
     record: Record
     features: np.ndarray
     coef: np.ndarray
     intercept: np.ndarray
-    sigma: np.ndarray | None
+    parameters: tuple[np.ndarray, ...]
+    stop: Event | None = None
 
     @classmethod
     def read(cls, idata: Any) -> Self:
@@ -63,8 +80,13 @@ class Draws:
         # The draws of a constant column's effect are rounding noise, kept for the samplers' sake.
         if not (varies := np.take(record.feature_sd, features) > 0).all():
             coef = np.where(varies, coef, 0.0)
-        sigma = read_variable(posterior, "sigma") if record.family == "gaussian" else None
-        return cls(record, features, coef, read_variable(posterior, "intercept"), sigma)
+        parameters = tuple(read_variable(posterior, p.name) for p in record.family.parameters)
+        return cls(record, features, coef, read_variable(posterior, "intercept"), parameters)
+
+    @property
+    def family(self) -> Family:
+        """The likelihood."""
+        return self.record.family
 
     @property
     def names(self) -> np.ndarray:
@@ -78,13 +100,17 @@ class Draws:
 
     @property
     def noise(self) -> np.ndarray:
-        """The noise sd of each draw, on the scale of standardised effects."""
-        if self.sigma is None:
-            return np.full(self.intercept.shape, LOGISTIC_SD)
-        return self.sigma / self.record.response_sd
+        """The size of the noise in each draw, on the scale of standardised effects."""
+        noise = self.family.latent_sd(self.parameters) / self.record.response_sd
+        return np.broadcast_to(noise, self.intercept.shape)
+
+    def checkpoint(self) -> None:
+        """Raise ``KeyboardInterrupt`` if the work has been stopped."""
+        if self.stop and self.stop.is_set():
+            raise KeyboardInterrupt
 
     def predictor(self, X: Matrix) -> np.ndarray:
-        """Return the linear predictor of encoded rows, shaped (chain, draw, row)."""
+        """Return the linear predictor of encoded rows, less any offset, as (chain, draw, row)."""
         return linear_predictor(X, self.coef, self.intercept)
 
     def batches(self, width: int) -> Iterator[Self]:
@@ -93,10 +119,11 @@ class Draws:
         step = max(2**19 // (1 + width), 8)
         for chain in range(chains):
             for start in range(0, length, step):
+                self.checkpoint()
                 part = slice(chain, chain + 1), slice(start, start + step)
-                sigma = None if self.sigma is None else self.sigma[part]
+                own = tuple(values[part] for values in self.parameters)
                 yield replace(
-                    self, coef=self.coef[part], intercept=self.intercept[part], sigma=sigma
+                    self, coef=self.coef[part], intercept=self.intercept[part], parameters=own
                 )
 
 

@@ -103,11 +103,13 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     from pymc_epgig.em import EPGIGClassifier, EPGIGRegressor
 
     record, schema = draws.record, draws.record.schema
-    kind = EPGIGRegressor if record.family == "gaussian" else EPGIGClassifier
+    kind = EPGIGClassifier if record.family.labelled else EPGIGRegressor
     if em is True:
-        prior = record.prior if isinstance(record.prior, ShrinkagePrior) else None
+        prior = record.shrunk.prior if isinstance(record.shrunk.prior, ShrinkagePrior) else None
         em = kind(prior, groups=schema.feature_groups, unpenalized=record.unpenalized)
-        return em.fit(*record.training_data(idata)).coef_.ravel()[draws.features]
+        em.family = record.family.name
+        X, response = record.training_data(idata)
+        return em.fit(X, response.y, **record.arguments(response)).coef_.ravel()[draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
     check_is_fitted(em)

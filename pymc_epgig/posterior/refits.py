@@ -1,26 +1,28 @@
 """K-fold refits of a result's model, through joblib and without PyMC."""
 
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, replace
-from numbers import Integral
-from typing import Any, NamedTuple
+from threading import Event
+from typing import Any
 
 import numpy as np
 import xarray as xr
-from joblib import Parallel, delayed
 from threadpoolctl import threadpool_limits
 
-from pymc_epgig._checks import check_count
-from pymc_epgig.data.folds import Units, read_folds
+from pymc_epgig._checks import check_count, make_rng
+from pymc_epgig.data.folds import Fold, Units, make_folds
+from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.data.progress import progress
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.families import Family
 from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.gibbs.target import split_row
-from pymc_epgig.hierarchy.provenance import require_as_built
-from pymc_epgig.hierarchy.record import Record
-from pymc_epgig.posterior.draws import PROJECTED, Draws
+from pymc_epgig.gibbs.target import Target
+from pymc_epgig.model.draws import split_row
+from pymc_epgig.model.provenance import require_as_built
+from pymc_epgig.model.record import Record
+from pymc_epgig.posterior.draws import PROJECTED, Draws, Rows
 
 #: The chains of a refit, and their warm-up before any thinning.
 CHAINS, TUNE = 2, 200
@@ -30,24 +32,41 @@ RHAT = 1.1
 _log = logging.getLogger("pymc")
 
 
-class Rows(NamedTuple):
-    """Some rows of the encoded design, and their response."""
+class _Stop(Event):
+    """Ends the refits that run in threads. Another process gets a new one: joblib ends those."""
 
-    X: Matrix
-    y: np.ndarray
+    def __init__(self) -> None:
+        super().__init__()
+        self._finished: list[Event] = []
 
-    def take(self, rows: np.ndarray) -> "Rows":
-        """Return some of the rows."""
-        return Rows(self.X[rows], self.y[rows])
+    def __reduce__(self) -> tuple[type, tuple[()]]:
+        return type(self), ()
+
+    @contextmanager
+    def watching(self) -> Iterator[None]:
+        """Run a refit, for which :meth:`close` waits."""
+        self._finished.append(finished := Event())
+        try:
+            if self.is_set():
+                raise KeyboardInterrupt
+            yield
+        finally:
+            finished.set()
+
+    def close(self) -> None:
+        """Stop the refits and wait, lest a late one put its limit on BLAS back for good."""
+        self.set()
+        for finished in self._finished:
+            finished.wait()
 
 
 @dataclass(frozen=True, eq=False)
 class Refits:
-    """A result, its training data, and the rows that each of its refits will hold out."""
+    """A result, its training data, and the weights on which each refit is trained and tested."""
 
     draws: Draws
     rows: Rows
-    folds: list[tuple[np.ndarray, np.ndarray]]
+    folds: list[Fold]
     thin: int
 
     @classmethod
@@ -59,13 +78,13 @@ class Refits:
             raise ValueError("idata is a submodel, which cannot be refitted. Pass the full result.")
         rows = Rows(*draws.record.training_data(idata))
         require_as_built(idata)
-        if draws.record.prior is None:
+        if draws.record.shrunk.prior is None:
             _log.warning(
                 "idata was drawn under the default prior of release 0.1. The refits use today's, "
                 "priors.adaptive(), so sample the model again for scores that match its draws."
             )
         # The thinning that the full fit needed is the best guide to how slowly a refit mixes.
-        return cls(draws, rows, _split(cv, *rows, draws.sigma is None), int(attrs.get("thin", 1)))
+        return cls(draws, rows, _split(cv, rows, draws.family), int(attrs.get("thin", 1)))
 
     def map[T](
         self,
@@ -78,16 +97,18 @@ class Refits:
     ) -> list[T]:
         """Refit each fold, and return ``task(its draws, its rows, the held-out rows)`` for each."""
         length = -(-check_count("draws", draws) // CHAINS)
-        streams = np.random.default_rng(random_seed).spawn(len(self.folds))
+        # Unlike spawning, this works on any generator, and leaves a SeedSequence as it was.
+        entropy = make_rng(random_seed, "random_seed").integers(2**63, size=2)
+        streams, stop = np.random.default_rng(entropy).spawn(len(self.folds)), _Stop()
         jobs = (
-            delayed(_refit)(task, self.draws.record, self.rows, fold, rng, length, self.thin)
+            (task, self.draws.record, self.rows, fold, rng, length, self.thin, stop)
             for fold, rng in zip(self.folds, streams, strict=True)
         )
         results, disagree = [], 0
         bar = progress("Refitting the folds", len(self.folds), enabled=progressbar)
         # Without this outer limit, the first thread to finish would lift the others' too.
-        with threadpool_limits(1, "blas"), bar as advance:
-            for result, rhat in Parallel(n_jobs, prefer="threads", return_as="generator")(jobs):
+        with threadpool_limits(1, "blas"), closing(stop), bar as advance:
+            for result, rhat in run_tasks(_refit, jobs, n_jobs):
                 results.append(result)
                 disagree += rhat > RHAT
                 advance()
@@ -99,29 +120,22 @@ class Refits:
         return results
 
     def join(self, parts: list[np.ndarray]) -> np.ndarray:
-        """Put the folds' values for their held-out rows, on the last axis, in the rows' order."""
-        held_out = np.concatenate([test for _, test in self.folds])
-        return np.concatenate(parts, axis=-1)[..., held_out.argsort()]
+        """Weight the folds' values for their held-out rows, on the last axis, and sum by row."""
+        total = np.zeros((*parts[0].shape[:-1], self.rows.X.shape[0]))
+        for part, (_, test) in zip(parts, self.folds, strict=True):
+            total[..., test > 0] += part * test[test > 0]
+        return total
 
 
-def _split(
-    cv: Any, X: Matrix, y: np.ndarray, logistic: bool
-) -> list[tuple[np.ndarray, np.ndarray]]:
-    rows, cv = np.arange(len(y)), 5 if cv is None else cv
-    if isinstance(cv, Integral):
-        if int(cv) < 2:
-            raise ValueError(f"cv must be at least 2, not {cv}.")
-        units = Units.find(X, y, np.ones(len(y)), stratified=logistic)
-        # The shuffle is fixed, so that models are compared on the same folds.
-        pairs = units.split(min(int(cv), len(units)), np.random.default_rng(0))
-        folds = [(np.flatnonzero(train), np.flatnonzero(test)) for train, test in pairs]
-    else:
-        folds = read_folds(cv, rows, y, len(y))
-    held_out = np.concatenate([rows[:0], *(test for _, test in folds)])
-    if not np.array_equal(np.sort(held_out), rows):
+def _split(cv: Any, rows: Rows, family: Family) -> list[Fold]:
+    X, (y, weights, offset, trials) = rows
+    units = Units.find(X, y, weights, stratified=family.strata(rows.response))
+    # The shuffle is fixed, so that models are compared on the same folds.
+    folds = make_folds(cv, X, y, units, np.random.default_rng(0))
+    if not np.allclose(sum(test for _, test in folds), weights, atol=0):
         raise ValueError(f"cv must hold out each of the {len(y):,} rows exactly once.")
     for number, (train, _) in enumerate(folds):
-        if len(np.unique(y[train])) < 2:
+        if not any(np.ptp(part[train > 0]) for part in (y, offset, trials)):
             raise ValueError(f"Fold {number} of cv leaves fewer than two values of y to train on.")
     return folds
 
@@ -130,27 +144,34 @@ def _refit[T](
     task: Callable[[Draws, Rows, Rows], T],
     record: Record,
     rows: Rows,
-    fold: tuple[np.ndarray, np.ndarray],
+    fold: Fold,
     rng: np.random.Generator,
     length: int,
     thin: int,
+    stop: _Stop,
 ) -> tuple[T, float]:
-    train, test = (rows.take(part) for part in fold)
     # More threads would change the rounding, and so the result, from one backend to another.
-    with threadpool_limits(1, "blas"):
-        target = record.refit(*train)
+    with stop.watching(), threadpool_limits(1, "blas"):
+        train, test = (rows.weighted(weights) for weights in fold)
+        # A fold may repeat rows, and so have weights where the model had none.
+        model = replace(record, given=("sample_weight", *record.given)).refit(*train)
         tune = TUNE * max(thin // 2, 1)
-        values = run_chains(
-            target, rng, draws=length, tune=tune, chains=CHAINS, thin=thin, cores=1
-        ).draws
-        if values.shape[1] < length:
+        run = run_chains(
+            Target(model),
+            rng,
+            draws=length,
+            tune=tune,
+            chains=CHAINS,
+            thin=thin,
+            cores=1,
+            stop=stop,
+        )
+        if run.draws.shape[1] < length:
             # The sampler keeps what it has at Ctrl-C, but half a refit is of no use.
             raise KeyboardInterrupt
-        sd = target.problem.feature_scale
-        record = replace(record, feature_sd=tuple(sd), response_sd=target.y_scale)
-        coef, intercept, sigma, *_ = split_row(values).values()
-        draws = Draws(
-            record, np.arange(len(sd)), coef, intercept, None if target.logistic else sigma
-        )
+        sd, values = model.problem.feature_scale, split_row(run.draws, record.family)
+        record = replace(record, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
+        own = tuple(values[parameter.name] for parameter in record.family.parameters)
+        draws = Draws(record, np.arange(len(sd)), values["coef"], values["intercept"], own, stop)
         rhat = diagnose(draws.predictor(test.X[:100]))[0]
         return task(draws, train, test), float(np.median(rhat))

@@ -2,7 +2,7 @@
 
 import xarray as xr
 
-from pymc_epgig.hierarchy.record import DIMENSION, Record
+from pymc_epgig.model.record import DIMENSION, Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS
 
 _GROUPS = ("posterior", "sample_stats", "prior", "constant_data")
@@ -13,10 +13,10 @@ _DIMENSIONS = {*SAMPLE_DIMS, "feature", "group", DIMENSION}
 def without_data(idata: xr.DataTree) -> xr.DataTree:
     """Return a result with nothing in it about single rows.
 
-    X, y, the pointwise log likelihood, predictions and any other variable over the rows are left
-    out. The draws remain, with the names, category levels, standard deviations and coarse bounds
-    of the columns. That is enough for :func:`predict` and :func:`summary`, but not for
-    cross-validation.
+    X, y, weights, offsets, trials, the pointwise log likelihood, predictions and any other variable
+    over the rows are left out. The draws remain, with the names, category levels, standard
+    deviations and coarse bounds of the columns. That is enough for :func:`predict` and
+    :func:`summary`, but not for cross-validation.
 
     Parameters
     ----------

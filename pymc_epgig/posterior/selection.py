@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count
 from pymc_epgig.posterior.comparison import log_density, standard_error
-from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws
+from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.effects import Terms
 from pymc_epgig.posterior.prediction import predict
 from pymc_epgig.posterior.projection import project
-from pymc_epgig.posterior.refits import Refits, Rows
+from pymc_epgig.posterior.refits import Refits
 from pymc_epgig.posterior.saving import without_data
 from pymc_epgig.posterior.search import Ranking, candidates, rank
 
@@ -103,19 +103,22 @@ class Selection:
     def _project(self, *sizes: int) -> tuple[xr.Dataset, ...]:
         """Return the posterior of the submodel of each of some rising sizes."""
         full, widths = Draws.read(self._idata), self._ranking.widths[list(sizes)].tolist()
-        X, _ = full.record.training_data(self._idata)
+        rows = Rows(*full.record.training_data(self._idata))
+        names = ["intercept", *(parameter.name for parameter in full.family.parameters)]
         coords = {dim: self._idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
         return tuple(
             xr.Dataset(
-                {
-                    "coef": ((*SAMPLE_DIMS, "feature"), draws.coef),
-                    "intercept": (SAMPLE_DIMS, draws.intercept),
-                }
-                | ({} if draws.sigma is None else {"sigma": (SAMPLE_DIMS, draws.sigma)}),
+                {"coef": ((*SAMPLE_DIMS, "feature"), draws.coef)}
+                | {
+                    name: (SAMPLE_DIMS, values.copy())
+                    for name, values in zip(
+                        names, (draws.intercept, *draws.parameters), strict=True
+                    )
+                },
                 coords | {"feature": draws.names.astype(str)},
                 {PROJECTED: 1},
             )
-            for draws in project(full, X, self._ranking.features[: widths[-1]], widths)
+            for draws in project(full, rows, self._ranking.features[: widths[-1]], widths)
         )
 
     def __getstate__(self) -> dict[str, Any]:
@@ -126,9 +129,11 @@ class Selection:
             "submodel": self.submodel,
         }
 
-    def predict(self, X_new: Any, *, random_seed: Any = None) -> xr.DataTree:
+    def predict(
+        self, X_new: Any, *, offset: Any = None, trials: Any = None, random_seed: Any = None
+    ) -> xr.DataTree:
         """Call :func:`predict` on the submodel. A data frame needs only the selected columns."""
-        return predict(self.submodel, X_new, random_seed=random_seed)
+        return predict(self.submodel, X_new, offset=offset, trials=trials, random_seed=random_seed)
 
     def resize(self, size: int) -> Self:
         """Return the selection at another size on the curve, without refitting."""
@@ -184,6 +189,7 @@ def select(
     Returns
     -------
     Selection
+        Of size 0, if the model has nothing to shrink.
 
     References
     ----------
@@ -212,7 +218,7 @@ def select(
     terms = Terms.of(refits.draws, by)
     limit = _default_size(terms, refits) if max_size is None else check_count("max_size", max_size)
     with threadpool_limits(1, "blas"):
-        ranking = rank(terms, refits.rows.X, limit)
+        ranking = rank(terms, refits.rows, limit)
     limit = len(ranking.terms)
     parts = refits.map(
         partial(_score_sizes, by=by, limit=limit),
@@ -223,6 +229,7 @@ def select(
     )
     pointwise = refits.join([scores for scores, _ in parts])
     scores, differences = pointwise[:-1], pointwise[:-1] - pointwise[-1]
+    weights = refits.rows.response.weights
     stability = [
         np.mean([term in order[:size] for _, order in parts])
         for size, term in enumerate(ranking.terms, 1)
@@ -231,9 +238,9 @@ def select(
         {
             "added": [None, *terms.names[ranking.terms]],
             "elpd": scores.sum(axis=1),
-            "se": standard_error(scores),
+            "se": standard_error(scores, weights),
             "elpd_diff": differences.sum(axis=1),
-            "dse": standard_error(differences),
+            "dse": standard_error(differences, weights),
             "gain": [np.nan, *ranking.gains],
             "stability": [np.nan, *stability],
         }
@@ -245,6 +252,8 @@ def select(
 
 def choose_size(curve: pd.DataFrame, min_gain: float) -> tuple[int, str]:
     """Apply the size rule to a curve, and say what it was."""
+    if len(curve) == 1:
+        return 0, "there is nothing to select, as no feature is both penalized and varying"
     least = np.flatnonzero(curve["gain"] > min_gain).max(initial=0)
     allowed = curve.iloc[least:]
     close = allowed["elpd_diff"] >= -np.maximum(allowed["dse"], NEGLIGIBLE)
@@ -260,9 +269,11 @@ def choose_size(curve: pd.DataFrame, min_gain: float) -> tuple[int, str]:
 def _default_size(terms: Terms, refits: Refits) -> int:
     free, members = candidates(terms)
     widths = len(free) + np.cumsum([len(features) for features in members.values()])
-    room = np.count_nonzero(widths <= 2 / 3 * min(len(train) for train, _ in refits.folds))
+    response = refits.rows.response
+    fewest = min(max(np.count_nonzero(train), train @ response.trials) for train, _ in refits.folds)
+    room = np.count_nonzero(widths <= 2 / 3 * fewest)
     # The count is of effects beyond two standard errors.
-    expected = terms.exceedance(2 / math.sqrt(len(refits.rows.y))).sum()
+    expected = terms.exceedance(2 / math.sqrt(response.counts.sum())).sum()
     return max(min(max(math.ceil(2 * expected), 20), int(room)), 1)
 
 
@@ -270,10 +281,10 @@ def _score_sizes(
     draws: Draws, train: Rows, test: Rows, *, by: str, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a fold's held-out densities, by size and then in full, and its own ranking."""
-    ranking = rank(Terms.of(draws, by), train.X, limit)
+    ranking = rank(Terms.of(draws, by), train, limit)
     scores = [
-        log_density(submodel, Rows(test.X[:, submodel.features], test.y))
-        for submodel in project(draws, train.X, ranking.features, ranking.widths.tolist())
+        log_density(submodel, Rows(test.X[:, submodel.features], test.response))
+        for submodel in project(draws, train, ranking.features, ranking.widths.tolist())
     ]
     # A column that is constant in this fold shortens its search.
     scores += scores[-1:] * (limit + 1 - len(scores))

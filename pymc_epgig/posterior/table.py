@@ -25,6 +25,7 @@ def summary(
 
     The *size* of an effect is ``|coef| * sd(x) / sd(y)``: the change in the response, in its own
     standard deviations, for one of the feature. In a logistic model it is the change in log odds.
+    Under Student's t, ``sd(y)`` is a robust estimate and the noise sd stands for ``sigma``.
     The size of a group is the Euclidean norm of its features' sizes.
 
     Parameters

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig._jit import inner, kernel
 from pymc_epgig.priors.prior import ShrinkagePrior
-from pymc_epgig.special.bessel import scaled_k
+from pymc_epgig.special.bessel import k_ratio
 
 #: Between spike and slab the density then falls as |b|^-1.5. Nearer 0 the spike is too narrow for
 #: NUTS, and at -1/2 a few clear effects bring too many middling ones with them.
@@ -30,8 +30,8 @@ GUESS_SD = 1.0
 def unit_parameters(shape: float) -> tuple[float, float]:
     """Return β and α for which η has mean 1, at a shape."""
     concentration = math.exp(shape)
-    ratio = scaled_k(GAMMA + 1, concentration)[2]
-    return concentration * ratio, concentration / ratio
+    ratio = k_ratio(GAMMA, concentration)
+    return concentration / ratio, concentration * ratio
 
 
 def knee_of(n_groups: int) -> float:

@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from pymc_epgig._jit import kernel
-from pymc_epgig.special.bessel import log_k_and_dx, log_k_dnu, scaled_k
+from pymc_epgig.special.bessel import k_ratio, log_k_and_dx, log_k_dnu
 from pymc_epgig.special.bessel_tables import interpolation
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.laws import POSITIVE, Size, draw_array
@@ -131,8 +131,7 @@ def log_bessel_k_dnu(nu: ArrayLike, x: ArrayLike) -> Floats:
 @kernel
 def _ratio_loop(v: Floats) -> None:
     for i in range(v.shape[1]):
-        nu, x = v[0, i], v[1, i]
-        v[2, i] = scaled_k(abs(nu), x)[2] + (2 * nu / x if nu > 0.0 else 0.0)
+        v[2, i] = k_ratio(v[0, i], v[1, i])
 
 
 def bessel_k_ratio(nu: ArrayLike, x: ArrayLike) -> Floats:

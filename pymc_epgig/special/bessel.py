@@ -146,6 +146,12 @@ def scaled_k(nu: float, x: float) -> tuple[float, float, float]:
 
 
 @kernel
+def k_ratio(nu: float, x: float) -> float:
+    """Return K_(ν+1)(x) / K_ν(x)."""
+    return scaled_k(abs(nu), x)[2] + (2 * nu / x if nu > 0.0 else 0.0)
+
+
+@kernel
 def log_k_and_dx(nu: float, x: float) -> tuple[float, float]:
     """Return log K_ν(x) and its derivative in x."""
     k, shift, ratio = scaled_k(abs(nu), x)

@@ -12,13 +12,13 @@ from pymc_epgig.special.normalizer import concentration, is_proper
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
 
 
-@inner
+@inner(forceinline=True)
 def _representable(draw: float) -> float:
     """Move a draw that underflowed or overflowed to the nearest positive, finite number."""
     return _TINY if draw < _TINY else _HUGE if draw > _HUGE else draw
 
 
-@inner
+@inner(forceinline=True)
 def draw_inverse_gaussian(rng: np.random.Generator, mean: float, shape: float) -> float:
     """Draw an inverse Gaussian variate. An infinite mean gives the Lévy limit.
 
@@ -86,7 +86,7 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
             return half * half
 
 
-@inner
+@inner(forceinline=True)
 def _draw_quarters(rng: np.random.Generator, nu: float, x: float) -> float:
     """Draw GIG(ν, x², 1) for ν = 1/4 or 3/4: the default prior's laws, and so a hot path."""
     while nu == 0.25 and x < 1.0:

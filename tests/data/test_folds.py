@@ -6,7 +6,6 @@ from sklearn.model_selection import KFold, StratifiedKFold
 
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor, PottsGraph, potts_path
 from pymc_epgig.data.folds import Units
-from pymc_epgig.posterior.refits import _split
 
 
 def held_out(X, y, weights, stratified=False):
@@ -96,5 +95,3 @@ def test_repeating_noise_does_not_make_it_signal():
     assert not EPGIGRegressor().fit(np.r_[X, X], np.r_[y, y]).coef_.any()
     Z = np.random.default_rng(0).integers(3, size=(200, 10))
     assert not PottsGraph().fit(np.r_[Z, Z, Z]).edges_
-    for train, test in _split(5, np.r_[X, X], np.r_[y, y], logistic=False):
-        assert not np.isin(train % 60, test % 60).any()

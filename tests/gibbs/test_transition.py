@@ -7,12 +7,14 @@ from pymc_epgig.data import prepare
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.starts import start_chains
-from pymc_epgig.gibbs.target import Target, matching_scale
+from pymc_epgig.gibbs.target import Target
 from pymc_epgig.gibbs.workspace import Workspace
+from pymc_epgig.model.description import Description, matching_scale
+from pymc_epgig.model.terms import Term
 
 
 def target_of(X, y, **options):
-    return Target.with_defaults(prepare(X, y, family="gaussian"), **options)
+    return Target(Description(prepare(X, y, family="gaussian"), Term.shrunk(**options)))
 
 
 def regression(n, p, seed=0):
@@ -51,7 +53,7 @@ def test_tall_data_are_compressed_to_a_size_that_ignores_n():
 def test_a_large_sparse_design_stays_sparse():
     X = sparse.random_array((3000, 2000), density=0.002, rng=0, format="csr")
     design = target_of(X, np.random.default_rng(0).standard_normal(3000)).design
-    assert len(design.values) < 2 * X.nnz
+    assert len(design.X.values) < 2 * X.nnz
 
 
 def test_running_out_of_room_changes_no_draw():
@@ -59,7 +61,7 @@ def test_running_out_of_room_changes_no_draw():
     ends = []
     for capacity in (1, 13):
         [chain] = start_chains(target, [np.random.default_rng(4)])
-        chain._room = Workspace.make(chain.state, capacity)
+        chain._room = Workspace.make(chain.state, 1, capacity)
         chain.advance(target.design, np.empty((1, target.row_length)), 10)
         ends.append(chain.state.coef)
         assert len(chain._room.active.columns) > 1

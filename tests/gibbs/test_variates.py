@@ -1,5 +1,3 @@
-import math
-
 import numpy as np
 import pytest
 from scipy import integrate, stats
@@ -8,14 +6,6 @@ from pymc_epgig._jit import kernel
 from pymc_epgig.gibbs.latents import draw_eta
 from pymc_epgig.gibbs.law import Law, State
 from pymc_epgig.special.normal_mixture import draw_normal_scale
-from pymc_epgig.special.polya_gamma import draw_polya_gamma
-
-
-@kernel(cache=False)
-def polya_gamma(rng, z, out):
-    for i in range(len(out)):
-        out[i] = draw_polya_gamma(rng, z)
-    return out
 
 
 @kernel(cache=False)
@@ -31,21 +21,6 @@ def local_scales(coef, *prior):
     state = State(*np.ones((len(State._fields), len(coef))))._replace(coef=coef)
     draw_eta(np.random.default_rng(3), law, state, 0.0)
     return state
-
-
-def z_score(values, mean):
-    return abs(values.mean() - mean) / stats.sem(values)
-
-
-@pytest.mark.parametrize("z", [0.0, 1.0, -3.1, 3.2, 20.0, 178.0, 1e6])
-def test_polya_gamma_has_the_right_mean_and_laplace_transform(z):
-    draws = polya_gamma(np.random.default_rng(1), z, np.empty(200_000))
-    mean = math.tanh(z / 2) / (2 * z) if z else 0.25
-    assert z_score(draws, mean) < 4
-    for t in (0.5 / mean, 3 / mean):
-        root = math.sqrt(z * z / 4 + t / 2)
-        transform = math.exp(np.logaddexp(z / 2, -z / 2) - np.logaddexp(root, -root))
-        assert z_score(np.exp(-t * draws), transform) < 4
 
 
 @pytest.mark.parametrize("q", [0.2, 0.5, 1.0, 1.5, 1.99, 2.0])

@@ -86,7 +86,7 @@ def test_the_model_keeps_its_own_copy_of_the_data():
         ({"global_scale": -1.0}, ValueError, "global_scale must be positive"),
         ({"prior": eg.priors.jeffreys()}, ValueError, "prior must be proper"),
         ({"prior": "horseshoe"}, TypeError, "prior must be made by"),
-        ({"family": "poisson"}, ValueError, "family"),
+        ({"family": "gamma"}, ValueError, "family"),
     ],
 )
 def test_bad_arguments_are_named(table, options, error, message):

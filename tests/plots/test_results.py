@@ -96,6 +96,30 @@ def test_the_traces_start_with_the_worst(idata):
     assert plots.plot_traces(idata, own).tolist() == own.tolist()
 
 
+def test_students_t_has_its_own_traces_and_loss():
+    idata = xr.load_datatree(Path(__file__).parents[1] / "reference" / "format_2.nc")
+    titles = {ax.get_title("left") for ax in plots.plot_traces(idata, n_worst=100)}
+    assert {"nu", "sigma", "sparsity"} < titles
+    assert plots.plot_forest(idata).get_xlabel().startswith("sd of y")
+    X = np.random.default_rng(0).standard_normal((40, 4))
+    for fit, y, loss in [
+        (eg.EPGIGRegressor(family="student_t"), X[:, 0], "mean absolute error"),
+        (eg.EPGIGRegressor(), X[:, 0], "mean squared error"),
+        (eg.EPGIGClassifier(), X[:, 0] > 0, "log loss"),
+    ]:
+        assert plots.plot_cv(fit.fit(X[:, 1:], y)).get_ylabel() == f"held-out {loss}"
+
+
+def test_an_intercept_alone():
+    model = eg.build_model(np.ones((30, 1)), np.sin(np.arange(30)))
+    idata = eg.sample(model, draws=50, chains=2, cores=1, random_seed=0)
+    assert {ax.get_title("left") for ax in plots.plot_traces(idata)} == {"intercept", "sigma"}
+    ax = plots.plot_selection(eg.select(idata, cv=2, draws=40, random_seed=0))
+    assert ax.lines[0].get_xdata().tolist() == [0]
+    with pytest.raises(ValueError, match="no feature that varies"):
+        plots.plot_forest(idata)
+
+
 def test_the_selection_curve(idata):
     selection = eg.select(idata, cv=2, draws=40, random_seed=0)
     ax = plots.plot_selection(selection)

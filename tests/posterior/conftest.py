@@ -51,6 +51,32 @@ def logistic(frame):
     return _fit(X, np.where(sick, "sick", "healthy"), family="logistic")
 
 
+@pytest.fixture(scope="session")
+def rows():
+    """What else is known of each row of the frame."""
+    rng = np.random.default_rng(4)
+    return {
+        "sample_weight": rng.integers(4, size=120),
+        "offset": rng.normal(5, 2, 120),
+        "trials": rng.integers(1, 9, 120),
+    }
+
+
+@pytest.fixture(scope="session")
+def robust(frame, rows):
+    X, signal = frame
+    y = signal + rows["offset"] + np.random.default_rng(5).standard_t(3, 120)
+    y[:3] += 200
+    return _fit(X, y, family="student_t", **{k: rows[k] for k in ("sample_weight", "offset")})
+
+
+@pytest.fixture(scope="session")
+def binomial(frame, rows):
+    X, signal = frame
+    y = np.random.default_rng(6).binomial(rows["trials"], expit(signal + rows["offset"] - 6))
+    return _fit(X, y, family="logistic", **rows)
+
+
 @pytest.fixture(scope="session", params=["gaussian", "logistic"])
 def either(request):
     return request.getfixturevalue(request.param)

@@ -1,13 +1,19 @@
+import _thread
+import threading
+import time
+
 import arviz as az
 import joblib
 import numpy as np
 import pymc as pm
 import pytest
 import xarray as xr
+from scipy import stats
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
 import pymc_epgig as eg
 from pymc_epgig.gibbs.transition import Chain
+from pymc_epgig.posterior import projection
 from pymc_epgig.posterior.refits import Refits
 
 QUICK = {"cv": 3, "draws": 100, "n_jobs": 1, "random_seed": 0}
@@ -39,6 +45,7 @@ def test_a_fold_is_scored_by_a_fit_to_the_other_rows(logistic, fit):
     )
 
 
+@pytest.mark.filterwarnings("ignore:.*use of fork:DeprecationWarning")
 def test_the_result_does_not_depend_on_the_workers(gaussian):
     def run(n_jobs):
         options = QUICK | {"n_jobs": n_jobs, "draws": 20}
@@ -47,27 +54,140 @@ def test_the_result_does_not_depend_on_the_workers(gaussian):
 
     alone = run(1)
     assert run(2) == alone
-    with joblib.parallel_config(backend="loky"):
-        assert run(2) == alone
+    for backend in ("loky", "multiprocessing"):
+        with joblib.parallel_config(backend=backend):
+            assert run(2) == alone
+
+
+def test_every_kind_of_seed_repeats(gaussian):
+    def run(seed):
+        return eg.kfold(gaussian.idata, cv=2, draws=10, n_jobs=1, random_seed=seed).elpd
+
+    sequence = np.random.SeedSequence(1)
+    assert run(sequence) == run(sequence) == run(1) == run(np.random.default_rng(1))
+    assert run(np.random.RandomState(1)) == run(np.random.RandomState(1)) != run(2)
+    with pytest.raises(ValueError, match="random_seed"):
+        run("one")
 
 
 def test_folds_are_stratified_and_fixed(fit):
     X, y = np.random.default_rng(0).standard_normal((100, 2)), np.arange(100) < 5
     idata = fit(X, y, family="logistic").idata
     first, second = (Refits.plan(idata, 5).folds for _ in range(2))
-    assert [(len(test), y[test].sum()) for _, test in first] == [(20, 1)] * 5
+    assert [(test.sum(), test @ y) for _, test in first] == [(20, 1)] * 5
     np.testing.assert_equal(first, second)
-    assert len(Refits.plan(idata, 1000).folds) == 100
+    assert len(Refits.plan(idata, 1000).folds) == 5
     assert len(Refits.plan(idata, GroupKFold(4).split(X, groups=np.arange(100) % 8)).folds) == 4
     rows = np.arange(100)
     for cv, message in [
         (1, "at least 2"),
         (ShuffleSplit(3, random_state=0), "exactly once"),
         ([(rows, rows)], "trains on rows that it holds out"),
-        (KFold(2), "Fold 0 of cv leaves fewer than two values"),
+        (KFold(2), "Fold 0 of cv has only one class"),
     ]:
         with pytest.raises(ValueError, match=message):
             eg.kfold(idata, cv=cv)
+
+
+def test_copies_stay_together_and_a_fold_needs_two_values(fit):
+    rng = np.random.default_rng(0)
+    X, y = np.tile(rng.normal(size=(30, 3)), (2, 1)), np.tile(rng.normal(size=30), 2)
+    for _, test in Refits.plan(fit(X, y).idata, 5).folds:
+        np.testing.assert_array_equal(test[:30], test[30:])
+    with pytest.raises(ValueError, match="Fold 0 of cv leaves fewer than two values"):
+        eg.kfold(fit(X, 1.0 * (np.arange(60) < 5)).idata, cv=KFold(2))
+
+
+@pytest.mark.parametrize("name", ["robust", "binomial"])
+def test_held_out_densities_are_scipys(request, name, rows):
+    X, y, idata = request.getfixturevalue(name)
+    given = {k: v for k, v in rows.items() if k in idata.constant_data}
+    train, test = ({k: v[part] for k, v in given.items()} for part in (slice(60), slice(60, None)))
+    family = "logistic" if "trials" in given else "student_t"
+    model = eg.build_model(X[:60], y[:60], family=family, **train)
+    half = eg.sample(model, draws=3000, chains=1, cores=1, random_seed=0)
+    weights, posterior = test.pop("sample_weight"), half.posterior
+    mean = eg.predict(half, X[60:], **test).predictions["mean"]
+    if "trials" in given:
+        density = stats.binom.pmf(y[60:], test["trials"], mean)
+    else:
+        nu, sigma = (posterior[k].to_numpy()[..., None] for k in ("nu", "sigma"))
+        density = stats.t.pdf(y[60:], nu, mean, sigma)
+    score = eg.kfold(idata, cv=KFold(2), draws=3000, n_jobs=1, random_seed=0)
+    expected = weights * np.log(density.mean(axis=(0, 1)))
+    np.testing.assert_allclose(score.elpd_i[60:], expected, rtol=0.1, atol=0.05)
+
+
+@pytest.mark.parametrize("coarse", [False, True])
+def test_integer_weights_score_as_repeated_rows(fit, coarse):
+    rng = np.random.default_rng(0)
+    if coarse:
+        table, family = np.indices((2, 2, 2)).reshape(3, 8).T, "logistic"
+        X, y = table[:, :2], table[:, 2]
+        weights = np.where(X[:, 0] == y, 40, 10) + np.arange(8)
+    else:
+        X, weights, family = rng.normal(size=(50, 2)), rng.integers(4, size=50), "gaussian"
+        y = X[:, 0] + rng.normal(size=50)
+    copies, options = np.repeat(np.arange(len(y)), weights), QUICK | {"draws": 600}
+    weighted = eg.kfold(fit(X, y, family=family, sample_weight=weights).idata, **options)
+    repeated = eg.kfold(fit(X[copies], y[copies], family=family).idata, **options)
+    by_row = np.bincount(copies, repeated.elpd_i, len(y))
+    np.testing.assert_allclose(weighted.elpd_i, by_row, rtol=0.05)
+    assert weighted.se == pytest.approx(repeated.se, rel=0.05)
+    assert weighted.p == pytest.approx(repeated.p, abs=1)
+
+
+@few_draws
+def test_loo_takes_rows_that_are_certain_or_weightless(fit):
+    rng = np.random.default_rng(0)
+    X, weights = rng.normal(size=(80, 1)), np.arange(80) != 1
+    y = X[:, 0] + 0.5 * rng.normal(size=80) > 0
+    offset, y[0] = 800.0 * (np.arange(80) == 0), True
+    idata = fit(X, y, family="logistic", sample_weight=1.0 * weights, offset=offset).idata
+    assert abs(idata.log_likelihood["y"][..., :2]).max() < 1e-290
+    loo = az.loo(idata)
+    np.testing.assert_allclose(loo.elpd_i[:2], 0, atol=1e-12)
+    assert loo.elpd == pytest.approx(az.loo(idata.isel(observation=slice(2, None))).elpd)
+
+
+@few_draws
+@pytest.mark.filterwarnings("ignore:Comparing LOO-CV to K-fold")
+@pytest.mark.parametrize("column", ["constant", "u"])
+def test_a_model_with_nothing_to_shrink_is_a_baseline(either, fit, column):
+    X, y, full = either
+    family = "gaussian" if "sigma" in full.posterior else "logistic"
+    idata = fit(X[[column]], y, family=family, unpenalized=["u"] * (column == "u")).idata
+    assert eg.summary(idata, em=True).index.tolist() == [column]
+    level = np.mean(y if family == "gaussian" else y == "sick")
+    assert eg.predict(idata, X).predictions["mean"].mean() == pytest.approx(level, abs=0.05)
+    score = eg.kfold(idata, **QUICK)
+    assert score.elpd == pytest.approx(az.loo(idata).elpd, abs=4)
+    assert az.compare({"baseline": score, "full": az.loo(full)}).index[0] == "full"
+    selection = eg.select(idata, **QUICK)
+    assert (selection.size, selection.features) == (0, ["u"] * (column == "u"))
+    assert "nothing to select" in repr(selection)
+    assert selection.predict(X).predictions["mean"].mean() == pytest.approx(level, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("run", "owner", "name"), [(eg.kfold, Chain, "advance"), (eg.select, projection, "fit")]
+)
+def test_ctrl_c_stops_the_threads(gaussian, monkeypatch, run, owner, name):
+    original, calls, first = getattr(owner, name), [], threading.Lock()
+
+    def slow(*args, **options):
+        if first.acquire(blocking=False):
+            _thread.interrupt_main()
+        time.sleep(0.1)
+        calls.append(name)
+        return original(*args, **options)
+
+    monkeypatch.setattr(owner, name, slow)
+    with pytest.raises(KeyboardInterrupt):
+        run(gaussian.idata, **QUICK | {"n_jobs": 2})
+    ended = len(calls)
+    time.sleep(0.3)
+    assert len(calls) == ended <= 6
 
 
 def test_refits_that_disagree_are_reported(gaussian, monkeypatch, caplog):

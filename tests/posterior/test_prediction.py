@@ -46,6 +46,48 @@ def test_labels_keep_their_type(fit, labels):
     assert {(type(v), v) for v in y.ravel().tolist()} == {(type(v), v) for v in labels}
 
 
+def test_students_noise_lies_about_the_offset(robust, rows, by_hand):
+    X, _, idata = robust
+    bare, offset = eg.without_data(idata), rows["offset"]
+    predictions = eg.predict(bare, X, offset=offset, random_seed=0).predictions
+    np.testing.assert_allclose(predictions["linear"], by_hand(idata, X) + offset)
+    np.testing.assert_array_equal(predictions["mean"], predictions["linear"])
+    assert not np.shares_memory(predictions["mean"].data, predictions["linear"].data)
+    noise = (predictions["y"] - predictions["mean"]) / idata.posterior["sigma"]
+    ranks = stats.t.cdf(noise, idata.posterior["nu"].to_numpy()[..., None])
+    assert stats.kstest(ranks.ravel(), "uniform").pvalue > 0.01
+
+
+def test_successes_are_binomial(binomial, logistic, rows, by_hand):
+    X, _, idata = binomial
+    offset, trials = rows["offset"], rows["trials"]
+    seed = np.random.RandomState(0)
+    predictions = eg.predict(idata, X, offset=offset, trials=trials, random_seed=seed).predictions
+    chance, y = expit(by_hand(idata, X) + offset), predictions["y"].to_numpy()
+    np.testing.assert_allclose(predictions["mean"], chance)
+    ranks = stats.binom.cdf(y, trials, chance)
+    ranks -= np.random.default_rng(0).random(y.shape) * stats.binom.pmf(y, trials, chance)
+    assert stats.kstest(ranks.ravel(), "uniform").pvalue > 0.01
+    assert eg.predict(logistic.idata, X, trials=50).predictions["y"].max() == 50
+
+
+def test_bad_offsets_and_trials_are_named(binomial, gaussian):
+    X = binomial.X[:3]
+    for given, message in [
+        ({"trials": 1}, "built with offset"),
+        ({"offset": 0}, "built with trials"),
+        ({"offset": [0, np.nan, 0], "trials": 1}, "offset.*row 1"),
+        ({"offset": [0, 0], "trials": 1}, "X_new has 3 rows but offset has 2"),
+        ({"offset": pd.Series([0, 0, 0]), "trials": 1}, "offset have different indexes"),
+        ({"offset": 0, "trials": [1, 1, 2.5]}, r"trials must be a count.*row 2 \(index 102"),
+        ({"offset": 0, "trials": -1}, "trials must be a count"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            eg.predict(binomial.idata, X, **given)
+    with pytest.raises(ValueError, match="has no trials"):
+        eg.predict(gaussian.idata, X, trials=2)
+
+
 def test_columns_are_matched_by_name(either):
     X, expected = either.X, mean(either.idata, either.X).to_numpy()
     shuffled = X.iloc[:, ::-1].assign(extra="text")

@@ -2,28 +2,33 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+import statsmodels.api as sm
 from hypothesis import given
 from hypothesis import strategies as st
-from scipy import sparse
+from scipy import sparse, stats
 from scipy.optimize import minimize
 from scipy.special import expit
 
 from pymc_epgig.data import Schema
-from pymc_epgig.hierarchy.record import Record
-from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.families import Response, get_family
+from pymc_epgig.model.record import Record
+from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.projection import RIDGE, condense, fit, project
+from pymc_epgig.posterior.projection import SEPARABLE_RIDGE, condense, fit, project
 from pymc_epgig.posterior.search import rank
 
 
 def draws_about(coef, X, family="gaussian", groups=None, spread=0.1):
-    rng, p = np.random.default_rng(0), X.shape[1]
-    record = Record(
-        Schema(p, column_groups=groups), family, None, (), None, None, tuple(X.std(axis=0)), 1.0
-    )
-    sigma = rng.uniform(0.9, 1.1, (2, 10)) if family == "gaussian" else None
+    rng, p, family = np.random.default_rng(0), X.shape[1], get_family(family)
+    record = Record(Schema(p, column_groups=groups), family, (), (), tuple(X.std(axis=0)), 1.0)
+    own = (rng.uniform(0.9, 1.1, (2, 10)), np.full((2, 10), 3.0)) if family.scaled else ()
     coef = coef + spread * rng.standard_normal((2, 10, p))
-    return Draws(record, np.arange(p), coef, rng.normal(0, spread, (2, 10)), sigma)
+    intercept = rng.normal(0, spread, (2, 10))
+    return Draws(record, np.arange(p), coef, intercept, own[: len(family.parameters)])
+
+
+def rows_of(X, **parts):
+    return Rows(X, Response.of(np.zeros(X.shape[0]), **parts))
 
 
 @pytest.mark.parametrize("n", [30, 60])
@@ -37,16 +42,16 @@ def test_a_projection_minimises_the_divergence(family, n):
         eta = values[0] + X[:, [2, 0]] @ values[1:3]
         if family == "logistic":
             return np.mean(np.logaddexp(0, eta) - expit(full) * eta)
-        error = draws.sigma[1, 3] ** 2 + np.mean((eta - full) ** 2)
+        error = draws.parameters[0][1, 3] ** 2 + np.mean((eta - full) ** 2)
         return values[3] + error / (2 * np.exp(2 * values[3]))
 
     best = minimize(divergence, np.zeros(4), tol=1e-8).x
-    part, whole = project(draws, X, features, [2, 4])
+    part, whole = project(draws, rows_of(X), features, [2, 4])
     np.testing.assert_allclose([part.intercept[1, 3], *part.coef[1, 3]], best[:3], atol=1e-4)
     np.testing.assert_allclose(whole.coef, draws.coef[..., features], atol=1e-3)
     if family == "gaussian":
-        assert part.sigma[1, 3] == pytest.approx(np.exp(best[3]), rel=1e-4)
-        np.testing.assert_allclose(whole.sigma, draws.sigma)
+        assert part.parameters[0][1, 3] == pytest.approx(np.exp(best[3]), rel=1e-4)
+        np.testing.assert_allclose(whole.parameters[0], draws.parameters[0])
 
 
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csc_array])
@@ -57,21 +62,25 @@ def test_tall_data_in_awkward_units_project_by_least_squares(layout):
     X = (Z + 100) * units
     draws = draws_about(np.ones(5), X)
     draws = replace(draws, coef=draws.coef / units)
-    assert len(condense(draws, layout(X))) == 10
-    (part,) = project(draws, layout(X), np.array([0, 2]), [2])
+    assert len(condense(draws, rows_of(layout(X))).X) == 10
+    (part,) = project(draws, rows_of(layout(X)), np.array([0, 2]), [2])
     full = draws.predictor(X)[0, 0]
     coef, misfit, *_ = np.linalg.lstsq(np.column_stack([np.ones(400), Z[:, [0, 2]]]), full)
     np.testing.assert_allclose(part.coef[0, 0] * units[[0, 2]], coef[1:], rtol=1e-6)
     assert part.predictor(X[:, [0, 2]])[0, 0].mean() == pytest.approx(full.mean())
-    assert part.sigma[0, 0] ** 2 == pytest.approx(draws.sigma[0, 0] ** 2 + misfit[0] / 400)
+    assert part.parameters[0][0, 0] ** 2 == pytest.approx(
+        draws.parameters[0][0, 0] ** 2 + misfit[0] / 400
+    )
 
 
 def test_a_sparse_column_with_a_huge_mean_is_projected_accurately():
     X = np.random.default_rng(5).standard_normal((400, 3)) + np.array([0, 1e8, 0])
     draws = draws_about(np.ones(3), X)
-    (part,), (dense,) = (project(draws, A, np.array([1]), [1]) for A in (sparse.csc_array(X), X))
+    (part,), (dense,) = (
+        project(draws, rows_of(A), np.array([1]), [1]) for A in (sparse.csc_array(X), X)
+    )
     np.testing.assert_allclose(
-        [part.coef[..., 0], part.sigma], [dense.coef[..., 0], dense.sigma], 1e-5
+        [part.coef[..., 0], part.parameters[0]], [dense.coef[..., 0], dense.parameters[0]], 1e-5
     )
 
 
@@ -80,8 +89,8 @@ def test_newton_converges_under_separation_and_collinearity(seed, n, k, size):
     rng = np.random.default_rng(seed)
     Z = np.column_stack([np.ones(n), rng.standard_normal((n, k))[:, rng.integers(k, size=k)]])
     means = expit(size * rng.standard_normal((3, k + 1)) @ Z.T + rng.standard_normal(n))
-    coef = fit(Z, means, "logistic", rng.normal(0, 3, (3, 2)))
-    np.testing.assert_allclose((means - expit(coef @ Z.T)) @ Z, RIDGE["logistic"] * coef, atol=1e-5)
+    coef = fit(Z, Response.of(means), get_family("logistic"), rng.normal(0, 3, (3, 2)))
+    np.testing.assert_allclose((means - expit(coef @ Z.T)) @ Z, SEPARABLE_RIDGE * coef, atol=1e-5)
 
 
 @pytest.mark.parametrize("groups", [None, (0, 1, 1, 2, 3, 3, 3, 4)])
@@ -102,9 +111,9 @@ def test_the_order_and_gains_are_those_of_least_squares(groups, n):
     while kept:
         order.insert(0, min(kept, key=lambda t: error([k for k in kept if k != t])))
         kept.remove(order[0])
-    ranking = rank(terms, X, 4)
+    ranking = rank(terms, rows_of(X), 4)
     assert ranking.terms.tolist() == order
-    variances = np.mean(draws.sigma**2) + np.array([error(order[:k]) for k in range(5)])
+    variances = np.mean(draws.parameters[0] ** 2) + np.array([error(order[:k]) for k in range(5)])
     np.testing.assert_allclose(ranking.gains, -n / 2 * np.diff(np.log(variances)), rtol=1e-5)
 
 
@@ -113,8 +122,63 @@ def test_a_decoy_and_a_duplicate_come_last(family):
     X = np.random.default_rng(3).standard_normal((200, 5))
     X[:, 3], X[:, 4] = X[:, :3].sum(axis=1) + 0.7 * X[:, 3], X[:, 0]
     terms = Terms.of(draws_about([0.5, 1, 1, 0, 0.5], X, family, spread=0.01), "feature")
-    assert rank(terms, X, 1).terms.tolist() == [3]
-    ranking = rank(terms, X, 5)
+    assert rank(terms, rows_of(X), 1).terms.tolist() == [3]
+    ranking = rank(terms, rows_of(X), 5)
     assert set(ranking.terms[:3]) in ({0, 1, 2}, {4, 1, 2})
     assert ranking.gains[:3].min() > 5
     assert abs(ranking.gains[3:]).max() < 0.01
+
+
+@pytest.mark.parametrize("room", [0, 1000])
+def test_a_binomial_projection_is_the_glm_of_the_means(monkeypatch, room):
+    monkeypatch.setattr("pymc_epgig.posterior.projection.MOST_PAIRS", room)
+    rng = np.random.default_rng(6)
+    X, offset = rng.standard_normal((50, 3)), rng.normal(40, 1, 50)
+    weights, trials = rng.uniform(0, 2, 50), rng.integers(1, 9, 50)
+    draws = draws_about([1, -1, 1], X, "logistic")
+    draws = replace(draws, intercept=draws.intercept - 40)
+    rows = rows_of(X, weights=weights, offset=offset, trials=trials)
+    (part,) = project(draws, rows, np.arange(2), [2])
+    means, design = expit(draws.predictor(X)[0, 0] + offset), sm.add_constant(X[:, :2])
+    peer = sm.GLM(means, design, sm.families.Binomial(), offset, var_weights=weights * trials).fit()
+    np.testing.assert_allclose([part.intercept[0, 0], *part.coef[0, 0]], peer.params, atol=1e-4)
+
+
+@pytest.mark.parametrize("omitted", [0.3, 1.0])
+def test_students_projection_is_near_the_least_divergence(omitted):
+    X = np.random.default_rng(7).standard_normal((40, 2)) @ [[1, 0.5], [0, 1]]
+    draws = draws_about([1, omitted], X, "student_t", spread=1e-6)
+    noise = stats.t(3, scale=draws.parameters[0].mean())
+    draws = replace(draws, parameters=(np.full((2, 10), noise.kwds["scale"]), draws.parameters[1]))
+    (part,) = project(draws, rows_of(X), np.arange(1), [1])
+    errors = noise.ppf(np.arange(0.5, 400) / 400)[:, None]
+    y = draws.predictor(X)[0, 0] + errors
+
+    def divergence(values):
+        fitted = stats.t.logpdf(y, 3, values[0] + values[1] * X[:, 0], abs(values[2]))
+        return np.mean(noise.logpdf(errors) - fitted)
+
+    ours = part.intercept[0, 0], part.coef[0, 0, 0], part.parameters[0][0, 0]
+    assert (part.parameters[1] == 3).all()
+    assert divergence(ours) < 1.05 * minimize(divergence, [0, 1, 1]).fun
+    gain = rank(Terms.of(draws, "feature"), rows_of(X), 2).gains[1]
+    assert gain == pytest.approx(40 * divergence(ours), rel=0.15)
+
+
+@pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
+@pytest.mark.parametrize("n", [20, 100])
+@pytest.mark.parametrize("family", ["gaussian", "student_t", "logistic"])
+def test_weights_search_and_project_as_repeated_rows(family, n, layout):
+    rng = np.random.default_rng(8)
+    X, offset, weights = rng.normal(1, 1, (n, 5)), rng.normal(size=n), rng.integers(4, size=n)
+    copies, draws = np.repeat(np.arange(n), weights), draws_about(rng.normal(size=5), X, family)
+    results = []
+    for rows in (
+        rows_of(layout(X), weights=weights, offset=offset),
+        rows_of(X[copies], offset=offset[copies]),
+    ):
+        ranking = rank(Terms.of(draws, "feature"), rows, 4)
+        (part,) = project(draws, rows, ranking.features, [2])
+        results.append([ranking.terms, ranking.gains, part.coef, part.intercept, *part.parameters])
+    for weighted, repeated in zip(*results, strict=True):
+        np.testing.assert_allclose(weighted, repeated, atol=1e-7)

@@ -72,3 +72,23 @@ def test_format_1_is_still_read(by_hand, caplog):
     newer["constant_data/epgig_format"] = idata.constant_data["epgig_format"] + 1000
     with pytest.raises(ValueError, match="format 1001"):
         eg.summary(newer)
+
+
+def test_format_2_is_still_read(by_hand, caplog):
+    """Student's t on 40 rows, with weights, an offset and two outliers. Never rewrite the file."""
+    idata = xr.load_datatree(Path(__file__).parents[1] / "reference" / "format_2.nc")
+    assert idata.constant_data["epgig_format"].item() == 2
+    bare = eg.without_data(idata)
+    assert set(idata.constant_data) - set(bare.constant_data) >= {"X", "sample_weight", "offset"}
+    X = pd.DataFrame({"site": ["w", "s"], "dose": [0, 1.0], "age": 50, "u": 0, "v": 0})
+    mean = eg.predict(bare, X, offset=[0, 10]).predictions["mean"]
+    np.testing.assert_allclose(mean, by_hand(idata, X) + np.array([0, 10]))
+    np.testing.assert_allclose(mean.mean(["chain", "draw"]), [5, 20], atol=0.6)
+    with pytest.raises(ValueError, match="built with offset"):
+        eg.predict(bare, X)
+    assert eg.summary(bare, by="group").loc["junk", "n_features"] == 2
+    selection = eg.select(idata, cv=3, draws=100, random_seed=0)
+    assert selection.features[0] == "age"
+    assert set(selection.selected[:2]) == {"dose", "site"}
+    assert set(selection.submodel.posterior) == {"coef", "intercept", "sigma", "nu"}
+    assert "The refits use today's" not in caplog.text

@@ -1,5 +1,6 @@
 import pickle
 from functools import partial
+from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -64,6 +65,22 @@ def test_a_logistic_model_by_feature(logistic):
     assert set(np.unique(predictions["y"])) == {"healthy", "sick"}
     rate = selection.resize(0).predict(logistic.X[[]]).predictions["mean"]
     np.testing.assert_allclose(rate[..., 0], full["mean"].mean("observation"), atol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["robust", "binomial"])
+def test_outliers_weights_offsets_and_trials(request, name, rows):
+    X, _, idata = request.getfixturevalue(name)
+    given = {k: rows[k] for k in ("offset", "trials") if k in idata.constant_data}
+    # These weights count each row's noise several times, which inflates the gains of junk.
+    selection = pickle.loads(pickle.dumps(eg.select(idata, min_gain=np.inf, **QUICK)))
+    assert set(selection.selected) == {"$x^2", "a/b", "site"}
+    assert selection.curve["elpd_diff"].iloc[-1] == pytest.approx(0, abs=1e-2)
+    assert not set(rows) & set(selection.submodel.constant_data)
+    full = eg.predict(idata, X, **given).predictions["mean"]
+    counts = rows["sample_weight"] * given.get("trials", 1)
+    for size, columns in [(0, []), (3, selection.columns)]:
+        mean = selection.resize(size).predict(X[columns], **given).predictions["mean"]
+        assert abs((mean - full).to_numpy() @ counts).max() < 1e-3
 
 
 @pytest.mark.parametrize("size", [0, 3])
@@ -156,3 +173,12 @@ def test_a_pickle_holds_no_rows_and_loses_nothing(either):
         again = pickle.loads(pickle.dumps(loaded.resize(size)))
         posteriors = (s.submodel.posterior.to_dataset() for s in (again, selection.resize(size)))
         xr.testing.assert_allclose(*posteriors, atol=1e-5)
+
+
+def test_a_pickle_with_rows_in_format_1_still_loads():
+    idata = xr.load_datatree(Path(__file__).parents[1] / "reference" / "format_1.nc")
+    selection = eg.select(idata, **QUICK)
+    old = object.__new__(type(selection))
+    vars(old).update({k: v for k, v in vars(selection).items() if k != "_posteriors"})
+    loaded = pickle.loads(pickle.dumps(old))
+    xr.testing.assert_identical(loaded.submodel, selection.submodel)

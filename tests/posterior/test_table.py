@@ -1,13 +1,9 @@
-from dataclasses import replace
-
 import arviz as az
 import numpy as np
 import pandas as pd
 import pytest
 
 import pymc_epgig as eg
-from pymc_epgig.posterior.draws import Draws
-from pymc_epgig.posterior.effects import map_estimate
 
 
 def sizes(result):
@@ -92,8 +88,14 @@ def test_bad_options_are_named(gaussian, option):
         eg.summary(gaussian.idata, **option)
 
 
-def test_em_uses_its_own_default_for_a_prior_that_it_does_not_take(gaussian):
-    draws = Draws.read(gaussian.idata)
-    other = replace(draws, record=replace(draws.record, prior=object()))
-    estimates = (map_estimate(True, gaussian.idata, d) for d in (draws, other))
-    np.testing.assert_array_equal(*estimates)
+def test_em_fits_the_same_family_and_rows(robust, binomial, rows):
+    given = {name: rows[name] for name in ("sample_weight", "offset")}
+    for result, em in [
+        (robust, eg.EPGIGRegressor(family="student_t").fit(robust.X, robust.y, **given)),
+        (binomial, eg.EPGIGClassifier().fit(binomial.X, binomial.y, **rows)),
+    ]:
+        table = eg.summary(result.idata, em=True)
+        np.testing.assert_allclose(
+            table["em_estimate"][em.feature_names_], em.coef_.ravel(), atol=1e-3
+        )
+        assert set(table.index[:3]) == {"$x^2", "a/b", "site[s]"}

@@ -1,0 +1,226 @@
+"""A response, a family and terms, with the units and the priors that follow from the data."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Self
+
+import numpy as np
+from scipy import sparse
+
+from pymc_epgig.data import Problem
+from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
+from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separation
+from pymc_epgig.families import Family, Response
+from pymc_epgig.model.terms import UNPENALIZED, Term
+from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, default, normal
+from pymc_epgig.priors.default import Prior
+
+#: The standardised prior sd of each orthonormal combination of the unpenalized columns.
+UNPENALIZED_SD = 100.0
+#: The data say nothing of a constant column. Its effect is 0 to this many digits, and not exactly,
+#: so that it has a density and diagnostics like any other.
+CONSTANT_SD = 1e-12
+#: How many groups a prior of fixed shape expects to be non-zero, if the user has no guess.
+USUAL_NONZERO = 5
+#: A column whose sd is this many times its bulk's needs a huge coefficient for an ordinary effect.
+SWOLLEN = 10.0
+
+
+def matching_scale(prior: ShrinkagePrior, share: float, threshold: float) -> float:
+    """Return the scale at which a given share of a prior's draws exceeds a threshold."""
+    log_b = np.arange(-600, 600, 0.01) / max(prior.q, 1)
+    mass = np.exp(prior.logpdf(np.exp(log_b)) + log_b)
+    tail = 2 * (log_b[1] - log_b[0]) * (mass[::-1].cumsum() - mass[::-1] / 2)
+    return threshold * math.exp(-np.interp(share, tail, log_b[::-1]))
+
+
+@dataclass(frozen=True, eq=False)
+class Description:
+    """A regression problem with its priors.
+
+    With the columns of X scaled to variance 1, and y to its family's unit, the shrunk coefficients
+    are ``sigma * global_scale`` times a draw from ``prior``. ``sigma`` is 1 unless the family has a
+    noise scale.
+
+    Attributes
+    ----------
+    problem : Problem
+    shrunk : Term
+        The term of the problem's penalized columns.
+    """
+
+    problem: Problem
+    shrunk: Term
+
+    def __post_init__(self) -> None:
+        if self.family.scaled and not self.family.unit(self.problem.response):
+            raise ValueError("y is constant, so there is no noise level to estimate.")
+        self.family.require_posterior(self.problem.response)
+        if (self.share or 0) >= 1:
+            raise ValueError(
+                f"expected_nonzero must be below the number of penalized features, "
+                f"{self.problem.penalized.sum()}, but is {self.shrunk.expected_nonzero}."
+            )
+
+    @property
+    def family(self) -> Family:
+        """The likelihood."""
+        return self.problem.family
+
+    @property
+    def terms(self) -> tuple[Term, ...]:
+        """The shrunk features, and the unpenalized ones."""
+        problem = self.problem
+        return self.shrunk, Term(UNPENALIZED, tuple(problem.kept[~problem.penalized].tolist()))
+
+    @cached_property
+    def n_groups(self) -> int:
+        """The number of penalized groups."""
+        return int(self.problem.groups[self.problem.penalized].max(initial=-1)) + 1
+
+    @property
+    def prior(self) -> Prior:
+        """The prior of the shrunk coefficients. If there are none, the simplest will do."""
+        return (self.shrunk.prior or AdaptivePrior()) if self.n_groups else normal()
+
+    @property
+    def adaptive(self) -> bool:
+        """Whether the prior learns its shape."""
+        return isinstance(self.prior, AdaptivePrior)
+
+    @property
+    def learned(self) -> bool:
+        """Whether the global scale is learned."""
+        return bool(self.n_groups) and self.shrunk.global_scale is None
+
+    @property
+    def share(self) -> float | None:
+        """The user's guess at the share of the shrunk coefficients that are not zero."""
+        guess, count = self.shrunk.expected_nonzero, self.problem.penalized.sum()
+        return guess / count if guess and count else None
+
+    @property
+    def sparsity_prior(self) -> tuple[float, float]:
+        """The parameters of the sparsity's beta law."""
+        return default.sparsity_prior(self.n_groups, self.share)
+
+    @cached_property
+    def standard_error(self) -> float:
+        """The least standard error of a standardised coefficient, at a noise scale of 1."""
+        information = self.family.information(self.family.start(), np.zeros(1)).item()
+        return (self.problem.response.counts.sum() * information) ** -0.5
+
+    @cached_property
+    def global_scale(self) -> float:
+        """The median of the global scale's prior if it is ``learned``, or else its value."""
+        if not self.learned:
+            return self.shrunk.global_scale or 1.0
+        if isinstance(self.prior, AdaptivePrior):
+            noise = self.family.latent_sd(self.family.start())
+            return float(noise / math.sqrt(self.problem.penalized.sum()))
+        # A coefficient counts as non-zero beyond two standard errors.
+        share = self.share or min(USUAL_NONZERO / self.n_groups, 0.5)
+        return matching_scale(self.prior, share, 2 * self.standard_error)
+
+    @cached_property
+    def level(self) -> float:
+        """Where the prior of the fit at the mean of X is centred, which allows for the offset."""
+        problem = self.problem
+        return problem.y_center if self.family.scaled else -problem.shares @ problem.response.offset
+
+    @cached_property
+    def response(self) -> Response:
+        """The response on the standardised scale, for a predictor that leaves out ``level``."""
+        problem = self.problem
+        y, weights, offset, trials = problem.response
+        offset = offset + self.level - problem.y_center
+        return Response.of(y / problem.y_scale, weights, offset / problem.y_scale, trials)
+
+    @cached_property
+    def center(self) -> np.ndarray:
+        """The mean of every feature."""
+        first = self.problem.raw[[self.problem.shares.argmax()]]
+        center = np.array(first.toarray() if sparse.issparse(first) else first, dtype=float)[0]
+        center[self.problem.kept] = self.problem.center
+        return center
+
+    @cached_property
+    def unit(self) -> np.ndarray:
+        """What a standardised coefficient of 1 is in the user's units, for every feature."""
+        unit = CONSTANT_SD / np.maximum(np.abs(self.center), 1.0)
+        unit[self.problem.kept] = 1 / self.problem.scale
+        return self.problem.y_scale * unit
+
+    @cached_property
+    def _bulk(self) -> tuple[np.ndarray, np.ndarray]:
+        """How many of its bulk's sds each column's mean is from its median, and its sd is wide.
+
+        A few far rows may set a column's mean and sd. If the likelihood saturates they say nothing
+        of its effect, which can then be huge on the standardised scale, as can the intercept.
+        """
+        problem, (n, p) = self.problem, self.problem.shape
+        shift, swelling = np.zeros(p), np.ones(p)
+        # The bulk of a column that is mostly zero has no spread.
+        filled = np.diff(problem.raw.indptr)[problem.kept] if problem.is_sparse else np.full(p, n)
+        # Among many columns some are always skewed, and the classes may separate. Wider priors
+        # would then only let all the coefficients grow.
+        counted = ~problem.penalized | (p <= problem.response.counts.sum() / 3)
+        columns = np.flatnonzero(self.family.separable & counted & (filled > 0.1 * n))
+        for some in np.array_split(columns, 1 + n * len(columns) // 2**22) if len(columns) else ():
+            X = problem.take(some)
+            X = X.toarray() - problem.offset[some] if problem.is_sparse else X
+            low, median, high = np.quantile(
+                X, [0.1, 0.5, 0.9], axis=0, weights=problem.shares, method="inverted_cdf"
+            )
+            # A normal law has 2.56 sds between these quantiles.
+            spread = np.where(high > low, (high - low) / 2.56, 1.0)
+            shift[some], swelling[some] = np.abs(median) / spread, 1 / spread
+        return shift, swelling
+
+    @property
+    def intercept_sd(self) -> float:
+        """The prior sd of the fit at the mean of X, wider if that may be far from most rows'."""
+        return self.family.intercept_sd * float(self._bulk[0].max(initial=self._reach))
+
+    @cached_property
+    def _reach(self) -> float:
+        """The spread of y in its unit. A robust unit leaves out far rows that X may explain."""
+        y, _, offset, _ = self.response
+        return max(math.sqrt(self.problem.shares @ (y - offset) ** 2) * self.family.scaled, 1.0)
+
+    @cached_property
+    def separation(self) -> Separation:
+        """The unpenalized effects, if any, that separate the classes."""
+        return separation(self.problem)
+
+    @cached_property
+    def free(self) -> tuple[np.ndarray, np.ndarray]:
+        """A matrix that maps independent normals to the unpenalized coefficients, and their sds.
+
+        The normals are effects of orthonormal columns, so collinearity does not shrink them.
+        """
+        basis, null = orthonormal_basis(self.problem)
+        penalty = self.separation.penalty @ basis
+        precisions, axes = np.linalg.eigh(penalty.T @ penalty)
+        widest = UNPENALIZED_SD * self._bulk[1][~self.problem.penalized].max(initial=self._reach)
+        precisions = np.append(precisions.clip(0), np.zeros(null.shape[1])) + widest**-2
+        return np.hstack([basis @ axes, null]), precisions**-0.5
+
+    @cached_property
+    def contrast(self) -> np.ndarray:
+        """The penalized columns of the problem that a mode far from zero would make huge."""
+        if not self.n_groups:
+            return np.empty(0, dtype=np.intp)
+        swollen = np.flatnonzero(self.problem.penalized & (self._bulk[1] > SWOLLEN))
+        collinear = needed_contrasts(self.problem, self.problem.response.counts.sum())
+        # Too many could not be fitted without a penalty.
+        return np.union1d(
+            collinear, swollen[: 0 if len(swollen) > len(self.problem.y) / 20 else None]
+        )
+
+    @cached_property
+    def freed(self) -> Self:
+        """The model in which the ``contrast`` is unpenalized. It has the far mode alone."""
+        problem = unpenalize(self.problem, self.contrast)
+        return replace(self, problem=problem, shrunk=Term.shrunk(self.shrunk.prior))

@@ -1,0 +1,68 @@
+"""A term: a block of features with one kind of prior and its own scale."""
+
+from dataclasses import asdict, dataclass, replace
+from typing import Any, Self
+
+from pymc_epgig._checks import check_number
+from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, adaptive
+from pymc_epgig.priors.default import Prior
+
+SHRUNK, UNPENALIZED = "shrunk", "unpenalized"
+
+
+def check_prior(prior: Prior | None) -> Prior:
+    """Return a prior that can be sampled: the caller's, or the default."""
+    if prior is None or isinstance(prior, AdaptivePrior):
+        return adaptive()
+    if not isinstance(prior, ShrinkagePrior):
+        raise TypeError(f"prior must be made by a function in pymc_epgig.priors, not {prior!r}.")
+    if not prior.proper:
+        raise ValueError(f"prior must be proper to have a posterior, but {prior.name} is not.")
+    return prior
+
+
+@dataclass(frozen=True)
+class Term:
+    """What the user asked for some features. Their groups are in the schema.
+
+    Attributes
+    ----------
+    kind : {"shrunk", "unpenalized"}
+    features : tuple of int or None
+        Their positions. None stands for all that no other term has.
+    prior : ShrinkagePrior, AdaptivePrior or None
+        A shrunk term has None only if it was drawn under the default of format 1.
+    expected_nonzero, global_scale : float or None
+    """
+
+    kind: str
+    features: tuple[int, ...] | None = None
+    prior: Prior | None = None
+    expected_nonzero: float | None = None
+    global_scale: float | None = None
+
+    @classmethod
+    def shrunk(
+        cls, prior: Prior | None = None, expected_nonzero: Any = None, global_scale: Any = None
+    ) -> Self:
+        """Check the arguments for the features that no other term has."""
+        if expected_nonzero is not None and global_scale is not None:
+            raise ValueError(
+                "Give expected_nonzero to guide the global scale or global_scale to fix it, "
+                "not both."
+            )
+        given = {"expected_nonzero": expected_nonzero, "global_scale": global_scale}
+        numbers = {k: check_number(k, v, positive=True) for k, v in given.items() if v is not None}
+        return cls(SHRUNK, None, check_prior(prior), **numbers)
+
+    def to_dict(self) -> dict[str, Any]:
+        """Return the term as JSON keeps it."""
+        return vars(self) | {"prior": self.prior and asdict(self.prior) | {"name": self.prior.name}}
+
+    @classmethod
+    def from_dict(cls, entries: dict[str, Any]) -> Self:
+        """Invert :meth:`to_dict`."""
+        prior, features = entries.get("prior"), entries.get("features")
+        prior = prior and (ShrinkagePrior(**prior) if "q" in prior else AdaptivePrior())
+        features = None if features is None else tuple(features)
+        return replace(cls(**entries), prior=prior, features=features)
