@@ -99,6 +99,7 @@ def build_model(
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
     description = Description(problem, Term.shrunk(prior, expected_nonzero, global_scale))
+    description.require_noise()
     description.separation.warn()
     record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}

@@ -63,6 +63,29 @@ class Description:
                 f"{self.problem.penalized.sum()}, but is {self.shrunk.expected_nonzero}."
             )
 
+    def require_noise(self) -> None:
+        """Refuse repeated rows that can all be fitted exactly, which would say that sigma is 0."""
+        problem, (n, p) = self.problem, self.problem.shape
+        rows, total = np.flatnonzero(problem.weights), problem.weights.sum()
+        # The priors outweigh up to three repeats. Large tables are passed over, to bound the cost.
+        if (
+            not self.family.scaled
+            or n * p > 2**24
+            or len(set(problem.y[rows])) > min(p + 1, total - 3)
+        ):
+            return
+        X = problem.take(np.arange(p), rows)
+        y = (problem.y - problem.response.offset)[rows]
+        X = X.toarray() if problem.is_sparse else X
+        table = np.unique(np.column_stack([np.ones(len(rows)), X, y]), axis=0)
+        distinct = len(table)
+        if distinct <= min(p + 1, total - 3) and np.linalg.matrix_rank(table[:, :-1]) == distinct:
+            raise ValueError(
+                f"The {total:g} observations are copies of {distinct} rows, which the columns can "
+                "fit exactly, so sigma would sink to 0. Drop the repeated rows, or scale "
+                "sample_weight to a mean of 1."
+            )
+
     @property
     def family(self) -> Family:
         """The likelihood."""

@@ -70,9 +70,9 @@ def test_gibbs_and_nuts_agree(family):
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t", "logistic"])
 def test_integer_weights_and_trials_equal_repeated_rows(family):
-    X, y, options = simulate(family, 15, p=20)
+    X, y, options = simulate(family, 30, p=16)
     weighted = eg.build_model(X, y, family=family, **options)
-    rows = np.repeat(np.arange(15), options["sample_weight"] * options.get("trials", 1))
+    rows = np.repeat(np.arange(30), options["sample_weight"] * options.get("trials", 1))
     if family == "logistic":
         successes = y * options["sample_weight"]
         y = np.arange(len(rows)) - np.searchsorted(rows, rows) < successes[rows]
@@ -118,6 +118,15 @@ def test_students_t_does_not_take_a_skewed_columns_effect_for_outliers(free):
         x[:, None], x + rng.normal(size=100), family="student_t", unpenalized=free
     )
     assert np.abs(eg.sample(model, **SHORT)["posterior"]["coef"] - 1).max() < 0.03
+
+
+def test_repeated_rows_that_can_be_fitted_exactly_are_refused():
+    X, y, _ = simulate("gaussian", 15, p=20)
+    for data, weights in ((X, y), np.full(15, 2)), ((np.r_[X, X], np.r_[y, y]), None):
+        with pytest.raises(ValueError, match="30 observations are copies of 15 rows"):
+            eg.build_model(*data, sample_weight=weights)
+    # Rows that share X but not y show the noise.
+    assert "sigma" in eg.build_model(np.r_[X, X], np.r_[y, y[::-1]]).named_vars
 
 
 def test_students_t_refuses_a_response_that_is_mostly_tied():

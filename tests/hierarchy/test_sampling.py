@@ -179,6 +179,7 @@ def test_an_interrupt_returns_the_draws_so_far(table, monkeypatch):
             raise KeyboardInterrupt
         advance(chain, *args, **kwargs)
 
+    monkeypatch.setattr(chains, "ROUND", 0.0)
     monkeypatch.setattr(Chain, "advance", interrupted)
     part = eg.sample(model, draws=200, tune=10, cores=1, random_seed=1)["posterior"]
     assert 0 < part.sizes["draw"] <= 140

@@ -212,6 +212,7 @@ def test_an_interrupted_refit_is_not_used(gaussian, monkeypatch):
             raise KeyboardInterrupt
         advance(self, design, rows, thin, tune=tune)
 
+    monkeypatch.setattr("pymc_epgig.gibbs.chains.ROUND", 0.0)
     monkeypatch.setattr(Chain, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         eg.kfold(gaussian.idata, **QUICK)
