@@ -72,7 +72,7 @@ _SECTIONS = """
     contrasts_ : ndarray of str
         The nearly collinear features that a search for the strength left unpenalized, because
         the data decisively need their difference. Usually there are none.
-    feature_importances_ : ndarray of shape (n_features_in_,)
+    feature_importances_ : ndarray of shape (n_columns,)
         The size of each input column's standardised coefficients.
     path_ : PathResult
         Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one

@@ -70,7 +70,8 @@ def test_gibbs_and_nuts_agree(family):
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t", "logistic"])
 def test_integer_weights_and_trials_equal_repeated_rows(family):
-    X, y, options = simulate(family, 30, p=16)
+    # With many columns, Student's t could fit most copies exactly and take the rest for outliers.
+    X, y, options = simulate(family, 30, p=5 if family == "student_t" else 16)
     weighted = eg.build_model(X, y, family=family, **options)
     rows = np.repeat(np.arange(30), options["sample_weight"] * options.get("trials", 1))
     if family == "logistic":
