@@ -71,8 +71,8 @@ ROUNDS: list[list[Error]] = [
     [("latents", "a wrong order", "latents", "gamma - m / law.q", "gamma - 0.8 * m / law.q")],
     [("newton", "no proposal ratio", "newton", "if greedy else balance", "if greedy else 0.0")],
     [("latents", "no Jacobian of nu", "../families/student_t", "NU_SHAPE * math", "1.0 * math")],
-    [("block", "a wrong gamma shape", "../families/student_t", "(nu + 1)) / rate", "nu) / rate")],
-    [("block", "no offset in the rows", "../families/logistic", "[i] + offset[i])", "[i])")],
+    [("scan", "a wrong gamma shape", "../families/student_t", "(nu + 1)) / rate", "nu) / rate")],
+    [("scan", "no offset in the rows", "../families/logistic", "[i] + offset[i])", "[i])")],
 ]
 
 
