@@ -13,8 +13,8 @@ import re
 import shutil
 import threading
 import uuid
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple, overload
@@ -34,7 +34,7 @@ _BARE = {"_nrt": False, "no_cpython_wrapper": True}
 
 _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rf"^from ({_PACKAGE.name}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
-_CONFIG_LOCK = threading.Lock()
+_CONFIG_LOCK = threading.RLock()
 _KERNELS: WeakSet[Any] = WeakSet()
 
 _log = logging.getLogger(__name__)
@@ -149,18 +149,24 @@ class _CompileNotice(event.Listener):
 event.register("numba:compile", _CompileNotice())
 
 
+@contextmanager
+def _caching_in(folder: Path) -> Iterator[None]:
+    """Set the folder, which numba reads as a function is decorated. Other libraries keep theirs."""
+    with _CONFIG_LOCK:
+        usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            yield
+        finally:
+            numba.config.CACHE_DIR = usual
+
+
 def _cached(jit: Callable[..., Any], module: str) -> Any:
     """Return a kernel that is cached in its module's folder, or None if it cannot be."""
     if not _is_current(module):
         return None
     if folder := _cache_folder(module):
-        # numba reads this setting as a function is decorated, so other libraries keep their own.
-        with _CONFIG_LOCK, suppress(RuntimeError):
-            usual, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
-            try:
-                compiled = jit(cache=True)
-            finally:
-                numba.config.CACHE_DIR = usual
+        with _caching_in(folder), suppress(RuntimeError):
+            compiled = jit(cache=True)
             # If it cannot write there, numba falls back on a folder that all versions share.
             if Path(compiled.stats.cache_path).is_relative_to(folder):
                 return compiled
@@ -204,6 +210,21 @@ def inner(function: Any = None, /, **options: Any) -> Any:
         # A kernel is pasted in before it is typed, whereas register_jitable would type it thrice.
         return shared(cache=False, **options)(function)
     return register_jitable(**_DEFAULTS | _BARE | options)(function)
+
+
+def callback(function: Callable[..., Any], signature: Any) -> Any:
+    """Return a C callback that lives as long as the process, cached where a kernel would be."""
+    # Without the lock, a callback that lost a race would be freed while its address was in use.
+    with _CONFIG_LOCK:
+        return _callback(function, signature)
+
+
+@cache
+def _callback(function: Callable[..., Any], signature: Any) -> Any:
+    folder = kernel(function).stats.cache_path  # type: ignore[attr-defined]
+    options = {"error_model": "numpy", "fastmath": False, "_nrt": False, "cache": bool(folder)}
+    with _caching_in(Path(folder or ".").parent):
+        return numba.cfunc(signature, **options)(function)
 
 
 #: As :func:`inner`, with a cache entry, which pays only for a large function with many callers.

@@ -35,6 +35,13 @@ def needed_contrasts(problem: Problem, n: float, gram: np.ndarray | None = None)
     outliers tamed by the family. ``n`` is the number of independent rows, and ``gram`` the mean
     products of all the columns, if they are at hand.
     """
+    views = (
+        replace(problem, family=f, response=r) for f, r in problem.family.views(problem.response)
+    )
+    return np.unique(np.concatenate([_needed(view, n, gram) for view in views]))
+
+
+def _needed(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
     p, shares = problem.shape[1], problem.shares
     y = _scores(problem)
     y /= np.sqrt(shares @ y**2) or 1.0

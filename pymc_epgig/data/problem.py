@@ -11,7 +11,7 @@ from pymc_epgig.data.bounds import find_bounds
 from pymc_epgig.data.gather import gather
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
-from pymc_epgig.data.response import read_response, require_both_outcomes
+from pymc_epgig.data.response import read_response
 from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_unpenalized
 from pymc_epgig.data.tables import Matrix, read_table
 from pymc_epgig.families import Family, Response, get_family
@@ -32,7 +32,7 @@ class Problem:
     raw : ndarray or csc_array
         All the features in the user's units. It may be the caller's memory: never write to it.
     response : Response
-        Its y is less ``y_center``. Classes are coded 0 and 1.
+        Its y is less ``y_center``. Classes are coded from 0.
     y_center : float
     kept : ndarray of int
         The feature behind each column of ``X``.
@@ -154,7 +154,7 @@ class Problem:
 
         A row's successes and its failures become a weighted row each.
         """
-        y, weights, offset, trials = self.response
+        y, weights, offset, trials = self.response[:4]
         if (trials == 1).all():
             return self, np.arange(len(y))
         parts = np.column_stack([y, trials - y])
@@ -218,9 +218,9 @@ def prepare(
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
         A categorical or text column becomes one group of indicators.
-    y : array-like of shape (n,)
-        Numbers, or any two labels. Of the two, the one that sorts last is coded 1. With
-        ``trials``, the number of successes.
+    y : array-like of shape (n,) or (n, 2), or Response
+        Numbers, labels that are coded in their order, or times and events. With ``trials``, the
+        number of successes. A response that has been read already needs no other part.
     family : str or Family
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels.
@@ -228,7 +228,7 @@ def prepare(
         Names, positions or a mask of the columns that get no shrinkage.
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
-    offset : array-like of shape (n,), optional
+    offset : array-like of shape (n,) or (n, classes), optional
         A known part of the linear predictor.
     trials : array-like of shape (n,), optional
         The number of trials in each row, for a family that has them.
@@ -252,8 +252,8 @@ def prepare(
     response, classes = read_response(
         family, table, y, sample_weight, offset, trials, declared_classes=declared_classes
     )
-    if trials is not None:
-        require_both_outcomes(response)
+    family.require_outcomes(response)
+    family = family.adapted(response, len(classes or ()))
     weights = response.counts
     free = read_unpenalized(unpenalized, table)
     factors = find_factors(table, free, fit_intercept)

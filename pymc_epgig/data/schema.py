@@ -64,7 +64,7 @@ class Schema:
     column_groups : tuple or None
         The user's group label of each column; ``None`` for a column in no group.
     classes : tuple or None
-        The labels that a logistic response codes as 0 and 1.
+        The labels of a response of classes, which codes them from 0.
     lower, upper : tuple
         Bounds on each column, far outside its training range, beyond which a new value draws a
         warning; ``None`` for a constant or categorical column. If empty, nothing is checked.
@@ -163,7 +163,7 @@ class Schema:
         return narrow.encode(X)[:, np.searchsorted(encoded, features)]
 
     def encode_classes(self, y: Any, X: Any) -> np.ndarray:
-        """Return the class labels of the rows of ``X`` as 0 and 1, coded as in the fit."""
+        """Return the class labels of the rows of ``X``, coded as in the fit."""
         table = read_vector(y, "y", read_table(X, columns=self.columns))
         return table.codes(0, self.classes or ()).astype(np.float64)
 

@@ -224,6 +224,16 @@ def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) 
 
 def read_vector(values: Any, name: str, rows_of: Table) -> Table:
     """Read one value for each row of a table, as a table of one column."""
+    table = read_columns(values, name, rows_of)
+    if table.shape[1] != 1:
+        raise ValueError(f"{name} must be one-dimensional, but has shape {table.shape}.")
+    return table
+
+
+def read_columns(
+    values: Any, name: str, rows_of: Table, columns: Sequence[Label] | None = None
+) -> Table:
+    """Read a vector or a table of finite values, whose rows are those of another table."""
     # A bare pandas Categorical has no index, but as an array it would lose its order.
     bare = hasattr(values, "categories") and not is_pandas_series(values)
     if bare:
@@ -236,9 +246,7 @@ def read_vector(values: Any, name: str, rows_of: Table) -> Table:
     elif not isinstance(series, nw.DataFrame) and not sparse.issparse(values):
         values = _as_array(values)
         values = values.reshape(-1, 1) if values.ndim < 2 else values
-    table = read_table(values, name)
-    if table.shape[1] != 1:
-        raise ValueError(f"{name} must be one-dimensional, but has shape {table.shape}.")
+    table = read_table(values, name, columns)
     if table.shape[0] != rows_of.shape[0]:
         raise ValueError(
             f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}."

@@ -1,7 +1,7 @@
 """What the data say about the unpenalized columns: which are collinear, and which separate."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
@@ -105,21 +105,22 @@ class Separation:
         """Name what separates the classes, if anything does. ``stacklevel`` is the caller's."""
         if len(self.penalty):
             warnings.warn(
-                f"The classes are separated by the unpenalized {listing(self.names)}, so the "
-                "likelihood has no maximum. The log odds of the separated rows get a normal prior "
-                f"about the mean, with sd {SEPARATED_SD}. To avoid it, merge rare levels or "
-                "penalize the column.",
+                f"The outcomes are separated by the unpenalized {listing(self.names)}, so the "
+                "likelihood has no maximum. The linear predictor of the separated rows gets a "
+                f"normal prior about its mean, with sd {SEPARATED_SD}. To avoid it, merge rare "
+                "levels or penalize the column.",
                 stacklevel=stacklevel + 1,
             )
 
 
 def separation(problem: Problem) -> Separation:
-    """Find the unpenalized effects that a separable likelihood would send to infinity.
+    """Find the unpenalized effects that the likelihood would send to infinity.
 
     They are the directions that move only rows which the intercept and the unpenalized columns
     fit perfectly. The centred linear predictor, projected on them, gets a normal prior in each
     such row, weighted by its leverage. So a level of one class has a prior sd of 2.5 on its log
-    odds less their overall mean, whatever its count and whichever level is the reference.
+    odds less their overall mean, whatever its count and whichever level is the reference. So does
+    a level that has no event, no count above 0, or none of one class among several.
 
     Examples
     --------
@@ -129,22 +130,31 @@ def separation(problem: Problem) -> Separation:
     ('x0',)
     """
     free = np.flatnonzero(~problem.penalized)
-    nothing = Separation(np.empty((0, len(free))))
-    if not problem.family.separable or not (basis := orthonormal_basis(problem)[0]).size:
-        return nothing
-    problem = problem.single_trials()[0]
+    parts = [Separation(np.empty((0, len(free))))]
+    if not problem.family.scaled and (basis := orthonormal_basis(problem)[0]).size:
+        problem = problem.single_trials()[0]
+        for family, response in problem.family.views(problem.response):
+            view = replace(problem, family=family, response=response)
+            parts += filter(None, [_separation(view, free, basis)])
+    names = dict.fromkeys(name for part in parts for name in part.names)
+    # An effect that separates several classes gets no firmer a prior for it.
+    penalty = np.vstack([part.penalty for part in parts]) / np.sqrt(max(len(parts) - 1, 1))
+    return Separation(penalty, tuple(names))
+
+
+def _separation(problem: Problem, free: np.ndarray, basis: np.ndarray) -> Separation | None:
     rows = np.flatnonzero(problem.weights)
     shares = problem.shares[rows]
     A, mix = _orthonormal_rows(problem, rows, basis)
-    perfect = _fitted_perfectly(A, mix, problem.family, problem.y[rows])
+    perfect = _fitted_perfectly(A, mix, problem.family, problem.response.take(rows))
     if not perfect.any():
-        return nothing
+        return None
     values, vectors = np.linalg.eigh(_products(A, mix, shares * ~perfect))
     directions = vectors[:, values < _NEGLIGIBLE]
     # The intercept is left out, which centres the predictor.
     slopes = directions[int(problem.fit_intercept) :]
     if not slopes.size:
-        return nothing
+        return None
     moves = A[perfect] @ (mix @ directions)
     leverage = shares[perfect] * (moves**2).sum(axis=1)
     root = np.linalg.qr(np.sqrt(leverage)[:, None] * moves, mode="r")
@@ -153,11 +163,11 @@ def separation(problem: Problem) -> Separation:
     penalty = sizes[:, None] * axes @ inverse / SEPARATED_SD
 
     separated = rows[perfect][leverage > _NEGLIGIBLE * shares[perfect]]
-    names, explained = _pure_levels(problem, free)
+    names, explained = _pure_levels(problem, free, separated)
     if not explained[separated].all():
         involved = ((basis @ slopes) ** 2).sum(axis=1) > _NEGLIGIBLE * (basis**2).sum(axis=1)
         names += [problem.schema.feature_names[j] for j in problem.kept[free[involved]]]
-    return Separation(penalty, tuple(dict.fromkeys(names)))
+    return Separation(penalty, tuple(names))
 
 
 def _orthonormal_rows(
@@ -180,10 +190,11 @@ def _products(A: Matrix, mix: np.ndarray, weights: np.ndarray) -> np.ndarray:
     return mix.T @ ((A.T @ (A * weights[:, None])) @ mix)
 
 
-def _fitted_perfectly(A: Matrix, mix: np.ndarray, family: Family, y: np.ndarray) -> np.ndarray:
+def _fitted_perfectly(A: Matrix, mix: np.ndarray, family: Family, rows: Response) -> np.ndarray:
     """Mark the rows whose loss Newton's method takes to zero; none if it has a minimum."""
     # Neither weights nor an offset change which rows can be fitted perfectly.
-    response, parameters = Response.of(y), family.start()
+    n, parameters = len(rows.y), family.start()
+    response = rows._replace(weights=np.ones(n), offset=np.full(n, family.usual_predictor))
 
     def loss(predictor: np.ndarray, _: np.ndarray) -> np.ndarray:
         return -family.log_likelihood(response, parameters, predictor)
@@ -199,12 +210,14 @@ def _fitted_perfectly(A: Matrix, mix: np.ndarray, family: Family, y: np.ndarray)
         bounded = (np.sign(slopes) * change).max() < 0.5 and np.abs(slopes).min() > _PERFECT
         return change[None] * (not bounded)
 
-    predictor = newton(loss, step, np.zeros((1, len(y))), gain=_PERFECT / 100)[0]
+    predictor = newton(loss, step, np.zeros((1, n)), gain=_PERFECT / 100)[0]
     return family.log_density(response, parameters, predictor) > -_PERFECT
 
 
-def _pure_levels(problem: Problem, free: np.ndarray) -> tuple[list[str], np.ndarray]:
-    """Name the unpenalized levels that hold one class only, and mark their rows."""
+def _pure_levels(
+    problem: Problem, free: np.ndarray, separated: np.ndarray
+) -> tuple[list[str], np.ndarray]:
+    """Name the separated levels that hold one outcome only, and mark their rows."""
     schema, names, marked = problem.schema, [], np.zeros(len(problem.y), dtype=bool)
     for factor in schema.factors:
         features = np.flatnonzero(schema.feature_columns == factor.column)
@@ -214,7 +227,7 @@ def _pure_levels(problem: Problem, free: np.ndarray) -> tuple[list[str], np.ndar
         column = schema.columns[factor.column] if schema.columns else f"x{factor.column}"
         for code, level in enumerate(factor.levels):
             rows = (codes == code) & (problem.weights > 0)
-            if rows.any() and np.ptp(problem.y[rows]) == 0:
+            if rows[separated].any() and np.ptp(problem.response.outcome[rows]) == 0:
                 names.append(f"{column}[{level}]")
                 marked |= rows
     return names, marked

@@ -388,7 +388,7 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the fitted mean of each row. Columns of a data frame are matched by name."""
-        return self._read_family().mean(self._linear(X, offset))
+        return self._read_family().mean((), self._linear(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the R² of the predictions. The indexes of pandas input must match."""

@@ -1,8 +1,12 @@
 """The likelihoods. Other code asks a :class:`Family` what it can do, and never which it is."""
 
 from pymc_epgig.families.base import Family, Parameter
+from pymc_epgig.families.counts import NegativeBinomial, Poisson
+from pymc_epgig.families.cox import Cox
 from pymc_epgig.families.gaussian import Gaussian
 from pymc_epgig.families.logistic import Logistic
+from pymc_epgig.families.multinomial import Multinomial
+from pymc_epgig.families.ordinal import Ordinal
 from pymc_epgig.families.response import Response
 from pymc_epgig.families.student_t import StudentT
 
@@ -15,6 +19,11 @@ FAMILIES: dict[str, Family] = {
         Gaussian(),
         StudentT(),
         Logistic(),
+        Poisson(),
+        NegativeBinomial(),
+        Multinomial(),
+        Ordinal(),
+        Cox(),
     )
 }
 

@@ -1,9 +1,10 @@
-"""What every likelihood with one linear predictor provides, and what follows from that."""
+"""What every likelihood provides, and what follows from that."""
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Sequence
-from typing import Any, ClassVar, NamedTuple
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
@@ -12,7 +13,7 @@ from pymc_epgig.families.kernels import Kernels
 from pymc_epgig.families.response import Response
 from pymc_epgig.linalg.newton import newton
 
-#: A value, or an array of draws, for each of a family's parameters in their order.
+#: A value, or an array of draws, for each entry of a family's parameters in their order.
 type Values = Sequence[Any] | np.ndarray
 #: Where a response is invalid, the argument at fault, its values, and what is wrong.
 type Fault = tuple[np.ndarray, str, np.ndarray, str]
@@ -24,56 +25,77 @@ class Parameter(NamedTuple):
     Attributes
     ----------
     name : str
-    prior : callable
+    prior : callable or None
         ``prior(pm, name, unit)`` adds it to the current model, for a response of that unit.
+        Cutpoints have None, since their prior moves with the coefficients.
     in_y_units : bool
-    start : float
+    start : float or tuple of float
         A typical value, on the standardised scale.
+    dim : str or None
+        The name of its dimension, if it is a vector.
     """
 
     name: str
-    prior: Callable[[Any, str, float], Any]
+    prior: Callable[[Any, str, float], Any] | None
     in_y_units: bool
-    start: float
+    start: float | tuple[float, ...]
+    dim: str | None = None
 
 
 #: The noise scale, which is the first parameter of a family that has one.
 SIGMA = Parameter("sigma", lambda pm, name, unit: pm.HalfNormal(name, unit), True, 1.0)
 
 
+@dataclass(frozen=True)
 class Family(ABC):
-    """A likelihood. It has no state, so it may be shared and pickled.
+    """A likelihood. Its only state is the few facts about a response that :meth:`adapted` notes.
 
-    The methods are vectorised over draws. A ``predictor`` has the shape (..., rows), and each of
-    the ``parameters`` broadcasts to (...). Where there is a ``response``, the predictor leaves
-    out its offset. Elsewhere it is the whole linear predictor.
+    The methods are vectorised over draws. A ``predictor`` has the shape (..., *axes, rows), and
+    each of the ``parameters`` broadcasts to (...). Where there is a ``response``, the predictor
+    leaves out its offset. Elsewhere it is the whole linear predictor.
 
     A subclass gives its kernels as plain functions that numba can compile and that allocate
-    nothing. They read and write the first ``len(response.y)`` entries of each vector.
+    nothing. They read and write the first ``len(response.offset)`` entries of each vector.
 
     ``evaluate(response, parameters, predictor, terms, gradient, curvature) -> float``
         Returns the weighted log likelihood, less :meth:`log_constant`. Unless they are empty, it
-        writes each row's term, its slope in the predictor, and a positive curvature.
+        writes each row's term, its slope in the predictor, and a positive curvature. If ``terms``
+        is empty, a family with no noise scale may leave out what the predictor does not affect.
     ``refit(response, parameters, predictor, unit)``
         For EM, if there are parameters: moves them to their maximum likelihood.
+    ``log_prior(parameters) -> float``
+        For Gibbs, if there are parameters other than a noise scale. They must be in rising order,
+        and this is the log prior density of the logs of the gaps between them and 0.
     ``draw_rows(rng, response, parameters, predictor, precisions, pseudo)``
-        For Gibbs. It updates the parameters other than the noise scale, with the latent variables
-        integrated out. It then draws those, so that the predictor's likelihood is
-        N(pseudo | predictor, 1 / precision). Given them, the likelihood of a noise scale σ is
-        σ^(−Σ weights) exp(−Σ precision (pseudo − predictor)² / 2), with precisions ∝ 1/σ².
+        For Gibbs, if the likelihood is a mixture of normal ones. It draws the latent variables, so
+        that the predictor's likelihood is N(pseudo | predictor, 1 / precision). Given them, that of
+        a noise scale σ is σ^(−Σ weights) exp(−Σ precision (pseudo − predictor)² / 2), with
+        precisions ∝ 1/σ².
 
     Attributes
     ----------
     name : str
+    link : str
+        What the linear predictor is, for the labels of figures.
     parameters : tuple of Parameter
     quadratic : bool
         Whether the log likelihood is a weighted sum of squares, so that rows can be compressed.
+    coupled : bool
+        Whether it ties rows or classes together, so that its curvature is not diagonal.
     separable : bool
-        Whether rows can be fitted perfectly by an infinite predictor.
+        Whether all the rows can be fitted perfectly by an infinite predictor.
     labelled : bool
         Whether y holds classes, which are coded from 0.
+    n_classes : int
+        How many, if it does.
+    ordered : bool
+        Whether they have an order. The parameters are then cutpoints, which absorb the intercept.
+    censored : bool
+        Whether y is a time, with its ``events``. A shift of the predictor then changes nothing.
     has_trials : bool
         Whether y may count the successes in several trials.
+    usual_predictor : float
+        About the linear predictor of a usual row, if the family has no noise scale.
     intercept_sd : float
         Its prior standard deviation, on the standardised scale.
     most_curvature : float
@@ -81,31 +103,22 @@ class Family(ABC):
     """
 
     name: ClassVar[str]
+    link = "linear predictor"
     parameters: ClassVar[tuple[Parameter, ...]] = ()
-    quadratic: ClassVar[bool] = False
-    separable: ClassVar[bool] = False
-    labelled: ClassVar[bool] = False
-    has_trials: ClassVar[bool] = False
+    quadratic = coupled = separable = labelled = ordered = censored = has_trials = False
+    n_classes, usual_predictor = 0, 0.0
     # On the scale of a link this is wide, yet keeps a separated fit finite.
-    intercept_sd: ClassVar[float] = 5.0
-    most_curvature: ClassVar[float] = math.inf
+    intercept_sd = 5.0
+    most_curvature = math.inf
 
     evaluate: ClassVar[Callable[..., float]]
     refit: ClassVar[Callable[..., None] | None] = None
+    log_prior: ClassVar[Callable[..., float] | None] = None
     draw_rows: ClassVar[Callable[..., None] | None] = None
 
-    def __repr__(self) -> str:
-        return f"{type(self).__name__}()"
-
-    def __eq__(self, other: object) -> bool:
-        return type(self) is type(other)
-
-    def __hash__(self) -> int:
-        return hash(type(self))
-
     @abstractmethod
-    def mean(self, predictor: np.ndarray) -> np.ndarray:
-        """Return the expected response of one trial."""
+    def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return the expected response of one trial, or the probability of each of many classes."""
 
     @abstractmethod
     def random(
@@ -121,9 +134,13 @@ class Family(ABC):
     def latent_sd(self, parameters: Values) -> Any:
         """Return the size of the noise on the predictor's scale, for each draw."""
 
-    @abstractmethod
     def distribution(self, pm: Any, parameters: Values, predictor: Any, trials: Any) -> Any:
-        """Return a PyMC distribution's class and its keywords. ``trials`` may be ``None``."""
+        """Return a PyMC distribution's class and its keywords, for the usual :meth:`observe`."""
+        raise NotImplementedError
+
+    def adapted(self, response: Response, n_classes: int) -> Self:
+        """Return the family for a checked response, with so many classes if it has any."""
+        return self
 
     def log_constant(self, response: Response) -> Any:
         """Return the term of each row's unweighted log density that ``evaluate`` leaves out."""
@@ -132,6 +149,17 @@ class Family(ABC):
     def faults(self, response: Response) -> list[Fault]:
         """Return the conditions on a finite response, for :meth:`check`."""
         return []
+
+    def require_outcomes(self, response: Response) -> None:  # noqa: B027
+        """Raise an error if a valid response holds nothing to fit."""
+
+    def caution(self, response: Response, predictor: np.ndarray) -> str | None:
+        """Return a warning if one fit, or some draws, show that the family does not suit y."""
+        return None
+
+    def views(self, response: Response) -> list[tuple["Family", Response]]:
+        """Return models of one predictor that between them show what this one's rows say."""
+        return [(self, response)]
 
     def require_posterior(self, response: Response) -> None:  # noqa: B027
         """Raise an error if a valid response would leave the posterior improper."""
@@ -146,7 +174,7 @@ class Family(ABC):
 
     def strata(self, response: Response) -> np.ndarray | None:
         """Return labels that folds should share out evenly, if there are any."""
-        return None
+        return response.y if self.labelled and response.trials.max() <= 1 else None
 
     def prediction_error(self, response: Response, predictor: np.ndarray) -> np.ndarray:
         """Return the weighted total loss by which point estimates are cross-validated."""
@@ -160,16 +188,46 @@ class Family(ABC):
 
     def start(self, unit: float = 1.0) -> np.ndarray:
         """Return typical values of the parameters, for a response of this unit."""
-        return np.array([p.start * (unit if p.in_y_units else 1.0) for p in self.parameters])
+        units = [unit if p.in_y_units else 1.0 for p in self.parameters]
+        starts = (np.ravel(p.start) * u for p, u in zip(self.parameters, units, strict=True))
+        return np.concatenate([np.empty(0), *starts])
+
+    def named(self, values: Values) -> dict[str, Any]:
+        """Return the parameters by name. A vector's entries go along a last axis."""
+        entries = iter(values)
+        return {
+            p.name: np.stack([next(entries) for _ in np.ravel(p.start)], -1)
+            if p.dim
+            else next(entries)
+            for p in self.parameters
+        }
+
+    def listed(self, named: Mapping[str, Any]) -> tuple[Any, ...]:
+        """Invert :meth:`named`."""
+        parts = (
+            (np.moveaxis(named[p.name], -1, 0) if p.dim else [named[p.name]])
+            for p in self.parameters
+        )
+        return tuple(entry for part in parts for entry in part)
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """The axes of a predictor that come before the rows: none, or one over the classes."""
+        return ()
+
+    @property
+    def usual_information(self) -> float:
+        """The information in a usual observation, at a noise scale of 1."""
+        predictor = np.full((*self.axes, 1), self.usual_predictor)
+        return float(self.information(self.start(), predictor).mean())
 
     def kernels(self, *, fitting: bool = False, sampling: bool = False) -> Kernels:
-        """Return the addresses of ``evaluate``, and of ``refit`` and ``draw_rows`` if asked."""
+        """Return the addresses of ``evaluate``, and of the kernels for EM or Gibbs if asked."""
         cls = type(self)
-        if sampling and cls.draw_rows is None:
-            raise ValueError(f"The {self.name} family has no Gibbs sampler. Use pm.sample.")
         return Kernels(
             compiled.address(cls.evaluate, compiled.EVALUATE),
             compiled.address(cls.refit if fitting else None, compiled.REFIT),
+            compiled.address(cls.log_prior if sampling else None, compiled.LOG_PRIOR),
             compiled.address(cls.draw_rows if sampling else None, compiled.DRAW_ROWS),
         )
 
@@ -177,7 +235,7 @@ class Family(ABC):
         self, response: Response, describe_row: Callable[[int], str] = "row {}".format
     ) -> None:
         """Raise an error that names the argument and the row of the first invalid value."""
-        named = zip(("y", "sample_weight", "offset", "trials"), response, strict=True)
+        named = zip(("y", "sample_weight", "offset", "trials"), response, strict=False)
         faults: list[Fault] = [
             (~np.isfinite(part), name, part, "must be finite") for name, part in named
         ]
@@ -191,7 +249,8 @@ class Family(ABC):
             faults += self.faults(response)
         for invalid, name, values, rule in faults:
             for i in np.flatnonzero(invalid)[:1]:
-                raise ValueError(f"{name} {rule}: it is {values[i]:.15g} in {describe_row(i)}.")
+                row = describe_row(i % len(response.y))
+                raise ValueError(f"{name} {rule}: it is {values[i]:.15g} in {row}.")
 
     def log_density(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return each row's normalised log density, times its weight."""
@@ -200,8 +259,13 @@ class Family(ABC):
             terms += response.weights * constant
         return terms
 
+    def log_predictive(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
+        """Return the log density of one more row like each, given the rows of positive weight."""
+        once = response._replace(weights=np.ones_like(response.weights))
+        return self.log_density(once, parameters, predictor)
+
     def log_likelihood(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
-        """Return the sum of :meth:`log_density` over the rows, less :meth:`log_constant`.
+        """Return the weighted log likelihood, less terms that the predictor does not affect.
 
         Here and in :meth:`derivatives`, y may have a row for each draw, and may hold means.
         """
@@ -216,6 +280,19 @@ class Family(ABC):
         )
         return gradient, curvature
 
+    def bend(
+        self, response: Response, parameters: Values, predictor: np.ndarray, directions: np.ndarray
+    ) -> np.ndarray:
+        """Multiply changes of one predictor, along the first axis, by the whole curvature there."""
+        slopes, curvatures = self.derivatives(response, parameters, predictor)
+        if not self.coupled:
+            return curvatures * directions
+        # A difference of slopes keeps six digits, which is plenty for a step or a proposal.
+        axes = tuple(range(1, directions.ndim))
+        steps = 1e-6 / (np.abs(directions).max(axes, keepdims=True) + 1e-300)
+        moved = self.derivatives(response, parameters, predictor + steps * directions)[0]
+        return (slopes - moved) / steps
+
     def fit_parameters(self, response: Response, predictor: np.ndarray) -> np.ndarray:
         """Return the most likely parameters given each predictor, along the first axis."""
         response, unit = Response.of(*response), self.unit(response) or 1.0
@@ -223,9 +300,9 @@ class Family(ABC):
         fitted = np.tile(self.start(unit), (len(draws), 1))
         for values, draw in zip(fitted, draws, strict=True) if self.parameters else ():
             compiled.refit(self.kernels(fitting=True), response, values, draw, unit)
-        return fitted.T.reshape(len(self.parameters), *np.shape(predictor)[:-1])
+        return fitted.T.reshape(fitted.shape[1], *np.shape(predictor)[:-1])
 
-    def fit_intercept(self, response: Response, parameters: Values) -> float:
+    def fit_intercept(self, response: Response, parameters: Values) -> Any:
         """Return the most likely constant predictor."""
         ones = np.ones(len(response.y))
 
@@ -236,26 +313,21 @@ class Family(ABC):
         def loss(point: np.ndarray, _: np.ndarray) -> np.ndarray:
             return -self.log_likelihood(response, parameters, point * ones)
 
-        level = -np.average(response.offset, weights=response.counts)
+        level = self.usual_predictor - np.average(response.offset, weights=response.counts)
         start = self.center(response) if self.scaled else level
         return float(newton(loss, step, np.array([[start]]))[0, 0])
 
     def observe(
-        self,
-        pm: Any,
-        name: str,
-        parameters: Values,
-        predictor: Any,
-        *,
-        weights: Any = None,
-        trials: Any = None,
-        **options: Any,
+        self, pm: Any, name: str, parameters: Any, predictor: Any, given: Any, **options: Any
     ) -> Any:
         """Add the likelihood to the current model. ``options`` are ``observed``, ``dims`` and such.
 
-        Weights multiply the log density of each row, and leave its random draws as they are.
+        ``parameters`` has a variable for each, and ``given`` maps the names of any other parts of
+        the response to theirs. Weights multiply the log density of each row, and leave its random
+        draws as they are.
         """
-        kind, keywords = self.distribution(pm, parameters, predictor, trials)
+        kind, keywords = self.distribution(pm, parameters, predictor, given.get("trials"))
+        weights = given.get("sample_weight")
         if weights is None:
             return kind(name, **keywords, **options)
 
@@ -273,22 +345,30 @@ class Family(ABC):
         self, response: Response, parameters: Values, predictor: Any, wanted: tuple[bool, ...]
     ) -> list[np.ndarray]:
         """Run the kernel on every draw. Return the totals and the three vectors, if wanted."""
-        ys, *rest = (np.require(part, np.float64, ["C", "W"]) for part in response)
-        predictor = np.require(predictor, np.float64, ["C", "W"])
-        shape, n = predictor.shape[:-1], predictor.shape[-1]
-        count = math.prod(shape)
+        ys, *rest = (np.require(part, np.float64, ["C", "W"]) for part in response[:-1])
+        rows = Response(ys, *rest, np.require(response.order, np.int64, ["C", "W"]))  # type: ignore[call-arg]
+        predictor, n = np.require(predictor, np.float64, ["C", "W"]), len(rows.weights)
+        shape, size = predictor.shape[: -1 - len(self.axes)], n * math.prod(self.axes)
         # The kernels check no bounds.
-        if ys.shape not in ((n,), predictor.shape) or any(part.shape != (n,) for part in rest):
+        lengths = size, n, n * self.censored, n * self.censored
+        if (
+            predictor.shape != (*shape, *self.axes, n)
+            or ys.shape not in ((n,), (*shape, n))
+            or tuple(map(len, rows[2:])) != lengths
+        ):
             raise ValueError(f"A predictor of shape {predictor.shape} does not fit the response.")
-        values = np.empty((*shape, len(self.parameters)))
-        for k, (_, value) in enumerate(zip(self.parameters, parameters, strict=True)):
+        count, values = math.prod(shape), np.empty((*shape, len(self.start())))
+        for k, value in zip(range(values.shape[-1]), parameters, strict=True):
             values[..., k] = value
-        totals, out = np.zeros(count), tuple(np.empty((count, n * want)) for want in wanted)
+        shapes = [(*shape, n), predictor.shape, predictor.shape]
+        widths = (width * want for width, want in zip((n, size, size), wanted, strict=True))
+        totals, out = np.zeros(count), tuple(np.empty((count, width)) for width in widths)
         if count and n:
-            ys, draws = ys.reshape(-1, n), predictor.reshape(count, n)
-            rows, values = Response(ys[0], *rest), values.reshape(count, len(self.parameters))
+            ys, draws = ys.reshape(-1, n), predictor.reshape(count, size)
+            rows, values = rows._replace(y=ys[0]), values.reshape(count, values.shape[-1])
             compiled.evaluate_draws(self.kernels(), rows, ys, values, draws, totals, out)
-        return [totals.reshape(shape), *(part.reshape(*shape, part.shape[1]) for part in out)]
+        parts = zip(out, shapes, wanted, strict=True)
+        return [totals.reshape(shape), *(a.reshape(s) if want else a for a, s, want in parts)]
 
 
 class LocationScale(Family):
@@ -297,7 +377,7 @@ class LocationScale(Family):
     #: An intercept is within about one unit of y's centre.
     intercept_sd = 1.0
 
-    def mean(self, predictor: np.ndarray) -> np.ndarray:
+    def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
         """Return the predictor."""
         return predictor
 

@@ -32,7 +32,7 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset, _ = response
+    y, weights, offset = response[:3]
     precision, log = 1 / parameters[0] ** 2, math.log(math.sqrt(2 * math.pi) * parameters[0])
     for i in range(len(y) if len(terms) else 0):
         terms[i] = _term(response, predictor, i, precision, log)

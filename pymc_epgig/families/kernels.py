@@ -5,8 +5,6 @@ stay cached, which they could not if they took functions. Only the family in use
 """
 
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any, NamedTuple, NoReturn
 
 import numba
@@ -15,14 +13,15 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pymc_epgig._jit import _CONFIG_LOCK, inner, kernel
+from pymc_epgig._jit import callback, inner, kernel
 from pymc_epgig.families.response import Response
 
 _VECTOR = types.float64[::1]
-_ROWS = (types.NamedUniTuple(_VECTOR, len(Response._fields), Response), _VECTOR, _VECTOR)
+_ROWS = (numba.typeof(Response.of([0.0])), _VECTOR, _VECTOR)
 #: The signatures of a family's kernels, which :class:`~pymc_epgig.families.Family` describes.
 EVALUATE = types.float64(*_ROWS, _VECTOR, _VECTOR, _VECTOR)
 REFIT = types.void(*_ROWS, types.float64)
+LOG_PRIOR = types.float64(_VECTOR)
 DRAW_ROWS = types.void(types.npy_rng, *_ROWS, _VECTOR, _VECTOR)
 
 
@@ -31,37 +30,18 @@ class Kernels(NamedTuple):
 
     evaluate: int = 0
     refit: int = 0
+    log_prior: int = 0
     draw_rows: int = 0
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("Addresses hold in one process only. Send the family instead.")
 
 
-@cache
-def _callback(function: Callable[..., Any], signature: Any) -> Any:
-    """Compile a C callback, which is cached where a kernel of its module would be."""
-    folder = kernel(function).stats.cache_path  # type: ignore[attr-defined]
-    options = {"error_model": "numpy", "fastmath": False, "_nrt": False}
-    with _CONFIG_LOCK:
-        usual = numba.config.CACHE_DIR
-        numba.config.CACHE_DIR = str(Path(folder).parent) if folder else usual
-        try:
-            return numba.cfunc(signature, cache=bool(folder), **options)(function)
-        finally:
-            numba.config.CACHE_DIR = usual
-
-
-#: Callbacks by their addresses. A callback that two threads raced to compile must stay alive too.
-_ALIVE: dict[int, Any] = {}
-
-
 def address(function: Callable[..., Any] | None, signature: Any) -> Any:
     """Return the address of a function, compiled on first use, or 0 for ``None``."""
     if function is None or numba.config.DISABLE_JIT:
         return function or 0
-    callback = _callback(function, signature)
-    _ALIVE[callback.address] = callback
-    return callback.address
+    return callback(function, signature).address
 
 
 def _caller(signature: Any) -> Any:
@@ -78,21 +58,42 @@ def _caller(signature: Any) -> Any:
     @intrinsic
     def call(context: Any, address: Any, arguments: Any) -> Any:
         # Stating the types makes numba refuse any array that the callback would misread.
-        return signature.return_type(types.intp, types.Tuple(signature.args)), generate
+        return signature.return_type(
+            types.intp, types.BaseTuple.from_types(signature.args)
+        ), generate
 
     return call
 
 
-_evaluate, _refit, _draw_rows = map(_caller, (EVALUATE, REFIT, DRAW_ROWS))
+_evaluate, _refit, _log_prior, _draw_rows = map(_caller, (EVALUATE, REFIT, LOG_PRIOR, DRAW_ROWS))
 
 
 @inner
 def log_likelihood(
     kernels: Kernels, response: Response, parameters: np.ndarray, predictor: np.ndarray
 ) -> float:
-    """Return the weighted total, less the terms that depend on the data alone."""
+    """Return the weighted total, less terms that the predictor does not affect."""
     none = predictor[:0]
     return _evaluate(kernels.evaluate, (response, parameters, predictor, none, none, none))
+
+
+@inner
+def whole_likelihood(
+    kernels: Kernels,
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+) -> float:
+    """Return :func:`log_likelihood` with all that the parameters affect, and write its terms."""
+    none = predictor[:0]
+    return _evaluate(kernels.evaluate, (response, parameters, predictor, terms, none, none))
+
+
+@inner
+def log_prior(kernels: Kernels, parameters: np.ndarray) -> float:
+    """Return the log prior density of the parameters other than a noise scale."""
+    return _log_prior(kernels.log_prior, (parameters,))
 
 
 @inner
@@ -128,7 +129,7 @@ def draw_rows(
     precisions: np.ndarray,
     pseudo: np.ndarray,
 ) -> None:
-    """Update the parameters other than a noise scale, and draw each row's Gaussian stand-in."""
+    """Draw the latent variables that make each row Gaussian."""
     if not kernels.draw_rows:
         raise ValueError("The kernels were not made for sampling.")
     _draw_rows(kernels.draw_rows, (rng, response, parameters, predictor, precisions, pseudo))
@@ -149,6 +150,6 @@ def evaluate_draws(
     ``out`` has room for the terms, the gradients and the curvatures, each with a row for each draw.
     """
     for k in range(len(predictors)):
-        rows = Response(ys[k % len(ys)], response.weights, response.offset, response.trials)
+        rows = Response(ys[k % len(ys)], *response[1:])
         arguments = rows, parameters[k], predictors[k], out[0][k], out[1][k], out[2][k]
         totals[k] = _evaluate(kernels.evaluate, arguments)

@@ -9,6 +9,7 @@ from scipy.special import betaln, expit
 from pymc_epgig._jit import inner
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.response import Response
+from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 
 
@@ -20,22 +21,18 @@ def _expand(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset, trials = response
-    # Rows of equal count share one logarithm, of a product that is kept from overflowing.
-    total, product, shared = 0.0, 1.0, 0.0
+    y, weights, offset, trials = response[:4]
+    total, logs = 0.0, NO_LOGS
     for i in range(len(y)):
         count = weights[i] * trials[i]
         term = slope = bend = 0.0
         if count:
-            if count != shared or product > 1e300:
-                total, product, shared = total - shared * math.log(product), 1.0, count
             linear = predictor[i] + offset[i]
             # Everything is written for the less likely outcome, so that nothing cancels.
             odds, side = math.exp(-abs(linear)), math.copysign(1.0, linear)
             surprises = weights[i] * abs(y[i] - trials[i] * (0.5 + 0.5 * side))
             term = -surprises * abs(linear)
-            total += term
-            product *= 1 + odds
+            total, logs = total + term, add_log(logs, count, 1 + odds)
             if len(terms):
                 term -= count * math.log1p(odds)
             if len(gradient):
@@ -46,7 +43,7 @@ def _expand(
             terms[i] = term
         if len(gradient):
             gradient[i], curvature[i] = slope, bend
-    return total - shared * math.log(product)
+    return total - sum_of(logs)
 
 
 def _evaluate(
@@ -73,7 +70,7 @@ def _draw_rows(
     precisions: np.ndarray,
     pseudo: np.ndarray,
 ) -> None:
-    y, weights, offset, trials = response
+    y, weights, offset, trials = response[:4]
     for i in range(len(y)):
         drawn = draw_polya_gamma(rng, weights[i] * trials[i], predictor[i] + offset[i])
         precisions[i] = drawn
@@ -83,7 +80,7 @@ def _draw_rows(
 class Logistic(Family):
     """y ~ Binomial(trials, expit(predictor)), which is Bernoulli for one trial."""
 
-    name = "logistic"
+    name, link, n_classes = "logistic", "log odds", 2
     separable = labelled = has_trials = True
     most_curvature = 0.25
     evaluate, draw_rows = _evaluate, _draw_rows
@@ -96,6 +93,12 @@ class Logistic(Family):
             ((y < 0) | (y > trials) | (y % 1 != 0), "y", y, "must be a count from 0 to trials"),
         ]
 
+    def require_outcomes(self, response: Response) -> None:
+        """Refuse counts that hold one class only."""
+        for name, counts in (("success", response.y), ("failure", response.trials - response.y)):
+            if not response.weights @ counts:
+                raise ValueError(f"y and trials hold no {name}. A fit needs both outcomes.")
+
     def log_constant(self, response: Response) -> Any:
         """Return the logarithm of the binomial coefficient."""
         y, trials = response.y, response.trials
@@ -103,11 +106,7 @@ class Logistic(Family):
             return 0.0
         return -np.log1p(trials) - betaln(y + 1, trials - y + 1)
 
-    def strata(self, response: Response) -> np.ndarray | None:
-        """Return the classes, unless rows hold several trials."""
-        return response.y if response.trials.max() <= 1 else None
-
-    def mean(self, predictor: np.ndarray) -> np.ndarray:
+    def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
         """Return the probability of a success."""
         return expit(predictor)
 

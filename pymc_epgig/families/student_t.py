@@ -8,6 +8,7 @@ import numpy as np
 from pymc_epgig._jit import inner
 from pymc_epgig.families.base import SIGMA, LocationScale, Parameter, Values, per_row
 from pymc_epgig.families.response import Response
+from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
 
 #: The gamma prior on nu of Juárez and Steel (2010), cut off where the mean ceases to exist.
 NU_SHAPE, NU_RATE, LEAST_NU = 2.0, 0.1, 1.0
@@ -19,45 +20,12 @@ FITTED_NU = (4.0, 100.0)
 _LEAST_SIGMA = 1e-8
 #: Newton's method for the parameters ends with a step this small, whose error is about its square.
 _SETTLED, _MOST_STEPS = 1e-6, 100
-#: The width of the slice sampler's first interval in log nu. It spans the bulk of the prior.
-_SLICE_WIDTH = 4.0
 #: The median absolute value of a standard normal variable.
 _NORMAL_MAD = 0.6744897501960817
 
 
 def _nu_prior(pm: Any, name: str, unit: float) -> Any:
     return pm.Truncated(name, pm.Gamma.dist(NU_SHAPE, NU_RATE), lower=LEAST_NU)
-
-
-@inner
-def _expand(
-    response: Response,
-    sigma: float,
-    nu: float,
-    predictor: np.ndarray,
-    terms: np.ndarray,
-    gradient: np.ndarray,
-    curvature: np.ndarray,
-) -> float:
-    y, weights, offset, _ = response
-    half, inverse = 0.5 * (nu + 1), 1 / (nu * sigma * sigma)
-    peak = math.lgamma(half) - math.lgamma(0.5 * nu) - math.log(math.sqrt(math.pi * nu) * sigma)
-    # Rows of equal weight share one logarithm, of a product that is kept from overflowing.
-    total, product, shared = 0.0, 1.0, 0.0
-    for i in range(len(y)):
-        weight, residual = weights[i], y[i] - offset[i] - predictor[i]
-        excess = residual * residual * inverse if weight else 0.0
-        if weight and (weight != shared or product * excess > 1e150 or product > 1e150):
-            total, product, shared = total - half * shared * math.log(product), 1.0, weight
-        total += weight * peak
-        product *= 1 + excess
-        if len(terms):
-            terms[i] = weight * (peak - half * math.log1p(excess))
-        if len(gradient):
-            # The second derivative changes sign. This is the curvature of a minorising parabola.
-            curvature[i] = weight * 2 * half * inverse / (1 + excess)
-            gradient[i] = curvature[i] * residual
-    return total - half * shared * math.log(product)
 
 
 def _evaluate(
@@ -68,7 +36,22 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    return _expand(response, parameters[0], parameters[1], predictor, terms, gradient, curvature)
+    (y, weights, offset), sigma, nu = response[:3], parameters[0], parameters[1]
+    half, inverse = 0.5 * (nu + 1), 1 / (nu * sigma * sigma)
+    peak = math.lgamma(half) - math.lgamma(0.5 * nu) - math.log(math.sqrt(math.pi * nu) * sigma)
+    total, logs = 0.0, NO_LOGS
+    for i in range(len(y)):
+        weight, residual = weights[i], y[i] - offset[i] - predictor[i]
+        excess = residual * residual * inverse if weight else 0.0
+        if weight:
+            total, logs = total + weight * peak, add_log(logs, weight, 1 + excess)
+        if len(terms):
+            terms[i] = weight * (peak - half * math.log1p(excess))
+        if len(gradient):
+            # The second derivative changes sign. This is the curvature of a minorising parabola.
+            curvature[i] = weight * 2 * half * inverse / (1 + excess)
+            gradient[i] = curvature[i] * residual
+    return total - half * sum_of(logs)
 
 
 @inner
@@ -86,7 +69,7 @@ def _digamma_gap(nu: float) -> tuple[float, float]:
 
 def _refit(response: Response, parameters: np.ndarray, predictor: np.ndarray, unit: float) -> None:
     """Take Newton's steps in s = log sigma, in which the likelihood is concave, and t = log nu."""
-    y, weights, offset, _ = response
+    y, weights, offset = response[:3]
     sigma, nu, reach = parameters[0], parameters[1], 1.0
     last_s = last_t = 0.0
     for _step in range(_MOST_STEPS):
@@ -121,14 +104,9 @@ def _refit(response: Response, parameters: np.ndarray, predictor: np.ndarray, un
     parameters[0], parameters[1] = sigma, nu
 
 
-@inner
-def _log_posterior(response: Response, sigma: float, nu: float, predictor: np.ndarray) -> float:
-    """Return the log density of log nu, with the rows' precisions integrated out."""
-    if nu <= LEAST_NU:
-        return -math.inf
-    none = predictor[:0]
-    prior = NU_SHAPE * math.log(nu) - NU_RATE * nu
-    return prior + _expand(response, sigma, nu, predictor, none, none, none)
+def _log_prior(parameters: np.ndarray) -> float:
+    nu = parameters[0]
+    return NU_SHAPE * math.log(nu) - NU_RATE * nu if nu > LEAST_NU else -math.inf
 
 
 def _draw_rows(
@@ -139,17 +117,8 @@ def _draw_rows(
     precisions: np.ndarray,
     pseudo: np.ndarray,
 ) -> None:
-    y, weights, offset, _ = response
+    y, weights, offset = response[:3]
     sigma, nu = parameters[0], parameters[1]
-    level = _log_posterior(response, sigma, nu, predictor) - rng.standard_exponential()
-    low = -_SLICE_WIDTH * rng.random()
-    high = low + _SLICE_WIDTH
-    while high - low > 1e-12:
-        step = low + (high - low) * rng.random()
-        if _log_posterior(response, sigma, nu * math.exp(step), predictor) > level:
-            parameters[1] = nu = nu * math.exp(step)
-            break
-        low, high = (step, high) if step < 0 else (low, step)
     for i in range(len(y)):
         pseudo[i], precisions[i] = y[i] - offset[i], 0.0
         if weights[i]:
@@ -173,7 +142,7 @@ class StudentT(LocationScale):
     name = "student_t"
     parameters = (SIGMA, Parameter("nu", _nu_prior, False, 10.0))
     most_curvature = 1 + 1 / LEAST_NU
-    evaluate, refit, draw_rows = _evaluate, _refit, _draw_rows
+    evaluate, refit, log_prior, draw_rows = _evaluate, _refit, _log_prior, _draw_rows
 
     def require_posterior(self, response: Response) -> None:
         """Refuse so many ties that sigma would sink to 0, with all other rows as outliers."""

@@ -10,7 +10,7 @@ from scipy import sparse
 from pymc_epgig.gibbs.design import Design, make_design
 from pymc_epgig.gibbs.law import Law, Position, Scales
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.draws import describe_fit, scalar_names, split_row
+from pymc_epgig.model.draws import describe_fit, row_length, split_row
 from pymc_epgig.priors import AdaptivePrior, bridge, default
 
 
@@ -73,7 +73,7 @@ class Target:
     @property
     def row_length(self) -> int:
         """How many numbers a draw has."""
-        return len(self.model.unit) + len(scalar_names(self.model.family))
+        return row_length(self.model.family, len(self.model.unit))
 
     def to_user(self, rng: np.random.Generator, rows: np.ndarray) -> None:
         """Turn a chain's rows into draws in the user's units, which ``split_row`` takes apart."""
@@ -88,7 +88,7 @@ class Target:
         values = describe_fit(
             np.square(fit, out=fit) @ design.shares,
             family.latent_sd(parameters),
-            coef[:, : p - len(mix)],
+            coef[:, : p - len(mix), None],
         )
         coef[:, p - len(mix) : p] = coef[:, p - len(mix) : p] @ mix.T
         effects = rows[:, : len(model.unit)]

@@ -39,6 +39,13 @@ class Affine(NamedTuple):
         """The log Jacobian determinant of :meth:`backward`."""
         return np.linalg.slogdet(self.matrix)[1]
 
+    def repeated(self, times: int) -> "Affine":
+        """Return the map for a vector in which each element has become so many in a row."""
+        mixed, plain = (
+            (times * k[:, None] + np.arange(times)).ravel() for k in (self.mixed, self.plain)
+        )
+        return Affine(mixed, np.kron(self.matrix, np.eye(times)), self.centre, plain)
+
     def backward(self, u: TensorVariable) -> TensorVariable:
         """Return the elements at ``positions``, which is the last axis."""
         if not (k := len(self.mixed)):
@@ -88,6 +95,9 @@ class Coefficients(Transform):
         Elements that are instead so many units as this makes of standard normals.
     direct : Affine, optional
         Elements that NUTS sees through this map, and not stretched. It covers the normal ones.
+    basis : ndarray, optional
+        Orthonormal columns in whose span the last axis lies. All the arguments but ``shape`` then
+        describe the coordinates in that basis.
     """
 
     name = "stretched"
@@ -102,9 +112,11 @@ class Coefficients(Transform):
         unit: np.ndarray | None = None,
         normal: Affine | None = None,
         direct: Affine | None = None,
+        basis: np.ndarray | None = None,
     ) -> None:
         self.prior, self.shape, self.ndim_supp = prior, shape, len(shape)
-        self.resolution = resolution
+        self.resolution, self.basis = resolution, basis
+        self.inner = shape if basis is None else (*shape[:-1], basis.shape[1])
         self.unit = np.ones(math.prod(shape)) if unit is None else unit
         member = _SPIKE_AND_TAIL if isinstance(prior, AdaptivePrior) else prior
         # A fixed eta leaves a group nothing to share.
@@ -152,7 +164,12 @@ class Coefficients(Transform):
         return scale if self.scales else scale[..., None]
 
     def _flatten(self, value: TensorVariable) -> TensorVariable:
+        value = value if self.basis is None else value @ self.basis
         return value.reshape((*tuple(value.shape)[: -len(self.shape)], len(self.unit)))
+
+    def _unflatten(self, values: TensorVariable, batch: Any = ()) -> TensorVariable:
+        values = values.reshape((*batch, *self.inner))
+        return values if self.basis is None else values @ self.basis.T
 
     def _draw(self, scale: TensorVariable, sparsity: TensorVariable, size: Any) -> TensorVariable:
         batch, affine = (
@@ -161,11 +178,11 @@ class Coefficients(Transform):
         )
         normal = affine.backward(pm.Normal.dist(shape=(*batch, len(affine.positions))))
         values = self.law.join(self._each(scale) * self._shrunk(sparsity, batch), normal)
-        return floatX(self.unit * values).reshape((*batch, *self.shape))
+        return floatX(self._unflatten(self.unit * values, batch))
 
     def _support_point(self, rv: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         # Off the origin, where the prior may have a pole.
-        point = self.backward(pt.full(self.shape, 0.1), size, *inputs)
+        point = self.backward(pt.full(self.inner, 0.1), size, *inputs)
         return pt.broadcast_to(point, rv.shape).astype(rv.dtype)
 
     def _logp(self, value: TensorVariable, scale: TensorVariable, sparsity: Any) -> TensorVariable:
@@ -191,13 +208,13 @@ class Coefficients(Transform):
     def forward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the coordinates that NUTS sees."""
         (shrunk, direct), width = (
-            self.view.split(value.ravel() / self.unit),
+            self.view.split(self._flatten(value) / self.unit),
             self._width(*inputs[:2]),
         )
         u = self.stretch.forward(shrunk / width, self.resolution / width)
         return (
             self.view.join(u, self.view.affine.forward(direct))
-            .reshape(self.shape)
+            .reshape(self.inner)
             .astype(value.dtype)
         )
 
@@ -206,7 +223,7 @@ class Coefficients(Transform):
         (u, direct), width = self.view.split(value.ravel()), self._width(*inputs[:2])
         shrunk = width * self.stretch.backward(u, self.resolution / width)[0]
         values = self.view.join(shrunk, self.view.affine.backward(direct))
-        return (self.unit * values).reshape(self.shape).astype(value.dtype)
+        return self._unflatten(self.unit * values).astype(value.dtype)
 
     def log_jac_det(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the log Jacobian determinant of :meth:`backward`."""

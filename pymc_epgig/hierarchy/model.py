@@ -1,6 +1,7 @@
 """The builder: a regression hierarchy as an ordinary PyMC model."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,7 @@ from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.coefficients import Affine, Coefficients, uniform_r2_scale
-from pymc_epgig.hierarchy.transforms import Standardize
+from pymc_epgig.hierarchy.levels import add_level
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
 from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, VARIABLE, Record
@@ -44,14 +45,18 @@ def build_model(
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
         A categorical or text column becomes one group of indicators.
-    y : array-like of shape (n,)
-        Numbers, or any two labels. The model is for the label that sorts last, which for a
-        categorical is the later category. With ``trials``, the number of successes.
+    y : array-like of shape (n,), or (n, 2) for survival
+        Numbers, counts or labels. A logistic model is for the label that sorts last, which for a
+        categorical is the later category. With ``trials``, y is the number of successes. Ordered
+        classes are numbers or an ordered categorical. A Cox model takes two columns, time and
+        event, or scikit-survival's structured array.
     prior : ShrinkagePrior or AdaptivePrior, optional
         Any proper prior. The default, :func:`~pymc_epgig.priors.adaptive`, learns how many effects
         there are and how large.
-    family : {"gaussian", "student_t", "logistic"}
-        Student's t learns its degrees of freedom, ``nu``, and so resists outliers in y.
+    family : str
+        ``"gaussian"``, or ``"student_t"`` to resist outliers; ``"logistic"``, ``"multinomial"`` or
+        ``"ordinal"`` for classes; ``"poisson"`` or ``"negative_binomial"`` for counts;
+        or ``"cox"`` for survival.
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels. A group shares one
         local scale, and so tends to be small or large as a whole.
@@ -66,17 +71,21 @@ def build_model(
     sample_weight : array-like of shape (n,), optional
         How many times each row counts: the power to which its likelihood is raised.
     offset : array-like of shape (n,), optional
-        A known part of the linear predictor.
+        A known part of the linear predictor, such as a log exposure. That of a multinomial model
+        has a column for each class.
     trials : array-like of shape (n,), optional
         The number of trials in each row of a logistic model.
 
     Returns
     -------
     pymc.Model
-        With ``coef`` (over the dimension ``feature``), ``intercept``, ``global_scale``,
-        the family's own parameters,
-        ``sparsity`` under the adaptive prior, and the observed ``y``. The
+        With ``coef`` (over ``feature``), ``intercept``, ``global_scale``, the family's own
+        parameters, ``sparsity`` under the adaptive prior, and the observed ``y``. The
         deterministics ``r2`` and ``n_effects`` say how much the fit explains, and with how many.
+
+        A multinomial ``coef`` and ``intercept`` sum to zero over a further dimension, ``class``.
+        An ordinal model has ``cutpoints`` and no intercept. A Cox model's is a deterministic that
+        makes hazard ratios relative to the mean row.
 
     See Also
     --------
@@ -89,7 +98,7 @@ def build_model(
     >>> [variable.name for variable in model.free_RVs]
     ['sigma', 'global_scale', 'sparsity', 'coef', 'intercept']
     """
-    parts = dict(zip(PARTS, (sample_weight, offset, trials), strict=True))
+    parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     problem = prepare(
         X, y, family=family, groups=groups, unpenalized=unpenalized, declared_classes=True, **parts
     )
@@ -101,8 +110,14 @@ def build_model(
     description = Description(problem, Term.shrunk(prior, expected_nonzero, global_scale))
     description.require_noise()
     description.separation.warn()
+    parts["events"] = problem.family.censored or None
     record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
+    if problem.family.axes or problem.family.ordered:
+        # An array makes mixed labels text, which a file can hold.
+        coords["class"] = np.array(problem.schema.classes).tolist()
+    if problem.family.ordered:
+        coords["cutpoint"] = [f"{low}|{high}" for low, high in pairwise(coords["class"])]
     if problem.schema.column_groups is not None or problem.schema.factors:
         coords["group"] = problem.schema.group_names
     with BuiltModel(coords=coords, model=None) as model:
@@ -117,7 +132,7 @@ def build_model(
 
 def _add_hierarchy(description: Description, record: Record) -> None:
     problem, family, y_scale = description.problem, description.family, record.response_sd
-    parameters = [parameter.prior(pm, parameter.name, y_scale) for parameter in family.parameters]
+    parameters = [p.prior(pm, p.name, y_scale) for p in family.parameters if p.prior]
     if description.learned:
         law = uniform_r2_scale if description.adaptive else pm.HalfCauchy
         scale = law("global_scale", description.global_scale)
@@ -125,36 +140,25 @@ def _add_hierarchy(description: Description, record: Record) -> None:
         scale = pm.Data("global_scale", description.global_scale)
     scale = scale * parameters[0] / y_scale if family.scaled else scale
     sparsity = pm.Beta("sparsity", *description.sparsity_prior) if description.adaptive else 0.0
-    coef = _coefficients(description).register("coef", scale, sparsity, ("feature",))
-    # The prior is on the fit at the mean of X, which does not depend on where each column's 0 is.
-    intercept = pm.Normal(
-        "intercept",
-        description.level - pt.dot(description.center, coef),
-        description.intercept_sd * y_scale,
-        default_transform=Standardize(),
-    )
-    fit = _multiply(description, coef)
-    arguments = record.arguments(problem.response).items()
-    given = {name: pm.Data(name, values, dims="observation") for name, values in arguments}
-    counts = pt.ones_like(fit) * given.get("sample_weight", 1) * given.get("trials", 1)
-    shares, effects = (
-        counts / counts.sum(),
-        (coef / description.unit)[problem.kept[problem.penalized]],
-    )
-    variance = (fit - fit @ shares) ** 2 @ shares
+    classes = ("class",) * len(family.axes)
+    coef = _coefficients(description).register("coef", scale, sparsity, ("feature", *classes))
+    level, fit = add_level(description, coef), _multiply(description, coef)
+    given = {
+        name: pm.Data(name, values, dims=("observation", *classes)[: values.ndim])
+        for name, values in record.arguments(problem.response).items()
+    }
+    counts = pt.ones(fit.shape[0]) * given.get("sample_weight", 1) * given.get("trials", 1)
+    shares, unit = counts / counts.sum(), description.unit
+    effects = (coef.reshape((len(unit), -1)) / unit[:, None])[problem.kept[problem.penalized]]
+    variance = (shares @ (fit - shares @ fit) ** 2).sum() / description.basis.shape[1]
     for name, value in describe_fit(variance, family.latent_sd(parameters), effects).items():
         pm.Deterministic(name, value)
-    family.observe(
-        pm,
-        "y",
-        parameters,
-        intercept + fit + given.get("offset", 0),
-        weights=given.get("sample_weight"),
-        trials=given.get("trials"),
-        observed=problem.y + problem.y_center,
-        dims="observation",
-        shape=fit.shape,
+    predictor, observed = fit + given.get("offset", 0), problem.y + problem.y_center
+    parameters, predictor = (
+        ([level], predictor) if family.ordered else (parameters, level + predictor)
     )
+    options = {"observed": observed, "dims": "observation", "shape": (fit.shape[0],)}
+    family.observe(pm, "y", parameters, predictor.T, given, **options)
 
 
 def _coefficients(description: Description) -> Coefficients:
@@ -164,7 +168,7 @@ def _coefficients(description: Description) -> Coefficients:
     constant = np.delete(np.arange(len(description.unit)), problem.kept)
     normal = Affine(problem.kept[~problem.penalized], mix * sd, plain=constant)
     direct = normal._replace(matrix=mix)
-    if len(description.contrast):
+    if len(description.contrast) and not family.axes:
         # NUTS could neither find the mode far from zero nor follow its ridge, so its coordinates
         # are centred and scaled by one step of Newton's method.
         columns, mix = ~description.freed.problem.penalized, description.freed.free[0]
@@ -175,9 +179,16 @@ def _coefficients(description: Description) -> Coefficients:
         direct = Affine(problem.kept[columns], mix * resolution, centre, constant)
     groups = np.zeros(len(description.unit), dtype=np.intp)
     groups[problem.kept] = problem.groups
-    unit = description.unit
+    unit, width = description.unit, description.basis.shape[1]
     return Coefficients(
-        description.prior, unit.shape, groups, resolution, unit=unit, normal=normal, direct=direct
+        description.prior,
+        (len(unit), *family.axes),
+        groups.repeat(width),
+        resolution,
+        unit=unit.repeat(width),
+        normal=normal.repeated(width),
+        direct=direct.repeated(width),
+        basis=description.basis if family.axes else None,
     )
 
 
@@ -197,4 +208,5 @@ def _multiply(description: Description, coef: TensorVariable) -> TensorVariable:
             "columns": entries.col,
         }.items()
     )
-    return pt.zeros(model.dim_lengths["observation"])[rows].inc(values * coef[columns])
+    fit = pt.zeros((model.dim_lengths["observation"], *description.family.axes))
+    return fit[rows].inc((values * coef[columns].T).T)

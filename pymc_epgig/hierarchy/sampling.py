@@ -1,6 +1,8 @@
 """The Gibbs sampler's own driver, which returns what ``pm.sample`` would."""
 
 import logging
+import math
+import warnings
 from datetime import UTC, datetime
 from importlib.metadata import version
 from time import perf_counter
@@ -12,11 +14,12 @@ import pymc as pm
 import xarray as xr
 
 from pymc_epgig._checks import check_count, make_rng
+from pymc_epgig.data import Problem
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
-from pymc_epgig.model.draws import DERIVED, linear_predictor, scalar_names, split_row
+from pymc_epgig.model.draws import DERIVED, linear_predictor, split_row
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
 MOST_POINTWISE = 20_000_000
@@ -85,7 +88,12 @@ def sample(
     if log_likelihood is None:
         log_likelihood = pointwise <= MOST_POINTWISE
     if log_likelihood:
-        require_memory(24 * pointwise, "The log likelihood", "Pass log_likelihood=False.")
+        size = (
+            8
+            * pointwise
+            * (2 + math.prod(target.model.family.axes) + 3 * target.model.family.censored)
+        )
+        require_memory(size, "The log likelihood", "Pass log_likelihood=False.")
 
     began = perf_counter()
     run = run_chains(
@@ -99,6 +107,7 @@ def sample(
         progressbar=progressbar,
     )
     _warn(run, target)
+    _check_family(run, target)
     attrs = {
         "created_at": datetime.now(UTC).isoformat(),
         "inference_library": "pymc_epgig",
@@ -112,8 +121,11 @@ def sample(
 
 
 def _warn(run: Run, target: Target) -> None:
-    names = [f"coef[{name}]" for name in target.model.problem.schema.feature_names]
-    names += scalar_names(run.family)
+    names = np.empty(target.row_length, dtype=object)
+    for name, part in split_row(names, run.family).items():
+        part[...] = name
+    features = [f"coef[{name}]" for name in target.model.problem.schema.feature_names]
+    split_row(names, run.family)["coef"].T[:] = features
     if run.draws.shape[1] < 100:
         _log.warning("The number of samples is too small to check convergence reliably.")
         return
@@ -134,6 +146,19 @@ def _warn(run: Run, target: Target) -> None:
         )
 
 
+def _expand(draws: np.ndarray, problem: Problem) -> tuple[tuple, np.ndarray]:
+    """Return the family's parameters, and the predictor of the training rows, for some draws."""
+    values = split_row(draws, problem.family)
+    coef, intercept = np.moveaxis(values["coef"], 2, -1), values["intercept"] - problem.y_center
+    return problem.family.listed(values), linear_predictor(problem.raw, coef, intercept)
+
+
+def _check_family(run: Run, target: Target) -> None:
+    problem, some = target.model.problem, run.draws[:, :: 1 + run.draws.shape[1] // 5]
+    if caution := run.family.caution(problem.response, _expand(some, problem)[1]):
+        warnings.warn(caution, stacklevel=3)
+
+
 def _to_tree(
     model: pm.Model, target: Target, draws: np.ndarray, attrs: dict[str, Any], pointwise: bool
 ) -> xr.DataTree:
@@ -151,6 +176,7 @@ def _to_tree(
         return data.assign_coords({dim: list(values) for dim, values in labels.items()})
 
     drawn = {variable.name for variable in model.free_RVs} | set(DERIVED)
+    drawn |= set() if problem.family.ordered else {"intercept"}
     values = {
         name: part if name == "coef" else part.copy()
         for name, part in split_row(draws, problem.family).items()
@@ -170,11 +196,7 @@ def _to_tree(
         "constant_data": dataset({data.name: data.get_value() for data in model.data_vars}),
     }
     if pointwise:
-        predictor = linear_predictor(
-            problem.raw, values["coef"], values["intercept"] - problem.y_center
-        )
-        parameters = [values[parameter.name] for parameter in problem.family.parameters]
-        density = problem.family.log_density(problem.response, parameters, predictor)
+        density = problem.family.log_density(problem.response, *_expand(draws, problem))
         # az.loo raises on a row that is 0 in every draw: one that is certain, or has no weight.
         # This tilt tells its draws apart, and is lost in the rounding of any other row.
         density -= 1e-300 * np.arange(draws[..., 0].size).reshape(*draws.shape[:2], 1)

@@ -75,6 +75,8 @@ class GibbsStep(BlockedStep):
         parts, fixed = split_row(row, description.family), dict.fromkeys(DERIVED, 0.0)
         fixed |= {} if description.learned else {"global_scale": description.global_scale}
         fixed |= {} if description.adaptive else {"sparsity": 0.5}
+        if description.family.ordered or description.family.censored:
+            fixed["intercept"] = 0.0
         variables = [model[name] for name in parts if name not in fixed]
         self.vars = [model.rvs_to_values[variable] for variable in variables]
         self.var_names = tuple(value.name for value in self.vars)
@@ -91,7 +93,7 @@ class GibbsStep(BlockedStep):
         )
         given = fixed | {variable.name: variable for variable in variables}
         backward = model.replace_rvs_by_values([pt.as_tensor(given[name]) for name in parts])
-        self._to_row = pm.compile(self.vars, pt.concatenate([pt.atleast_1d(b) for b in backward]))
+        self._to_row = pm.compile(self.vars, pt.concatenate([b.ravel() for b in backward]))
         self.setup_chain(rng, self.default_tune_steps, 0)
 
     def setup_chain(self, rng: Any, tune: int, draws: int) -> None:

@@ -3,10 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
-from scipy import sparse
+from scipy import linalg, sparse
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
@@ -57,6 +57,11 @@ class Description:
         if self.family.scaled and not self.family.unit(self.problem.response):
             raise ValueError("y is constant, so there is no noise level to estimate.")
         self.family.require_posterior(self.problem.response)
+        if self.family.axes and (q := getattr(self.prior, "q", 2)) != 2:
+            raise ValueError(
+                f"prior has q = {q:g}, but only q = 2 treats the classes of a {self.family.name} "
+                "model alike. Use the default, or such as priors.group_lasso() or priors.cauchy()."
+            )
         if (self.share or 0) >= 1:
             raise ValueError(
                 f"expected_nonzero must be below the number of penalized features, "
@@ -131,8 +136,7 @@ class Description:
     @cached_property
     def standard_error(self) -> float:
         """The least standard error of a standardised coefficient, at a noise scale of 1."""
-        information = self.family.information(self.family.start(), np.zeros(1)).item()
-        return (self.problem.response.counts.sum() * information) ** -0.5
+        return (self.problem.response.counts.sum() * self.family.usual_information) ** -0.5
 
     @cached_property
     def global_scale(self) -> float:
@@ -147,18 +151,26 @@ class Description:
         return matching_scale(self.prior, share, 2 * self.standard_error)
 
     @cached_property
-    def level(self) -> float:
+    def level(self) -> Any:
         """Where the prior of the fit at the mean of X is centred, which allows for the offset."""
-        problem = self.problem
-        return problem.y_center if self.family.scaled else -problem.shares @ problem.response.offset
+        problem, family = self.problem, self.family
+        level = family.usual_predictor - problem.response.offsets @ problem.shares
+        return problem.y_center if family.scaled else level - level.mean() * bool(family.axes)
+
+    @cached_property
+    def basis(self) -> np.ndarray:
+        """Orthonormal contrasts of the classes, in its columns: a single 1 for one predictor.
+
+        Each feature has a coefficient for each contrast, and these share a local scale.
+        """
+        return linalg.helmert(*self.family.axes).T.copy() if self.family.axes else np.ones((1, 1))
 
     @cached_property
     def response(self) -> Response:
         """The response on the standardised scale, for a predictor that leaves out ``level``."""
-        problem = self.problem
-        y, weights, offset, trials = problem.response
-        offset = offset + self.level - problem.y_center
-        return Response.of(y / problem.y_scale, weights, offset / problem.y_scale, trials)
+        problem, response = self.problem, self.problem.response
+        offset = (response.offsets.T + self.level - problem.y_center).T.ravel()
+        return response._replace(y=response.y / problem.y_scale, offset=offset / problem.y_scale)
 
     @cached_property
     def center(self) -> np.ndarray:
@@ -209,8 +221,11 @@ class Description:
     @cached_property
     def _reach(self) -> float:
         """The spread of y in its unit. A robust unit leaves out far rows that X may explain."""
-        y, _, offset, _ = self.response
-        return max(math.sqrt(self.problem.shares @ (y - offset) ** 2) * self.family.scaled, 1.0)
+        if not self.family.scaled:
+            return 1.0
+        return max(
+            math.sqrt(self.problem.shares @ (self.response.y - self.response.offset) ** 2), 1
+        )
 
     @cached_property
     def separation(self) -> Separation:

@@ -10,7 +10,7 @@ of these, or a further dimension of ``coef``, needs no new version.
 """
 
 import json
-from dataclasses import dataclass, replace
+from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -26,7 +26,7 @@ from pymc_epgig.model.terms import SHRUNK, UNPENALIZED, Term
 FORMAT = 2
 VARIABLE, DIMENSION = "epgig_format", "epgig_record"
 #: The parts of a response after y, by the names of their arguments and data variables.
-PARTS = ("sample_weight", "offset", "trials")
+PARTS = ("sample_weight", "offset", "trials", "events")
 
 
 def _from_format_1(entries: dict[str, Any]) -> dict[str, Any]:
@@ -85,6 +85,7 @@ class Record:
         """Return the record as JSON text."""
         schema, terms = json.loads(self.schema.to_json()), [term.to_dict() for term in self.terms]
         plain = {"schema": schema, "family": self.family.name, "terms": terms}
+        plain["family_facts"] = asdict(self.family)
         return json.dumps(vars(self) | plain)
 
     @classmethod
@@ -108,9 +109,11 @@ class Record:
         entries = json.loads(stamp[DIMENSION].item())
         for version in range(int(stamp.item()), FORMAT):
             entries = _MIGRATIONS[version](entries)
+        facts = entries.get("family_facts", {})
+        facts = {k: tuple(v) if isinstance(v, list) else v for k, v in facts.items()}
         return cls(
             Schema.from_json(json.dumps(entries["schema"])),
-            get_family(entries["family"]),
+            replace(get_family(entries["family"]), **facts),
             tuple(map(Term.from_dict, entries["terms"])),
             tuple(entries["given"]),
             tuple(entries["feature_sd"]),
@@ -118,11 +121,14 @@ class Record:
         )
 
     def training_data(self, idata: xr.DataTree) -> tuple[Matrix, Response]:
-        """Return the encoded design of a result, and its response with any classes as 0 and 1."""
+        """Return the encoded design of a result, and its response with any classes as codes."""
         data = idata["constant_data"]
         if "observed_data" not in idata.children or not {"X", "X_values"} & set(data.data_vars):
             raise ValueError("This needs the training data, which idata no longer holds.")
-        parts = (data[name] if name in self.given else None for name in PARTS)
+        parts = (
+            data[name].transpose(..., "observation") if name in self.given else None
+            for name in PARTS
+        )
         response = Response.of(idata["observed_data"]["y"], *parts)
         if "X" in data:
             return data["X"].to_numpy().astype(np.float64, copy=False), response
@@ -131,20 +137,14 @@ class Record:
         return sparse.csr_array((values, (rows, columns)), shape, dtype=np.float64), response
 
     def arguments(self, response: Response) -> dict[str, np.ndarray]:
-        """Return the given parts of a response, as the keywords of a fit."""
-        parts = dict(zip(PARTS, response[1:], strict=True))
-        return {name: parts[name] for name in self.given}
+        """Return the given parts of a response, by the names of their data variables."""
+        parts = response.weights, response.offsets.T, response.trials, response.events
+        return {name: part for name, part in zip(PARTS, parts, strict=True) if name in self.given}
 
     def refit(self, X: Matrix, response: Response) -> Description:
         """Return the same model on other rows of the encoded design."""
-        options: dict[str, Any] = {"family": self.family, **self.arguments(response)}
-        problem = prepare(
-            X,
-            response.y,
-            groups=self.schema.feature_groups,
-            unpenalized=self.unpenalized,
-            **options,
-        )
+        groups, free = self.schema.feature_groups, self.unpenalized
+        problem = prepare(X, response, family=self.family, groups=groups, unpenalized=free)
         # A column may be constant on fewer rows, which must not make the guess invalid.
         guess = self.shrunk.expected_nonzero
         guess = guess and min(guess, problem.penalized.sum() - 0.01)

@@ -73,7 +73,7 @@ def plot_forest(
     if estimate is not None:
         entries["separate EM fit"] = ax.scatter(estimate, rows, 28, "C1", marker="x", zorder=4)
     label_ticks(ax.yaxis, terms.names[top], most=60)
-    link = "log odds" if draws.family.labelled else "linear predictor"
+    link = draws.family.link
     response = "sd of y" if draws.family.scaled else link
     label = f"{response} per sd of the feature" if standardize else "coefficient"
     if by == "group":

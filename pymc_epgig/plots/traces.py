@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.model.draws import scalar_names
+from pymc_epgig.model.draws import row_shapes
 from pymc_epgig.plots.text import LITERAL
 from pymc_epgig.posterior.draws import Draws, read_variable
 
@@ -46,7 +46,7 @@ def plot_traces(
     3
     """
     draws, posterior = Draws.read(idata), idata["posterior"]
-    scalars = [name for name in scalar_names(draws.family) if name in posterior]
+    scalars = [name for name in row_shapes(draws.family) if name in posterior]
     others = np.stack([read_variable(posterior, name) for name in scalars], axis=-1)
     names = [*(f"coef[{name}]" for name in draws.names), *scalars]
     traces = [*np.moveaxis(draws.coef, -1, 0), *np.moveaxis(others, -1, 0)]

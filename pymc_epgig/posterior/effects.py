@@ -109,7 +109,7 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
         em = kind(prior, groups=schema.feature_groups, unpenalized=record.unpenalized)
         em.family = record.family.name
         X, response = record.training_data(idata)
-        return em.fit(X, response.y, **record.arguments(response)).coef_.ravel()[draws.features]
+        return em.fit(X, response).coef_.ravel()[draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
     check_is_fitted(em)

@@ -76,7 +76,7 @@ def predict(
     if family.labelled and trials is None:
         y = labels[y]
     # The mean may be the predictor itself, and a change to one variable must not reach another.
-    mean = family.mean(linear)
+    mean = family.mean(draws.parameters, linear)
     values = {"linear": linear, "mean": mean.copy() if mean is linear else mean, "y": y}
     coords = {dim: idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
     rows = index.to_numpy() if index is not None and index.nlevels == 1 else np.arange(X.shape[0])

@@ -147,7 +147,7 @@ def mean_response(draws: Draws, rows: Rows) -> np.ndarray:
     """Return each draw's mean response at some rows, with the chains end to end."""
     predictor = draws.predictor(rows.X).reshape(-1, rows.X.shape[0])
     predictor += rows.response.offset
-    return draws.family.mean(predictor)
+    return draws.family.mean(draws.parameters, predictor)
 
 
 def project(

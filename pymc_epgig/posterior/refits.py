@@ -128,7 +128,7 @@ class Refits:
 
 
 def _split(cv: Any, rows: Rows, family: Family) -> list[Fold]:
-    X, (y, weights, offset, trials) = rows
+    X, (y, weights, offset, trials) = rows.X, rows.response[:4]
     units = Units.find(X, y, weights, stratified=family.strata(rows.response))
     # The shuffle is fixed, so that models are compared on the same folds.
     folds = make_folds(cv, X, y, units, np.random.default_rng(0))
@@ -153,8 +153,7 @@ def _refit[T](
     # More threads would change the rounding, and so the result, from one backend to another.
     with stop.watching(), threadpool_limits(1, "blas"):
         train, test = (rows.weighted(weights) for weights in fold)
-        # A fold may repeat rows, and so have weights where the model had none.
-        model = replace(record, given=("sample_weight", *record.given)).refit(*train)
+        model = record.refit(*train)
         tune = TUNE * max(thin // 2, 1)
         run = run_chains(
             Target(model),

@@ -1,0 +1,209 @@
+"""The Poisson and negative binomial likelihoods, with a log link."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import gammaln
+
+from pymc_epgig._jit import inner
+from pymc_epgig.families.base import Family, Fault, Parameter, Values, per_row
+from pymc_epgig.families.response import Response
+
+#: Stirling's series is exact to rounding from here up.
+_STIRLING = 16.0
+#: A Poisson fit is reported if the counts' variance is this many times its own, and the excess
+#: is this many standard errors.
+_OVERDISPERSED, _DECISIVE = 1.2, 4.0
+#: The prior reaches beyond this predictor, where no data lie and NumPy cannot draw counts.
+_GREATEST = 32.0
+
+
+def _evaluate_poisson(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    y, weights, offset = response.y, response.weights, response.offset
+    total = 0.0
+    for i in range(len(y)):
+        linear = predictor[i] + offset[i]
+        mean = math.exp(linear) if weights[i] else 0.0
+        term = weights[i] * (y[i] * linear - mean)
+        total += term
+        if len(terms):
+            terms[i] = term
+        if len(gradient):
+            gradient[i], curvature[i] = weights[i] * (y[i] - mean), weights[i] * mean
+    return total
+
+
+@inner(forceinline=True)
+def _stirling_rest(x: float) -> float:
+    r = 1 / (x * x)
+    return (1 / 12 - r * (1 / 360 - r * (1 / 1260 - r * (1 / 1680 - r / 1188)))) / x
+
+
+@inner
+def _log_rising(alpha: float, count: float) -> float:
+    """Return log Γ(α + count) − log Γ(α) − count log α, which keeps its digits for a huge α."""
+    product, steps = 1.0, 0.0
+    while steps < count and alpha + steps < _STIRLING:
+        product, steps = product * (1 + steps / alpha), steps + 1
+    if steps == count:
+        return math.log(product)
+    low, rest = alpha + steps, count - steps
+    series = _stirling_rest(low + rest) - _stirling_rest(low) - rest
+    series += (low + rest - 0.5) * math.log1p(rest / low)
+    return series + (math.log(product) + rest * math.log(low / alpha) if steps else 0.0)
+
+
+def _evaluate_negative_binomial(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    y, weights, offset, alpha = response.y, response.weights, response.offset, parameters[0]
+    total, log_alpha = 0.0, math.log(alpha)
+    for i in range(len(y)):
+        linear = predictor[i] + offset[i]
+        excess = linear - log_alpha
+        odds = math.exp(-abs(excess))
+        term = y[i] * linear - (y[i] + alpha) * (max(excess, 0.0) + math.log1p(odds))
+        if len(terms):
+            term += _log_rising(alpha, y[i])
+            terms[i] = weights[i] * term
+        total += weights[i] * term
+        if len(gradient):
+            likelier = 1 / (1 + odds)
+            # The mean's share of the mean plus alpha, and alpha's.
+            share, rest = (likelier, odds * likelier) if excess > 0 else (odds * likelier, likelier)
+            gradient[i] = weights[i] * (y[i] * rest - alpha * share)
+            curvature[i] = weights[i] * (y[i] + alpha) * share * rest
+    return total
+
+
+def _alpha_prior(pm: Any, name: str, unit: float) -> Any:
+    """Give 1/√α, the extra noise on the log scale, an exponential law, whose mode is Poisson's."""
+    return pm.CustomDist(
+        name,
+        dist=lambda size: pm.math.exp(pm.Gumbel.dist(0.0, 2.0, size=size)),
+        default_transform=pm.distributions.transforms.log,
+        class_name="Frechet",
+    )
+
+
+def _log_prior(parameters: np.ndarray) -> float:
+    return -0.5 * math.log(parameters[0]) - parameters[0] ** -0.5
+
+
+@dataclass(frozen=True)
+class _Counts(Family):
+    """A family of counts, whose mean is the exponential of the predictor."""
+
+    #: The logarithm of the mean count.
+    usual_predictor: float = 0.0
+
+    link = "log mean"
+
+    def adapted(self, response: Response, n_classes: int) -> Self:
+        """Take note of the mean count, which sets how noisy a row is."""
+        total = max(response.weights @ response.y, 0.5 * response.weights.max())
+        return replace(self, usual_predictor=math.log(total / response.weights.sum()))
+
+    def faults(self, response: Response) -> list[Fault]:
+        """Require whole numbers that are not negative."""
+        y = response.y
+        return [((y < 0) | (y % 1 != 0), "y", y, "must be a count")]
+
+    def require_outcomes(self, response: Response) -> None:
+        """Require a count above zero."""
+        if not response.weights @ response.y:
+            raise ValueError("y is 0 in every row. A fit needs some counts above 0.")
+
+    def log_constant(self, response: Response) -> Any:
+        """Return −log y!."""
+        return -gammaln(response.y + 1)
+
+    def strata(self, response: Response) -> np.ndarray | None:
+        """Tell zeros from the rest, if they are most of the rows."""
+        positive = response.y > 0
+        return positive if 1 < positive.sum() < len(positive) / 2 else None
+
+    def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return the expected count."""
+        return np.exp(predictor)
+
+    def latent_sd(self, parameters: Values) -> Any:
+        """Return the sd of the log of a lognormal variable with a usual count's moments."""
+        excess = math.exp(-self.usual_predictor) + sum(1 / alpha for alpha in parameters)
+        return np.log1p(excess) ** 0.5
+
+
+class Poisson(_Counts):
+    """y ~ Poisson(exp(predictor))."""
+
+    name = "poisson"
+    evaluate = _evaluate_poisson
+
+    def caution(self, response: Response, predictor: np.ndarray) -> str | None:
+        """Report overdispersion, by the score test of Dean and Lawless (1989)."""
+        y, weights, mean = response.y, response.weights, np.exp(predictor + response.offset)
+        squares = np.square(y - mean) @ weights
+        score = (squares - y @ weights) / np.sqrt(2 * np.square(mean) @ weights)
+        ratio = np.median(squares / (mean @ weights))
+        if np.median(score) > _DECISIVE and ratio > _OVERDISPERSED:
+            return (
+                f"The counts are overdispersed: they vary {ratio:.1f} times as much about the fit "
+                "as Poisson counts would. So this fit is overconfident, and finds effects that are "
+                "not there. Use family='negative_binomial'."
+            )
+        return None
+
+    def random(
+        self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1
+    ) -> np.ndarray:
+        """Draw counts."""
+        return rng.poisson(np.exp(predictor.clip(max=_GREATEST)))
+
+    def information(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return the mean."""
+        return np.exp(predictor)
+
+    def distribution(self, pm: Any, parameters: Values, predictor: Any, trials: Any) -> Any:
+        """Return ``pm.Poisson``."""
+        return pm.Poisson, {"mu": pm.math.exp(pm.math.minimum(predictor, _GREATEST))}
+
+
+class NegativeBinomial(_Counts):
+    """y has the mean μ = exp(predictor), and the variance μ + μ²/alpha."""
+
+    name = "negative_binomial"
+    parameters = (Parameter("alpha", _alpha_prior, False, 2.0),)
+    evaluate, log_prior = _evaluate_negative_binomial, _log_prior
+
+    def random(
+        self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1
+    ) -> np.ndarray:
+        """Draw Poisson counts whose means have a gamma law."""
+        [alpha] = per_row(parameters)
+        noise = rng.gamma(alpha, 1 / alpha, predictor.shape)
+        return rng.poisson(noise * np.exp(predictor.clip(max=_GREATEST)))
+
+    def information(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return 1 / (1/μ + 1/α)."""
+        return 1 / (np.exp(-predictor) + 1 / per_row(parameters)[0])
+
+    def distribution(self, pm: Any, parameters: Values, predictor: Any, trials: Any) -> Any:
+        """Return ``pm.NegativeBinomial``."""
+        return pm.NegativeBinomial, {
+            "mu": pm.math.exp(pm.math.minimum(predictor, _GREATEST)),
+            "alpha": parameters[0],
+        }

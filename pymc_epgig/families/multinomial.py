@@ -1,0 +1,119 @@
+"""Unordered classes, each with its own predictor, and no reference among them."""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import softmax
+
+from pymc_epgig.families.base import Family, Values
+from pymc_epgig.families.logistic import Logistic
+from pymc_epgig.families.response import Response
+from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
+
+
+def _evaluate(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    y, weights, offset, n = response.y, response.weights, response.offset, len(response.y)
+    total, logs = 0.0, NO_LOGS
+    for i in range(n):
+        top, peak, own = i, -math.inf, i + n * int(y[i])
+        for at in range(i, len(offset), n):
+            if predictor[at] + offset[at] > peak:
+                top, peak = at, predictor[at] + offset[at]
+        # The odds against the likeliest class are summed apart, so that nothing cancels.
+        rest = 0.0
+        for at in range(i, len(offset), n):
+            odds = 0.0 if at == top else math.exp(predictor[at] + offset[at] - peak)
+            rest += odds
+            if len(gradient):
+                gradient[at] = odds
+        term = predictor[own] + offset[own] - peak
+        if weights[i]:
+            total, logs = total + weights[i] * term, add_log(logs, weights[i], 1 + rest)
+        if len(terms):
+            terms[i] = weights[i] * (term - math.log1p(rest))
+        likeliest = 1 / (1 + rest)
+        for at in range(i, len(offset) if len(gradient) else 0, n):
+            share = likeliest if at == top else gradient[at] * likeliest
+            others = rest * likeliest if at == top else 1 - share
+            gradient[at] = weights[i] * (others if at == own else -share)
+            curvature[at] = weights[i] * share * others
+    return total - sum_of(logs)
+
+
+@dataclass(frozen=True)
+class Multinomial(Family):
+    """y ~ Categorical(softmax(predictor)), where the predictor is shaped (..., classes, rows)."""
+
+    n_classes: int = 2
+
+    name, link = "multinomial", "log odds"
+    separable = labelled = coupled = True
+    most_curvature = 0.5
+    evaluate = _evaluate
+
+    @property
+    def axes(self) -> tuple[int, ...]:
+        """One axis, over the classes."""
+        return (self.n_classes,)
+
+    def adapted(self, response: Response, n_classes: int) -> Self:
+        """Take note of the number of classes."""
+        return replace(self, n_classes=n_classes)
+
+    def views(self, response: Response) -> list[tuple[Family, Response]]:
+        """Return each class against the rest."""
+        present = np.unique(response.y[response.weights > 0])
+        return [(Logistic(), Response.of(response.y == k, response.weights)) for k in present]
+
+    def fit_intercept(self, response: Response, parameters: Values) -> Any:
+        """Return about the most likely constant of each class, if need be for half a row."""
+        weights = response.weights
+        counts = np.bincount(response.y.astype(np.intp), weights, self.n_classes)
+        logs = np.log(np.where(counts > 0, counts, 0.5 * weights[weights > 0].min()))
+        logs -= response.offsets @ weights / weights.sum()
+        return logs - logs.mean()
+
+    def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return the probabilities."""
+        return softmax(predictor, axis=-2)
+
+    def random(
+        self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1
+    ) -> np.ndarray:
+        """Draw the codes of classes."""
+        below = self.mean(parameters, predictor)[..., :-1, :].cumsum(axis=-2)
+        return (below < rng.random(below[..., :1, :].shape)).sum(axis=-2)
+
+    def information(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return p(1 − p) for each class."""
+        shares = self.mean(parameters, predictor)
+        return shares * (1 - shares)
+
+    def latent_sd(self, parameters: Values) -> float:
+        """Return the standard deviation of the Gumbel noise in each class's utility."""
+        return math.pi / math.sqrt(6)
+
+    def observe(
+        self, pm: Any, name: str, parameters: Any, predictor: Any, given: Any, **options: Any
+    ) -> Any:
+        """Add ``pm.Categorical``, with a density that keeps its digits in the tails."""
+
+        def dist(logits: Any, _: Any, size: Any) -> Any:
+            return pm.Categorical.dist(logit_p=logits, size=size)
+
+        def logp(y: Any, logits: Any, weights: Any) -> Any:
+            own = (logits * pm.math.eq(y[..., None], np.arange(self.n_classes))).sum(axis=-1)
+            return weights * (own - pm.math.logsumexp(logits, axis=-1, keepdims=False))
+
+        inputs = predictor.T, given.get("sample_weight", 1.0)
+        options |= {"signature": "(k),()->()", "dtype": "int64", "class_name": "Multinomial"}
+        return pm.CustomDist(name, *inputs, dist=dist, logp=logp, **options)

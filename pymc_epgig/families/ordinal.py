@@ -1,0 +1,145 @@
+"""Ordered classes, with cumulative logits."""
+
+import math
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any, Self
+
+import numpy as np
+from scipy.special import expit, logit
+
+from pymc_epgig._jit import inner
+from pymc_epgig.families.base import Family, Parameter, Values, per_row
+from pymc_epgig.families.response import Response
+from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
+
+#: The scale of the gamma prior on each gap between cutpoints.
+GAP_SCALE = 5.0
+
+
+def gap_shape(n_gaps: int) -> float:
+    """Return that prior's shape. It adds so many rows to each class, and so three at most."""
+    return 3 / max(n_gaps, 3)
+
+
+_gap_shape = inner(gap_shape)
+
+
+def _evaluate(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    y, weights, offset = response.y, response.weights, response.offset
+    total, logs = 0.0, NO_LOGS
+    for i in range(len(y)):
+        k, linear = int(y[i]), predictor[i] + offset[i]
+        # With s the logistic function, s(a) − s(b) = s(a) s(−b) (1 − exp(b − a)).
+        inside = 0 < k < len(parameters)
+        factor = -math.expm1(parameters[k - 1] - parameters[k]) if inside else 1.0
+        term = slope = bend = 0.0
+        for edge in range(max(k - 1, 0), min(k + 1, len(parameters))):
+            side = 1.0 if edge < k else -1.0
+            margin = side * (linear - parameters[edge])
+            odds = math.exp(-abs(margin))
+            likelier = 1 / (1 + odds)
+            term, factor = term + min(margin, 0.0), factor * likelier
+            slope += side * likelier * (odds if margin > 0 else 1.0)
+            bend += odds * likelier * likelier
+        if weights[i]:
+            total, logs = total + weights[i] * term, add_log(logs, weights[i], factor)
+        if len(terms):
+            terms[i] = weights[i] * (term + math.log(factor)) if weights[i] else 0.0
+        if len(gradient):
+            gradient[i], curvature[i] = weights[i] * slope, weights[i] * bend
+    return total + sum_of(logs)
+
+
+def _log_prior(parameters: np.ndarray) -> float:
+    total = 0.0
+    for k in range(1, len(parameters)):
+        gap = parameters[k] - parameters[k - 1]
+        total += _gap_shape(len(parameters) - 1) * math.log(gap) - gap / GAP_SCALE
+    return total
+
+
+@dataclass(frozen=True)
+class Ordinal(Family):
+    """P(y ≤ k) = expit(cutpoints[k] − predictor).
+
+    An intercept would only shift the cutpoints. The engines keep one, and hold the middle cutpoint
+    at 0. Results have none.
+    """
+
+    #: Those that give the classes their shares, less the middle one.
+    usual_cutpoints: tuple[float, ...] = (0.0,)
+
+    name, link = "ordinal", "log odds"
+    separable = labelled = ordered = True
+    most_curvature = 0.5
+    evaluate, log_prior = _evaluate, _log_prior
+
+    @property
+    def n_classes(self) -> int:  # type: ignore[override]
+        """One more than there are cutpoints."""
+        return len(self.usual_cutpoints) + 1
+
+    @property
+    def parameters(self) -> tuple[Parameter, ...]:  # type: ignore[override]
+        """The cutpoints."""
+        return (Parameter("cutpoints", None, False, self.usual_cutpoints, "cutpoint"),)
+
+    def adapted(self, response: Response, n_classes: int) -> Self:
+        """Take note of the classes' shares. Half a row keeps that of an absent class above 0."""
+        weights = response.weights
+        counts = np.bincount(response.y.astype(np.intp), weights, n_classes)
+        counts = np.where(counts > 0, counts, 0.5 * weights[weights > 0].min())
+        logits = logit(counts.cumsum()[:-1] / counts.sum())
+        middle = logits[np.abs(logits).argmin()]
+        return replace(self, usual_cutpoints=tuple((logits - middle).tolist()))
+
+    def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return the probabilities, shaped (..., classes, rows)."""
+        edges = [-np.inf, *per_row(parameters), np.inf]
+        shares = (
+            expit(high - predictor) * expit(predictor - low) * -np.expm1(low - high)
+            for low, high in pairwise(edges)
+        )
+        return np.stack(list(shares), axis=-2)
+
+    def random(
+        self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1
+    ) -> np.ndarray:
+        """Count the cutpoints below the predictor plus logistic noise."""
+        latent = predictor + rng.logistic(size=predictor.shape)
+        return np.asarray(sum(latent > cutpoint for cutpoint in per_row(parameters)), np.int64)
+
+    def information(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
+        """Return (1 − Σ p³) / 3."""
+        return (1 - np.sum(self.mean(parameters, predictor) ** 3, axis=-2)) / 3
+
+    def latent_sd(self, parameters: Values) -> float:
+        """Return the standard deviation of the logistic distribution."""
+        return math.pi / math.sqrt(3)
+
+    def observe(
+        self, pm: Any, name: str, parameters: Any, predictor: Any, given: Any, **options: Any
+    ) -> Any:
+        """Add ``pm.OrderedLogistic``, with a density that keeps its digits in the tails."""
+
+        def dist(predictor: Any, cutpoints: Any, _: Any, size: Any) -> Any:
+            return pm.OrderedLogistic.dist(predictor, cutpoints, size=size)
+
+        def logp(y: Any, predictor: Any, cutpoints: Any, weights: Any) -> Any:
+            # Infinite edges would spoil the gradient.
+            edges = pm.math.concatenate([[-1e30], cutpoints.ravel(), [1e30]])
+            density = pm.math.log1mexp(edges[:-1] - edges[1:])[y]
+            density -= pm.math.log1pexp(predictor - edges[y + 1])
+            return weights * (density - pm.math.log1pexp(edges[y] - predictor))
+
+        inputs = predictor, parameters[0], given.get("sample_weight", 1.0)
+        options |= {"signature": "(),(k),()->()", "dtype": "int64", "class_name": "Ordinal"}
+        return pm.CustomDist(name, *inputs, dist=dist, logp=logp, **options)
