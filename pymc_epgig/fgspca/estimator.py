@@ -17,6 +17,7 @@ from pymc_epgig.data.progress import progress
 from pymc_epgig.data.tables import Label, Table, read_table
 from pymc_epgig.fgspca.objective import dense_numbers
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
+from pymc_epgig.fgspca.pruning import prune
 from pymc_epgig.fgspca.solver import Solver
 from pymc_epgig.fgspca.spectrum import Spectrum, orient, unit_rows
 from pymc_epgig.fgspca.tuning import tune
@@ -57,6 +58,10 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     n_starts : int
         The number of runs, which are the same at every call. Of those that leave the fewest
         components all zero, the lowest H wins, or the lowest BIC if any setting is ``"auto"``.
+    prune : bool or "auto"
+        After the runs, rebuild each component from a subset of the features while that lowers H.
+        This may keep only part of a group of correlated features. ``"auto"`` prunes if
+        ``nonnegative`` is true and all four settings are given.
     max_iter : int
         The most iterations of one descent.
     tol : float
@@ -79,7 +84,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     objective_ : float
         The final H.
     objective_history_ : ndarray
-        H after each iteration of the best run. It never rises.
+        H after each iteration of the best run, and after each pruning move. It never rises.
     tau_, lambda1_, lambda2_, lambda3_ : float or ndarray
         The settings in force.
     mean_, scale_ : ndarray of shape (p,)
@@ -111,6 +116,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         standardize: bool = False,
         init: Any = None,
         n_starts: int = 10,
+        prune: bool | str = "auto",
         max_iter: int = 10_000,
         tol: float = 1e-7,
         progressbar: bool = True,
@@ -126,6 +132,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self.standardize = standardize
         self.init = init
         self.n_starts = n_starts
+        self.prune = prune
         self.max_iter = max_iter
         self.tol = tol
         self.progressbar = progressbar
@@ -222,6 +229,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         for name in ("n_components", "n_starts", "max_iter"):
             check_count(name, getattr(self, name))
         check_nonnegative("tol", self.tol)
+        if self.prune not in (True, False, "auto"):
+            raise ValueError(f'prune must be True, False or "auto", but is {self.prune!r}.')
         K, (rank, p) = self.n_components, spectrum.factor.shape
         if rank < K:
             raise ValueError(
@@ -257,6 +266,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
                 penalty, solution = tune(
                     solver, given, K, n_samples, starts, self.n_starts, advance
                 )
+        if (complete and self.nonnegative) if self.prune == "auto" else self.prune:
+            solution = prune(solver, penalty, solution)
         if not solution.converged:
             warnings.warn(
                 f"The loadings were still changing after max_iter={self.max_iter} iterations.",

@@ -55,14 +55,17 @@ class Solver:
     max_iter: int
     tol: float
 
-    def descend(self, penalty: Penalty, B: np.ndarray, tol: float) -> Solution:
+    def descend(
+        self, penalty: Penalty, B: np.ndarray, tol: float, curvature: float | None = None
+    ) -> Solution:
         """Lower H from B by accelerated proximal gradient steps on its convex majoriser.
 
         A is always the best for the B at hand, so the signs of B do not matter. A step that would
         raise H is refused and the momentum dropped; a step without momentum cannot raise it.
+        A ``curvature`` below the largest variance gives longer steps, which may end the run early.
         """
         F, variances = self.spectrum.factor, self.spectrum.variances
-        roots, step, total = np.sqrt(variances), 1 / variances[0], variances.sum()
+        roots, step, total = np.sqrt(variances), 1 / (curvature or variances[0]), variances.sum()
         # Any direction suits a zero component. This nudge picks a leading one, so it can return.
         nudge = 1e-13 * variances[0] * np.eye(len(B), len(F))
         flows = np.zeros((len(B), 0 if penalty.graph is None else len(penalty.graph.head)))
@@ -124,13 +127,17 @@ class Solver:
         best = min((self._approach(penalty, *plan) for plan in plans), key=rank)
         for k in range(len(best.B)) if penalty.nonnegative else ():
             # The part of a component that is kept depends on its sign.
-            flipped = self._refill(best.B)
+            flipped = self.directions(best.B)
             flipped[k] *= -1
             best = min(best, self._approach(penalty, flipped, ()), key=rank)
-        final = self.descend(penalty, best.B, self.tol)
-        return replace(final, trace=best.trace + final.trace[1:])
+        return self.polish(penalty, best)
 
-    def _refill(self, B: np.ndarray) -> np.ndarray:
+    def polish(self, penalty: Penalty, rough: Solution, curvature: float | None = None) -> Solution:
+        """Carry a rough descent on to the full tolerance."""
+        final = self.descend(penalty, rough.B, self.tol, curvature)
+        return replace(final, trace=rough.trace + final.trace[1:])
+
+    def directions(self, B: np.ndarray) -> np.ndarray:
         """Return the orthonormal A that goes with B, which has entries of both signs."""
         F = self.spectrum.factor
         return polar(B @ F.T @ F)[0]

@@ -1,5 +1,6 @@
 import json
 import tracemalloc
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -132,6 +133,56 @@ def test_nonnegative_loadings_by_default():
     assert fit.components_.any(axis=1).all()
 
 
+def least_tied_objective(data, lambda1, lambda2, edges):
+    """Find the least H of one component with one positive loading, by trying every support."""
+    S, p = np.cov(data.T, bias=True), data.shape[1]
+    U = np.array(list(product([0, 1], repeat=p)))[1:]
+    first, second = np.triu_indices(p, 1) if edges is None else np.transpose(edges)
+    explained = np.sum((U @ S) ** 2, axis=1) / np.sum(U @ S * U, axis=1)
+    cuts = np.sum(U[:, first] != U[:, second], axis=1)
+    return np.min((S.trace() - explained) / 2 + lambda1 * U.sum(axis=1) + lambda2 * cuts)
+
+
+@pytest.mark.parametrize("seed", range(6))
+@pytest.mark.parametrize("edges", [None, [(j, j + 1) for j in range(9)]])
+def test_nonnegative_fits_match_a_search_of_all_supports(seed, edges):
+    rng = np.random.default_rng(seed)
+    data = rng.normal(size=(60, 1)) * np.repeat([5, -4, 0], [6, 2, 2]) + rng.normal(size=(60, 10))
+    settings = {"tau": 0.1, "lambda1": 0.5, "lambda2": 0.02, "lambda3": np.inf, "edges": edges}
+    fit = FeatureGroupingSparsePCA(1, nonnegative=True, **settings)
+    least = least_tied_objective(data, 0.5, 0.02, edges)
+    assert fit.fit(data).objective_ < 1.01 * least
+    assert fit.set_params(prune=False).fit(data).objective_ > 1.05 * least
+
+
+@pytest.mark.parametrize("lambda3", [1, np.inf])
+def test_nonnegative_fits_beat_a_solution_with_half_of_a_tied_group_at_zero(lambda3):
+    centred, B = X - X.mean(axis=0), np.zeros((10, 2))
+    B[[4, 5, 9], 0], B[:4, 1] = 0.823, 0.507
+    tenths = {"tau": 0.15, "lambda1": 0.1, "lambda2": 0.01, "lambda3": 0.1, "nonnegative": True}
+    known = 10 * fgspca_objective(centred, polar(centred.T @ centred @ B)[0], B, **tenths)
+    options = {"nonnegative": True, "lambda3": lambda3}
+    assert given_settings(prune=False, n_starts=50, **options).fit(X).objective_ > 1.16 * known
+    fit = given_settings(**options).fit(X)
+    assert fit.objective_ < 0.75 * known
+    assert fit.components_.min() == 0
+
+
+def test_signed_and_tuned_fits_keep_whole_groups_unless_asked_to_prune():
+    assert given_settings(prune=True).fit(X).objective_ < 0.9 * given_settings().fit(X).objective_
+    assert FeatureGroupingSparsePCA(nonnegative=True).fit(X).components_.any(axis=0).all()
+
+
+@pytest.mark.parametrize("nonnegative", [False, True])
+@pytest.mark.parametrize("lambda1", [0, 1, 1e6])
+def test_pruning_copes_with_constant_copied_and_opposite_features(nonnegative, lambda1):
+    data = np.column_stack([X[:, [0, 0, 5]], -X[:, 0], np.ones(len(X))])
+    options = {"nonnegative": nonnegative, "lambda1": lambda1, "lambda3": 0}
+    plain, pruned = (given_settings(3, prune=p, **options).fit(data) for p in (False, True))
+    assert pruned.objective_ <= plain.objective_
+    assert np.isfinite(pruned.components_).all()
+
+
 def test_frames_are_matched_and_reported_by_name():
     frame = pd.DataFrame(X, columns=list("abcdefghij")).assign(constant=3.0)
     fit = given_settings().fit(frame)
@@ -167,6 +218,7 @@ def test_too_few_iterations_warn():
         (lambda model: model.fit_covariance(X, 50), "square and symmetric"),
         (lambda model: model.fit_covariance([[1, 2], [2, 1]], 50), "positive semi-definite"),
         (lambda model: model.set_params(init=np.ones((10, 2))).fit(X), "init must have shape"),
+        (lambda model: model.set_params(prune="yes").fit(X), "prune must be"),
         (lambda model: model.set_params(n_starts=0).fit(X), "n_starts"),
     ],
 )
