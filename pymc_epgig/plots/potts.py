@@ -1,20 +1,33 @@
 """The path and the graph of a Potts model."""
 
-from typing import TYPE_CHECKING
+from collections.abc import Sequence
+from textwrap import fill, wrap
+from typing import TYPE_CHECKING, Literal
 
 import matplotlib.pyplot as plt
 import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
+from matplotlib.colors import ListedColormap, Normalize
+from matplotlib.figure import Figure
+from scipy.cluster.hierarchy import leaves_list, linkage
+from scipy.spatial.distance import squareform
 from sklearn.utils.validation import check_is_fitted
 
+from pymc_epgig._checks import check_count
+from pymc_epgig.data.tables import Label
 from pymc_epgig.plots.text import LITERAL, add_legend
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.path import PottsPath
 
 if TYPE_CHECKING:
     from pymc_epgig.potts import PottsGraph
+
+#: More edges than this for each variable hide one another.
+_EDGES_PER_NODE = 2
+#: The most names that fit around the circle.
+_MOST_NAMES = 120
 
 
 def plot_potts_path(path: PottsPath, ax: Axes | None = None, *, n_labels: int = 8) -> Axes:
@@ -60,18 +73,23 @@ def plot_potts_graph(
     fit: "PottsModel | PottsPath | PottsGraph",
     ax: Axes | None = None,
     *,
-    max_edges: int | None = None,
+    max_edges: int | Literal["auto"] | None = "auto",
+    reorder: bool = True,
 ) -> Axes:
-    """Draw the variables clockwise on a circle, and each edge as wide as it is strong.
+    """Draw the variables on a circle, and each edge as wide and dark as it is strong.
 
     Parameters
     ----------
     fit : PottsModel, PottsGraph or PottsPath
         A model such as ``path[k]``, a fitted estimator, or a cross-validated path.
     ax : matplotlib.axes.Axes, optional
-        Where to draw. By default, a new figure.
-    max_edges : int, optional
-        Draw only this many of the strongest edges.
+        Where to draw. By default, a new figure, large enough for the names.
+    max_edges : int, "auto" or None
+        Draw only this many of the strongest edges: by default twice the number of variables, and
+        all if None. A caption says if any are left out.
+    reorder : bool
+        Put strongly coupled variables side by side, if that halves the crossings of the strongest
+        edges and every name fits. Otherwise they run clockwise in the order of the columns.
 
     Examples
     --------
@@ -85,32 +103,88 @@ def plot_potts_graph(
     else:
         check_is_fitted(fit)
         model = fit.model_
+    p, strengths = len(model.names), model.strengths
+    if max_edges == "auto":
+        max_edges = _EDGES_PER_NODE * p
+    elif max_edges is not None:
+        max_edges = check_count("max_edges", max_edges, least=0)
+    may_grow = ax is None
     ax = ax or plt.subplots(layout="constrained")[1]
-    p = len(model.names)
-    angles = 90 - 360 * np.arange(p) / p
+    ranked = np.argsort(-strengths, kind="stable")[:max_edges]
+    seats = np.arange(p)
+    if reorder and p <= _MOST_NAMES:
+        leading, clustered = model.pairs[ranked[: _EDGES_PER_NODE * p]], _cluster(model)
+        if 2 * _crossings(clustered[leading]) < _crossings(leading):
+            seats = clustered
+    angles = 90 - 360 * seats / p
     nodes = np.column_stack([np.cos(np.radians(angles)), np.sin(np.radians(angles))])
 
-    shown = np.argsort(-model.strengths, kind="stable")[:max_edges][::-1]
-    shares = model.strengths[shown] / model.strengths.max(initial=0.0)
+    shown = ranked[::-1]
     # Edges bow towards the centre, so that those between neighbours stand clear of the circle.
     ends, t = nodes[model.pairs[shown]], np.linspace(0, 1, 20)[:, None]
     curves = [(1 - t) ** 2 * a + 0.6 * t * (1 - t) * (a + b) + t**2 * b for a, b in ends]
-    colours = plt.get_cmap("Blues")(0.3 + 0.7 * shares)
-    ax.add_collection(LineCollection(curves, linewidths=0.4 + 2.6 * shares, colors=colours))
+    top = strengths.max(initial=0.0)
+    lines = LineCollection(
+        curves,
+        array=strengths[shown],
+        cmap=ListedColormap(plt.get_cmap("Blues")(np.linspace(0.3, 1, 256))),
+        norm=Normalize(0, top),
+        linewidths=0.4 + 3.6 * strengths[shown] / top,
+    )
+    ax.add_collection(lines)
+    if len(shown):
+        left_out = f"\nthe {len(shown):,} strongest of {len(strengths):,} edges"
+        caption = "Frobenius norm of the block" + left_out * (len(shown) < len(strengths))
+        ax.figure.colorbar(lines, ax=ax, shrink=0.6, label=caption)
 
     ax.scatter(nodes[:, 0], nodes[:, 1], s=min(40, 900 / p), color="black", zorder=3)
-    for j in range(0, p, -(-p // 120)):
-        left = nodes[j, 0] < -1e-9
-        ax.annotate(
-            str(model.names[j]),
-            1.05 * nodes[j],
-            rotation=angles[j] + 180 * left,
+    _name_nodes(ax, model.names, nodes, angles, may_grow)
+    ax.set_axis_off()
+    return ax
+
+
+def _name_nodes(
+    ax: Axes, names: Sequence[Label], nodes: np.ndarray, angles: np.ndarray, may_grow: bool
+) -> None:
+    """Write the names outwards from the circle, and make room for them inside the axes."""
+    p, texts, reach = len(names), [], 0.0
+    size, most_lines = np.clip(600 / p, 6, 10), max(60 // p, 1)
+    for j in range(0, p, -(-p // _MOST_NAMES)):
+        left, name, width = nodes[j, 0] < -1e-9, str(names[j]), 24
+        while len(wrap(name, width)) > most_lines:
+            width += 4
+        text = ax.text(
+            1.05 * nodes[j, 0],
+            1.05 * nodes[j, 1],
+            fill(name, width),
             rotation_mode="anchor",
             ha="right" if left else "left",
             va="center",
-            size=np.clip(600 / p, 6, 10),
+            size=size,
             **LITERAL,
         )
-    ax.set(xlim=(-1.15, 1.15), ylim=(-1.15, 1.15), aspect="equal")
-    ax.set_axis_off()
-    return ax
+        reach = max(reach, text.get_window_extent().width)
+        text.set_rotation(angles[j] + 180 * left)
+        texts.append(text)
+    if may_grow and isinstance(figure := ax.figure, Figure):
+        figure.set_size_inches(figure.get_size_inches() + 2 * reach / figure.dpi)
+    # The names may take half of the axes' width. Beyond that their type shrinks.
+    share = 2 * reach / min(ax.bbox.size)
+    for text in texts if share > 0.5 else ():
+        text.set_fontsize(size * 0.5 / share)
+    limit = 1.08 / (1 - min(share, 0.5))
+    ax.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
+
+
+def _cluster(model: PottsModel) -> np.ndarray:
+    """Return each variable's place in an order that keeps strongly coupled ones together."""
+    closeness = np.zeros((len(model.names),) * 2)
+    closeness[*model.pairs.T] = model.strengths
+    distances = closeness.max() - squareform(closeness, checks=False)
+    return leaves_list(linkage(distances, "average", optimal_ordering=True)).argsort()
+
+
+def _crossings(chords: np.ndarray) -> int:
+    """Count the crossings among chords, each given by the places of its ends on a circle."""
+    low, high = np.sort(chords).T
+    return int(np.sum((low[:, None] < low) & (low < high[:, None]) & (high[:, None] < high)))

@@ -59,6 +59,43 @@ def test_graph(frame, fit):
     assert_allclose(edge[[0, -1]], [[0, 1], [1, 0]], atol=1e-12)
 
 
+def survey(names):
+    """Fit all 190 pairs of 20 items, of which every fourth measures the same trait."""
+    rng = np.random.default_rng(0)
+    scores = np.tile(rng.normal(size=(600, 4)), 5) + 0.7 * rng.normal(size=(600, 20))
+    X = pd.DataFrame(np.digitize(scores, [-0.5, 0.5]), columns=names)
+    return PottsGraph(strength=1e-3, concavity=0).fit(X)
+
+
+def test_a_dense_graph_shows_its_strongest_edges_with_traits_together():
+    fit = survey(range(20))
+    ax = plot_potts_graph(fit)
+    assert "the 40 strongest of 190 edges" in rendered(ax)
+    lines, nodes = ax.collections[0], np.asarray(ax.collections[1].get_offsets())
+    assert_array_equal(lines.get_array()[::-1], [edge.strength for edge in fit.edges_[:40]])
+    assert_allclose(lines.get_segments()[-1][[0, -1]], nodes[list(fit.edges_[0][:2])])
+    assert_allclose([text.get_position() for text in ax.texts], 1.05 * nodes)
+    traits = np.argsort(np.arctan2(*nodes.T)) % 4
+    assert np.count_nonzero(traits != np.roll(traits, 1)) == 4
+
+    ax = plot_potts_graph(fit, max_edges=None, reorder=False)
+    assert len(ax.collections[0].get_segments()) == 190
+    assert "strongest" not in rendered(ax)
+    assert_allclose(ax.collections[1].get_offsets()[5], [1, 0], atol=1e-12)
+    with pytest.raises(ValueError, match="max_edges"):
+        plot_potts_graph(fit, max_edges=-1)
+
+
+@pytest.mark.parametrize("own_axes", [False, True])
+def test_whole_questions_fit_around_the_graph(own_axes):
+    fit = survey([f"{j}. I am indifferent to the feelings of other people" for j in range(20)])
+    ax = plot_potts_graph(fit, Figure().subplots() if own_axes else None)
+    ax.figure.draw_without_rendering()
+    for box in (text.get_window_extent() for text in ax.texts):
+        assert all(ax.figure.bbox.contains(*corner) for corner in box.corners())
+        assert not box.overlaps(ax.figure.axes[1].bbox)
+
+
 def test_an_empty_graph_and_path(frame):
     path = potts_path(frame, times=0)
     for ax in (plot_potts_path(path), plot_potts_graph(path[0])):
