@@ -168,10 +168,12 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
         check_is_fitted(self)
         return self.model_.score(X, sample_weight)
 
-    def conditional_proba(self, X: Any, variable: Label | None = None) -> np.ndarray:
+    def conditional_proba(
+        self, X: Any, variable: Label | None = None, *, as_frame: bool | None = None
+    ) -> Any:
         """Return the probabilities of :meth:`PottsModel.conditional_proba`."""
         check_is_fitted(self)
-        return self.model_.conditional_proba(X, variable)
+        return self.model_.conditional_proba(X, variable, as_frame=as_frame)
 
     def sample(self, n_samples: int = 1, **options: Any) -> Any:
         """Draw rows from the fitted model, by :meth:`PottsModel.sample`."""

@@ -5,6 +5,7 @@ from math import exp, log
 from typing import Any, NamedTuple, Self
 
 import numpy as np
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
 from pymc_epgig._checks import check_count, make_rng
@@ -45,6 +46,8 @@ class PottsModel:
     >>> model = potts_path(X)[-1]
     >>> model.conditional_proba([["a", "x"]], 1).round(2)
     array([[0.9, 0.1]])
+    >>> model.conditional_proba([["a", "x"]], 1, as_frame=True).idxmax(axis=1).tolist()
+    ['x']
     """
 
     variables: Variables = field(repr=False)
@@ -67,7 +70,7 @@ class PottsModel:
 
     @property
     def levels(self) -> list[list[Label]]:
-        """The levels of each variable, in order of first appearance."""
+        """The levels of each variable, in declared or else sorted order."""
         return self.variables.levels
 
     @property
@@ -101,15 +104,37 @@ class PottsModel:
         """Return the symmetric d × d matrix Θ, in the order of ``levels``."""
         return self.sparse_couplings().toarray()
 
-    def block(self, first: Label, second: Label) -> np.ndarray:
-        """Return the couplings between the levels of two variables, as named in ``names``."""
+    def block(self, first: Label, second: Label, *, as_frame: bool | None = None) -> Any:
+        """Return the couplings between the levels of two variables.
+
+        Parameters
+        ----------
+        first, second : label
+            Two of ``names``.
+        as_frame : bool, optional
+            Label the result. By default, if the training data had column names.
+
+        Returns
+        -------
+        pandas.DataFrame or ndarray
+            A row for each level of ``first`` and a column for each of ``second``, in the order of
+            ``levels``.
+        """
         i, j = self._position(first), self._position(second)
         block, bounds = np.zeros(self.variables.sizes[sorted((i, j))]), self._bounds
         for e in np.flatnonzero((self.pairs == sorted((i, j))).all(axis=1)):
             block.flat = self.values[bounds[e] : bounds[e + 1]]
-        return block if i < j else block.T
+        block = block if i < j else block.T
+        if not self._labelled(as_frame):
+            return block
 
-    def conditional_proba(self, X: Any, variable: Label | None = None) -> np.ndarray:
+        import pandas as pd
+
+        return pd.DataFrame(block, self.variables.index(i), self.variables.index(j))
+
+    def conditional_proba(
+        self, X: Any, variable: Label | None = None, *, as_frame: bool | None = None
+    ) -> Any:
         """Return the probability of each level of a variable, given the rest of each row.
 
         Parameters
@@ -118,22 +143,31 @@ class PottsModel:
             Complete rows. The columns of a data frame are matched by name.
         variable : label, optional
             One of ``names``. By default the results for all variables stand side by side.
+        as_frame : bool, optional
+            Label the result. By default, if the training data had column names.
 
         Returns
         -------
-        ndarray of shape (n, number of levels)
-            Columns are in the order of ``levels``.
+        pandas.DataFrame or ndarray of shape (n, number of levels)
+            Columns are in the order of ``levels``. A data frame has the index of ``X``, and its
+            columns are the levels, or (variable, level) pairs if no ``variable`` is given.
         """
         offsets, levels = self.variables.offsets, np.arange(len(self.fields))
-        if variable is not None:
-            j = self._position(variable)
+        j = None if variable is None else self._position(variable)
+        if j is not None:
             levels = levels[offsets[j] : offsets[j + 1]]
         codes, _ = self.variables.encode(X)
         n = codes.shape[1]
         require_memory(8.0 * n * len(levels), f"Probabilities for {n:,} rows", "Pass fewer rows.")
         probabilities = np.empty((n, len(levels)))
         self._conditionals(codes, levels, probabilities)
-        return probabilities
+        if not self._labelled(as_frame):
+            return probabilities
+
+        import pandas as pd
+
+        rows = X.index if is_pandas_dataframe(X) else None
+        return pd.DataFrame(probabilities, rows, self.variables.index(j), copy=False)
 
     def score(self, X: Any, sample_weight: Any = None) -> float:
         """Return the composite log-likelihood per row, the mean of Σ_j log P(x_j | the rest)."""
@@ -180,6 +214,9 @@ class PottsModel:
         columns = zip(self.names, self.levels, codes.T, strict=True)
         frame = pd.DataFrame({name: pd.Index(levels)[drawn] for name, levels, drawn in columns})
         return frame.to_numpy() if self.variables.columns is None else frame
+
+    def _labelled(self, as_frame: bool | None) -> bool:
+        return self.variables.columns is not None if as_frame is None else as_frame
 
     def _position(self, variable: Label) -> int:
         if variable not in self.names:

@@ -65,7 +65,7 @@ class PottsPath:
 
     @property
     def levels(self) -> list[list[Label]]:
-        """The levels of each column, in order of first appearance."""
+        """The levels of each column, in declared or else sorted order."""
         return self[0].levels
 
     @property

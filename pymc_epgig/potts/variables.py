@@ -1,4 +1,4 @@
-"""Categorical columns, coded by the first appearance of each level."""
+"""Categorical columns, coded by the declared or else the natural order of their levels."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -8,6 +8,7 @@ import numpy as np
 
 from pymc_epgig.data.response import read_weights
 from pymc_epgig.data.tables import Label, Table, read_table
+from pymc_epgig.potts.ordering import sort_levels
 
 
 @dataclass(frozen=True)
@@ -31,6 +32,16 @@ class Variables:
     def offsets(self) -> np.ndarray:
         """The first level of each variable among all d, and then d."""
         return np.concatenate([[0], np.cumsum(self.sizes)])
+
+    def index(self, j: int | None = None) -> Any:
+        """Return a pandas index of the levels of one variable, or of all (variable, level)."""
+        import pandas as pd
+
+        if j is not None:
+            return pd.Index(self.levels[j], name=self.names[j])
+        columns = zip(self.names, self.levels, strict=True)
+        pairs = [(name, level) for name, levels in columns for level in levels]
+        return pd.MultiIndex.from_tuples(pairs, names=["variable", "level"])
 
     def encode(self, X: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the codes (variables by rows) and the weights of new rows."""
@@ -66,14 +77,15 @@ def read_sample(X: Any, sample_weight: Any) -> tuple[Variables, np.ndarray, np.n
 def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Label], np.ndarray]:
     values = table.column(j)[rows]
     if values.dtype == object:
-        # Labels of mixed types cannot be sorted.
-        found = list(dict.fromkeys(values := values.tolist()))
-        table.require_distinct(j, found)
+        seen = dict.fromkeys(values := values.tolist())
+        table.require_distinct(j, list(seen))
+        declared = table.declared.get(j)
+        found = [level for level in declared if level in seen] if declared else sort_levels(seen)
         number = {level: k for k, level in enumerate(found)}
         codes = np.fromiter(map(number.__getitem__, values), np.int64, len(values))
     else:
-        _, first, codes = np.unique(values, return_index=True, return_inverse=True)
-        found, codes = values[np.sort(first)].tolist(), first.argsort().argsort()[codes]
+        distinct, codes = np.unique(values, return_inverse=True)
+        found = distinct.tolist()
     levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
     # Up to 25 levels, as in a short protein alignment, pass unless no two rows agree.
     if j not in table.declared and (

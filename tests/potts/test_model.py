@@ -3,6 +3,7 @@ from itertools import product
 
 import numpy as np
 import pandas as pd
+import polars as pl
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy.special import softmax
@@ -50,7 +51,7 @@ def test_the_empty_graph_is_a_model_too(X):
     model = potts_path(X, times=0)[0]
     assert not model.couplings().any()
     assert model.sample(3, random_state=0).shape == (3, 3)
-    assert model.conditional_proba(X, 0)[0, 0] == pytest.approx(np.mean(X[:, 0] == X[0, 0]))
+    assert model.conditional_proba(X, 0)[0, 0] == pytest.approx(np.mean(X[:, 0] == 0))
 
 
 def test_bad_new_rows(model, X):
@@ -77,3 +78,52 @@ def test_sampling_waits_for_the_lock_of_a_shared_generator(model):
 def test_levels_that_differ_only_in_case_are_refused():
     with pytest.raises(ValueError, match="both 'yes' and 'Yes'"):
         potts_path(pd.DataFrame({"a": ["yes", "Yes", "no"], "b": [0, 1, 0]}))
+
+
+LIKERT = ["disagree", "neutral", "agree"]
+
+
+@pytest.mark.parametrize(
+    ("levels", "convert"),
+    [
+        (LIKERT, lambda x: pd.DataFrame(x, dtype=pd.CategoricalDtype(["unused", *LIKERT], True))),
+        (LIKERT, lambda x: pl.DataFrame(x).cast(pl.Enum(LIKERT))),
+        ([3, 2, 1], lambda x: pd.DataFrame(x, dtype=pd.CategoricalDtype([3, 2, 1]))),
+        ([-1, 2.5, 10], pd.DataFrame),
+        (["-2", "-1", "+1"], pd.DataFrame),
+        (["1 never", "2 rarely", "10 always"], pl.DataFrame),
+        (["5-9", "5-17", "18-24"], pd.DataFrame),
+        (["apple", "Banana", "cherry"], pd.DataFrame),
+        ([2, 10, "refused"], pd.DataFrame),
+    ],
+)
+def test_levels_are_in_declared_or_natural_order_whatever_the_rows(chain, levels, convert):
+    expected = potts_path(chain[:, :2], time_ratio=5, n_times=1)[0].block(0, 1)
+    for rows in (chain, chain[np.argsort(-chain[:, 0])]):
+        X = convert({name: [levels[k] for k in rows[:, j]] for j, name in enumerate("ab")})
+        model = potts_path(X, time_ratio=5, n_times=1)[0]
+        block = model.block("a", "b")
+        assert model.levels == [list(block.index), list(block.columns)] == [levels, levels]
+        assert_allclose(block, expected, atol=1e-9)
+        assert list(model.conditional_proba(X)["b"]) == levels
+
+
+def test_blocks_and_probabilities_carry_labels(chain):
+    answer = np.array(LIKERT)[chain[:, 0]]
+    X = pd.DataFrame({"q/1": answer, "$x^2": np.where(answer == "agree", 7, 5)}, range(800, 0, -2))
+    model = potts_path(X, time_ratio=10, n_times=1)[0]
+    block = model.block("$x^2", "q/1")
+    assert (block.index.name, block.columns.name) == ("$x^2", "q/1")
+    assert block.loc[7].idxmax() == "agree"
+    assert block.T.equals(model.block("q/1", "$x^2"))
+    one, every = model.conditional_proba(X, "$x^2"), model.conditional_proba(X)
+    assert one.idxmax(axis=1).to_dict() == X["$x^2"].to_dict()
+    assert_array_equal(every["$x^2", 7], one[7])
+    assert_array_equal(model.conditional_proba(X, "$x^2", as_frame=False)[:, 1], one[7])
+    assert_array_equal(model.block("$x^2", "q/1", as_frame=False)[1], block.loc[7])
+
+
+def test_arrays_give_arrays_unless_labels_are_asked_for(model, X):
+    assert type(model.block(0, 2)) is type(model.conditional_proba(X)) is np.ndarray
+    assert list(model.block(0, 2, as_frame=True)) == [0, 1, 2, 3]
+    assert model.conditional_proba(X, as_frame=True).columns[2] == (1, 0)

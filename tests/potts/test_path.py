@@ -31,10 +31,15 @@ def test_matches_libra_read_out_on_time(name):
         group=settings["group"],
         fit_intercept=settings["intercept"],
     )
-    assert path.levels == case["levels"]
+    # Libra orders levels by first appearance.
+    assert path.levels == [sorted(levels) for levels in case["levels"]]
+    order = np.lexsort(
+        (np.concatenate(case["levels"]), [j for j, own in enumerate(path.levels) for _ in own])
+    )
     assert_allclose([path.t0, path.step_size, *path.times], [case["t0"], case["alpha"], *case["t"]])
-    for read, key in ((path.couplings, "path"), (path.fields, "a0")):
-        assert_allclose([read(k) for k in range(len(path))], case["on_time"][key], 0, 1e-9)
+    couplings, fields = (np.array(case["on_time"][key])[..., order] for key in ("path", "a0"))
+    assert_allclose([model.couplings() for model in path], couplings[:, order], 0, 1e-9)
+    assert_allclose([path.fields(k) for k in range(len(path))], fields, 0, 1e-9)
 
 
 def test_times_in_any_order_do_not_alter_the_path(chain):
@@ -68,7 +73,7 @@ def test_edges_are_ranked_and_traced(chain):
     ids=["pandas", "polars", "category"],
 )
 def test_frames_of_text_give_the_path_of_their_codes(chain, convert):
-    names, words = ["$x^2", "a/b", "c", "d", "e", "f"], np.array(["red", "1", "-"])
+    names, words = ["$x^2", "a/b", "c", "d", "e", "f"], np.array(["-", "red", "x1"])
     frame = convert({name: words[chain[:, j]].tolist() for j, name in enumerate(names)})
     path, expected = potts_path(frame, **SHORT), potts_path(chain, **SHORT)
     assert_array_equal(path.couplings(-1), expected.couplings(-1))
