@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
+from scipy.linalg import helmert
 
 from pymc_epgig.families import kernels as compiled
 from pymc_epgig.families.kernels import Kernels
@@ -214,6 +215,11 @@ class Family(ABC):
     def axes(self) -> tuple[int, ...]:
         """The axes of a predictor that come before the rows: none, or one over the classes."""
         return ()
+
+    @property
+    def basis(self) -> np.ndarray:
+        """Orthonormal contrasts of the classes' predictors, in its columns: a single 1 if none."""
+        return helmert(*self.axes).T.copy() if self.axes else np.ones((1, 1))
 
     @property
     def usual_information(self) -> float:

@@ -41,7 +41,7 @@ def split_fit(design: Design, state: State, columns: np.ndarray) -> tuple[np.nda
     """Return the coefficients of all the other columns, and their fit."""
     rest = state.coef.copy()
     rest[columns] = 0.0
-    return rest, design.matrix @ rest if rest.any() else np.zeros(design.n_rows)
+    return rest, design.times(rest) if rest.any() else np.zeros(design.n_rows)
 
 
 def move_block(

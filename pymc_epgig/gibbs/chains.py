@@ -143,7 +143,8 @@ def run_chains(
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
         team = start_chains(target, streams[::2])
-        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * len(target.design.X.values))))
+        entries = target.design.X.copies * len(target.design.X.values)
+        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * entries)))
         try:
             run(0, tune, 0, "Warming up")
             while True:

@@ -18,6 +18,9 @@ class Design(NamedTuple):
     Attributes
     ----------
     X : Packed
+        It has a copy of the columns for each contrast of classes.
+    basis : ndarray
+        What each of those contrasts adds to the predictor of each class: a single 1 if none.
     gram : ndarray
         The inner products of the columns, if they are few and the likelihood is ``quadratic``.
     response : Response
@@ -26,11 +29,13 @@ class Design(NamedTuple):
         What each row's squared fit adds to the variance of the linear predictor.
     n_observations : float
         The sum of the weights, which is how often a noise scale divides the likelihood.
-    scaled, quadratic, separable : bool
+    scaled, quadratic, separable, ordered : bool
         As the family says.
     loose : bool
         Whether there are so many columns that the rows' Gaussian form holds the fit much more
         tightly than the likelihood does.
+    augmented : bool
+        Whether latent variables make the rows Gaussian. If not, a stand-in for them is corrected.
     anchor : float
         Sparse columns cannot be centred. The prior on the *centred* intercept is then one more
         row of X, the last, that holds the column means and has this precision. It is 0 if dense.
@@ -39,6 +44,7 @@ class Design(NamedTuple):
     """
 
     X: Packed
+    basis: np.ndarray
     gram: np.ndarray
     response: Response
     shares: np.ndarray
@@ -46,24 +52,43 @@ class Design(NamedTuple):
     scaled: bool
     quadratic: bool
     separable: bool
+    ordered: bool
     loose: bool
+    augmented: bool
     anchor: float
     kernels: Any = None
 
     @property
     def n_rows(self) -> int:
         """The number of rows of X."""
-        return len(self.response.y) + bool(self.anchor)
+        return self.X.copies * self.X.height
 
     @property
-    def matrix(self) -> Matrix:
-        """The columns as a matrix, without a copy."""
-        return unpack(self.X, self.n_rows)
+    def n_columns(self) -> int:
+        """The number of columns of X."""
+        return self.X.copies * (len(self.X.starts) - 1)
+
+    @property
+    def block(self) -> Matrix:
+        """One copy of the columns as a matrix, which shares their values."""
+        return unpack(self.X, self.X.height)
+
+    def times(self, coef: np.ndarray) -> np.ndarray:
+        """Return ``X @ coef``."""
+        return (self.block @ coef.reshape(-1, self.X.copies)).T.ravel()
+
+    def scores(self, values: np.ndarray) -> np.ndarray:
+        """Return ``values @ X``."""
+        return (values.reshape(self.X.copies, -1) @ self.block).T.ravel()
 
     def columns(self, columns: np.ndarray) -> np.ndarray:
         """Return a dense copy of some columns."""
-        X = self.matrix[:, columns]
-        return X.toarray(order="F") if self.anchor else X
+        stored, blocks = np.divmod(columns, self.X.copies)
+        X = self.block[:, stored]
+        X = X.toarray(order="F") if self.X.sparse else X
+        if self.X.copies == 1:
+            return X
+        return np.concatenate([X * (blocks == c) for c in range(self.X.copies)])
 
 
 def make_design(
@@ -96,5 +121,8 @@ def make_design(
         blocks = [[X, ones[:, None]], [offset[None, :], np.ones((1, 1))]]
         matrix, anchor = sparse.block_array(blocks, format="csc"), intercept_sd**-2
     shares = np.full(len(response.y), 1 / total) if family.quadratic else shares
-    flags = family.scaled, family.quadratic, family.separable, bool(loose)
-    return Design(pack(matrix), gram, response, shares, total, *flags, anchor)
+    # Where the likelihood holds the fit tightly, latent rows overstate what a rare outcome says.
+    augmented = type(family).draw_rows is not None and (family.scaled or loose)
+    flags = family.scaled, family.quadratic, family.separable, family.ordered, loose, augmented
+    X = pack(matrix, family.basis.shape[1])
+    return Design(X, family.basis, gram, response, shares, total, *map(bool, flags), anchor)  # type: ignore[call-arg]

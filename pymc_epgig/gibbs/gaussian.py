@@ -102,16 +102,18 @@ def draw_by_conjugate_gradients(
     rng: np.random.Generator, design: Design, state: State, sd: np.ndarray
 ) -> None:
     """Solve for a perturbed mean, preconditioned by the prior (Nishimura and Suchard 2023)."""
-    X, weights, penalized = design.matrix, state.weights, len(state.mixing)
+    weights, penalized = state.weights, len(state.mixing)
     # The prior says little about an unpenalized coefficient, so the likelihood sets its unit.
     unit = sd.copy()
-    unit[penalized:] = (weights @ X[:, penalized:] ** 2 + sd[penalized:] ** -2) ** -0.5
+    squares = design.block[:, penalized // design.X.copies :] ** 2
+    information = (weights.reshape(design.X.copies, -1) @ squares).T.ravel()
+    unit[penalized:] = (information + sd[penalized:] ** -2) ** -0.5
     prior = unit / sd
     noisy = weights * state.response + np.sqrt(weights) * rng.standard_normal(len(weights))
-    target = unit * (noisy @ X) + prior * rng.standard_normal(len(sd))
+    target = unit * design.scores(noisy) + prior * rng.standard_normal(len(sd))
     precision = LinearOperator(
         (len(sd), len(sd)),
-        lambda x: unit * ((weights * (X @ (unit * x))) @ X) + prior**2 * x,
+        lambda x: unit * design.scores(weights * design.times(unit * x)) + prior**2 * x,
         dtype=float,
     )
     # The residual bounds the error in posterior sds. A draw that does not get there is not used.

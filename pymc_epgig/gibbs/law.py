@@ -158,6 +158,12 @@ def columns_of(law: Law, g: int) -> range:
     return range(law.bounds[g], law.bounds[g] + len(law.free_sd) if last else law.bounds[g + 1])
 
 
+@inner(forceinline=True)
+def in_turn(start: int, stop: int, step: int, forward: bool) -> range:
+    """Return a range of whole steps, or its reverse."""
+    return range(start, stop, step) if forward else range(stop - step, start - step, -step)
+
+
 @kernel(_nrt=False)
 def eta_law(law: Law, scales: Scales) -> tuple[float, float, float]:
     """Return the GIG parameters of ``eta``."""

@@ -9,18 +9,47 @@ from pymc_epgig.families import kernels
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
 from pymc_epgig.gibbs.workspace import Workspace
+from pymc_epgig.linalg.columns import column_add
 
 #: The mean square that rounding leaves in an exact fit. Without it sigma would sink to 0.
 ROUNDING = 1e-16
 
 
+@inner
+def multiply(design: Design, coef: np.ndarray, fit: np.ndarray) -> None:
+    """Write the fit of some coefficients."""
+    for i in range(len(fit)):
+        fit[i] = 0.0
+    for j in range(len(coef)):
+        column_add(design.X, j, coef[j], fit)
+
+
 @inner(forceinline=True)
-def set_parameters(design: Design, state: State, room: Workspace, sigma: float) -> None:
-    """Write all the family's parameters to the workspace, with this for any noise scale."""
+def set_parameters(
+    design: Design, state: State, room: Workspace, sigma: float, stretch: float = 1.0
+) -> None:
+    """Write the family's parameters to the workspace: any noise scale, and the rest stretched."""
     if design.scaled:
         room.parameters[0] = sigma
     for k in range(len(state.parameters)):
-        room.parameters[k + design.scaled] = state.parameters[k]
+        room.parameters[k + design.scaled] = stretch * state.parameters[k]
+
+
+@inner
+def set_trial(
+    design: Design, room: Workspace, fit: np.ndarray, part: np.ndarray, growth: float
+) -> float:
+    """Write ``fit + growth * part`` as the family's predictor. Return the anchors' log density."""
+    n, (classes, width), density = len(design.response.y), design.basis.shape, 0.0
+    for c in range(width):
+        mine, own = fit[c * design.X.height :], part[c * design.X.height :]
+        if design.anchor:
+            density -= 0.5 * design.anchor * (mine[n] + growth * own[n]) ** 2
+        for k in range(classes):
+            trial, factor = room.trial[k * n :], design.basis[k, c]
+            for i in range(n if factor or not c else 0):
+                trial[i] = factor * (mine[i] + growth * own[i]) + (trial[i] if c else 0.0)
+    return density
 
 
 @vectorized
@@ -34,36 +63,59 @@ def _squares(state: State, fit: np.ndarray, part: np.ndarray, growth: float, n: 
 
 @inner(forceinline=True)
 def log_likelihood(
-    design: Design, state: State, room: Workspace, sigma: float, growth: float, exact: bool
+    design: Design,
+    state: State,
+    room: Workspace,
+    sigma: float,
+    growth: float,
+    exact: bool,
+    stretch: float = 1.0,
 ) -> float:
     """Return the log likelihood of ``fit + growth * per_row``: exact, or given the weights."""
-    fit, part, n = room.fit, room.per_row, len(design.response.y)
-    total = -0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2
+    fit, part = room.fit, room.per_row
+    total = -0.5 * design.n_observations * ROUNDING / sigma**2 if design.scaled else 0.0
+    if exact:
+        set_parameters(design, state, room, sigma, stretch)
+        total += set_trial(design, room, fit, part, growth)
+        return total + kernels.log_likelihood(
+            design.kernels, design.response, room.parameters, room.trial
+        )
+    n = len(fit)
     if design.scaled:
-        total -= 0.5 * design.n_observations * ROUNDING / sigma**2
-    if not exact:
-        total -= 0.5 * _squares(state, fit, part, growth, n) * (state.sigma[0] / sigma) ** 2
-        return total - design.n_observations * math.log(sigma)
-    for i in range(n):
-        room.trial[i] = fit[i] + growth * part[i]
-    set_parameters(design, state, room, sigma)
-    return total + kernels.log_likelihood(
-        design.kernels, design.response, room.parameters, room.trial
+        # An anchor is a prior, whose precision does not follow sigma.
+        n = len(design.response.y)
+        total -= 0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2
+        total -= design.n_observations * math.log(sigma)
+    return total - 0.5 * _squares(state, fit, part, growth, n) * (state.sigma[0] / sigma) ** 2
+
+
+@inner
+def expand(design: Design, state: State, room: Workspace, fit: np.ndarray) -> float:
+    """Return the exact log likelihood of a fit, and write the rows' ``slopes`` and ``curvatures``.
+
+    A row's contrasts of classes all get its mean curvature.
+    """
+    n, (classes, width), height = len(design.response.y), design.basis.shape, design.X.height
+    set_parameters(design, state, room, state.sigma[0])
+    total, gradient, bends = set_trial(design, room, fit, fit, 0.0), room.terms[0], room.terms[1]
+    total += kernels.derivatives(
+        design.kernels, design.response, room.parameters, room.trial, gradient, bends
     )
+    for c in range(width):
+        slopes, curvatures = room.slopes[c * height :], room.curvatures[c * height :]
+        for k in range(classes):
+            factor, own, bent = design.basis[k, c], gradient[k * n :], bends[k * n :]
+            for i in range(n):
+                slopes[i] = factor * own[i] + (slopes[i] if k else 0.0)
+                curvatures[i] = bent[i] * (1 / width) + (curvatures[i] if k else 0.0)
+        if design.anchor:
+            slopes[n], curvatures[n] = -design.anchor * fit[c * height + n], design.anchor
+    return total
 
 
 @inner
 def draw_rows(rng: np.random.Generator, design: Design, state: State, room: Workspace) -> None:
-    """Update the family's other parameters, and give each row a Gaussian precision and response."""
+    """Give each row a Gaussian precision and response, by drawing the family's latent variables."""
     set_parameters(design, state, room, state.sigma[0])
-    kernels.draw_rows(
-        design.kernels,
-        rng,
-        design.response,
-        room.parameters,
-        room.fit,
-        state.weights,
-        state.response,
-    )
-    for k in range(len(state.parameters)):
-        state.parameters[k] = room.parameters[k + design.scaled]
+    rows = room.fit, state.weights, state.response
+    kernels.draw_rows(design.kernels, rng, design.response, room.parameters, *rows)

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import draw_mixing
-from pymc_epgig.gibbs.law import Law, State, eta_law, scales_of
+from pymc_epgig.gibbs.law import Law, State, eta_law, in_turn, scales_of
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
 from pymc_epgig.linalg.columns import column_add, column_score
 from pymc_epgig.special.variates import draw_exponential_power, draw_gig
@@ -25,29 +25,35 @@ def refresh(
     state: State,
     room: Workspace,
     largest: float,
+    forward: bool,
 ) -> None:
     """Update each group, unless both its ``eta`` and its coefficients would exceed ``largest``."""
     gamma, beta, alpha = eta_law(law, scales_of(state))
     fit, residual, changes, coef = room.fit, room.per_row, room.per_column, state.coef
+    norms = room.curvatures
     for i in range(len(fit)):
         residual[i] = state.response[i] - fit[i]
-    for g in range(len(state.eta)):
+    for g in in_turn(0, len(state.eta), 1, forward):
         start, m = law.bounds[g], law.bounds[g + 1] - law.bounds[g]
         eta, gain = draw_gig(rng, gamma, beta, alpha), rng.standard_exponential()
-        if m == 1 and law.q == 2:
-            # One normal coefficient can be integrated out, and then drawn.
-            norm, score = column_score(design.X, start, state.weights, residual)
-            score += norm * coef[start]
-            variance, offered = 1 / (norm + 1 / state.eta[g]), 1 / (norm + 1 / eta)
-            # This is the difference of the variances, which would cancel for a huge coefficient.
-            gain += 0.5 * (score * offered) * (score * variance) * (1 / state.eta[g] - 1 / eta)
-            odds = offered * state.eta[g] / (variance * eta)
+        if m == design.X.copies and law.q == 2:
+            # Normal coefficients of orthogonal columns can be integrated out, and then drawn.
+            odds, before, after = 1.0, 1 / state.eta[g], 1 / eta
+            for c in range(m):
+                norms[c], score = column_score(design.X, start + c, state.weights, residual)
+                changes[c] = score = score + norms[c] * coef[start + c]
+                variance, offered = 1 / (norms[c] + before), 1 / (norms[c] + after)
+                # The difference of the variances themselves would cancel for a huge coefficient.
+                gain += 0.5 * (score * offered) * (score * variance) * (before - after)
+                odds *= offered * after * (norms[c] + before) * state.eta[g]
             # A bound on the logarithm settles most cases.
             if 2 * gain + 1 > 1 / odds or 2 * gain + math.log(odds) > 0:
-                state.eta[g], variance = eta, offered
-            value = variance * score + math.sqrt(variance) * rng.standard_normal()
-            column_add(design.X, start, coef[start] - value, residual)
-            coef[start] = value
+                state.eta[g], before = eta, after
+            for c in range(m):
+                variance = 1 / (norms[c] + before)
+                value = variance * changes[c] + math.sqrt(variance) * rng.standard_normal()
+                column_add(design.X, start + c, coef[start + c] - value, residual)
+                coef[start + c] = value
         # Trying and undoing a huge draw would leave its rounding error in the residual.
         elif m <= LARGEST_BLOCK and max(eta, state.eta[g]) <= largest:
             for j in range(start, start + m):

@@ -12,6 +12,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig._jit import inner
+from pymc_epgig.families.kernels import log_prior
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import group_size
 from pymc_epgig.gibbs.law import (
@@ -31,9 +32,9 @@ from pymc_epgig.linalg.columns import column_add
 from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
 
-#: What grows along a ray: nothing shared, ``sigma``, the whole prior, or the adaptive prior's spike
-#: or slab alone.
-GROUP, SIGMA, SIZE, SPIKE, SLAB = range(5)
+#: What grows along a ray: nothing shared, ``sigma``, the whole prior, the adaptive prior's spike or
+#: slab alone, or the prior with the unpenalized coefficients and any cutpoints.
+GROUP, SIGMA, SIZE, SPIKE, SLAB, EVERYTHING = range(6)
 
 
 class Ray(NamedTuple):
@@ -64,7 +65,7 @@ def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, floa
         return start, factor
     if kind == SIGMA:
         return Scales(sigma * factor, s, shape), 1.0
-    if kind == SIZE:
+    if kind in (SIZE, EVERYTHING):
         return Scales(sigma if law.learned else sigma * factor, s * factor, shape), factor
     (beta, alpha), (new_beta, new_alpha) = unit_parameters(shape), unit_parameters(shape + d)
     # A learned scale follows the shape, so that the other end of the prior stays where it is.
@@ -97,7 +98,13 @@ def _log_density(
         density -= 0.5 * beta * (inverse / growth + ray.staying[2])
     if ray.kind == SLAB:
         return density
-    return density + log_likelihood(design, state, room, scales.sigma, factor - 1, ray.exact)
+    stretch = factor if ray.kind == EVERYTHING and design.ordered else 1.0
+    density += log_likelihood(design, state, room, scales.sigma, factor - 1, ray.exact, stretch)
+    if ray.kind == EVERYTHING:
+        for k in range(len(law.free_sd)):
+            density += d - 0.5 * (factor * state.coef[law.bounds[-1] + k] / law.free_sd[k]) ** 2
+        density += log_prior(design.kernels, room.parameters) if design.ordered else 0.0
+    return density
 
 
 @inner
@@ -190,6 +197,7 @@ def move_scale(
 
     A reach of 0 is the centred update and an infinite one the non-centred update, which are the
     only two when ``eta`` is fixed. The slab moves alone, so its reach must be 0.
+    Everything grows only under the exact likelihood, with an infinite reach.
     """
     fit, part, chosen = room.fit, room.per_row, room.per_group
     moving = staying = _NONE
@@ -207,7 +215,7 @@ def move_scale(
     by_rest = moving[0] > staying[0]
     for i in range(len(part)):
         part[i] = fit[i] if by_rest else 0.0
-    for g in range(len(state.eta) + by_rest):
+    for g in range(len(state.eta) + (by_rest and kind != EVERYTHING)):
         if g == len(state.eta) or chosen[g] != by_rest:
             for j in columns_of(law, g):
                 column_add(design.X, j, -state.coef[j] if by_rest else state.coef[j], part)
@@ -218,6 +226,11 @@ def move_scale(
     for g in range(len(state.eta)):
         if chosen[g]:
             _stretch(law, state, g, factor, growth)
+    if kind == EVERYTHING:
+        for j in columns_of(law, len(state.eta)):
+            state.coef[j] *= factor
+        for k in range(len(state.parameters) * design.ordered):
+            state.parameters[k] *= factor
 
 
 @inner

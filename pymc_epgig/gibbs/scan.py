@@ -21,7 +21,7 @@ from pymc_epgig.gibbs.active import (
 )
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import draw_mixing
-from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, scales_of, width_of
+from pymc_epgig.gibbs.law import Law, State, columns_of, eta_law, in_turn, scales_of, width_of
 from pymc_epgig.gibbs.tuning import LEAST_RATE, QUIET, Tuning
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
 from pymc_epgig.linalg.cholesky import solve_backward
@@ -99,12 +99,13 @@ def visit_groups(
     threshold: float,
     busy: float,
     tuning: Tuning,
+    forward: bool,
 ) -> None:
     """Update each group's ``eta`` with its coefficients integrated out, then draw them."""
     gamma, beta, alpha = eta_law(law, scales_of(state))
     prior = gamma, beta, alpha, 0.0 if law.eta else log_normalizer(gamma, beta, alpha)
     active, block, quiet = room.active, room.block, QUIET * tuning.visible
-    for g in range(len(state.eta)):
+    for g in in_turn(0, len(state.eta), 1, forward):
         # Births must keep pace with deaths.
         rate = min(max(0.5 * busy, LEAST_RATE) + tuning.rates[g], 1.0)
         if state.eta[g] <= quiet and rng.random() > rate:
@@ -113,10 +114,10 @@ def visit_groups(
         if is_active(law, state, g, threshold):
             for j in range(first, stop):
                 deactivate(design, active, j)
-        elif not law.eta:
+        elif forward and not law.eta:
             draw_mixing(rng, law, state, g)
         m = stop - first if stop - first <= LARGEST_BLOCK else 1
-        for start in range(first, stop, m):
+        for start in in_turn(first, stop, m, forward):
             for i in range(m):
                 block.columns[i] = start + i
             project(design, state, active, block, m)
@@ -128,6 +129,8 @@ def visit_groups(
             draw_block(rng, design, state, active, block, m, 0 if enters else m)
             if enters:
                 enter(design, law, state, active, block, g)
+        if not (forward or law.eta or is_active(law, state, g, threshold)):
+            draw_mixing(rng, law, state, g)
 
 
 @inner(forceinline=True)

@@ -23,6 +23,7 @@ from pymc_epgig.gibbs.law import (
 from pymc_epgig.gibbs.likelihood import log_likelihood
 from pymc_epgig.gibbs.workspace import LEVELS, Workspace
 from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
 from pymc_epgig.special.normalizer import log_normalizer
 
 
@@ -58,13 +59,6 @@ def survey(
     return unit * math.exp(quantiles[high]), 1 - LEVELS[low]
 
 
-@inner(forceinline=True)
-def _gather(total: float, product: float, factor: float) -> tuple[float, float]:
-    """Add a factor to ``total + log(product)``. One logarithm serves many factors."""
-    product *= factor
-    return (total, product) if 1e-100 < product < 1e100 else (total + math.log(product), 1.0)
-
-
 @inner
 def _transport(
     law: Law, old: Scales, shape: float, eta: np.ndarray, room: Workspace
@@ -81,7 +75,7 @@ def _transport(
     _tabulate(gamma, omega, room.cumulative, source)
     _tabulate(gamma, new_omega, room.cumulative, target)
     ratio = log_normalizer(gamma, omega, omega) - log_normalizer(gamma, new_omega, new_omega)
-    ratio, product, total, new_total = ratio * len(eta), 1.0, 0.0, 0.0
+    ratio, logs, total, new_total = ratio * len(eta), NO_LOGS, 0.0, 0.0
     for g in range(len(eta)):
         before = eta[g] * per_unit
         x, k, span = math.log(before), 0, len(LEVELS) // 2
@@ -92,13 +86,13 @@ def _transport(
         out[g] = after = math.exp(moved)
         ratio += gamma * (moved - x) + 0.5 * omega * (before + 1 / before)
         ratio -= 0.5 * new_omega * (after + 1 / after)
-        ratio, product = _gather(ratio, product, slope)
+        logs = add_log(logs, 1.0, slope)
         total, new_total = total + eta[g], new_total + after * new_unit
     # The data fix the sum of the variances far better than its expectation.
     growth = total / new_total if law.learned else 1.0
     for g in range(len(eta)):
         out[g] *= new_unit * growth
-    return Scales(old.sigma, old.s * math.sqrt(growth), shape), ratio + math.log(product)
+    return Scales(old.sigma, old.s * math.sqrt(growth), shape), ratio + sum_of(logs)
 
 
 @inner
@@ -124,7 +118,7 @@ def move_shape(
     if log_hyperprior(law, Scales(old.sigma, old.s, shape)) == -math.inf:
         return
     new, ratio = _transport(law, old, shape, state.eta, room)
-    fit, part, changes, product = room.fit, room.per_row, room.per_column, 1.0
+    fit, part, changes, logs = room.fit, room.per_row, room.per_column, NO_LOGS
     for i in range(len(part)):
         part[i] = 0.0
     for g in range(len(state.eta)):
@@ -135,10 +129,10 @@ def move_shape(
         for j in range(law.bounds[g], law.bounds[g + 1]):
             changes[j] = growth * state.coef[j]
             column_add(design.X, j, changes[j], part)
-            ratio, product = _gather(ratio, product, math.sqrt(fall))
+            logs = add_log(logs, 0.5, fall)
             ratio += 0.5 * (1 - fall) * state.coef[j] ** 2 / before
-    product *= math.sqrt((1 + math.exp(shape)) / (1 + math.exp(old.shape)))
-    ratio += math.log(product) + log_hyperprior(law, new) - log_hyperprior(law, old)
+    logs = add_log(logs, 0.5, (1 + math.exp(shape)) / (1 + math.exp(old.shape)))
+    ratio += sum_of(logs) + log_hyperprior(law, new) - log_hyperprior(law, old)
     ratio += log_likelihood(design, state, room, old.sigma, 1.0, exact)
     if (
         ratio

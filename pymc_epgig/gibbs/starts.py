@@ -36,8 +36,8 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Cha
         chain = Chain(rng, design, model.family, law, target.from_user(row[0]), target.contrast)
         # With the coefficients held, the prior widens to meet them.
         widens = int(law.learned)
-        periods = Periods(exact=0, **{"slab" if law.adaptive else "size": widens})
-        chain.tuning = chain.tuning._replace(periods=periods)
+        periods = Periods(0, int(design.augmented), **{"slab" if law.adaptive else "size": widens})
+        chain.tuning = chain.tuning._replace(periods=periods, batch=0)
         chain.sweep(design, place, row)
         chain.revise(design, afresh=True)
         chains.append(chain)
@@ -56,7 +56,11 @@ def _disperse(rng: np.random.Generator, target: Target) -> Position:
     coef /= math.sqrt(len(coef))
     coef[:penalized] = (s * prior.rvs(size=penalized, random_state=rng)).clip(-1, 1)
     if not family.scaled:
+        design = target.design
+        if not design.augmented:
+            # An exponential mean must not start far above the data.
+            coef /= max(np.abs(design.times(coef)).max() / 2, 1.0)
         # A rare outcome's log odds would take long to reach by small steps.
-        coef[-1] += family.fit_intercept(target.model.response, family.start())
-    others = family.start()[int(family.scaled) :]
-    return Position(coef, scales, others * rng.uniform(0.5, 2, len(others)))
+        level = family.fit_intercept(target.model.response, family.start())
+        coef[-design.X.copies :] += np.ravel(level) @ design.basis
+    return Position(coef, scales, family.start()[family.scaled :] * rng.uniform(0.5, 2))

@@ -5,7 +5,6 @@ import math
 import numpy as np
 
 from pymc_epgig._jit import inner
-from pymc_epgig.families.kernels import derivatives
 from pymc_epgig.gibbs.active import (
     deactivate,
     draw_block,
@@ -14,7 +13,7 @@ from pymc_epgig.gibbs.active import (
 )
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import Law, State, columns_of
-from pymc_epgig.gibbs.likelihood import log_likelihood, set_parameters
+from pymc_epgig.gibbs.likelihood import expand, log_likelihood
 from pymc_epgig.gibbs.scan import enter, is_active, set_widths
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot, solve_backward, solve_forward
@@ -39,7 +38,7 @@ def _pick_holder(rng: np.random.Generator, law: Law, state: State, strong: float
 def _weigh_places(
     design: Design, law: Law, state: State, room: Workspace, holder: int, threshold: float
 ) -> None:
-    """Weigh the holder, and each group of its size up to ``threshold``, by its fit to ``per_row``.
+    """Weigh the holder, and each group of its size up to ``threshold``, by its fit to ``slopes``.
 
     The weights go to ``per_group`` as running sums, and the columns' scores to ``per_column``.
     """
@@ -49,7 +48,7 @@ def _weigh_places(
         squares = 0.0
         if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
             for j in range(law.bounds[g], law.bounds[g + 1]):
-                room.per_column[j] = score = column_dot(design.X, j, room.per_row)
+                room.per_column[j] = score = column_dot(design.X, j, room.slopes)
                 squares += score * score
         cumulative[g + 1] = cumulative[g] + squares**5
 
@@ -121,8 +120,8 @@ def relocate(
 
 @inner
 def _leave_out_active(design: Design, state: State, room: Workspace) -> None:
-    """Write to ``per_row`` the weighted residual of the active columns' fit to the response."""
-    active, mean, work, n = room.active, room.block.cross[0], room.per_row, len(room.fit)
+    """Write to ``slopes`` the weighted residual of the active columns' fit to the response."""
+    active, mean, work, n = room.active, room.block.cross[0], room.slopes, len(room.fit)
     for i in range(active.size[0]):
         mean[i] = dot(active.weighted[active.slots[i]], state.response, n)
     solve_forward(active.factor, active.size[0], mean)
@@ -154,14 +153,13 @@ def exchange(
     if holder < 0:
         return
     for i in range(len(part)):
-        part[i] = room.trial[i] = 0.0
+        part[i] = 0.0
     for g in range(len(law.bounds)):
         if g == len(state.eta) or (g != holder and state.eta[g] > strong):
             for j in columns_of(law, g):
-                column_add(design.X, j, coef[j], room.trial)
-    sigma, spare = state.sigma[0], room.active.residual
-    set_parameters(design, state, room, sigma)
-    derivatives(design.kernels, design.response, room.parameters, room.trial, part, spare)
+                column_add(design.X, j, coef[j], part)
+    sigma = state.sigma[0]
+    expand(design, state, room, part)
     _weigh_places(design, law, state, room, holder, strong)
     current = log_likelihood(design, state, room, sigma, 0.0, True)
     for _ in range(4 * TRIES):

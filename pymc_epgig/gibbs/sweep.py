@@ -5,18 +5,40 @@ import math
 import numpy as np
 
 from pymc_epgig._jit import inner, kernel
+from pymc_epgig.gibbs.correction import StandIn, offer, settle
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import draw_eta
-from pymc_epgig.gibbs.law import Law, State, power, scales_of
-from pymc_epgig.gibbs.likelihood import draw_rows
+from pymc_epgig.gibbs.law import Law, State, in_turn, power, scales_of
+from pymc_epgig.gibbs.likelihood import draw_rows, multiply
+from pymc_epgig.gibbs.parameters import move_parameters
 from pymc_epgig.gibbs.refresh import refresh
-from pymc_epgig.gibbs.scales import SIZE, SLAB, SPIKE, move_groups, move_scale, move_sigma
+from pymc_epgig.gibbs.scales import (
+    EVERYTHING,
+    SIGMA,
+    SIZE,
+    SLAB,
+    SPIKE,
+    move_groups,
+    move_scale,
+    move_sigma,
+)
 from pymc_epgig.gibbs.scan import begin, finish, visit_groups
 from pymc_epgig.gibbs.shape import move_shape, survey
 from pymc_epgig.gibbs.swaps import exchange, relocate
-from pymc_epgig.gibbs.tuning import ACTIVE, BUSY, MOST_ACTIVE, QUIET, STRONG, VISIT_COST, Tuning
+from pymc_epgig.gibbs.tuning import (
+    ACTIVE,
+    BUSY,
+    MOST_ACTIVE,
+    QUIET,
+    STRONG,
+    VISIT_COST,
+    Periods,
+    Tuning,
+)
 from pymc_epgig.gibbs.workspace import Workspace
-from pymc_epgig.linalg.columns import column_add
+
+#: The move of the shape, among the kinds of ray.
+_SHAPE = -1
 
 
 @inner
@@ -31,61 +53,90 @@ def _expect(law: Law, state: State, room: Workspace, tuning: Tuning) -> tuple[fl
     return tuning.crowd * power(state.s[0], law.q), tuning.busy
 
 
+@inner(forceinline=True)
+def _due(period: int, number: int) -> bool:
+    return period > 0 and number % period == 0
+
+
 @inner
-def _sweep(
+def _move_scales(
     rng: np.random.Generator,
     design: Design,
     law: Law,
     state: State,
     room: Workspace,
     tuning: Tuning,
+    every: Periods,
     number: int,
+    forward: bool,
 ) -> None:
-    """Make the moves that are due in a chain's sweep of this number."""
+    """Make the moves of the shared scales that are due."""
+    exact, visible = _due(every.exact, number), tuning.visible
+    moves = (
+        (every.sigma, np.int64(SIGMA), 0.0),
+        (every.size, np.int64(SIZE), 0.0 if law.eta else visible),
+        (every.whole, np.int64(SIZE), math.inf),
+        (every.everything, np.int64(EVERYTHING), math.inf),
+        (every.spike, np.int64(SPIKE), visible),
+        (every.slab, np.int64(SLAB), 0.0),
+        (every.shape, np.int64(_SHAPE), ACTIVE * visible),
+    )
+    for turn in in_turn(0, len(moves), 1, forward):
+        period, kind, reach = moves[turn]
+        if not _due(period, number):
+            continue
+        if kind == SIGMA:
+            move_sigma(rng, design, law, state, room, exact)
+        elif kind == _SHAPE:
+            move_shape(rng, design, law, state, room, tuning.stride, reach, exact)
+        else:
+            move_scale(rng, design, law, state, room, kind, reach, exact)
 
-    def due(period: int) -> bool:
-        return period > 0 and number % period == 0
 
-    every, visible = tuning.periods, tuning.visible
-    exact = due(every.exact)
-    if due(every.sigma):
-        move_sigma(rng, design, law, state, room, exact)
-    if due(every.size):
-        move_scale(rng, design, law, state, room, SIZE, 0.0 if law.eta else visible, exact)
-    if due(every.whole):
-        move_scale(rng, design, law, state, room, SIZE, math.inf, exact)
-    if due(every.spike):
-        move_scale(rng, design, law, state, room, SPIKE, visible, exact)
-    if due(every.slab):
-        move_scale(rng, design, law, state, room, SLAB, 0.0, exact)
-    if due(every.shape):
-        move_shape(rng, design, law, state, room, tuning.stride, ACTIVE * visible, exact)
-
+@inner
+def _move_coefficients(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    tuning: Tuning,
+    every: Periods,
+    number: int,
+    forward: bool,
+) -> None:
+    """Make the other moves that are due. Those that see the exact likelihood only go forward."""
+    exact, visible = _due(every.exact, number), tuning.visible
     crowd, busy = _expect(law, state, room, tuning)
     # A scan costs a visit for each busy group. The fewer these are, the more it is the scan that
     # moves the fit, and the less a pass over the whole spike matters.
-    rest = min(2 ** round(math.log2(1 + VISIT_COST * busy)), tuning.sweeps)
+    rest = min(2 ** round(math.log2(1 + VISIT_COST * busy)), tuning.sweeps * max(tuning.batch, 1))
     pause = 1 if busy > BUSY[0] else 2 if busy > BUSY[1] else 4
-    if due(every.groups) and (exact or design.quadratic):
+    scans, relocates = _due(every.scan * rest, number), _due(every.relocate * rest, number)
+    if _due(every.groups, number) and (exact or design.quadratic):
         move_groups(rng, design, law, state, room, STRONG * max(visible, crowd), exact)
-    if due(every.exchange * rest) and exact:
+    if _due(every.exchange * rest, number) and exact:
         exchange(rng, design, law, state, room, STRONG * max(visible, crowd))
+    if _due(every.parameters, number):
+        move_parameters(rng, design, state, room)
 
-    # The moves above integrate these variables out, so they are drawn before they are used.
-    draw_eta(rng, law, state, visible)
-    if exact or due(every.rows):
-        draw_rows(rng, design, state, room)
-
-    if due(every.scan * rest) or due(every.relocate * rest):
-        threshold = max(ACTIVE * visible, crowd)
-        begin(design, law, state, room, threshold)
-        if due(every.scan * rest):
-            visit_groups(rng, design, law, state, room, threshold, busy, tuning)
-        if due(every.relocate * rest):
-            relocate(rng, design, law, state, room, threshold, max(STRONG * visible, crowd))
-        finish(rng, design, state, room)
-    if due(every.refresh * pause):
-        refresh(rng, design, law, state, room, STRONG * visible)
+    for turn in in_turn(0, 3, 1, forward):
+        if turn == 0 and every.latents:
+            # The moves above integrate these variables out, so they are drawn before they are used.
+            draw_eta(rng, law, state, visible)
+            if every.rows and (exact or _due(every.rows, number) or _due(every.parameters, number)):
+                draw_rows(rng, design, state, room)
+        elif turn == 1 and (scans or relocates):
+            threshold, strong = max(ACTIVE * visible, crowd), max(STRONG * visible, crowd)
+            begin(design, law, state, room, threshold)
+            for part in in_turn(0, 2, 1, forward):
+                if part == 0 and scans:
+                    visit_groups(rng, design, law, state, room, threshold, busy, tuning, forward)
+                elif part == 1 and relocates:
+                    relocate(rng, design, law, state, room, threshold, strong)
+            finish(rng, design, state, room)
+        elif turn == 2 and _due(every.refresh * pause, number):
+            refresh(rng, design, law, state, room, STRONG * visible, forward)
 
 
 @kernel(_nrt=False)
@@ -95,6 +146,7 @@ def transitions(
     law: Law,
     state: State,
     room: Workspace,
+    stand_in: StandIn,
     tuning: Tuning,
     first: int,
     places: np.ndarray,
@@ -102,18 +154,44 @@ def transitions(
 ) -> None:
     """Make a transition for each of ``places``, and write its result to that row.
 
-    A row starts with the coefficients and the family's other parameters, and ends with the scales.
+    Each sweep on the data may be followed by a batch of sweeps on a stand-in. These run backwards
+    half of the time, which makes the batch reversible. A row starts with the coefficients and the
+    family's other parameters, and ends with the scales.
     """
+    batch = tuning.batch
     for t in range(len(places)):
         # Starting afresh keeps rounding errors from adding up.
-        for i in range(len(room.fit)):
-            room.fit[i] = 0.0
-        for j in range(len(state.coef)):
-            column_add(design.X, j, state.coef[j], room.fit)
-        if first + t == 0:
+        multiply(design, state.coef, room.fit)
+        if first + t == 0 and design.augmented:
             draw_rows(rng, design, state, room)
         for number in range((first + t) * tuning.sweeps, (first + t + 1) * tuning.sweeps):
-            _sweep(rng, design, law, state, room, tuning, number)
+            forward, sweep = number >= 0, (design, law, state, room, tuning, tuning.periods, number)
+            for k in range(-1, batch):
+                if k == 0:
+                    offer(rng, design, state, room, stand_in)
+                    forward = rng.random() < 0.5
+                if k >= 0:
+                    turn = number * batch + (k if forward else batch - 1 - k)
+                    sweep = (
+                        stand_in.design,
+                        law,
+                        state,
+                        stand_in.room,
+                        tuning,
+                        tuning.proposed,
+                        turn,
+                    )
+                for half in in_turn(0, 2, 1, forward):
+                    if half:
+                        _move_coefficients(rng, *sweep, forward)
+                    else:
+                        _move_scales(rng, *sweep, forward)
+                if law.eta and not forward and tuning.proposed.latents:
+                    # A fixed eta follows the scale, in either order.
+                    draw_eta(rng, law, state, tuning.visible)
+            # The shape keeps its heading in both orders, so a refusal must turn it round.
+            if batch and not settle(rng, design, state, room, stand_in) and tuning.proposed.shape:
+                state.heading[0] = -state.heading[0]
         row = rows[places[t]]
         for j in range(len(state.coef)):
             row[j] = state.coef[j]

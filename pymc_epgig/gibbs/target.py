@@ -42,6 +42,7 @@ class Target:
         """The prior."""
         model, prior = self.model, self.model.prior
         sizes = np.bincount(model.problem.groups[model.problem.penalized])
+        width = model.family.basis.shape[1]
         if isinstance(prior, AdaptivePrior):
             prior = prior.at(0.0, 1)
         if prior.eta is not None and prior.q <= 1:
@@ -60,14 +61,14 @@ class Target:
             sparsity_prior=model.sparsity_prior,
             global_scale=model.global_scale,
             learned=model.learned,
-            bounds=np.concatenate([[0], sizes.cumsum()]),
-            free_sd=np.append(model.free[1], intercept_sd),
+            bounds=np.concatenate([[0], width * sizes.cumsum()]),
+            free_sd=np.append(model.free[1], intercept_sd).repeat(width),
         )
 
     @property
     def contrast(self) -> np.ndarray:
         """The groups that a mode far from zero would make huge."""
-        positions = np.argsort(self._order)[self.model.contrast]
+        positions = np.argsort(self._order)[self.model.contrast] * self.design.X.copies
         return np.unique(self.law.bounds.searchsorted(positions, side="right") - 1)
 
     @property
@@ -79,47 +80,57 @@ class Target:
         """Turn a chain's rows into draws in the user's units, which ``split_row`` takes apart."""
         model, design, p = self.model, self.design, len(self._order)
         family, y_scale, mix = model.family, model.problem.y_scale, model.free[0]
-        coef, (sigma, s, shape) = rows[:, : p + 1].copy(), rows[:, -3:].T.copy()
-        others = rows[:, p + 1 : p + 1 + len(family.parameters) - family.scaled].T.copy()
+        count, width, shrunk = len(rows), design.X.copies, p - len(mix)
+        # The axes are the draw, the contrast of classes, and the column.
+        coef = rows[:, : design.n_columns].reshape(count, p + 1, width).mT.copy()
+        sigma, s, shape = rows[:, -3:].T.copy()
+        others = rows[:, design.n_columns :][:, : len(family.start()) - family.scaled].T.copy()
         parameters = [sigma] * family.scaled + list(others)
-        mean = coef[:, :p] @ self._offset * bool(design.anchor)
-        centred, coef[:, p] = coef[:, p] + mean, -mean
-        fit = (coef @ design.matrix.T)[:, : len(design.shares)]
-        values = describe_fit(
-            np.square(fit, out=fit) @ design.shares,
-            family.latent_sd(parameters),
-            coef[:, : p - len(mix), None],
-        )
-        coef[:, p - len(mix) : p] = coef[:, p - len(mix) : p] @ mix.T
-        effects = rows[:, : len(model.unit)]
+        mean = coef[..., :p] @ self._offset * bool(design.anchor)
+        centred, coef[..., p] = coef[..., p] + mean, -mean
+        fit = (coef.reshape(-1, p + 1) @ design.block.T)[:, : len(design.shares)]
+        variance = (np.square(fit, out=fit) @ design.shares).reshape(count, width).mean(axis=1)
+        values = describe_fit(variance, family.latent_sd(parameters), coef[..., :shrunk].mT)
+        coef[..., shrunk:p] = coef[..., shrunk:p] @ mix.T
+        effects = np.empty((count, width, len(model.unit)))
         if p < len(model.unit):
-            effects[:] = rng.standard_normal(effects.shape)
-        effects[:, self._features] = coef[:, :p]
+            rng.standard_normal(out=effects)
+        effects[..., self._features] = coef[..., :p]
         effects *= model.unit
-        for parameter, value in zip(family.parameters, parameters, strict=True):
-            values[parameter.name] = value * (y_scale if parameter.in_y_units else 1.0)
-        values |= {
-            "intercept": model.level + y_scale * centred - effects @ model.center,
+        # Only the prior knows the level of a fit that the likelihood compares with itself.
+        intercept = y_scale * centred * (not family.censored) - effects @ model.center
+        if family.axes:
+            effects, intercept = effects.mT @ design.basis.T, intercept @ design.basis.T
+        intercept = model.level + intercept.reshape(count, *family.axes)
+        if family.ordered:
+            parameters, intercept = list(others - intercept), 0.0
+        values |= family.named([y_scale * sigma] * family.scaled + parameters[family.scaled :]) | {
+            "coef": effects.reshape(count, -1, *family.axes),
+            "intercept": intercept,
             # Rounding must not make what is fixed look like a parameter that fails to mix.
             "global_scale": s / sigma if model.learned else model.global_scale,
             "sparsity": 1 - default.fullness(shape, self.law.knee) if model.adaptive else 0.5,
         }
         for name, part in split_row(rows, family).items():
-            part[:] = values.get(name, part)
+            part[:] = values[name]
 
     def from_user(self, row: np.ndarray) -> Position:
         """Return the position behind a draw in the user's units."""
         model, family, y_scale = self.model, self.model.family, self.model.problem.y_scale
-        values, mix = split_row(row, family), model.free[0]
-        coef = (values["coef"] / model.unit)[self._features]
+        values, mix, basis = split_row(row, family), model.free[0], self.design.basis
+        effects = values["coef"].reshape(len(model.unit), -1) @ basis
+        coef = (effects / model.unit[:, None])[self._features]
         coef[len(coef) - len(mix) :] = np.linalg.solve(mix, coef[len(coef) - len(mix) :])
-        centred = (values["intercept"] + model.center @ values["coef"] - model.level) / y_scale
-        centred -= self._offset @ coef * bool(self.design.anchor)
-        own = [values[p.name] / (y_scale if p.in_y_units else 1.0) for p in family.parameters]
-        sigma = float(own.pop(0)) if family.scaled else 1.0
+        own, intercept = np.array(family.listed(values), dtype=float), values["intercept"]
+        if family.ordered:
+            intercept = -own[np.abs(family.start()).argmin()]
+            own += intercept
+        centred = (np.ravel(intercept - model.level) @ basis + model.center @ effects) / y_scale
+        centred = centred * (not family.censored) - self._offset @ coef * bool(self.design.anchor)
+        sigma = float(own[0] / y_scale) if family.scaled else 1.0
         shape = float(default.shape_of(values["sparsity"], self.law.knee))
         scales = Scales(sigma, sigma * float(values["global_scale"]), shape)
-        return Position(np.append(coef, centred), scales, np.array(own, dtype=float))
+        return Position(np.append(coef, centred), scales, own[family.scaled :])
 
     @cached_property
     def _order(self) -> np.ndarray:

@@ -1,24 +1,24 @@
 """The chain that ``sample`` and ``GibbsStep`` share."""
 
-import math
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 import numpy as np
 
 from pymc_epgig.families import Family
+from pymc_epgig.gibbs.approximation import Approximation
 from pymc_epgig.gibbs.block import leap, move_block
+from pymc_epgig.gibbs.correction import StandIn, bracket
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.gaussian import draw_by_conjugate_gradients
 from pymc_epgig.gibbs.latents import draw_eta
 from pymc_epgig.gibbs.law import Law, Position, State, prior_sd
-from pymc_epgig.gibbs.newton import move_newton, overstatement
 from pymc_epgig.gibbs.sweep import transitions
 from pymc_epgig.gibbs.tuning import MOST_ACTIVE, Tuner, most_collapsed
 from pymc_epgig.gibbs.workspace import Workspace
 
 #: Warm-up revises the tuning after this many transitions. On small data that costs as much as two.
 REVISION = 4
-#: Newton's move pays once the rows' weights overstate the information this many times.
-OVERSTATED = 4.0
 
 
 class Chain:
@@ -38,7 +38,7 @@ class Chain:
     ) -> None:
         self.rng, self.family, self.law, self.contrast = rng, family, law, contrast
         # The rows start at their usual precision, which only the first tuning reads.
-        usual = family.information(family.start(position.scales.sigma), np.zeros(1))
+        usual = family.usual_information / position.scales.sigma**2
         anchor = [design.anchor] * bool(design.anchor)
         self.state = State(
             coef=np.empty(len(position.coef)),
@@ -54,10 +54,10 @@ class Chain:
             response=np.zeros(design.n_rows),
         )
         self.place(position)
-        capacity = min(len(position.coef), len(law.free_sd) + 3 * MOST_ACTIVE)
-        self._room = Workspace.make(self.state, len(family.parameters), capacity)
-        self._most_collapsed = most_collapsed(design, law)
+        self.approximation = None if design.augmented else Approximation(design, family, self.state)
         self.revise(design, afresh=True)
+        self._make_room(design, min(len(position.coef), len(law.free_sd) + 3 * MOST_ACTIVE))
+        self._most_collapsed = most_collapsed(self._gaussian(design), law)
 
     def place(self, position: Position) -> None:
         """Move to a position, and draw the local scales to match."""
@@ -69,16 +69,17 @@ class Chain:
     def advance(self, design: Design, rows: np.ndarray, thin: int, *, tune: bool = False) -> None:
         """Make ``thin`` transitions for each row, and write the state that they reach to it."""
         places = np.repeat(np.arange(len(rows)), thin)
+        if self.approximation:
+            self.approximation.permit(design, haste=tune)
         while len(places):
-            interval = 1 if self.contrast is not None or self._creeps else self.tuning.interval
+            interval = 1 if self.contrast is not None else self.tuning.interval
             # These moves read the rows' weights, which the first sweep draws.
             if self.steps and self.steps % self.tuning.interval == 0:
-                self._move_block(design)
+                with self.gaussian(design) as model:
+                    self._move_block(model)
             if self.steps and self.contrast is not None:
-                leap(self.rng, design, self.law, self.state, self.contrast, self._most_collapsed)
-            if self.steps and self._creeps:
-                count = min(self.tuning.collapsed, self._most_collapsed)
-                move_newton(self.rng, design, self.family, self.law, self.state, count, tune)
+                with self.gaussian(design) as model:
+                    leap(self.rng, model, self.law, self.state, self.contrast, self._most_collapsed)
             count = interval - self.steps % interval
             count = min(count, REVISION - self.steps % REVISION) if tune else count
             self.sweep(design, places[:count], rows)
@@ -89,18 +90,38 @@ class Chain:
     def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
         """Run the compiled part of a transition for each of ``places``, the rows to write."""
         start, seed = [array.copy() for array in self.state], self.rng.bit_generator.state
-        design = design._replace(kernels=self.family.kernels(sampling=True))
         while True:
             try:
-                chain = self.rng, design, self.law, self.state, self._room, self.tuning
+                data, stand_in = self._bind(design)
+                chain = self.rng, data, self.law, self.state, self._room, stand_in, self.tuning
                 transitions(*chain, self.steps, places, rows)
                 break
             except OverflowError:
                 # Replaying the same random numbers with more room leaves the chain exact.
                 self.state, self.rng.bit_generator.state = State(*map(np.copy, start)), seed
-                capacity = 2 * len(self._room.active.columns)
-                self._room = Workspace.make(self.state, len(self.family.parameters), capacity)
+                self._make_room(design, 2 * len(self._gaussian_room.active.columns))
         self.steps += len(places)
+
+    @contextmanager
+    def gaussian(self, design: Design) -> Iterator[Design]:
+        """Give a reversible move a design with Gaussian rows, and correct it if they stand in."""
+        if not self.approximation:
+            yield design
+            return
+        data, stand_in = self._bind(design)
+        bracket(self.rng, data, self.state, self._room, stand_in, np.False_)
+        yield stand_in.design
+        bracket(self.rng, data, self.state, self._room, stand_in, np.True_)
+
+    def revise(self, design: Design, *, afresh: bool = False) -> None:
+        """Tune the moves to the states so far, or to the present one alone."""
+        if afresh:
+            self._tuner = Tuner()
+        if self.approximation:
+            weights = self.approximation.revise(design, self.state)
+            self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
+        self.tuning = self._tuner.update(design, self._gaussian(design), self.law, self.state)
+        self.state.shape_steps[:] = 0
 
     def _move_block(self, design: Design) -> None:
         if self.tuning.collapsed > self._most_collapsed:
@@ -109,13 +130,22 @@ class Chain:
         else:
             move_block(self.rng, design, self.law, self.state, self.tuning.collapsed)
 
-    def revise(self, design: Design, *, afresh: bool = False) -> None:
-        """Tune the moves to the states so far, or to the present one alone."""
-        if afresh:
-            self._tuner, self._overstated, self._creeps = Tuner(), 0.0, False
-        elif design.separable and not design.loose and self.steps % (3 * REVISION) == REVISION:
-            seen = math.log(overstatement(design, self.family, self.law, self.state) + 1e-300)
-            self._overstated += 0.3 * (seen - self._overstated)
-            self._creeps = self._overstated > math.log(OVERSTATED)
-        self.tuning = self._tuner.update(design, self.law, self.state)
-        self.state.shape_steps[:] = 0
+    def _gaussian(self, design: Design) -> Design:
+        """Return the design in which the Gaussian moves work."""
+        return (self.approximation and self.approximation.compressed) or design
+
+    def _make_room(self, design: Design, capacity: int) -> None:
+        gaussian = self._gaussian(design)
+        self._room = self._gaussian_room = Workspace.make(gaussian, self.state, capacity)
+        if gaussian is not design:
+            self._room = Workspace.make(design, self.state, 0)
+
+    def _bind(self, design: Design) -> tuple[Design, StandIn]:
+        """Return the design with this process's kernels, and its stand-in: empty if it has none."""
+        design = design._replace(kernels=self.family.kernels(sampling=True))
+        if not (own := self.approximation):
+            none, nothing = np.empty(0), np.empty((0, 0))
+            return design, StandIn(design, self._room, nothing, none, none, nothing, none)
+        gaussian = self._gaussian(design)._replace(kernels=design.kernels)
+        arrays = own.lift, own.tether, own.saved, own.sums, own.ledger
+        return design, StandIn(gaussian, self._gaussian_room, *arrays)

@@ -29,6 +29,8 @@ UNSEEN = 3.0
 BLOCK_SHARE, HIDDEN_PER_SHARE = 0.05, (20, 100)
 #: The least and the most sweeps in a transition. Beyond that, thinning adds only what is needed.
 SWEEPS = 3, 8
+#: How many batches a transition offers, if the stand-in is close.
+OFFERS = 2
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
@@ -44,14 +46,19 @@ class Periods(NamedTuple):
     exact : int
         In these sweeps the moves see the likelihood itself, and not the rows' Gaussian form.
     rows : int
-        The rows' weights are drawn in these sweeps, and after each exact one.
+        The latent rows are drawn in these sweeps, and after each exact move.
+    latents : int
+        1 to draw the large groups' variances, and any latent rows that are due.
     """
 
     exact: int = 1
     rows: int = 1
+    latents: int = 1
+    parameters: int = 0
     sigma: int = 0
     size: int = 0
     whole: int = 0
+    everything: int = 0
     spike: int = 0
     slab: int = 0
     shape: int = 0
@@ -79,7 +86,10 @@ class Tuning(NamedTuple):
         The length of the shape's steps.
     sweeps : int
         The number of sweeps in a transition.
-    periods : Periods
+    periods, proposed : Periods
+        Of the sweeps on the data, and of those on a stand-in.
+    batch : int
+        How many of the latter follow each of the former, to be accepted together.
     interval, collapsed : int
         Once in ``interval`` transitions, this many of the largest groups are drawn in one block.
     """
@@ -91,6 +101,8 @@ class Tuning(NamedTuple):
     stride: float
     sweeps: int
     periods: Periods
+    proposed: Periods
+    batch: int
     interval: int
     collapsed: int
 
@@ -142,8 +154,11 @@ class Tuner:
         self._count, self._stride = 0, 1.0
         self._means, self._strong = np.zeros(len(Census._fields)), np.zeros(1)
 
-    def update(self, design: Design, law: Law, state: State) -> Tuning:
-        """Take in a state, and return the tuning that suits those seen so far."""
+    def update(self, data: Design, design: Design, law: Law, state: State) -> Tuning:
+        """Take in a state, and return the tuning that suits those seen so far.
+
+        ``design`` is the one in which the Gaussian moves work: that of the data, or a stand-in.
+        """
         weight, self._count = 3 / (self._count + 3), self._count + 1
         census, (offered, taken) = Census.of(design, law, state), state.shape_steps
         self._means += weight * (np.array(census) - self._means)
@@ -161,17 +176,18 @@ class Tuner:
         if law.eta or not groups:
             # With no local scales to jump, the block draw does the work.
             rates, sweeps, count = np.ones(groups), 1, groups
-        periods, interval = _schedule(design, law, mean, sweeps), 1
+        periods, interval = _schedule(data, law, mean, sweeps), 1
         if mean.log_largest > math.log(ILL_CONDITIONED) and count <= most_collapsed(design, law):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not law.eta:
             share = BLOCK_SHARE + mean.hidden / HIDDEN_PER_SHARE[law.adaptive]
             budget = share * sweeps * _sweep_cost(design, mean.busy)
             interval = math.ceil(_block_cost(design, law, count) / budget)
+        plan = sweeps, periods, Periods(), 0
+        if not data.augmented:
+            plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy))
         visible = math.exp(mean.log_visible)
-        return Tuning(
-            visible, mean.crowd, mean.busy, rates, self._stride, sweeps, periods, interval, count
-        )
+        return Tuning(visible, mean.crowd, mean.busy, rates, self._stride, *plan, interval, count)
 
 
 def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
@@ -183,9 +199,11 @@ def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
     return Periods(
         exact=exact,
         rows=sweeps if design.quadratic else 2,
+        parameters=design.scaled * (not design.quadratic) * min(exact, 2),
         sigma=int(law.learned and design.scaled),
         size=sized * (4 if law.adaptive else 1),
         whole=sized * (1 if separates else sweeps),
+        everything=int(law.learned and mixed and (separates or design.ordered)),
         spike=int(law.adaptive),
         slab=int(law.adaptive and law.learned),
         shape=int(law.adaptive),
@@ -197,17 +215,38 @@ def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
     )
 
 
+def _divide(
+    data: Design, periods: Periods, sweeps: int, cost: float
+) -> tuple[int, Periods, Periods, int]:
+    """Share the moves between the data and a stand-in, one of whose sweeps has this cost."""
+    local = {name: getattr(periods, name) for name in ("scan", "relocate", "refresh")}
+    own = periods._replace(exact=1, rows=0, parameters=1, **dict.fromkeys(local, 0))
+    if data.loose:
+        return sweeps, own, Periods(0, 0, 0, **local), 1
+    # The stand-in is close, so it moves the scales too, for about as long as its correction takes.
+    batch = max(round(_correction_cost(data) / cost), -(-sweeps // OFFERS))
+    whole, everything = 2 * bool(periods.whole), 2 * periods.everything
+    own = Periods(1, 0, parameters=1, whole=whole, everything=everything, groups=periods.groups)
+    proposed = periods._replace(exact=0, rows=0, groups=0, everything=0)
+    return OFFERS, own, proposed, min(batch, 4 * sweeps)
+
+
 def most_collapsed(design: Design, law: Law) -> int:
     """Return how many groups a block has room for. More are drawn by conjugate gradients."""
-    room = dense_room(design.matrix)
+    room = dense_room(design.block)
     side = min(room / design.n_rows, math.sqrt(room), 1e18)
     return int(side / law.sizes[:-1].max(initial=1))
 
 
 def _sweep_cost(design: Design, busy: float) -> float:
     """Return about how many nanoseconds a sweep takes."""
-    entries, columns = len(design.X.values), len(design.X.starts) - 1
+    entries, columns = design.X.copies * len(design.X.values), design.n_columns
     return 1e4 + 30 * columns + min(0.4 + 10 * busy, 1.5) * (100 * columns + 0.25 * entries)
+
+
+def _correction_cost(design: Design) -> float:
+    """Return about how many nanoseconds an offer and the sweep on the data take."""
+    return 100 * design.n_rows + 0.5 * design.X.copies * len(design.X.values)
 
 
 def _block_cost(design: Design, law: Law, count: int) -> float:

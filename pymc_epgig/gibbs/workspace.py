@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig.gibbs.active import Active, Block, allocate
+from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
 
 #: Larger groups are visited a column at a time, since a jump costs the cube of the size.
@@ -19,9 +20,12 @@ class Workspace(NamedTuple):
     #: The linear predictor of the state's coefficients.
     fit: np.ndarray
     per_row: np.ndarray
-    #: The predictor and the parameters at which the family's code is called.
+    slopes: np.ndarray
+    curvatures: np.ndarray
+    #: The predictor and the parameters at which the family's code is called, and two rows for it.
     trial: np.ndarray
     parameters: np.ndarray
+    terms: np.ndarray
     per_column: np.ndarray
     #: With one entry to spare.
     per_group: np.ndarray
@@ -32,17 +36,20 @@ class Workspace(NamedTuple):
     block: Block
 
     @classmethod
-    def make(cls, state: State, n_parameters: int, capacity: int) -> "Workspace":
+    def make(cls, design: Design, state: State, capacity: int) -> "Workspace":
         """Return room for the moves of a state, and for ``capacity`` active columns."""
-        rows, columns, groups = len(state.weights), len(state.coef), len(state.eta)
+        rows, columns, groups = design.n_rows, len(state.coef), len(state.eta)
         # The table's error adds up over the groups, so more of them need a finer one.
         cells = min(128 + groups // 8, 4096)
         active, block = allocate(rows, capacity, 2 * LARGEST_BLOCK)
         return cls(
             fit=np.zeros(rows),
             per_row=np.zeros(rows),
-            trial=np.zeros(rows),
-            parameters=np.zeros(n_parameters),
+            slopes=np.zeros(rows),
+            curvatures=np.zeros(rows),
+            trial=np.zeros(len(design.response.offset)),
+            parameters=np.zeros(design.scaled + len(state.parameters)),
+            terms=np.zeros((2, len(design.response.offset))),
             per_column=np.zeros(columns),
             per_group=np.zeros(groups + 1),
             cumulative=np.zeros(cells + 1),

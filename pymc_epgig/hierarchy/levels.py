@@ -27,7 +27,7 @@ def add_level(description: Description, coef: TensorVariable) -> TensorVariable:
     if family.ordered:
         return _Cutpoints(family.start(), sd).register("cutpoints", -centre[None], "cutpoint")
     if family.axes:
-        return _ZeroSum(description.basis, sd).register("intercept", centre, "class")
+        return _ZeroSum(family.basis, sd).register("intercept", centre, "class")
     return pm.Normal("intercept", centre, sd, default_transform=Standardize())
 
 

@@ -150,7 +150,7 @@ def _add_hierarchy(description: Description, record: Record) -> None:
     counts = pt.ones(fit.shape[0]) * given.get("sample_weight", 1) * given.get("trials", 1)
     shares, unit = counts / counts.sum(), description.unit
     effects = (coef.reshape((len(unit), -1)) / unit[:, None])[problem.kept[problem.penalized]]
-    variance = (shares @ (fit - shares @ fit) ** 2).sum() / description.basis.shape[1]
+    variance = (shares @ (fit - shares @ fit) ** 2).sum() / family.basis.shape[1]
     for name, value in describe_fit(variance, family.latent_sd(parameters), effects).items():
         pm.Deterministic(name, value)
     predictor, observed = fit + given.get("offset", 0), problem.y + problem.y_center
@@ -179,7 +179,7 @@ def _coefficients(description: Description) -> Coefficients:
         direct = Affine(problem.kept[columns], mix * resolution, centre, constant)
     groups = np.zeros(len(description.unit), dtype=np.intp)
     groups[problem.kept] = problem.groups
-    unit, width = description.unit, description.basis.shape[1]
+    unit, width = description.unit, family.basis.shape[1]
     return Coefficients(
         description.prior,
         (len(unit), *family.axes),
@@ -188,7 +188,7 @@ def _coefficients(description: Description) -> Coefficients:
         unit=unit.repeat(width),
         normal=normal.repeated(width),
         direct=direct.repeated(width),
-        basis=description.basis if family.axes else None,
+        basis=family.basis if family.axes else None,
     )
 
 

@@ -18,37 +18,52 @@ class Packed(NamedTuple):
     rows : ndarray of uint32
         The row of each sparse entry. Unsigned indices spare numba's test for negative ones.
     sparse : bool
+    copies, height : int
+        The matrix may be so many copies of these columns, each in its own block of so many rows.
+        Column ``j`` is then stored column ``j // copies``, in block ``j % copies``.
     """
 
     values: np.ndarray
     starts: np.ndarray
     rows: np.ndarray
     sparse: bool
+    copies: int = 1
+    height: int = 0
 
 
-def pack(X: Any) -> Packed:
+def pack(X: Any, copies: int = 1) -> Packed:
     """Lay out a float64 matrix. The values are not copied if it is CSC, or in Fortran order."""
     if sparse.issparse(X):
         X = X.tocsc()
-        return Packed(X.data, X.indptr.astype(np.int64), X.indices.astype(np.uint32), True)
+        rows = X.indices.astype(np.uint32)
+        return Packed(X.data, X.indptr.astype(np.int64), rows, True, copies, X.shape[0])
     starts = np.arange(X.shape[1] + 1, dtype=np.int64) * len(X)
-    return Packed(X.ravel(order="F"), starts, np.empty(0, dtype=np.uint32), False)
+    return Packed(X.ravel(order="F"), starts, np.empty(0, dtype=np.uint32), False, copies, len(X))
 
 
 def unpack(X: Packed, n_rows: int) -> Any:
-    """Return the columns as a matrix that shares their values."""
+    """Return the stored columns as a matrix that shares their values."""
     shape = n_rows, len(X.starts) - 1
     if X.sparse:
         return sparse.csc_array((X.values, X.rows, X.starts), shape=shape)
     return X.values.reshape(shape, order="F")
 
 
+@inner(forceinline=True)
+def _locate(X: Packed, j: int) -> tuple[np.ndarray, np.ndarray, int]:
+    """Return the values of a column, their rows if it is sparse, and where its block begins."""
+    top = 0
+    if X.copies > 1:
+        j, top = j // X.copies, j % X.copies * X.height
+    return X.values[X.starts[j] : X.starts[j + 1]], X.rows[X.starts[j] : X.starts[j + 1]], top
+
+
 @vectorized(forceinline=True)
 def column_dot(X: Packed, j: int, vector: np.ndarray) -> float:
     """Return the inner product of column ``j`` and a vector."""
-    values, total = X.values[X.starts[j] : X.starts[j + 1]], 0.0
+    values, rows, top = _locate(X, j)
+    vector, total = vector[top:], 0.0
     if X.sparse:
-        rows = X.rows[X.starts[j] : X.starts[j + 1]]
         for i in range(len(values)):
             total += values[i] * vector[rows[i]]
     else:
@@ -62,12 +77,12 @@ def column_dots(
     X: Packed, j: int, vectors: np.ndarray, slots: np.ndarray, k: int, out: np.ndarray
 ) -> None:
     """Write the inner products of column ``j`` and the rows ``slots[:k]`` of ``vectors``."""
-    values = X.values[X.starts[j] : X.starts[j + 1]]
+    values, _, top = _locate(X, j)
     # Four at a time share the loads of the column, and hide each other's latency.
     whole = 0 if X.sparse else k - k % 4
     for r in range(0, whole, 4):
-        a, b = vectors[slots[r]], vectors[slots[r + 1]]
-        c, d = vectors[slots[r + 2]], vectors[slots[r + 3]]
+        a, b = vectors[slots[r], top:], vectors[slots[r + 1], top:]
+        c, d = vectors[slots[r + 2], top:], vectors[slots[r + 3], top:]
         sum_a = sum_b = sum_c = sum_d = 0.0
         for i in range(len(values)):
             sum_a += values[i] * a[i]
@@ -82,9 +97,9 @@ def column_dots(
 @vectorized(forceinline=True)
 def column_add(X: Packed, j: int, factor: float, vector: np.ndarray) -> None:
     """Add a multiple of column ``j`` to a vector."""
-    values = X.values[X.starts[j] : X.starts[j + 1]]
+    values, rows, top = _locate(X, j)
+    vector = vector[top:]
     if X.sparse:
-        rows = X.rows[X.starts[j] : X.starts[j + 1]]
         for i in range(len(values)):
             vector[rows[i]] += factor * values[i]
     else:
@@ -97,9 +112,9 @@ def column_add_weighted(
     X: Packed, j: int, factor: float, weights: np.ndarray, vector: np.ndarray
 ) -> None:
     """Add a multiple of ``W x`` to a vector, where x is column ``j``."""
-    values = X.values[X.starts[j] : X.starts[j + 1]]
+    values, rows, top = _locate(X, j)
+    weights, vector = weights[top:], vector[top:]
     if X.sparse:
-        rows = X.rows[X.starts[j] : X.starts[j + 1]]
         for i in range(len(values)):
             vector[rows[i]] += factor * weights[rows[i]] * values[i]
     else:
@@ -110,9 +125,9 @@ def column_add_weighted(
 @vectorized(forceinline=True)
 def column_sums(X: Packed, j: int, weights: np.ndarray) -> tuple[float, float]:
     """Return the weighted sums of column ``j`` and of its squares."""
-    values, total, squares = X.values[X.starts[j] : X.starts[j + 1]], 0.0, 0.0
+    values, rows, top = _locate(X, j)
+    weights, total, squares = weights[top:], 0.0, 0.0
     if X.sparse:
-        rows = X.rows[X.starts[j] : X.starts[j + 1]]
         for i in range(len(values)):
             total += weights[rows[i]] * values[i]
             squares += weights[rows[i]] * values[i] * values[i]
@@ -128,9 +143,9 @@ def column_weigh(
     X: Packed, j: int, weights: np.ndarray, residual: np.ndarray, out: np.ndarray
 ) -> tuple[float, float]:
     """Write ``W x`` into ``out``, which must be clear, and return ``x' W x`` and ``x' W r``."""
-    values, norm, score = X.values[X.starts[j] : X.starts[j + 1]], 0.0, 0.0
+    values, rows, top = _locate(X, j)
+    weights, residual, out, norm, score = weights[top:], residual[top:], out[top:], 0.0, 0.0
     if X.sparse:
-        rows = X.rows[X.starts[j] : X.starts[j + 1]]
         for i in range(len(values)):
             out[rows[i]] = weighted = weights[rows[i]] * values[i]
             norm += weighted * values[i]
@@ -148,9 +163,9 @@ def column_score(
     X: Packed, j: int, weights: np.ndarray, residual: np.ndarray
 ) -> tuple[float, float]:
     """Return ``x' W x`` and ``x' W r``."""
-    values, norm, score = X.values[X.starts[j] : X.starts[j + 1]], 0.0, 0.0
+    values, rows, top = _locate(X, j)
+    weights, residual, norm, score = weights[top:], residual[top:], 0.0, 0.0
     if X.sparse:
-        rows = X.rows[X.starts[j] : X.starts[j + 1]]
         for i in range(len(values)):
             weighted = weights[rows[i]] * values[i]
             norm += weighted * values[i]
@@ -166,6 +181,9 @@ def column_score(
 @inner(forceinline=True)
 def column_clear(X: Packed, j: int, out: np.ndarray) -> None:
     """Make a vector written by :func:`column_weigh` fit for another column."""
-    if X.sparse:
-        for i in range(X.starts[j], X.starts[j + 1]):
-            out[X.rows[i]] = 0.0
+    values, rows, top = _locate(X, j)
+    out = out[top:]
+    for i in range(len(rows)):
+        out[rows[i]] = 0.0
+    for i in range(len(values) if X.copies > 1 and not X.sparse else 0):
+        out[i] = 0.0

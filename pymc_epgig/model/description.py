@@ -6,7 +6,7 @@ from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from scipy import linalg, sparse
+from scipy import sparse
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
@@ -156,14 +156,6 @@ class Description:
         problem, family = self.problem, self.family
         level = family.usual_predictor - problem.response.offsets @ problem.shares
         return problem.y_center if family.scaled else level - level.mean() * bool(family.axes)
-
-    @cached_property
-    def basis(self) -> np.ndarray:
-        """Orthonormal contrasts of the classes, in its columns: a single 1 for one predictor.
-
-        Each feature has a coefficient for each contrast, and these share a local scale.
-        """
-        return linalg.helmert(*self.family.axes).T.copy() if self.family.axes else np.ones((1, 1))
 
     @cached_property
     def response(self) -> Response:

@@ -11,27 +11,16 @@ from pymc_epgig.special.variates import draw_inverse_gaussian
 _JOIN = 0.64
 #: The mass of the left envelope at z = 0.
 _LEFT = 2 * math.erfc(1 / math.sqrt(2 * _JOIN))
-#: The most exact draws that are summed. Each takes at most e proposals on average.
-_MOST_PIECES = 3
-#: The terms of the gamma series that are drawn at z = 0. Each costs about 20 ns.
-_TERMS = 6
 
 
 @inner
 def draw_polya_gamma(rng: np.random.Generator, b: float, z: float) -> float:
-    """Draw from PG(b, z), for any real b ≥ 0 and finite z, at a cost that does not grow with b.
-
-    The draw is exact if b log(1 + exp(−|z|)) ≤ 3, and so for every b ≤ 4. Beyond that its mean
-    and variance are exact, and its skewness and excess kurtosis are within 10⁻⁶ of the truth,
-    which it would take over 10¹² draws to detect.
-    """
+    """Draw exactly from PG(b, z), for any real b ≥ 0 and finite z, at a cost linear in b."""
     if b == 1.0:
         return _draw_unit(rng, z)
     z = abs(z)
-    pieces = b * math.log1p(math.exp(-z))
-    if pieces > _MOST_PIECES:
-        return _draw_series(rng, b, z)
-    count, total = 1 + int(pieces), 0.0
+    # Each piece takes at most e proposals on average.
+    count, total = 1 + int(b * math.log1p(math.exp(-z))), 0.0
     for _ in range(count if b else 0):
         total += _draw_piece(rng, b / count, z)
     return total
@@ -61,22 +50,6 @@ def _draw_piece(rng: np.random.Generator, b: float, z: float) -> float:
                 break
         if n % 2:
             return 0.25 * x
-
-
-@inner
-def _draw_series(rng: np.random.Generator, b: float, z: float) -> float:
-    """Draw the head of the defining sum of gammas, and one gamma with the moments of the rest."""
-    if z < 0.01:
-        mean, variance = 1 / 4 - z**2 / 48 + z**4 / 480, 1 / 24 - z**2 / 120 + 17 * z**4 / 13440
-    else:
-        tanh = math.tanh(0.5 * z)
-        mean, variance = tanh / (2 * z), (2 * tanh - z * (1 - tanh * tanh)) / (4 * z**3)
-    total = 0.0
-    for k in range(_TERMS + int(0.5 * z)):
-        scale = 2 / ((math.pi * (2 * k + 1)) ** 2 + z * z)
-        total += scale * rng.standard_gamma(b)
-        mean, variance = mean - scale, variance - scale * scale
-    return total + variance / mean * rng.standard_gamma(b * mean * mean / variance)
 
 
 @inner

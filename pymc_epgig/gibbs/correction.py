@@ -1,0 +1,158 @@
+"""Gaussian moves for any likelihood: a stand-in proposes, and Metropolis corrects.
+
+Row i of the stand-in has a fixed weight W. With f its fit and g the likelihood's slope there, its
+response is drawn about one Newton step: z ~ N(f + g/W, t/W²). That is an auxiliary variable, as in
+Titsias and Papaspiliopoulos (2018). Any moves that are reversible for the Gaussian model of z then
+make a proposal, whose acceptance needs neither the prior nor the moves' own densities.
+
+The *tether* t is the part of W that the likelihood's curvature does not explain. It holds the fit
+near its last value, and takes up the errors in W. With few columns the stand-in has a row for each
+column, and only the acceptance reads the data.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_epgig._jit import inner, kernel
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.law import State
+from pymc_epgig.gibbs.likelihood import expand, multiply
+from pymc_epgig.gibbs.workspace import Workspace
+from pymc_epgig.linalg.cholesky import dot
+from pymc_epgig.linalg.columns import column_dot
+
+#: The entries of ``StandIn.ledger``. The first three are sums since warm-up last looked.
+VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, DECISIVE = range(6)
+
+
+class StandIn(NamedTuple):
+    """The Gaussian model in which moves are proposed. Its weights and response are the state's.
+
+    Attributes
+    ----------
+    design, room : Design, Workspace
+        The chain's own, unless the rows are compressed.
+    lift : ndarray
+        If they are, the matrix that turns slopes in the coefficients into slopes in its rows.
+    tether : ndarray
+        It is 0 for a row that is Gaussian already, and has the response 0.
+    saved : ndarray
+        The state to go back to.
+    sums : ndarray of shape (3, rows of the data)
+        Of the curvature, its square and the fit, over the visits.
+    ledger : ndarray
+        Counts for warm-up, the densities at the saved state, and a gain in log likelihood for which
+        an offer is taken unseen. That is infinite after warm-up.
+    """
+
+    design: Design
+    room: Workspace
+    lift: np.ndarray
+    tether: np.ndarray
+    saved: np.ndarray
+    sums: np.ndarray
+    ledger: np.ndarray
+
+
+@inner
+def _transfer(state: State, room: Workspace, saved: np.ndarray, back: bool) -> None:
+    """Save what the moves change, or put it back."""
+    at = 0
+    for array in state.coef, state.eta, state.mixing, state.s, state.shape, state.heading, room.fit:
+        source, target = (saved[at:], array) if back else (array, saved[at:])
+        for i in range(len(array)):
+            target[i] = source[i]
+        at += len(array)
+
+
+@inner
+def _expand(design: Design, state: State, room: Workspace, stand_in: StandIn) -> float:
+    """Return the exact log likelihood, and write its slope in each row of the stand-in."""
+    density = expand(design, state, room, room.fit)
+    for j in range(len(stand_in.lift)):
+        room.per_column[j] = column_dot(design.X, j, room.slopes)
+    for j in range(len(stand_in.lift)):
+        stand_in.room.slopes[j] = dot(stand_in.lift[j], room.per_column, len(stand_in.lift))
+    return density
+
+
+@inner
+def _excess(state: State, stand_in: StandIn) -> float:
+    """Return the log density of the stand-in's response as drawn, over that in its own model."""
+    total, fit, slopes = 0.0, stand_in.room.fit, stand_in.room.slopes
+    for i in range(len(fit)):
+        residual = state.response[i] - fit[i]
+        total += state.weights[i] * residual * residual
+        if stand_in.tether[i]:
+            total -= (state.weights[i] * residual - slopes[i]) ** 2 / stand_in.tether[i]
+    return 0.5 * total
+
+
+@inner
+def offer(
+    rng: np.random.Generator, design: Design, state: State, room: Workspace, stand_in: StandIn
+) -> None:
+    """Save the state, and draw the stand-in's response. ``room.fit`` must be current."""
+    ledger, sums, fit, slopes = (
+        stand_in.ledger,
+        stand_in.sums,
+        stand_in.room.fit,
+        stand_in.room.slopes,
+    )
+    _transfer(state, room, stand_in.saved, False)
+    if len(stand_in.lift):
+        multiply(stand_in.design, state.coef, fit)
+    ledger[LIKELIHOOD] = _expand(design, state, room, stand_in)
+    for i in range(len(fit)):
+        if stand_in.tether[i]:
+            pull = slopes[i] + math.sqrt(stand_in.tether[i]) * rng.standard_normal()
+            state.response[i] = fit[i] + pull / state.weights[i]
+        else:
+            state.response[i] = 0.0
+    ledger[EXCESS] = _excess(state, stand_in)
+    if ledger[DECISIVE] < math.inf:
+        ledger[VISITS] += 1
+        for i in range(len(room.fit)):
+            sums[0, i] += room.curvatures[i]
+            sums[1, i] += room.curvatures[i] ** 2
+            sums[2, i] += room.fit[i]
+
+
+@inner
+def settle(
+    rng: np.random.Generator, design: Design, state: State, room: Workspace, stand_in: StandIn
+) -> bool:
+    """Accept the moves since :func:`offer`, or undo them. The stand-in's fit must be current."""
+    ledger = stand_in.ledger
+    if len(stand_in.lift):
+        multiply(design, state.coef, room.fit)
+    gain = _expand(design, state, room, stand_in) - ledger[LIKELIHOOD]
+    ratio = gain + _excess(state, stand_in) - ledger[EXCESS]
+    # Far from the posterior's bulk the way back is too improbable, and a chain would stay there.
+    ratio = 0.0 if gain > ledger[DECISIVE] else -math.inf if math.isnan(ratio) else ratio
+    chance = math.exp(min(ratio, 0.0))
+    ledger[OFFERS], ledger[CHANCES] = ledger[OFFERS] + 1, ledger[CHANCES] + chance
+    accepted = rng.random() < chance
+    if not accepted:
+        _transfer(state, room, stand_in.saved, True)
+    return accepted
+
+
+@kernel(_nrt=False)
+def bracket(
+    rng: np.random.Generator,
+    design: Design,
+    state: State,
+    room: Workspace,
+    stand_in: StandIn,
+    after: np.bool_,
+) -> None:
+    """Call :func:`offer` before a move that is made in Python, or :func:`settle` after it."""
+    if after:
+        multiply(stand_in.design, state.coef, stand_in.room.fit)
+        settle(rng, design, state, room, stand_in)
+    else:
+        multiply(design, state.coef, room.fit)
+        offer(rng, design, state, room, stand_in)
