@@ -66,7 +66,7 @@ class Approximation:
                 self.sums.reshape(self._moments.shape) / visits - self._moments
             )
             refused = 1 - self.ledger[CHANCES] / self.ledger[OFFERS]
-            change = 4 * math.sqrt(weight) * (refused - REFUSALS * self._grip)
+            change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.grip)
             self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
             self.sums[:], self.ledger[: CHANCES + 1] = 0.0, 0.0
         if self._axes is None:
@@ -78,7 +78,7 @@ class Approximation:
             mean, spread = 1 - self._shares, self._shares
         self.tether = self.tightness * spread
         weights = mean + self.tether
-        self._grip = self.tether.sum() / weights.sum()
+        self.grip = self.tether.sum() / weights.sum()
         if self._axes is None:
             return weights
         # The rows take their weights in, so that the moves can use a Gram matrix.

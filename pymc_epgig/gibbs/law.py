@@ -94,8 +94,9 @@ class State(NamedTuple):
         The family's own, other than ``sigma``.
     heading : ndarray of length 1
         The direction of the shape's next step: 1 or -1, and independent of the rest.
-    shape_steps : ndarray of length 2
-        How many steps of the shape were offered and taken since warm-up last looked.
+    tallies : ndarray of shape (2, 2)
+        How many steps of the shape, and how many trajectories, were offered and taken since warm-up
+        last looked.
     eta : ndarray
         One for each group.
     mixing : ndarray
@@ -110,7 +111,7 @@ class State(NamedTuple):
     shape: np.ndarray
     parameters: np.ndarray
     heading: np.ndarray
-    shape_steps: np.ndarray
+    tallies: np.ndarray
     eta: np.ndarray
     mixing: np.ndarray
     weights: np.ndarray

@@ -21,6 +21,7 @@ from pymc_epgig.gibbs.law import (
     set_scales,
 )
 from pymc_epgig.gibbs.likelihood import log_likelihood
+from pymc_epgig.gibbs.tuning import SHAPE
 from pymc_epgig.gibbs.workspace import LEVELS, Workspace
 from pymc_epgig.linalg.columns import column_add
 from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
@@ -114,7 +115,7 @@ def move_shape(
     )
     shape = -2 * math.log(math.sinh(position)) if position > 0 else math.inf
     # Keeping a direction until it fails goes twice as far as a random walk (Gustafson 1998).
-    state.heading[0], state.shape_steps[0] = -heading, state.shape_steps[0] + 1
+    state.heading[0], state.tallies[SHAPE, 0] = -heading, state.tallies[SHAPE, 0] + 1
     if log_hyperprior(law, Scales(old.sigma, old.s, shape)) == -math.inf:
         return
     new, ratio = _transport(law, old, shape, state.eta, room)
@@ -139,7 +140,7 @@ def move_shape(
         > log_likelihood(design, state, room, old.sigma, 0.0, exact) - rng.standard_exponential()
     ):
         set_scales(state, new)
-        state.heading[0], state.shape_steps[1] = heading, state.shape_steps[1] + 1
+        state.heading[0], state.tallies[SHAPE, 1] = heading, state.tallies[SHAPE, 1] + 1
         for g in range(len(state.eta)):
             state.eta[g] = room.per_group[g]
         for j in range(len(state.mixing)):

@@ -12,7 +12,7 @@ from pymc_epgig.gibbs.active import (
     project,
 )
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.law import Law, State, columns_of
+from pymc_epgig.gibbs.law import Law, State, columns_of, width_of
 from pymc_epgig.gibbs.likelihood import expand, log_likelihood
 from pymc_epgig.gibbs.scan import enter, is_active, set_widths
 from pymc_epgig.gibbs.workspace import Workspace
@@ -25,30 +25,44 @@ TRIES = 12
 
 @inner
 def _pick_holder(rng: np.random.Generator, law: Law, state: State, strong: float) -> int:
-    """Return one of the groups with ``eta > strong``, or -1 if there is none."""
-    holder, count = -1, 0
+    """Return one of the groups with ``eta > strong``, or -1. The larger are harder to move."""
+    holder, total = -1, 0.0
     for g in range(len(state.eta)):
         if is_active(law, state, g, strong):
-            count += 1
-            holder = g if rng.random() * count < 1 else holder
+            weight = math.sqrt(width_of(state.eta[g], law.q))
+            total += weight
+            holder = g if rng.random() * total < weight else holder
     return holder
 
 
 @inner
 def _weigh_places(
-    design: Design, law: Law, state: State, room: Workspace, holder: int, threshold: float
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    holder: int,
+    threshold: float,
+    width: int,
 ) -> None:
     """Weigh the holder, and each group of its size up to ``threshold``, by its fit to ``slopes``.
 
     The weights go to ``per_group`` as running sums, and the columns' scores to ``per_column``.
+    Each ``width`` contrasts of classes share one score, along the holder's coefficients.
     """
-    m, cumulative = law.bounds[holder + 1] - law.bounds[holder], room.per_group
+    first, cumulative = law.bounds[holder], room.per_group
+    m = law.bounds[holder + 1] - first
     cumulative[0] = 0.0
     for g in range(len(state.eta)):
-        squares = 0.0
+        squares, shift = 0.0, law.bounds[g] - first
         if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
-            for j in range(law.bounds[g], law.bounds[g + 1]):
-                room.per_column[j] = score = column_dot(design.X, j, room.slopes)
+            for start in range(first, first + m, width):
+                score = 0.0
+                for j in range(start, start + width):
+                    aim = state.coef[j] if width > 1 else 1.0
+                    score += aim * column_dot(design.X, j + shift, room.slopes)
+                for j in range(start, start + width):
+                    room.per_column[j + shift] = score
                 squares += score * score
         cumulative[g + 1] = cumulative[g] + squares**5
 
@@ -97,7 +111,7 @@ def relocate(
         deactivate(design, active, j)
     # The inactive coefficients are ignored, so the weights are the same after a swap as before.
     _leave_out_active(design, state, room)
-    _weigh_places(design, law, state, room, holder, threshold)
+    _weigh_places(design, law, state, room, holder, threshold, 1)
     for _ in range(TRIES):
         other, ratio = _pick_place(rng, room.per_group, holder)
         if math.isnan(ratio):
@@ -160,7 +174,7 @@ def exchange(
                 column_add(design.X, j, coef[j], part)
     sigma = state.sigma[0]
     expand(design, state, room, part)
-    _weigh_places(design, law, state, room, holder, strong)
+    _weigh_places(design, law, state, room, holder, strong, design.X.copies)
     current = log_likelihood(design, state, room, sigma, 0.0, True)
     for _ in range(4 * TRIES):
         other, ratio = _pick_place(rng, room.per_group, holder)

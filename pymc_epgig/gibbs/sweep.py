@@ -7,6 +7,7 @@ import numpy as np
 from pymc_epgig._jit import inner, kernel
 from pymc_epgig.gibbs.correction import StandIn, offer, settle
 from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.hamiltonian import move_hamiltonian
 from pymc_epgig.gibbs.latents import draw_eta
 from pymc_epgig.gibbs.law import Law, State, in_turn, power, scales_of
 from pymc_epgig.gibbs.likelihood import draw_rows, multiply
@@ -117,6 +118,8 @@ def _move_coefficients(
         move_groups(rng, design, law, state, room, STRONG * max(visible, crowd), exact)
     if _due(every.exchange * rest, number) and exact:
         exchange(rng, design, law, state, room, STRONG * max(visible, crowd))
+    if _due(every.hamiltonian, number):
+        move_hamiltonian(rng, design, law, state, room, tuning, STRONG * max(visible, crowd))
     if _due(every.parameters, number):
         move_parameters(rng, design, state, room)
 

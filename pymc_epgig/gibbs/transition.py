@@ -47,7 +47,7 @@ class Chain:
             shape=np.empty(1),
             parameters=np.empty(len(position.parameters)),
             heading=rng.choice([-1.0, 1.0], 1),
-            shape_steps=np.zeros(2),
+            tallies=np.zeros((2, 2)),
             eta=np.empty(len(law.bounds) - 1),
             mixing=np.empty(law.bounds[-1]),
             weights=np.append(usual * design.response.counts, anchor),
@@ -120,8 +120,9 @@ class Chain:
         if self.approximation:
             weights = self.approximation.revise(design, self.state)
             self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
-        self.tuning = self._tuner.update(design, self._gaussian(design), self.law, self.state)
-        self.state.shape_steps[:] = 0
+        grip = self.approximation.grip if self.approximation else 0.0
+        self.tuning = self._tuner.update(design, self._gaussian(design), self.law, self.state, grip)
+        self.state.tallies[:] = 0
 
     def _move_block(self, design: Design) -> None:
         if self.tuning.collapsed > self._most_collapsed:
@@ -138,7 +139,7 @@ class Chain:
         gaussian = self._gaussian(design)
         self._room = self._gaussian_room = Workspace.make(gaussian, self.state, capacity)
         if gaussian is not design:
-            self._room = Workspace.make(design, self.state, 0)
+            self._room = Workspace.make(design, self.state, capacity)
 
     def _bind(self, design: Design) -> tuple[Design, StandIn]:
         """Return the design with this process's kernels, and its stand-in: empty if it has none."""

@@ -20,8 +20,10 @@ BUSY = 0.05, 0.01
 VISIT_COST = 16
 #: The least probability that a scan visits a quiet group.
 LEAST_RATE = 0.01
-#: The share of the shape's steps to accept. Its speed is level from 0.4 to 0.6.
-ACCEPTANCE = 0.5
+#: The moves whose steps are tuned, and the shares to accept. The shape's speed is level from 0.4
+#: to 0.6.
+SHAPE, LEAPFROG = range(2)
+ACCEPTANCE = np.array([0.5, 0.7])
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
 UNSEEN = 3.0
 #: The block's share of the time, and how many hidden columns add as much as a sweep takes to that:
@@ -31,6 +33,8 @@ BLOCK_SHARE, HIDDEN_PER_SHARE = 0.05, (20, 100)
 SWEEPS = 3, 8
 #: How many batches a transition offers, if the stand-in is close.
 OFFERS = 2
+#: Above this share of tether in its weight, a close stand-in still needs help from trajectories.
+GRIPPED = 0.5
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
@@ -64,6 +68,7 @@ class Periods(NamedTuple):
     shape: int = 0
     groups: int = 0
     exchange: int = 0
+    hamiltonian: int = 0
     scan: int = 0
     relocate: int = 0
     refresh: int = 0
@@ -82,8 +87,8 @@ class Tuning(NamedTuple):
         The share of the groups that are not quiet.
     rates : ndarray
         What each group adds to the probability that a scan visits it while it is quiet.
-    stride : float
-        The length of the shape's steps.
+    stride, step : float
+        The length of the shape's steps, and of a trajectory's.
     sweeps : int
         The number of sweeps in a transition.
     periods, proposed : Periods
@@ -99,6 +104,7 @@ class Tuning(NamedTuple):
     busy: float
     rates: np.ndarray
     stride: float
+    step: float
     sweeps: int
     periods: Periods
     proposed: Periods
@@ -151,20 +157,21 @@ class Tuner:
     """Running averages over the states of one chain, which forget its start."""
 
     def __init__(self) -> None:
-        self._count, self._stride = 0, 1.0
+        self._count, self._strides = 0, np.array([1.0, 0.5])
         self._means, self._strong = np.zeros(len(Census._fields)), np.zeros(1)
 
-    def update(self, data: Design, design: Design, law: Law, state: State) -> Tuning:
+    def update(self, data: Design, design: Design, law: Law, state: State, grip: float) -> Tuning:
         """Take in a state, and return the tuning that suits those seen so far.
 
         ``design`` is the one in which the Gaussian moves work: that of the data, or a stand-in.
+        ``grip`` is the share of its weight that is tether.
         """
         weight, self._count = 3 / (self._count + 3), self._count + 1
-        census, (offered, taken) = Census.of(design, law, state), state.shape_steps
+        census, (offered, taken) = Census.of(design, law, state), state.tallies.T
         self._means += weight * (np.array(census) - self._means)
         strong = state.eta > STRONG * math.exp(census.log_visible)
         self._strong = self._strong + weight * (strong - self._strong)
-        self._stride *= math.exp(math.sqrt(weight) * (taken - ACCEPTANCE * offered) / (1 + offered))
+        self._strides *= np.exp(math.sqrt(weight) * (taken - ACCEPTANCE * offered) / (1 + offered))
 
         mean, groups = Census(*self._means.tolist()), len(state.eta)
         # The usual suspects deserve more tries.
@@ -185,9 +192,11 @@ class Tuner:
             interval = math.ceil(_block_cost(design, law, count) / budget)
         plan = sweeps, periods, Periods(), 0
         if not data.augmented:
-            plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy))
+            plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
         visible = math.exp(mean.log_visible)
-        return Tuning(visible, mean.crowd, mean.busy, rates, self._stride, *plan, interval, count)
+        return Tuning(
+            visible, mean.crowd, mean.busy, rates, *self._strides.tolist(), *plan, interval, count
+        )
 
 
 def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
@@ -203,12 +212,13 @@ def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
         sigma=int(law.learned and design.scaled),
         size=sized * (4 if law.adaptive else 1),
         whole=sized * (1 if separates else sweeps),
-        everything=int(law.learned and mixed and (separates or design.ordered)),
+        everything=int(law.learned and mixed and design.separable),
         spike=int(law.adaptive),
         slab=int(law.adaptive and law.learned),
         shape=int(law.adaptive),
         groups=int(mixed),
         exchange=int(mixed and separates),
+        hamiltonian=int(not design.scaled),
         scan=1,
         relocate=int(mixed and not separates) * (1 if census.busy > BUSY[0] else 2),
         refresh=int(mixed),
@@ -216,7 +226,7 @@ def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
 
 
 def _divide(
-    data: Design, periods: Periods, sweeps: int, cost: float
+    data: Design, periods: Periods, sweeps: int, cost: float, grip: float
 ) -> tuple[int, Periods, Periods, int]:
     """Share the moves between the data and a stand-in, one of whose sweeps has this cost."""
     local = {name: getattr(periods, name) for name in ("scan", "relocate", "refresh")}
@@ -225,9 +235,10 @@ def _divide(
         return sweeps, own, Periods(0, 0, 0, **local), 1
     # The stand-in is close, so it moves the scales too, for about as long as its correction takes.
     batch = max(round(_correction_cost(data) / cost), -(-sweeps // OFFERS))
-    whole, everything = 2 * bool(periods.whole), 2 * periods.everything
+    whole, everything = OFFERS * bool(periods.whole), OFFERS * periods.everything
     own = Periods(1, 0, parameters=1, whole=whole, everything=everything, groups=periods.groups)
-    proposed = periods._replace(exact=0, rows=0, groups=0, everything=0)
+    own = own._replace(hamiltonian=OFFERS * (grip > GRIPPED))
+    proposed = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)
     return OFFERS, own, proposed, min(batch, 4 * sweeps)
 
 

@@ -16,17 +16,18 @@ import pytest
 from scipy import sparse, special, stats
 
 from pymc_epgig.families import Response, get_family
+from pymc_epgig.families.multinomial import Multinomial
+from pymc_epgig.families.ordinal import Ordinal
 from pymc_epgig.gibbs import block, gaussian
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.block import leap, move_block
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.law import Law, Position, Scales, prior_sd
-from pymc_epgig.gibbs.newton import move_newton
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.gibbs.tuning import Periods, Tuning
 
 REPLICATES = int(os.environ.get("GEWEKE_REPLICATES", 3000))
-#: With 30 statistics in each of 170 cases, a correct sampler stays below this 99.7% of the time.
+#: With 35 statistics in each of 250 cases, a correct sampler stays below this 99.5% of the time.
 LIMIT = 5.0
 GROUPS = {"single": [1] * 6, "grouped": [2, 1, 2, 1], "large": [34, 1, 1], "many": [1] * 45}
 SHAPES = {0.5: (1.5, 0.0, 3.0), 1.0: (-0.5, 1.0, 0.3), 1.5: (-1.0, 1.0, 0.0), 2.0: (0.3, 0.1, 1.0)}
@@ -42,13 +43,23 @@ class Case(NamedTuple):
     learned: bool = True
     n: int = 6
     sparse: bool = False
+    compressed: bool = False
+    width: int = 1
 
     @property
     def law(self):
         shape = (0.0, 0.0, 0.0) if self.eta else SHAPES.get(self.q, (-0.25, 1.0, 1.0))
         hyperprior = self.q is None, KNEE, SPARSITY, 0.3 if self.q else 0.8, self.learned
-        bounds = np.append(0, np.cumsum(GROUPS[self.groups]))
-        return Law(self.q or 2.0, *shape, self.eta, *hyperprior, bounds, np.array([0.7, 1.0]))
+        bounds = np.append(0, self.width * np.cumsum(GROUPS[self.groups]))
+        free = np.repeat([0.7, 1.0], self.width)
+        return Law(self.q or 2.0, *shape, self.eta, *hyperprior, bounds, free)
+
+
+class Proposed(NamedTuple):
+    """Moves that are made on a stand-in, three sweeps to an offer, and others on the data."""
+
+    periods: Periods
+    exact: Periods = Periods(1, 0, 0)
 
 
 def draw_adaptive(rng, size):
@@ -88,113 +99,171 @@ def draw_prior(case, scaled):
     eta = eta * s[:, None] ** law.q
     width = np.repeat((2 * eta) ** (1 / law.q), np.diff(law.bounds), axis=1)
     shrunk = stats.gennorm.rvs(law.q, scale=width, random_state=rng)
-    free = law.free_sd * rng.standard_normal((count, 2))
-    gamma = stats.gamma(2, scale=10)
-    nu = gamma.isf(rng.random(count) * gamma.sf(1))
-    return np.hstack([shrunk, free]), np.column_stack([sigma, s, shape, nu]), eta
+    free = law.free_sd * rng.standard_normal((count, len(law.free_sd)))
+    return np.hstack([shrunk, free]), np.column_stack([sigma, s, shape]), eta
 
 
-def draw_response(rng, likelihood, fit, sigma, nu):
-    """Return the family, y for each replicate, and the weights, offset and trials of the rows.
+def draw_response(rng, likelihood, fit, sigma):
+    """Return the family, its other parameters, and a response with a y for each replicate.
 
     A power of a density is a density only if it is 0 or 1, or Gaussian with weights of mean 1.
     """
-    n, ones = fit.shape[1], np.ones(fit.shape[1])
-    offset, present = rng.normal(0, 0.5, n), np.arange(n) != 2
-    if likelihood == "gaussian":
+    (count, *_, n), own = fit.shape, np.empty((len(fit), 0))
+    offset, weights = rng.normal(0, 0.5, fit.shape[1:]), np.arange(n) != 2
+    family, trials, events = likelihood.split()[0], None, None
+    linear = fit + offset
+    if family == "gaussian":
         weights = np.resize([0.4, 1.6], n)
-        return "gaussian", rng.normal(fit + offset, sigma / weights**0.5), weights, offset, ones
-    if likelihood == "student_t":
-        y = fit + offset + sigma * rng.standard_t(nu, fit.shape)
-        return "student_t", y, present, offset, ones
-    if likelihood == "logistic":
-        return "logistic", rng.binomial(1, special.expit(fit)), ones, 0 * offset, ones
-    trials = np.resize([1, 40, 2, 0, 3], n)
-    return "logistic", rng.binomial(trials, special.expit(fit + offset)), present, offset, trials
+        y = rng.normal(linear, sigma / weights**0.5)
+    elif family == "student_t":
+        gamma = stats.gamma(2, scale=10)
+        own = gamma.isf(rng.random((count, 1)) * gamma.sf(1))
+        y = linear + sigma * rng.standard_t(own, fit.shape)
+    elif family == "logistic":
+        y, weights, offset = rng.binomial(1, special.expit(fit)), None, None
+    elif family == "binomial":
+        family, trials = "logistic", np.resize([1, 40, 2, 0, 3], n)
+        y = rng.binomial(trials, special.expit(linear))
+    elif family == "poisson":
+        y = rng.poisson(np.exp(linear.clip(max=20)))
+    elif family == "negative_binomial":
+        own = rng.exponential(size=(count, 1)) ** -2
+        y = rng.poisson(np.exp(linear.clip(max=20)) * rng.gamma(own, 1 / own, fit.shape))
+    elif family == "ordinal":
+        gaps = rng.exponential(5, (count, 3))
+        family = Ordinal((-1.0, 0.0, 1.0, 2.0))
+        own = np.column_stack([-gaps[:, 0], np.zeros(count), gaps[:, 1:].cumsum(axis=1)])
+        y = ((linear + rng.logistic(size=fit.shape))[..., None] > own[:, None]).sum(axis=-1)
+    elif family == "multinomial":
+        family, y = Multinomial(3), (linear + rng.gumbel(size=fit.shape)).argmax(axis=1)
+    else:
+        # The partial likelihood is exact if those who are censored leave at random.
+        y, events, weights = np.full(fit.shape, np.inf), np.zeros(fit.shape), None
+        for time in range(n):
+            utility = linear * (time % 3 != 1) + rng.gumbel(size=fit.shape)
+            leaves = np.arange(count), np.where(np.isinf(y), utility, -np.inf).argmax(axis=1)
+            y[leaves], events[leaves] = time, time % 3 != 1
+    response = Response.of(y, weights, offset, trials)
+    return get_family(family), own, response if events is None else response._replace(events=events)
 
 
-def statistics(X, y, coef, scales, eta, family, weights, offset, trials):
+def predict(X, coef, basis):
+    """Return the predictor of each replicate, with an axis of classes if it has several."""
+    fit = (
+        basis
+        @ (np.column_stack([X, np.ones(len(X))]) @ coef.reshape(len(coef), -1, len(basis.T))).mT
+    )
+    return fit if len(basis) > 1 else fit[:, 0]
+
+
+def statistics(X, family, response, coef, scales, own, eta):
     """Bounded functions of each replicate, since the priors have no moments."""
-    # The y of a row of weight 0 is not part of the data.
-    X, y, offset, trials = X[weights > 0], *(v[..., weights > 0] for v in (y, offset, trials))
-    fit, (sigma, s, shape, nu) = coef[:, :-1] @ X.T + coef[:, -1:] + offset, scales.T
-    misfit = np.log1p(((y - fit) / sigma[:, None]) ** 2)
-    if family == "logistic":
-        misfit = y * np.logaddexp(0, -fit) + (trials - y) * np.logaddexp(0, fit)
-    size = np.abs(coef[:, :-2])
+    fit, (sigma, s, shape), width = predict(X, coef, family.basis), scales.T, family.basis.shape[1]
+    if family.censored:
+        later = response.y[:, None] >= response.y[..., None]
+        misfit = special.logsumexp(fit[:, None], -1, later) - fit
+    else:
+        density = family.log_density(response, [sigma] * family.scaled + list(own.T), fit)
+        misfit = np.abs(density + family.scaled * response.weights * np.log(sigma)[:, None])
+    misfit, size, first = (
+        misfit.mean(axis=1),
+        np.abs(coef[:, : -2 * width]),
+        np.abs(own[:, :1]).sum(1),
+    )
     ordered = np.sort(size)
-    positive = [sigma, s, s / sigma, np.exp(shape), np.exp(shape / 3), misfit.mean(axis=1)]
+    positive = [sigma, s, s / sigma, np.exp(shape), np.exp(shape / 3), misfit]
     positive += [*size[:, [0, 1, -1]].T, *ordered[:, [0, -2, -1]].T, *np.abs(coef[:, -2:]).T]
     positive += [np.median(size, axis=1) / s, size[:, 0] / size[:, 1], eta.max(axis=1) / 100]
     positive += [eta[:, 0], eta.max(axis=1), eta.max(axis=1) / s**2, ordered[:, -1] / s]
-    positive += [nu / 10, nu * misfit.mean(axis=1) / 10]
+    positive += [first / 10, first * misfit / 10, np.abs(own).sum(axis=1) / 10, first / s]
+    positive += [fit.reshape(len(fit), -1).std(axis=1), misfit**3]
     bounded = 1 / (1 + np.array(positive))
     # A wrong swap leaves the large coefficients on columns that follow y too well, or too badly.
-    scores = np.abs((y - y.mean(axis=1, keepdims=True)) @ X[:, :-1])
+    # The y of a row of weight 0 is not part of the data.
+    y, X = response.y[:, response.weights > 0], X[response.weights > 0]
+    scores = np.abs((y - y.mean(axis=1, keepdims=True)) @ X[:, :-1]).repeat(width, axis=1)
     ranks = stats.rankdata(scores, axis=1)
     others = [(ranks * size).sum(axis=1) / size.sum(axis=1), np.tanh(coef[:, 0] * coef[:, 1])]
     others += [np.mean(eta > VISIBLE * multiple, axis=1) for multiple in (0.03, 0.3, 3, 30)]
+    others += [np.tanh(coef[:, -1]), np.tanh(np.log(size[:, 0] / size[:, -1]) / 3)]
     return np.array([*bounded, *others, *(bounded[:4] - 0.5) ** 2])
 
 
 def worst_z(move, case, likelihood, monkeypatch):
     """Return the largest z-score among the changes that a move makes to the statistics."""
     monkeypatch.setattr(block, "LONGEST_LEAP", 3.0)
-    rng, law, n = np.random.default_rng(5), case.law, case.n
-    p, groups = law.bounds[-1] + 1, len(law.bounds) - 1
+    case = case._replace(width=1 + (likelihood == "multinomial"))
+    rng, law, n, width = np.random.default_rng(5), case.law, case.n, case.width
+    p, groups = law.bounds[-1] // width + 1, len(law.bounds) - 1
     # Correlated columns give the swaps and the active set work to do.
     X = (rng.standard_normal((n, p)) + rng.standard_normal((n, 1))) * (rng.random((n, p)) < 0.8)
-    offset, scaled = X.mean(axis=0), likelihood in ("gaussian", "student_t")
-    centred, (coef, scales, eta) = X - offset, draw_prior(case, scaled)
-    fit = coef[:, :-1] @ centred.T + coef[:, -1:]
-    name, y, *parts = draw_response(rng, likelihood, fit, scales[:, :1], scales[:, 3:])
-    family = get_family(name)
+    offset, basis = X.mean(axis=0), Multinomial(3).basis if width > 1 else np.ones((1, 1))
+    centred, (coef, scales, eta) = X - offset, draw_prior(case, likelihood in SCALED)
+    family, own, response = draw_response(
+        rng, likelihood, predict(centred, coef, basis), scales[:, :1]
+    )
+    # Any choice by the data alone is fair. This one leaves counts that suit one stand-in.
+    kept = response.y.max(axis=1) < (12 if family.link == "log mean" else np.inf)
+    coef, scales, eta, own = coef[kept], scales[kept], eta[kept], own[kept]
+    response = response._replace(y=response.y[kept])
     layout = centred, 0 * offset
     if case.sparse:
         monkeypatch.setattr(design_module, "dense_room", lambda X: 0)
-        layout, law = (sparse.csc_array(X), offset), law._replace(free_sd=np.array([0.7, np.inf]))
+        free_sd = np.repeat([0.7, np.inf], width)
+        layout, law = (sparse.csc_array(X), offset), law._replace(free_sd=free_sd)
     # Tuning must not depend on the parameters. These values put groups in every regime.
-    rates = np.resize([1.0] if law.eta else [0.05, 1.0, 0.3], groups)
-    periods = move if isinstance(move, Periods) else Periods()
-    sweeps, exact = 8 if periods is move else 1, periods.exact * (not family.quadratic)
+    rates, augmented = np.resize([1.0] if law.eta else [0.05, 1.0, 0.3], groups), likelihood in ALL
+    periods, proposed, batch = move if isinstance(move, Periods) else Periods(), Periods(), 0
+    if isinstance(move, Proposed):
+        periods, proposed, batch = move.exact, move.periods._replace(exact=0, rows=0), 3
+    periods = periods._replace(
+        exact=periods.exact * (not family.quadratic), rows=periods.rows * augmented
+    )
+    sweeps = 1 if callable(move) else 8
     tuning = Tuning(
-        VISIBLE, 0.5, 0.02, rates, 1.0, sweeps, periods._replace(exact=exact), 1, groups
+        VISIBLE, 0.5, 0.02, rates, 1.0, 0.9, sweeps, periods, proposed, batch, 1, groups
     )
 
-    # A sparse design's last coefficient is the intercept of the uncentred columns.
-    shift, last = np.append(offset * case.sparse, 0), np.eye(p + 1)[-1]
-    row, once, chain, after = np.empty((1, p + 5)), np.zeros(1, dtype=int), None, []
+    # A sparse design's last coefficients are the intercepts of the uncentred columns.
+    shift = np.kron(np.outer(np.append(offset * case.sparse, 0), np.eye(p + 1)[-1]), np.eye(width))
+    row, once, chain, after = np.empty((1, len(shift) + 7)), np.zeros(1, dtype=int), None, []
     design = None
-    for k in range(REPLICATES):
-        if not design or design.gram.size:
-            design = make_design(
-                layout[0].copy(), layout[1], Response.of(y[k], *parts), family, 1.0
+    for k, y in enumerate(response.y):
+        if not design or design.gram.size or family.censored:
+            events = response.events[k] if family.censored else None
+            rows = Response.of(y, response.weights, response.offsets, response.trials, events)
+            design = make_design(layout[0].copy(), layout[1], rows, family, 1.0)
+            design = design._replace(
+                augmented=augmented, loose=design.loose if augmented else not case.compressed
             )
         elif family.quadratic:
-            design.response.y[:] = np.sqrt(parts[0]) * (y[k] - parts[1])
+            design.response.y[:] = np.sqrt(response.weights) * (y - response.offset)
         else:
-            design.response.y[:] = y[k]
-        nu = scales[k, 3 : 2 + max(len(family.parameters), 1)]
-        position = Position(coef[k] - last * (shift @ coef[k]), Scales(*scales[k, :3]), nu)
+            design.response.y[:] = y
+        position = Position(coef[k] - coef[k] @ shift, Scales(*scales[k]), own[k])
         chain = chain or Chain(rng, design, family, law, position)
         chain.place(position)
         chain.tuning, chain.state.heading[0] = tuning, (-1) ** k
         chain.sweep(design, once, row)
         state = chain.state
-        for _ in range(0 if periods is move else 2):
-            move(rng, design, law, state)
-        shared = state.sigma[0], state.s[0], state.shape[0], [*state.parameters, scales[k, 3]][0]
-        after.append([*(state.coef + last * (shift @ state.coef)), *shared, *state.eta])
+        for _ in range(2 * callable(move)):
+            with chain.gaussian(design) as rows:
+                move(rng, rows, law, state)
+        shared = state.sigma[0], state.s[0], state.shape[0], *state.parameters
+        after.append([*(state.coef + state.coef @ shift), *shared, *state.eta])
 
     assert bool(design.anchor) == case.sparse
-    after = np.split(np.array(after), [p + 1, p + 5], axis=1)
+    assert augmented or bool(chain.approximation.compressed) == case.compressed
+    before = coef, scales, own, eta
+    after = np.split(np.array(after), np.cumsum([part.shape[1] for part in before[:-1]]), axis=1)
     # A move that stood still would pass.
-    stirred = ~np.isclose(np.hstack(after[:2]), np.hstack([coef, scales]), rtol=1e-6, atol=0)
-    assert stirred[:, np.r_[: p - 1, p + 1 : p + 4]].any(axis=1).mean() > 0.05 or move == Periods()
-    changes = statistics(centred, y, *after, name, *parts)
-    changes -= statistics(centred, y, coef, scales, eta, name, *parts)
+    stirred = ~np.isclose(np.hstack(after[:3]), np.hstack(before[:3]), rtol=1e-6, atol=0)
+    stirred = np.delete(stirred, np.s_[law.bounds[-1] : len(shift)], axis=1)
+    assert stirred.any(axis=1).mean() > 0.05 or move == Periods()
+    changes = statistics(centred, family, response, *after)
+    changes -= statistics(centred, family, response, *before)
     spread = changes.std(axis=1)
-    return np.abs(changes.mean(axis=1) / np.maximum(spread, 1e-7)).max() * math.sqrt(REPLICATES)
+    return np.abs(changes.mean(axis=1) / np.maximum(spread, 1e-7)).max() * math.sqrt(len(coef))
 
 
 def block_of(count):
@@ -203,10 +272,6 @@ def block_of(count):
 
 def leap_of(*groups):
     return lambda *chain: leap(*chain, np.array(groups), 3)
-
-
-def newton(rng, design, law, state):
-    move_newton(rng, design, get_family("logistic"), law, state, 3)
 
 
 def conjugate_gradients(rng, design, law, state):
@@ -218,6 +283,10 @@ NAMED, FIXED_ETA = Case(1.0), Case(1.5, "grouped", eta=0.7)
 SPARSE = Case(groups="grouped", sparse=True)
 ALL = "gaussian", "logistic", "student_t", "binomial"
 SCALED, CLASSES = ALL[::2], ALL[1::2]
+#: Those that are sampled through a stand-in.
+OTHERS = "poisson", "multinomial", "negative_binomial", "ordinal", "cox", "binomial tall"
+TALL, TALL_SPARSE = Case(n=18, compressed=True), SPARSE._replace(n=18, compressed=True)
+SHARED = Periods(size=1, whole=2, spike=1, slab=1, shape=1)
 #: For each move: how to make it alone, the likelihoods that it serves, and the cases to try.
 MOVES = {
     "latents": (Periods(), ALL, [ADAPTIVE, Case(0.5, "grouped")]),
@@ -237,9 +306,35 @@ MOVES = {
     "refresh": (Periods(refresh=1), ALL, [ADAPTIVE, GROUPED, NAMED]),
     "block": (block_of(6), ALL, [ADAPTIVE, Case(1.0, n=14), Case(1.0, learned=False)]),
     "partial block": (block_of(2), ALL, [ADAPTIVE, SPARSE]),
-    "newton": (newton, CLASSES, [ADAPTIVE, SPARSE]),
     "leap": (leap_of(0, 1), ALL, [ADAPTIVE, Case(1.5)]),
-    "conjugate gradients": (conjugate_gradients, ALL, [SPARSE]),
+    "conjugate gradients": (conjugate_gradients, ALL + OTHERS[1:2], [SPARSE]),
+    "parameters": (Periods(parameters=1), (ALL[2], *OTHERS[2:4]), [ADAPTIVE]),
+    "everything": (
+        Periods(everything=1),
+        (ALL[1], *OTHERS[1:5]),
+        [ADAPTIVE, Case(2.0, sparse=True)],
+    ),
+    "hamiltonian": (
+        Periods(hamiltonian=1),
+        CLASSES + OTHERS[:5],
+        [ADAPTIVE, Case(1.0, sparse=True)],
+    ),
+    "exchange of classes": (Periods(exchange=1), OTHERS[1:2], [ADAPTIVE, GROUPED]),
+    "offered scan": (Proposed(Periods(scan=1)), OTHERS, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
+    "offered refresh": (Proposed(Periods(refresh=1)), OTHERS[:2], [ADAPTIVE, GROUPED, TALL]),
+    "offered scales": (Proposed(SHARED), OTHERS[:2], [TALL, ADAPTIVE]),
+    "offered sweep": (
+        Proposed(SHARED._replace(scan=1, relocate=1, refresh=1), Periods(1, 0, parameters=1)),
+        OTHERS,
+        [TALL, TALL_SPARSE],
+    ),
+    "offered sweep of fixed eta": (
+        Proposed(Periods(size=1, whole=2, scan=1)),
+        OTHERS[:1],
+        [FIXED_ETA._replace(n=18, compressed=True)],
+    ),
+    "offered block": (block_of(6), OTHERS[:2], [ADAPTIVE, TALL]),
+    "offered leap": (leap_of(0, 1), OTHERS[:1], [TALL]),
 }
 
 
@@ -255,8 +350,8 @@ def label(case):
         for name, (move, likelihoods, cases) in MOVES.items()
         for case in cases
         for likelihood in likelihoods
-        # These two differ from the others only in their rows, so one case is enough.
-        if likelihood in ALL[:2] or case is cases[0]
+        # The rest differ from these only in their rows, so one case is enough.
+        if likelihood in ALL[:2] + OTHERS[:2] or case is cases[0]
     ],
 )
 def test_a_move_alone(move, case, likelihood, monkeypatch):
@@ -295,6 +390,7 @@ def test_all_the_moves_of_a_sweep_together(case, period, likelihood, monkeypatch
     periods = Periods(
         exact=2 * period - 1,
         rows=period,
+        parameters=period * (likelihood == "student_t"),
         sigma=int(likelihood in SCALED),
         size=1,
         whole=period,

@@ -8,7 +8,6 @@ from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
-from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.model.description import Description, matching_scale
 from pymc_epgig.model.terms import Term
 
@@ -61,7 +60,7 @@ def test_running_out_of_room_changes_no_draw():
     ends = []
     for capacity in (1, 13):
         [chain] = start_chains(target, [np.random.default_rng(4)])
-        chain._room = Workspace.make(chain.state, 1, capacity)
+        chain._make_room(target.design, capacity)
         chain.advance(target.design, np.empty((1, target.row_length)), 10)
         ends.append(chain.state.coef)
         assert len(chain._room.active.columns) > 1
