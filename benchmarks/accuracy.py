@@ -11,20 +11,28 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from scipy.special import log_expit, logsumexp
+from scipy.special import kl_div, logsumexp
 from scipy.stats import gmean
 from sklearn.model_selection import KFold, StratifiedKFold
 
 import pymc_epgig as eg
-from benchmarks.datasets import LOGISTIC, REGRESSION, load
+from benchmarks.datasets import LOGISTIC, OTHERS, REGRESSION, family_of, load
 from benchmarks.simulations import Simulation, ar1_design
 from benchmarks.tables import print_table
+from pymc_epgig.data import prepare
+from pymc_epgig.families import Family, Response
 
 #: Means and intervals need fewer draws than R-hat does. The extra noise counts against us.
 SHORT = {"draws": 500, "chains": 2, "progressbar": False, "log_likelihood": False}
 #: The correlation of neighbouring columns, the number of effects and their R².
 CELLS = list(product((0.3, 0.95), (3, 12, 40, 400), (0.5, 0.9)))
 LASSO, ELASTIC_NET, RIDGE = 1.0, 0.5, 0.0
+#: The nearest likelihood that glmnet has, by its name there and here.
+PEERS = {
+    "logistic": ("binomial", "logistic"),
+    "negative_binomial": ("poisson", "poisson"),
+    "ordinal": ("multinomial", "multinomial"),
+}
 
 
 def glmnet(problems: list[tuple], family: str, *alphas: float) -> list[np.ndarray]:
@@ -74,36 +82,43 @@ def grid(seeds: range) -> Iterator[tuple]:
     yield "all", "", "", gmean(errors), gmean(ratios), coverages.mean()
 
 
-def held_out_loss(y: np.ndarray, predictors: np.ndarray, logistic: bool) -> float:
-    """Return the total loss of the mean prediction of draws, which are on the last axis."""
-    if not logistic:
-        return np.sum((y - predictors.mean(axis=1)) ** 2)
-    log_p = log_expit((2 * y[:, None] - 1) * predictors)
-    return -logsumexp(log_p, axis=1, b=1 / log_p.shape[1]).sum()
+def held_out_loss(
+    family: Family, response: Response, test: np.ndarray, parameters: tuple, predictors: np.ndarray
+) -> float:
+    """Return the total loss of the mean prediction of some draws, on the test rows.
 
-
-def split(X: np.ndarray, y: np.ndarray, logistic: bool) -> list[tuple[np.ndarray, np.ndarray]]:
-    return list(
-        (StratifiedKFold if logistic else KFold)(5, shuffle=True, random_state=0).split(X, y)
-    )
+    That is the squared error, the Poisson deviance of counts, or else the log loss.
+    """
+    if family.labelled or family.censored:
+        train = response._replace(weights=1.0 - np.isin(np.arange(len(response.y)), test))
+        log_p = family.log_predictive(train, parameters, predictors)[:, test]
+        return -logsumexp(log_p, axis=0, b=1 / len(log_p)).sum()
+    y, mean = response.y[test], family.mean(parameters, predictors[..., test]).mean(axis=0)
+    return np.sum((y - mean) ** 2 if family.scaled else 2 * kl_div(y, mean))
 
 
 def real(folder: Path, names: list[str]) -> Iterator[tuple]:
     yield "data", "loss", "over the lasso's", "the elastic net's", "ridge's", "the best"
     ratios = []
     for name in names:
-        X, y, groups = load(folder, name)
-        X, y, logistic, losses = X.to_numpy(float), y.to_numpy(float), name in LOGISTIC, np.zeros(4)
-        folds = split(X, y, logistic)
-        family, link = ("logistic", "binomial") if logistic else ("gaussian", "gaussian")
+        (X, y, groups), family = load(folder, name), family_of(name)
+        X, y, losses = X.to_numpy(float), y.to_numpy(float), np.zeros(4)
+        link, nearest = PEERS.get(family, (family, family))
+        ours, theirs = (prepare(X, y, family=f, fit_intercept=False) for f in (family, nearest))
+        strata = ours.response.outcome if ours.family.separable else None
+        splitter = (KFold if strata is None else StratifiedKFold)(5, shuffle=True, random_state=0)
+        folds, A = list(splitter.split(X, strata)), np.column_stack([np.ones(len(X)), X])
         peers = glmnet([(X[t], y[t]) for t, _ in folds], link, LASSO, ELASTIC_NET, RIDGE)
         for (train, test), fits in zip(folds, peers, strict=True):
             draws = posterior(X[train], y[train], family=family, groups=groups)
-            ours = np.vstack([draws["intercept"], draws["coef"]])
-            losses += [
-                held_out_loss(y[test], fit[0] + X[test] @ fit[1:], logistic)
-                for fit in (ours, *fits[..., None])
-            ]
+            draws = {k: v.transpose("sample", ...).to_numpy() for k, v in draws.items()}
+            linear = np.moveaxis(draws["coef"], 1, -1) @ X.T
+            linear += np.asarray(draws.get("intercept", 0))[..., None]
+            own = ours.family.listed(draws)
+            losses[0] += held_out_loss(ours.family, ours.response, test, own, linear)
+            for k, fit in enumerate(fits.reshape(3, 1, *theirs.family.axes, -1), 1):
+                linear = fit @ A[:, -fit.shape[-1] :].T
+                losses[k] += held_out_loss(theirs.family, theirs.response, test, (), linear)
         ratios.append([*losses[0] / losses[1:], losses[0] / losses[1:].min()])
         yield name, losses[0] / len(y), *ratios[-1]
     yield "geometric mean", "", *gmean(ratios)
@@ -111,7 +126,7 @@ def real(folder: Path, names: list[str]) -> Iterator[tuple]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["grid", "real"])
+    parser.add_argument("part", choices=["grid", "real", "others"])
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
     parser.add_argument("--data", nargs="+", default=[*REGRESSION, *LOGISTIC])
     # The prior was chosen on seeds below 100.
@@ -119,6 +134,7 @@ def main() -> None:
     options = parser.parse_args()
     logging.disable(logging.WARNING)
     tables = {"grid": grid(range(*options.seeds)), "real": real(options.folder, options.data)}
+    tables["others"] = real(options.folder, list(OTHERS))
     print_table(tables[options.part])
 
 

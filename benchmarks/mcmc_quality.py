@@ -3,7 +3,6 @@
 import argparse
 import logging
 from collections.abc import Iterator
-from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -11,32 +10,39 @@ from scipy.stats import norm
 
 import pymc_epgig as eg
 from benchmarks.accuracy import SHORT
-from benchmarks.datasets import LOGISTIC, REGRESSION, load
+from benchmarks.datasets import LOGISTIC, OTHERS, REGRESSION, family_of, load
 from benchmarks.em_fit import fit_lasso
-from benchmarks.em_peers import best_time
+from benchmarks.mcmc_speed import stack
 from benchmarks.simulations import ar1_design, tall, wide
 from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
 
 
+#: Simulated counts, by their family, shape and mean.
+COUNTS = [
+    f"{family},{shape},{mean}"
+    for family in ("poisson", "negative_binomial")
+    for shape in ("tall", "wide")
+    for mean in (0.05, 10_000)
+]
+
+
 def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
-    yield "data", "n", "p", "thinning", "worst R-hat", "least ESS", "seconds", "over the lasso's"
+    yield "data", "n", "p", "thinning", "worst R-hat", "least ESS", "seconds"
     # Loading the compiled sampler is not timed.
     eg.sample(eg.build_model(np.eye(3), np.arange(3)), draws=5, tune=5, progressbar=False)
     for name in names:
-        if name in ("tall", "wide"):
-            data = {"tall": tall, "wide": wide}[name](seed=11)
+        family, shape, mean = name.split(",") if "," in name else (family_of(name), name, 1)
+        if shape in ("tall", "wide"):
+            data = {"tall": tall, "wide": wide}[shape](11, family=family, mean_count=float(mean))
             X, y, groups = data.X, data.y, None
         else:
             X, y, groups = load(folder, name)
-        family = "logistic" if name in LOGISTIC else "gaussian"
         model = eg.build_model(X, y, family=family, groups=groups)
         idata = eg.sample(model, random_seed=1, progressbar=False)
-        draws = np.concatenate([np.atleast_3d(v) for v in idata["posterior"].values()], axis=-1)
-        (rhat, ess), attrs = diagnose(draws), idata["posterior"].attrs
-        seconds, lasso = attrs["sampling_time"], partial(fit_lasso, X, y, name in LOGISTIC)
-        row = name, *X.shape, attrs["thin"], f"{rhat.max():.3f}", round(ess.min())
-        yield *row, seconds, seconds / best_time(lasso)[0]
+        (rhat, ess), attrs = diagnose(stack(idata)), idata["posterior"].attrs
+        row = name.replace(",", ", "), *X.shape, attrs["thin"], f"{rhat.max():.3f}"
+        yield *row, round(ess.min()), attrs["sampling_time"]
 
 
 def calibration() -> Iterator[tuple]:
@@ -67,7 +73,9 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", choices=["convergence", "calibration"])
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
-    parser.add_argument("--data", nargs="+", default=["tall", "wide", *REGRESSION, *LOGISTIC])
+    parser.add_argument(
+        "--data", nargs="+", default=["tall", "wide", *REGRESSION, *LOGISTIC, *OTHERS, *COUNTS]
+    )
     options = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
     tables = {

@@ -21,20 +21,23 @@ import xarray as xr
 import pymc_epgig as eg
 from benchmarks.em_peers import best_time
 from benchmarks.parametrisations import FORMS, rebuild
-from benchmarks.simulations import Simulation, simulate, tall, wide
+from benchmarks.simulations import Simulation, rare, simulate, tall, wide
 from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.hierarchy.built import gibbs_target
 
-CHAINS, DRAWS = 2, 1000
+CHAINS, DRAWS, SHAPES = 2, 1000, ("tall", "wide")
 PROBLEMS: dict[str, Callable[..., Simulation]] = {
     "tall": tall,
     "wide": wide,
     "grouped": partial(simulate, 150, 500, signals=3, group_size=5),
-    "logistic tall": partial(tall, family="logistic"),
-    "logistic wide": partial(wide, family="logistic"),
     "student_t wide": partial(wide, family="student_t"),
+    "logistic rare": rare,
+} | {
+    f"{family} {shape.__name__}": partial(shape, family=family)
+    for family in ("logistic", "poisson", "negative_binomial", "ordinal", "multinomial", "cox")
+    for shape in (tall, wide)
 }
 
 
@@ -46,9 +49,10 @@ def build(name: str, **options: object) -> pm.Model:
 
 def stack(idata: xr.DataTree) -> np.ndarray:
     # Not every form of the model has the derived quantities.
-    names = {"coef", "intercept", "sigma", "nu", "global_scale", "sparsity"}
+    names = {"coef", "intercept", "sigma", "nu", "alpha", "cutpoints", "global_scale", "sparsity"}
     names &= set(idata["posterior"].data_vars)
-    return np.concatenate([np.atleast_3d(idata["posterior"][name]) for name in names], axis=-1)
+    parts = (idata["posterior"][name].to_numpy() for name in names)
+    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 
 
 #: A sampler's name, its draws, its CPU seconds and its divergences.
@@ -145,7 +149,7 @@ def main() -> None:
     tables = {
         "nutpie": compare(options.problems, run_nutpie),
         "bayes-bridge": compare(
-            [name for name in options.problems if name not in ("grouped", "student_t wide")],
+            [name for name in options.problems if name.removeprefix("logistic ") in SHAPES],
             partial(run_bayes_bridge, options.python),
             prior=eg.priors.exponential_power(q=0.5, eta=1),
         ),

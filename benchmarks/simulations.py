@@ -1,6 +1,6 @@
 """The simulated regression problems that the benchmarks share."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy.special import expit
@@ -31,6 +31,28 @@ class Simulation:
         return np.correlate(error, error, "full") @ self.correlation ** np.abs(lags) + intercept**2
 
 
+def respond(
+    rng: np.random.Generator, family: str, X: np.ndarray, coef: np.ndarray, mean_count: float
+) -> np.ndarray:
+    """Draw a response. Effects on counts and hazards are halved, and there are four classes."""
+    linear, n = X @ coef, len(X)
+    match family:
+        case "logistic":
+            return rng.binomial(1, expit(linear))
+        case "poisson" | "negative_binomial":
+            means = np.exp(linear / 2) * (1 if family == "poisson" else rng.gamma(3, size=n))
+            return rng.poisson(mean_count * means / means.mean())
+        case "ordinal":
+            return np.digitize(linear + rng.logistic(size=n), [-2, 0, 2])
+        case "multinomial":
+            effects = coef[:, None] * rng.standard_normal((len(coef), 4)) / np.sqrt(2)
+            return (X @ effects + rng.gumbel(size=(n, 4))).argmax(axis=1)
+        case "cox":
+            times, ends = rng.exponential(np.exp(-linear / 2)), rng.exponential(2, n)
+            return np.column_stack([np.minimum(times, ends).round(2), times < ends])
+    return linear + (rng.standard_normal(n) if family == "gaussian" else rng.standard_t(4, n))
+
+
 def simulate(
     n: int,
     p: int,
@@ -40,6 +62,7 @@ def simulate(
     smallest: float = 0.5,
     family: str = "gaussian",
     group_size: int = 1,
+    mean_count: float = 3.0,
     seed: int = 0,
 ) -> Simulation:
     """Simulate ``signals`` active columns (or groups) of sizes up to 1.5, with noise sd 1."""
@@ -48,11 +71,7 @@ def simulate(
     groups = np.arange(p) // group_size
     active = np.isin(groups, rng.choice(groups[-1] + 1, signals, replace=False))
     coef = active * rng.uniform(smallest, 1.5, p) * rng.choice([-1, 1], p)
-    mean = X @ coef
-    if family == "logistic":
-        y = rng.binomial(1, expit(mean))
-    else:
-        y = mean + (rng.standard_normal(n) if family == "gaussian" else rng.standard_t(4, n))
+    y = respond(rng, family, X, coef, mean_count)
     return Simulation(X, y, coef, correlation, groups if group_size > 1 else None)
 
 
@@ -64,3 +83,11 @@ def wide(seed: int = 0, **options: object) -> Simulation:
 def tall(seed: int = 0, **options: object) -> Simulation:
     """Simulate 500 rows and 100 columns of correlation 0.7, with 10 signals."""
     return simulate(500, 100, correlation=0.7, signals=10, smallest=0.25, seed=seed, **options)
+
+
+def rare(seed: int = 0) -> Simulation:
+    """Simulate 5,000 rows and 100 columns, with 5 signals and 55 events."""
+    data = simulate(5000, 100, signals=5, smallest=0.25, seed=seed)
+    coef = data.coef / 2
+    latent = data.X @ coef + np.random.default_rng(seed).logistic(size=5000)
+    return replace(data, y=latent > np.sort(latent)[-56], coef=coef)
