@@ -17,7 +17,6 @@ from benchmarks.simulations import ar1_design, tall, wide
 from benchmarks.tables import print_table
 from pymc_epgig.gibbs.convergence import diagnose
 
-
 #: Simulated counts, by their family, shape and mean.
 COUNTS = [
     f"{family},{shape},{mean}"

@@ -155,7 +155,8 @@ class Poisson(_Counts):
 
     def caution(self, response: Response, predictor: np.ndarray) -> str | None:
         """Report overdispersion, by the score test of Dean and Lawless (1989)."""
-        y, weights, mean = response.y, response.weights, np.exp(predictor + response.offset)
+        y, weights = response.y, response.weights
+        mean = np.exp((predictor + response.offset).clip(max=_GREATEST))
         squares = np.square(y - mean) @ weights
         score = (squares - y @ weights) / np.sqrt(2 * np.square(mean) @ weights)
         ratio = np.median(squares / (mean @ weights))

@@ -136,9 +136,9 @@ class Chain:
         return (self.approximation and self.approximation.compressed) or design
 
     def _make_room(self, design: Design, capacity: int) -> None:
-        gaussian = self._gaussian(design)
-        self._room = self._gaussian_room = Workspace.make(gaussian, self.state, capacity)
-        if gaussian is not design:
+        model = self._gaussian(design)
+        self._room = self._gaussian_room = Workspace.make(model, self.state, capacity)
+        if model is not design:
             self._room = Workspace.make(design, self.state, capacity)
 
     def _bind(self, design: Design) -> tuple[Design, StandIn]:
@@ -147,6 +147,6 @@ class Chain:
         if not (own := self.approximation):
             none, nothing = np.empty(0), np.empty((0, 0))
             return design, StandIn(design, self._room, nothing, none, none, nothing, none)
-        gaussian = self._gaussian(design)._replace(kernels=design.kernels)
+        model = self._gaussian(design)._replace(kernels=design.kernels)
         arrays = own.lift, own.tether, own.saved, own.sums, own.ledger
-        return design, StandIn(gaussian, self._gaussian_room, *arrays)
+        return design, StandIn(model, self._gaussian_room, *arrays)

@@ -64,17 +64,20 @@ def test_no_code_outside_families_asks_which_family_it_has(folder):
 def test_the_family_in_the_manual_works_once_registered(monkeypatch, tmp_path):
     manual = (Path(__file__).parents[2] / "docs" / "architecture.md").read_text("utf-8")
     source = re.search(r"## Adding a likelihood.*?```python\n(.*?)```", manual, re.DOTALL)[1]
-    (tmp_path / "poisson_family.py").write_text(source, "utf-8")
+    (tmp_path / "new_family.py").write_text(source, "utf-8")
     monkeypatch.syspath_prepend(tmp_path)
-    monkeypatch.setitem(FAMILIES, "poisson", __import__("poisson_family").Poisson())
+    monkeypatch.setitem(FAMILIES, "exponential", __import__("new_family").Exponential())
 
     rng = np.random.default_rng(0)
-    X, offset = rng.standard_normal((400, 10)), rng.uniform(1, 4, 400)
-    y = rng.poisson(np.exp(offset + X[:, 0] - 0.5 * X[:, 1]))
-    peer = sm.GLM(y, sm.add_constant(X), sm.families.Poisson(), offset=offset).fit(tol=1e-12)
-    fit = eg.EPGIGRegressor(family="poisson", strength=1e-9, concavity=0).fit(X, y, offset=offset)
-    assert_allclose(fit.predict(X, offset=offset), peer.fittedvalues, rtol=1e-6)
-    tuned = eg.EPGIGRegressor(family="poisson").fit(X, y, offset=offset)
-    assert_allclose(tuned.coef_, [1, -0.5, *[0] * 8], atol=0.03)
-    with pytest.raises(ValueError, match="y must be a count: it is -1 in row 0"):
+    X, offset = rng.standard_normal((1000, 3)), rng.uniform(1, 4, 1000)
+    y = rng.exponential(np.exp(offset + X @ [1, -0.5, 0.7]))
+    gamma = sm.families.Gamma(sm.families.links.Log())
+    peer = sm.GLM(y, sm.add_constant(X), gamma, offset=offset).fit(tol=1e-12, scale=1.0)
+    fit = eg.EPGIGRegressor(family="exponential", strength=1e-9, concavity=0)
+    assert_allclose(fit.fit(X, y, offset=offset).predict(X, offset=offset), peer.mu, rtol=1e-6)
+    model = eg.build_model(X, y, family="exponential", offset=offset)
+    coef = eg.sample(model, draws=500, chains=2, random_seed=1)["posterior"]["coef"]
+    assert_allclose(coef.mean(["chain", "draw"]), peer.params[1:], atol=0.01)
+    assert_allclose(coef.std(["chain", "draw"]), peer.bse[1:], rtol=0.15)
+    with pytest.raises(ValueError, match="y must be positive: it is -1 in row 0"):
         fit.fit(X, np.append(-1, y[1:]))

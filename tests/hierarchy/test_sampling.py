@@ -17,7 +17,8 @@ SHORT = {"draws": 30, "tune": 10, "random_seed": 1}
 
 
 def stack(idata, names):
-    return np.concatenate([np.atleast_3d(idata["posterior"][name]) for name in names], axis=-1)
+    parts = (idata["posterior"][name].to_numpy() for name in names)
+    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 
 
 def assert_same_posterior(first, second, names):

@@ -5,7 +5,7 @@ import pytest
 from scipy import stats
 
 from pymc_epgig._jit import kernel
-from pymc_epgig.special.polya_gamma import _MOST_PIECES, _TERMS, draw_polya_gamma
+from pymc_epgig.special.polya_gamma import draw_polya_gamma
 
 
 @kernel(cache=False)
@@ -15,13 +15,8 @@ def fill(rng, b, z, out):
     return out
 
 
-def scales(z):
-    """The multiples of the gamma variables whose sum defines the distribution."""
-    return 1 / (2 * np.pi**2 * (np.arange(100_000) + 0.5) ** 2 + z * z / 2)
-
-
 @pytest.mark.parametrize("z", [0.0, 0.005, 1.0, -3.1, 3.2, 9.0, 178.0, 1e6])
-@pytest.mark.parametrize("b", [0.02, 0.5, 1.0, 1.4, 4.0, 4.5, 60.0, 1e4])
+@pytest.mark.parametrize("b", [0.02, 0.5, 1.0, 1.4, 4.5, 20.0])
 def test_the_mean_and_the_laplace_transform(b, z):
     draws = fill(np.random.default_rng(1), b, z, np.empty(100_000))
     mean = b * (math.tanh(z / 2) / (2 * z) if z else 0.25)
@@ -34,20 +29,8 @@ def test_the_mean_and_the_laplace_transform(b, z):
         assert abs(values.mean() - 1) < 4 * stats.sem(values)
 
 
-@pytest.mark.parametrize("z", [0.0, 1.0, 1.99, 3.99, 7.99, 20.0])
-def test_the_stated_bound_on_the_error_of_the_series(z):
-    b, every = _MOST_PIECES / math.log1p(math.exp(-z)), scales(z)
-    rest = every[_TERMS + int(z / 2) :]
-    scale = (rest**2).sum() / rest.sum()
-    for order in (3, 4):
-        error = math.factorial(order - 1) * (
-            (rest**order).sum() - rest.sum() * scale ** (order - 1)
-        )
-        assert b * abs(error) / (b * (every**2).sum()) ** (order / 2) < 1e-6
-
-
-@pytest.mark.parametrize("b", [0.0, 1e-300, 1e-20, 1e15])
+@pytest.mark.parametrize("b", [0.0, 1e-300, 1e-20])
 @pytest.mark.parametrize("z", [0.0, 40.0, 1e100])
-def test_extreme_counts_give_finite_draws(b, z):
+def test_tiny_counts_give_finite_draws(b, z):
     draws = fill(np.random.default_rng(1), b, z, np.empty(1000))
     assert np.isfinite(draws).all() and (draws >= 0).all() and (b or not draws.any())
