@@ -1,7 +1,6 @@
 """The builder: a regression hierarchy as an ordinary PyMC model."""
 
 from dataclasses import replace
-from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -113,11 +112,7 @@ def build_model(
     parts["events"] = problem.family.censored or None
     record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
-    if problem.family.axes or problem.family.ordered:
-        # An array makes mixed labels text, which a file can hold.
-        coords["class"] = np.array(problem.schema.classes).tolist()
-    if problem.family.ordered:
-        coords["cutpoint"] = [f"{low}|{high}" for low, high in pairwise(coords["class"])]
+    coords |= record.labels
     if problem.schema.column_groups is not None or problem.schema.factors:
         coords["group"] = problem.schema.group_names
     with BuiltModel(coords=coords, model=None) as model:

@@ -11,6 +11,7 @@ of these, or a further dimension of ``coef``, needs no new version.
 
 import json
 from dataclasses import asdict, dataclass, replace
+from itertools import pairwise
 from typing import Any, Self
 
 import numpy as np
@@ -80,6 +81,16 @@ class Record:
     def unpenalized(self) -> tuple[int, ...]:
         """The positions of the features with no shrinkage."""
         return tuple(j for t in self.terms if t.kind == UNPENALIZED for j in t.features or ())
+
+    @property
+    def labels(self) -> dict[str, list[Any]]:
+        """The coordinates ``class`` and ``cutpoint``, if the family has them."""
+        if not (self.family.axes or self.family.ordered):
+            return {}
+        # An array makes mixed labels text, which a file can hold.
+        classes = np.array(self.schema.classes).tolist()
+        between = [f"{low}|{high}" for low, high in pairwise(classes)]
+        return {"class": classes} | ({"cutpoint": between} if self.family.ordered else {})
 
     def to_json(self) -> str:
         """Return the record as JSON text."""

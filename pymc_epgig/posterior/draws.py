@@ -1,5 +1,6 @@
 """The draws of a result as plain arrays, checked against the record of its model."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -40,10 +41,12 @@ class Draws:
     record : Record
     features : ndarray of int
         The features that ``coef`` covers, in its order: all of them, except in a submodel.
-    coef : ndarray of shape (chain, draw, feature)
-    intercept : ndarray of shape (chain, draw)
+    coef : ndarray of shape (chain, draw, *classes, feature)
+        There is an axis of classes if the family has ``axes``.
+    intercept : ndarray of shape (chain, draw, *classes)
+        It is 0 where cutpoints take its place.
     parameters : tuple of ndarray of shape (chain, draw)
-        The family's own, in its order.
+        The family's own, in its order, with one for each entry of a vector.
     stop : threading.Event, optional
         Once it is set, long work on these draws ends. Ctrl-C reaches only the main thread.
     """
@@ -61,8 +64,9 @@ class Draws:
         record = Record.read(idata)
         if "posterior" not in idata.children:
             raise ValueError("idata has no posterior group. Sample the model first.")
-        posterior = idata["posterior"]
-        coef = read_variable(posterior, "coef", "feature")
+        posterior, family = idata["posterior"], record.family
+        classes = ("class",) * len(family.axes)
+        coef = _read_whole(record, posterior, "coef", *classes, "feature")
         names = pd.Index(record.schema.feature_names)
         labels = posterior["feature"].to_numpy()
         features = names.get_indexer(labels)
@@ -80,8 +84,25 @@ class Draws:
         # The draws of a constant column's effect are rounding noise, kept for the samplers' sake.
         if not (varies := np.take(record.feature_sd, features) > 0).all():
             coef = np.where(varies, coef, 0.0)
-        parameters = tuple(read_variable(posterior, p.name) for p in record.family.parameters)
-        return cls(record, features, coef, read_variable(posterior, "intercept"), parameters)
+        own = {
+            p.name: _read_whole(record, posterior, p.name, *filter(None, [p.dim]))
+            for p in family.parameters
+        }
+        if family.ordered:
+            intercept = np.zeros(coef.shape[:2])
+        else:
+            intercept = _read_whole(record, posterior, "intercept", *classes)
+        return cls(record, features, coef, intercept, family.listed(own))
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        """The numbers of chains and of draws in each."""
+        return self.coef.shape[:2]
+
+    @property
+    def size(self) -> int:
+        """The number of draws in all."""
+        return math.prod(self.shape)
 
     @property
     def family(self) -> Family:
@@ -102,7 +123,7 @@ class Draws:
     def noise(self) -> np.ndarray:
         """The size of the noise in each draw, on the scale of standardised effects."""
         noise = self.family.latent_sd(self.parameters) / self.record.response_sd
-        return np.broadcast_to(noise, self.intercept.shape)
+        return np.broadcast_to(noise, self.shape)
 
     def checkpoint(self) -> None:
         """Raise ``KeyboardInterrupt`` if the work has been stopped."""
@@ -110,13 +131,13 @@ class Draws:
             raise KeyboardInterrupt
 
     def predictor(self, X: Matrix) -> np.ndarray:
-        """Return the linear predictor of encoded rows, less any offset, as (chain, draw, row)."""
+        """Return the predictor of encoded rows, less any offset: (chain, draw, *classes, row)."""
         return linear_predictor(X, self.coef, self.intercept)
 
     def batches(self, width: int) -> Iterator[Self]:
-        """Yield the draws in order, so few at a time that ``width`` numbers for each stay small."""
-        chains, length = self.intercept.shape
-        step = max(2**19 // (1 + width), 8)
+        """Yield the draws in order, so few at a time that ``width`` numbers a class stay small."""
+        chains, length = self.shape
+        step = max(2**19 // (1 + width * math.prod(self.family.axes)), 8)
         for chain in range(chains):
             for start in range(0, length, step):
                 self.checkpoint()
@@ -125,6 +146,19 @@ class Draws:
                 yield replace(
                     self, coef=self.coef[part], intercept=self.intercept[part], parameters=own
                 )
+
+
+def _read_whole(record: Record, posterior: Any, name: str, *dims: str) -> np.ndarray:
+    """Return the draws of a variable whose classes or cutpoints are matched by position."""
+    values = read_variable(posterior, name, *dims)
+    if dims and dims[0] != "feature":
+        labels = record.labels[dims[0]]
+        if posterior[dims[0]].to_numpy().tolist() != labels:
+            raise ValueError(
+                f"The dimension {dims[0]!r} of idata.posterior must be whole and in its order, "
+                f"{listing(labels)}. Select from the output instead."
+            )
+    return values
 
 
 def read_variable(posterior: Any, name: str, *dims: str) -> np.ndarray:
