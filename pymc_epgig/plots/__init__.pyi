@@ -8,4 +8,5 @@ from .priors import plot_density as plot_density
 from .priors import plot_penalty as plot_penalty
 from .priors import plot_thresholding as plot_thresholding
 from .selection import plot_selection as plot_selection
+from .sets import plot_sets as plot_sets
 from .traces import plot_traces as plot_traces

@@ -1,25 +1,34 @@
 """The largest effects of a posterior, with their intervals."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.patches import Patch
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.plots.text import add_legend, label_ticks
-from pymc_epgig.posterior.draws import Draws
-from pymc_epgig.posterior.effects import Terms, interval, map_estimate
+from pymc_epgig.plots.text import add_legend, label_ticks, make_room
+from pymc_epgig.posterior.effects import Terms, interval
+from pymc_epgig.posterior.inclusion import p_nonzero
+from pymc_epgig.posterior.source import Source
+from pymc_epgig.posterior.table import em_estimate
+
+#: By default so many ranked effects are shown, and so many unpenalized ones below them.
+RANKED, UNPENALIZED = 20, 10
 
 
 def plot_forest(
     idata: xr.DataTree,
     ax: Axes | None = None,
     *,
-    n_top: int = 20,
-    by: str = "feature",
+    n_top: int | None = None,
+    by: Any = "feature",
     em: Any = False,
+    var_name: str | Sequence[str] | None = None,
+    X: Any = None,
     standardize: bool = True,
     ci_prob: float | None = None,
     ci_kind: str | None = None,
@@ -29,14 +38,15 @@ def plot_forest(
     Parameters
     ----------
     idata : xarray.DataTree
-        A posterior of a model made by :func:`~pymc_epgig.build_model`.
+        A posterior of a model made by :func:`~pymc_epgig.build_model`, or any with ``var_name``.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
-    n_top : int
-        How many effects to show.
+    n_top : int, optional
+        How many features or groups to show. By default the first 20 of the ranking, and below a
+        rule up to 10 unpenalized ones.
     standardize : bool
         Whether to put the features on one scale, rather than in their own units. Groups always are.
-    by, em, ci_prob, ci_kind
+    by, em, var_name, X, ci_prob, ci_kind
         As in :func:`~pymc_epgig.summary`, whose first rows these are.
 
     Examples
@@ -46,41 +56,69 @@ def plot_forest(
     >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
     >>> ax = plot_forest(sample(build_model(X, y), draws=200, random_seed=1), em=True)
     """
-    draws = Draws.read(idata)
-    terms = Terms.of(draws, by)
-    top = terms.ranking[: check_count("n_top", n_top)]
+    source = Source.read(idata, var_name, X)
+    draws, terms = source.draws, Terms.of(source.draws, by)
     if not draws.unit.any():
         raise ValueError("idata has no feature that varies, so there is nothing to draw.")
+    order = terms.listed(terms.widths.max() > 1 and p_nonzero(source, terms) <= 0.5)
+    free, grouped = terms.unpenalized[order], terms.names.name == "group"
+    if n_top is None:
+        ranked = order[~free & terms.any(draws.unit > 0)[order]]
+        top = np.append(ranked[:RANKED], order[free][:UNPENALIZED])
+    else:
+        top = order[: check_count("n_top", n_top)]
+    classes = () if grouped or draws.coef.ndim < 4 else draws.record.schema.classes or ()
 
     def shown(coef: np.ndarray) -> np.ndarray:
-        if by == "group":
+        if grouped:
             return terms.sizes(coef)[..., top]
-        return coef[..., top] * (draws.unit[top] if standardize else 1.0)
+        coef = coef[..., top] * (draws.unit[top] if standardize else 1.0)
+        return coef.swapaxes(-1, -2).reshape(*coef.shape[:-2], -1) if classes else coef
 
-    values, rows = np.stack([shown(chain) for chain in draws.coef]), np.arange(len(top))
+    values = np.stack([shown(chain) for chain in draws.coef])
     wide, narrow = interval(values, ci_prob, ci_kind), interval(values, 0.5, ci_kind)
-    estimate = None if em is False or em is None else shown(map_estimate(em, idata, draws))
+    estimate = em_estimate(em, idata, source)
+    # A feature's classes lie side by side at its tick, each in its colour.
+    lanes = len(classes) or 1
+    rows = np.add.outer(np.arange(len(top)), (np.arange(lanes) - (lanes - 1) / 2) / (lanes + 1))
+    rows, colours = rows.ravel(), [f"C{k}" for k in range(lanes)] * len(top)
 
-    ax = ax or plt.subplots(figsize=(6.4, 1.5 + 0.22 * min(len(top), 60)), layout="constrained")[1]
+    new, height = ax is None, 1.5 + 0.11 * (lanes + 1) * min(len(top), 60)
+    ax = ax or plt.subplots(figsize=(6.4, height), layout="constrained")[1]
     ax.axvline(0, color="0.6", linewidth=0.8)
     (name, lower), (_, upper) = wide.items()
     first, third = narrow.values()
     entries: dict[str, Any] = {
-        "mean": ax.scatter(values.mean(axis=(0, 1)), rows, 22, "white", ec="C0", zorder=3),
-        "50%": ax.hlines(rows, first, third, color="C0", linewidth=3.5),
-        f"{name[3:-3]}% {name[:3].upper()}": ax.hlines(rows, lower, upper, color="C0", lw=1.2),
+        "mean": ax.scatter(values.mean(axis=(0, 1)), rows, 22, "white", ec=colours, zorder=3),
+        "50%": ax.hlines(rows, first, third, colours, linewidth=3.5),
+        f"{name[3:-3]}% {name[:3].upper()}": ax.hlines(rows, lower, upper, colours, lw=1.2),
     }
     if estimate is not None:
-        entries["separate EM fit"] = ax.scatter(estimate, rows, 28, "C1", marker="x", zorder=4)
+        colour = "k" if classes else "C1"
+        entries["separate EM fit"] = ax.scatter(
+            shown(estimate), rows, 28, colour, marker="x", zorder=4
+        )
+    for row in np.flatnonzero(terms.unpenalized[top])[:1]:
+        entries["unpenalized"] = ax.axhspan(row - 0.5, len(top), color="0.92", zorder=0)
+    handles = [*entries.values(), *(Patch(color=f"C{k}") for k in range(len(classes)))]
+    style = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
+    ncols = 4 if max((len(str(label)) for label in classes), default=0) < 10 else 2
+    add_legend(ax, handles, [*entries, *classes], ncols=ncols, **style)
+
     label_ticks(ax.yaxis, terms.names[top], most=60)
-    link = draws.family.link
-    response = "sd of y" if draws.family.scaled else link
-    label = f"{response} per sd of the feature" if standardize else "coefficient"
-    if by == "group":
-        label = f"norm of the group's standardised effects ({response})"
-    ax.set(xlabel=label, ylim=(len(top) - 0.4, -0.6))
+    ax.set(xlabel=_axis_label(source, grouped, standardize), ylim=(len(top) - 0.4, -0.6))
     if len(top) < len(terms.names):
-        ax.set_ylabel(f"top {len(top)} of {len(terms.names):,} {by}s")
-    style = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 4, "frameon": False}
-    add_legend(ax, list(entries.values()), list(entries), **style)
+        ax.set_ylabel(f"top {len(top)} of {len(terms.names):,} {terms.names.name}s")
+    if new:
+        make_room(ax, ax.yaxis, 5.6)
     return ax
+
+
+def _axis_label(source: Source, grouped: bool, standardize: bool) -> str:
+    if source.foreign and source.rows is None:
+        return "norm of the group's coefficients" if grouped else "coefficient"
+    family = source.draws.family
+    response = "sd of y" if family.scaled and not source.foreign else family.link
+    if grouped:
+        return f"norm of the group's standardised effects ({response})"
+    return f"{response} per sd of the feature" if standardize else "coefficient"

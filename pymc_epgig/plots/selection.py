@@ -5,7 +5,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
-from pymc_epgig.plots.text import add_legend, label_ticks
+from pymc_epgig.plots.text import add_legend, label_ticks, make_room
 from pymc_epgig.posterior.selection import Selection
 
 
@@ -28,7 +28,8 @@ def plot_selection(selection: Selection, ax: Axes | None = None) -> Axes:
     """
     if not isinstance(selection, Selection):
         raise TypeError(f"selection must be the result of select, not {type(selection).__name__}.")
-    curve, ax = selection.curve, ax or plt.subplots(layout="constrained")[1]
+    curve, new = selection.curve, ax is None
+    ax = ax or plt.subplots(layout="constrained")[1]
     entries: dict[str, Any] = {
         "submodel": ax.errorbar(
             curve.index, curve["elpd_diff"], curve["dse"], marker="o", markersize=4, elinewidth=0.8
@@ -43,4 +44,6 @@ def plot_selection(selection: Selection, ax: Axes | None = None) -> Axes:
         ylabel="cross-validated elpd, less the full model's",
     )
     add_legend(ax, list(entries.values()), list(entries), loc="lower right")
+    if new:
+        make_room(ax, ax.xaxis, 4.2)
     return ax

@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from textwrap import fill
-from typing import Any
+from typing import Any, cast
 
+import numpy as np
 from matplotlib.artist import Artist
 from matplotlib.axes import Axes
 from matplotlib.axis import Axis
+from matplotlib.figure import Figure
 from matplotlib.legend import Legend
 
 #: Text properties that keep matplotlib from reading ``$``, ``^`` or ``\`` as mathematics.
@@ -23,6 +25,20 @@ def label_ticks(axis: Axis, labels: Sequence[Any], most: int = 40, **style: Any)
     """Label the positions 0, 1, ... of an axis, evenly thinned to at ``most`` so many ticks."""
     shown = range(0, len(labels), -(-len(labels) // most))
     axis.set_ticks(shown, [_wrap(labels[k]) for k in shown], **LITERAL, **style)
+
+
+def make_room(ax: Axes, axis: Axis, across: float, beside: Legend | None = None) -> None:
+    """Enlarge a figure for an axis's tick labels, and for any legend ``beside`` the axes.
+
+    The tick labels leave so many inches ``across`` the axis for all else.
+    """
+    figure, along = cast(Figure, ax.figure), int(axis is ax.yaxis)
+    labels = np.array([label.get_window_extent().size for label in axis.get_ticklabels()])
+    largest = labels.max(axis=0) / figure.dpi
+    width, height = beside.get_window_extent().size / figure.dpi if beside else (0.0, 0.0)
+    needed = np.full(2, max(across, height + 0.5) + largest[1 - along])
+    needed[along] = 1.5 + 1.2 * len(labels) * largest[along] + width
+    figure.set_size_inches(*np.maximum(figure.get_size_inches(), needed))
 
 
 def add_legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[Any], **style: Any) -> Legend:

@@ -12,7 +12,7 @@ from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.model.draws import row_shapes
 from pymc_epgig.plots.text import LITERAL
-from pymc_epgig.posterior.draws import Draws, read_variable
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, read_variable
 
 
 def plot_traces(
@@ -20,7 +20,7 @@ def plot_traces(
 ) -> np.ndarray:
     """Draw every chain of the parameters that are furthest from having converged.
 
-    The coefficients and all the scalars, such as ``nu`` and ``sparsity``, are ranked by the worse
+    The coefficients and the other parameters, such as ``nu`` and cutpoints, are ranked by the worse
     of two ratios: R-hat - 1 over 0.01, and 100 a chain over the bulk ESS.
 
     Parameters
@@ -46,12 +46,21 @@ def plot_traces(
     3
     """
     draws, posterior = Draws.read(idata), idata["posterior"]
-    scalars = [name for name in row_shapes(draws.family) if name in posterior]
-    others = np.stack([read_variable(posterior, name) for name in scalars], axis=-1)
-    names = [*(f"coef[{name}]" for name in draws.names), *scalars]
-    traces = [*np.moveaxis(draws.coef, -1, 0), *np.moveaxis(others, -1, 0)]
-    rhat, ess = np.concatenate([diagnose(draws.coef), diagnose(others)], axis=1)
-    badness = np.fmax((rhat - 1) / (RHAT - 1), ESS_PER_CHAIN * len(others) / ess)
+    classes = (
+        [f", {label}" for label in posterior["class"].to_numpy()] if draws.family.axes else [""]
+    )
+    names = [f"coef[{name}{label}]" for label in classes for name in draws.names]
+    parts = [draws.coef]
+    for name in filter(posterior.__contains__, row_shapes(draws.family)):
+        dims = [dim for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
+        parts.append(read_variable(posterior, name, *dims))
+        names += [f"{name}[{label}]" for dim in dims for label in posterior[dim].to_numpy()] or [
+            name
+        ]
+    parts = [part.reshape(*part.shape[:2], -1) for part in parts]
+    traces = [trace for part in parts for trace in np.moveaxis(part, -1, 0)]
+    rhat, ess = np.concatenate([diagnose(part) for part in parts], axis=1)
+    badness = np.fmax((rhat - 1) / (RHAT - 1), ESS_PER_CHAIN * len(draws.coef) / ess)
     count = check_count("n_worst", n_worst) if ax is None else np.size(np.array(ax))
     worst = np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness > 0))]
     if not len(worst):

@@ -1,7 +1,7 @@
 """Standardised effects of features or groups: their size, their rank and their intervals."""
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -9,14 +9,15 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
-from pymc_epgig.data.tables import listing
+from pymc_epgig.data.schema import Schema, read_groups
+from pymc_epgig.data.tables import Table, listing
 from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.priors import ShrinkagePrior
 
 
 @dataclass(frozen=True, eq=False)
 class Terms:
-    """The features of some draws, one by one or in their groups.
+    """The features of some draws, one by one or in groups. A feature's classes go together.
 
     Attributes
     ----------
@@ -32,15 +33,43 @@ class Terms:
     codes: np.ndarray
 
     @classmethod
-    def of(cls, draws: Draws, by: str) -> Self:
-        """Take the features singly or by group."""
-        if by == "feature":
-            return cls(draws, pd.Index(draws.names, name=by), np.arange(len(draws.features)))
-        if by != "group":
-            raise ValueError(f"by must be 'feature' or 'group', not {by!r}.")
+    def of(cls, draws: Draws, by: Any) -> Self:
+        """Take the features singly, in the model's groups, or by labels."""
         schema = draws.record.schema
+        if not isinstance(by, str) and isinstance(by, Iterable):
+            schema = _relabelled(schema, by)
+        elif by == "feature":
+            return cls(draws, pd.Index(draws.names, name=by), np.arange(len(draws.features)))
+        elif by != "group":
+            raise ValueError(
+                f"by must be 'feature', 'group' or labels for the columns, not {by!r}."
+            )
         present, codes = np.unique(schema.feature_groups[draws.features], return_inverse=True)
-        return cls(draws, pd.Index(schema.group_names, name=by)[present], codes)
+        return cls(draws, pd.Index(schema.group_names, name="group")[present], codes)
+
+    @cached_property
+    def widths(self) -> np.ndarray:
+        """How many features each term has."""
+        return np.bincount(self.codes)
+
+    @cached_property
+    def members(self) -> list[np.ndarray]:
+        """The features of each term."""
+        return np.split(np.argsort(self.codes, kind="stable"), self.widths.cumsum()[:-1])
+
+    @cached_property
+    def shrunk(self) -> np.ndarray:
+        """Whether each feature both varies and is penalized."""
+        return (self.draws.unit > 0) & ~np.isin(self.draws.features, self.draws.record.unpenalized)
+
+    @cached_property
+    def unpenalized(self) -> np.ndarray:
+        """Whether each term has features that vary, but none that is shrunk."""
+        return self.any(self.draws.unit > 0) & ~self.any(self.shrunk)
+
+    def any(self, flags: np.ndarray) -> np.ndarray:
+        """Return whether each term has a flagged feature."""
+        return np.bincount(self.codes, flags) > 0
 
     @cached_property
     def _weights(self) -> sparse.csr_array:
@@ -48,23 +77,26 @@ class Terms:
         return sparse.csr_array((self.draws.unit**2, (np.arange(shape[0]), self.codes)), shape)
 
     def sizes(self, coef: np.ndarray) -> np.ndarray:
-        """Return each term's norm of standardised effects, given features on the last axis."""
+        """Return each term's norm of standardised effects, given (..., [class,] feature)."""
+        if self.draws.coef.ndim > 3:
+            coef = np.linalg.norm(coef, axis=-2)
         if np.array_equal(self.codes, np.arange(len(self.codes))):
             return np.abs(coef) * self.draws.unit
         flat = np.square(coef.reshape(-1, len(self.codes))) @ self._weights
         return np.sqrt(flat, out=flat).reshape(*coef.shape[:-1], -1)
 
-    def _average(self, statistic: Callable[[np.ndarray, np.ndarray], np.ndarray]) -> np.ndarray:
-        """Return the posterior mean of a function of the sizes and the noise sd."""
-        total = np.zeros(len(self.names))
-        for batch in self.draws.batches(len(self.codes)):
-            total += statistic(self.sizes(batch.coef), batch.noise[..., None]).sum(axis=(0, 1))
-        return total / self.draws.intercept.size
+    def _average(self, statistic: Callable[[Draws], np.ndarray]) -> np.ndarray:
+        """Return the posterior mean of a function that has a value for each draw and term."""
+        coef = self.draws.coef
+        total = sum(
+            statistic(part).sum(axis=(0, 1)) for part in self.draws.batches(coef[0, 0].size)
+        )
+        return total / np.prod(coef.shape[:2])
 
     @cached_property
     def importance(self) -> np.ndarray:
         """The posterior mean of each term's size."""
-        return self._average(lambda size, _: size)
+        return self._average(lambda part: self.sizes(part.coef))
 
     @property
     def ranking(self) -> np.ndarray:
@@ -73,7 +105,51 @@ class Terms:
 
     def exceedance(self, threshold: float) -> np.ndarray:
         """Return the probability that each term's size is above so many noise sds."""
-        return self._average(lambda size, noise: size > threshold * noise)
+        return self._average(lambda part: self.sizes(part.coef) > threshold * part.noise[..., None])
+
+    def listed(self, doubtful: Any = False) -> np.ndarray:
+        """Return the order of a table: shrunk terms by rank, unpenalized ones, and constants.
+
+        Noise alone gives a wide group a large norm, so one that is ``doubtful`` is ranked by its
+        size for each feature.
+        """
+        rank = self.importance / np.where(doubtful, np.sqrt(self.widths), 1.0)
+        return np.lexsort([-rank, self.unpenalized, ~self.any(self.draws.unit > 0)])
+
+
+def _relabelled(schema: Schema, labels: Any) -> Schema:
+    """Return a schema whose groups are some labels of the columns, or of the features."""
+    features = schema.feature_names
+    if isinstance(labels, Mapping | pd.Series):
+        keys = set(labels.keys())
+        of_features = keys <= set(features) and not keys <= set(schema.columns or ())
+        of_features |= len(keys) == len(features) > schema.n_columns
+    else:
+        labels = labels if isinstance(labels, np.ndarray) else list(labels)
+        of_features = len(labels) == len(features) > schema.n_columns
+    if of_features:
+        schema = Schema(len(features), features)
+    try:
+        groups = read_groups(labels, Table("X", schema.columns, np.empty((0, schema.n_columns))))
+    except (TypeError, ValueError) as error:
+        raise type(error)(str(error).replace("groups", "by", 1)) from None
+    return replace(schema, column_groups=groups)
+
+
+def pooled(draws: Draws, most: int) -> np.ndarray:
+    """Return up to so many evenly spaced standardised effects, shaped (draw, class, feature)."""
+    chains, length = draws.coef.shape[:2]
+    kept = np.linspace(0, chains * length - 1, min(most, chains * length)).round().astype(np.intp)
+    effects = draws.coef[kept // length, kept % length].astype(np.float64, copy=False)
+    effects *= draws.unit
+    return effects.reshape(len(kept), -1, len(draws.features))
+
+
+def moments(values: np.ndarray) -> dict[str, np.ndarray]:
+    """Return the mean and the sd of draws shaped (chain, draw, variable)."""
+    mean, count = values.mean(axis=(0, 1)), values.shape[0] * values.shape[1]
+    squares = sum(np.square(chain - mean).sum(axis=0) for chain in values)
+    return {"mean": mean, "sd": np.sqrt(squares / max(count - 1, 1))}
 
 
 def interval(values: np.ndarray, prob: float | None, kind: str | None) -> dict[str, np.ndarray]:
@@ -87,10 +163,10 @@ def interval(values: np.ndarray, prob: float | None, kind: str | None) -> dict[s
         raise ValueError(f"ci_kind must be 'eti' or 'hdi', not {kind!r}.")
     if not 0 < prob < 1:
         raise ValueError(f"ci_prob must lie between 0 and 1, not {prob}.")
-    bounds, pooled = np.empty((values.shape[-1], 2)), values.shape[0] * values.shape[1]
+    bounds, count = np.empty((values.shape[-1], 2)), values.shape[0] * values.shape[1]
     for start in range(0, len(bounds), 128):
         # Sorted, contiguous rows make the order statistics several times faster.
-        block = np.array(values[..., start : start + 128].reshape(pooled, -1).T, order="C")
+        block = np.array(values[..., start : start + 128].reshape(count, -1).T, order="C")
         block.sort()
         bounds[start : start + 128] = getattr(array_stats, kind)(block, prob)
     return {f"{kind}{100 * prob:g}_{end}": bounds[:, k] for k, end in enumerate(("lb", "ub"))}

@@ -32,12 +32,12 @@ def test_importance_and_probabilities_follow_their_definitions(either):
     positive = (either.idata.posterior["coef"] > 0).mean(["chain", "draw"])
     for column, draws in {
         "importance": size,
-        "p_nonzero": size > 0.2 * noise,
+        "p_exceeds": size > 0.2 * noise,
         "p_sign": np.maximum(positive, 1 - positive).expand_dims(["chain", "draw"]),
     }.items():
         expected = draws.mean(["chain", "draw"]).to_series()[table.index[:-1]]
         np.testing.assert_allclose(table[column].iloc[:-1], expected)
-    assert table["importance"].is_monotonic_decreasing
+    assert table["importance"].drop("age").is_monotonic_decreasing
     assert set(table.index[:3]) == {"$x^2", "a/b", "site[s]"}
 
 
@@ -49,7 +49,9 @@ def test_a_constant_column_is_last_and_zero(gaussian):
 
 
 def test_by_group(gaussian):
-    features, groups = (eg.summary(gaussian.idata, by=by) for by in ("feature", "group"))
+    features, groups = (
+        eg.summary(gaussian.idata, by=by, threshold=0.1) for by in ("feature", "group")
+    )
     members = features.groupby("group")
     assert groups["n_features"].to_dict() == members.size().to_dict()
     assert groups.loc["junk", "r_hat"] == members["r_hat"].max()["junk"]
@@ -57,8 +59,32 @@ def test_by_group(gaussian):
     size, noise = sizes(gaussian)
     norm = np.hypot(size.sel(feature="u"), size.sel(feature="v"))
     expected = norm.mean(), norm.quantile(0.945), (norm > 0.1 * noise).mean()
-    np.testing.assert_allclose(groups.loc["junk", ["mean", "eti89_ub", "p_nonzero"]], expected)
-    assert groups["mean"].is_monotonic_decreasing
+    np.testing.assert_allclose(groups.loc["junk", ["mean", "eti89_ub", "p_exceeds"]], expected)
+    assert groups["mean"].iloc[:3].is_monotonic_decreasing
+
+
+def test_by_labels_of_columns_or_of_features(gaussian):
+    expected = eg.summary(gaussian.idata, by="group")
+    labels = np.array(["$x^2", "a/b", "age", "junk", "junk", "site", "constant"])
+    of_features = eg.summary(gaussian.idata)["group"]
+    for by in [
+        labels,
+        pd.Series(labels, gaussian.X.columns).iloc[::-1],
+        {"u": "junk", "v": "junk"},
+        np.repeat(labels, [1, 1, 1, 1, 1, 3, 1]).tolist(),
+        of_features,
+    ]:
+        pd.testing.assert_frame_equal(eg.summary(gaussian.idata, by=by), expected)
+    with pytest.raises(ValueError, match="by refers to 'w'"):
+        eg.summary(gaussian.idata, by={"w": "junk"})
+
+
+def test_unpenalized_columns_follow_the_ranking(fit):
+    X = np.random.default_rng(0).standard_normal((60, 4))
+    table = eg.summary(fit(X[:, :3], X @ [5, 1, 0, 1], unpenalized=[0]).idata)
+    assert table["unpenalized"].to_dict() == {"x1": False, "x2": False, "x0": True}
+    assert table.index.tolist() == ["x1", "x2", "x0"]
+    assert table.loc["x0", "p_nonzero"] == 1
 
 
 def test_the_map_estimate_is_matched_by_name(gaussian, logistic):

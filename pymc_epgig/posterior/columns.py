@@ -1,0 +1,104 @@
+"""The columns behind some draws, reduced to the inner products that tell effects apart."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import orth
+
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.tables import Matrix
+
+#: So many directions stand for a group. With all of its own, a wide one could mimic any column.
+DIRECTIONS = 8
+
+
+def _dense(product: Any) -> np.ndarray:
+    return product.toarray() if sparse.issparse(product) else product
+
+
+@dataclass(frozen=True, eq=False)
+class Columns:
+    """Standardised columns, less what the intercept and the unpenalized ones explain of them.
+
+    Their inner products are ``Z.T @ Z - explained.T @ explained``, which keeps a sparse design
+    sparse. Only the blocks that are asked for are ever formed.
+
+    Attributes
+    ----------
+    Z : ndarray or csc_array of shape (row, feature)
+    explained : ndarray of shape (direction, feature)
+        The first direction is the intercept's.
+    count : float
+        How many observations the rows stand for.
+    """
+
+    Z: Matrix
+    explained: np.ndarray
+    count: float
+
+    @classmethod
+    def of(cls, X: Matrix, counts: np.ndarray, free: np.ndarray) -> Self:
+        """Take a design, how often each row counts, and a mask of the unpenalized features."""
+        X = sparse.csc_array(X) if sparse.issparse(X) else X
+        mean, variance = column_moments(X, counts)
+        scale = np.divide(1, np.sqrt(variance), out=np.zeros_like(mean), where=variance > 0)
+        root = np.sqrt(counts / counts.sum())
+        if sparse.issparse(X):
+            Z = sparse.csc_array(sparse.diags_array(root) @ X @ sparse.diags_array(scale))
+        else:
+            require_memory(X.nbytes, "A standardised copy of X", "Pass a sparse matrix.")
+            Z = X - mean
+            Z *= scale
+            Z *= root[:, None]
+        fixed = _dense(Z[:, np.flatnonzero(free)])
+        basis = np.column_stack([root, orth(fixed - np.outer(root, root @ fixed))])
+        return cls(Z, basis.T @ Z, float(counts.sum()))
+
+    def take(self, features: np.ndarray) -> Self:
+        """Return some of the columns."""
+        return type(self)(self.Z[:, features], self.explained[:, features], self.count)
+
+    def combine(self, weights: Any) -> Self:
+        """Return combinations of the columns, one for each column of a dense or sparse matrix."""
+        return type(self)(self.Z @ weights, self.explained @ weights, self.count)
+
+    def products(self, other: Self) -> np.ndarray:
+        """Return the inner products with other columns."""
+        return _dense(self.Z.T @ other.Z) - self.explained.T @ other.explained
+
+    @cached_property
+    def norms(self) -> np.ndarray:
+        """The length of each column, or infinity for one of which nothing is left."""
+        dense = not sparse.issparse(self.Z)
+        total = np.einsum("ij,ij->j", self.Z, self.Z) if dense else self.Z.power(2).sum(axis=0)
+        left = total - np.square(self.explained).sum(axis=0)
+        return np.sqrt(np.where(left > 1e-12 * total, left, np.inf))
+
+    def correlations(self, other: Self) -> np.ndarray:
+        """Return the correlations with other columns."""
+        return (self.products(other) / self.norms[:, None] / other.norms).clip(-1, 1)
+
+    def principal(self, coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Return a few orthonormal directions that hold most of some fits, the largest last.
+
+        The results are the fits' coefficients in them, and their weights on the columns. Moments
+        are about 0, so what the fits agree on is one direction.
+        """
+        flat = coef.reshape(-1, coef.shape[-1])
+        weights = np.eye(min(flat.shape[1], DIRECTIONS))
+        if flat.shape[1] > DIRECTIONS:
+            weights = flat[np.linspace(0, len(flat) - 1, DIRECTIONS).astype(np.intp)].T
+            for _ in range(3):
+                scores = flat @ self.products(self.combine(weights))
+                weights = np.linalg.qr(flat.T @ scores).Q
+        products = self.products(self.combine(weights))
+        variances, axes = np.linalg.eigh(weights.T @ products)
+        whitening = axes[:, variances > 1e-12] / np.sqrt(variances[variances > 1e-12])
+        scores = flat @ (products @ whitening)
+        rotation = np.linalg.eigh(scores.T @ scores).eigenvectors
+        shape = *coef.shape[:-1], len(rotation)
+        return (scores @ rotation).reshape(shape), weights @ whitening @ rotation

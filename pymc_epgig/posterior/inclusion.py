@@ -1,0 +1,209 @@
+"""Which terms each draw needs: what turns a continuous posterior into one over sets of effects.
+
+No draw of a coefficient is 0, and among collinear columns all may be large and cancel. So each
+draw's fit is thinned by backward elimination, until dropping any more would move it by over one
+or two standard errors, even though the terms that remain make up for what they can.
+"""
+
+import math
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+import numpy as np
+import xarray as xr
+from scipy import sparse
+from scipy.special import chdtri, ndtr
+
+from pymc_epgig._jit import kernel
+from pymc_epgig.posterior.columns import Columns
+from pymc_epgig.posterior.effects import Terms, pooled
+from pymc_epgig.posterior.source import Source
+
+#: Beyond one standard error, leaving an effect out costs more accuracy than estimating it does.
+#: But where little is shrunk, noise alone takes half the draws that far. So the least effect rises
+#: to two standard errors as the share of the coefficients beyond one rises to this.
+CROWDED = 0.2
+#: A coefficient under this share of the least effect is dropped at once, which saves time.
+SCREEN = 0.4
+#: So many draws leave a probability near 0.95 a standard error of 0.005.
+MOST_DRAWS = 2000
+#: Draws with hundreds of effects are thinned to about so many operations, but to no fewer draws.
+MOST_WORK, FEWEST_DRAWS = 2e9, 250
+#: Draws are taken in batches that use no more columns than this, to keep their Gram matrix small.
+MOST_COLUMNS = 2048
+#: This makes exact copies invertible. The smaller coefficient of the two is then the one dropped.
+RIDGE = 1e-9
+#: The coordinates along ``feature`` in which a result without its rows keeps ``p_nonzero``.
+KEPT = {"feature": "p_nonzero", "group": "group_p_nonzero"}
+
+
+class Directions(NamedTuple):
+    """The fit of some draws, as coefficients of a few combinations of each term's columns.
+
+    ``coef`` is in standard errors, shaped (draw, class, direction). ``weights`` has a row for each
+    feature, and ``terms`` gives the term of each direction.
+    """
+
+    coef: np.ndarray
+    weights: sparse.csc_array
+    terms: np.ndarray
+
+
+def p_nonzero(source: Source, terms: Terms) -> np.ndarray:
+    """Return the probability that each term holds an effect."""
+    if source.rows is not None:
+        shares = needed(source, terms).mean(axis=1)
+        if terms.unpenalized.any():
+            shares = np.where(terms.unpenalized, _beyond_spread(terms), shares)
+    elif (shares := _recall(source, terms)) is None:
+        shares = _beyond_spread(terms)
+    if terms.widths.max() > 1:
+        # A wide group's bar may hide an effect that one of its features shows.
+        np.maximum.at(shares, terms.codes, p_nonzero(source, Terms.of(terms.draws, "feature")))
+    return shares
+
+
+def keepsakes(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
+    """Return the coordinates from which ``p_nonzero`` is recalled once the rows are gone."""
+    with suppress(ValueError):
+        if (source := Source.read(idata)).rows is not None:
+            features, groups = (Terms.of(source.draws, by) for by in KEPT)
+            singly = jointly = p_nonzero(source, features)
+            if groups.widths.max() > 1:
+                jointly = p_nonzero(source, groups)[groups.codes]
+            return {KEPT["feature"]: ("feature", singly), KEPT["group"]: ("feature", jointly)}
+    return {}
+
+
+def _recall(source: Source, terms: Terms) -> np.ndarray | None:
+    """Return what :func:`keepsakes` left, if it was for these terms."""
+    for by, name in KEPT.items():
+        if name in source.constants and np.array_equal(
+            Terms.of(terms.draws, by).codes, terms.codes
+        ):
+            shares = np.zeros(len(terms.names))
+            shares[terms.codes] = source.constants[name].to_numpy()[terms.draws.features]
+            return shares
+    return None
+
+
+def _beyond_spread(terms: Terms) -> np.ndarray:
+    """Return the probability that a term's effect is over two of its own posterior sds.
+
+    This needs no rows. A group's effect is taken along its mean, which chance alone lengthens.
+    """
+    effects = pooled(terms.draws, MOST_DRAWS)
+    along = np.einsum("dcj,cj->dj", effects, effects.mean(axis=0))
+    along = along @ sparse.eye_array(len(terms.names), format="csr")[terms.codes]
+    bars = chdtri(_freedom(terms, effects), 2 * ndtr(-2))
+    return np.mean(along**2 > bars * along.var(axis=0), axis=0)
+
+
+def _freedom(terms: Terms, effects: np.ndarray) -> np.ndarray:
+    """Return how many numbers each term is free to choose. Those of its classes sum to 0."""
+    return terms.widths * max(effects.shape[1] - 1, 1)
+
+
+def needed(source: Source, terms: Terms) -> np.ndarray:
+    """Return whether each of some draws needs each shrunk term, shaped (term, draw)."""
+    columns, effects = source.columns, pooled(terms.draws, MOST_DRAWS)
+    effects *= terms.shrunk * math.sqrt(source.information)
+    coef, weights, owners = _directions(terms, columns, effects)
+    crowding = np.count_nonzero(np.abs(effects) > 1) / (
+        effects[..., 0].size * terms.shrunk.sum() or 1
+    )
+    # The bars are squares. The best of m is larger by chance, and by about 2 log m.
+    bars = np.interp(crowding, (0, CROWDED), (1, 4)) + 2 * np.log(_freedom(terms, effects)[owners])
+
+    sizes = np.einsum("dcj,dcj->dj", coef, coef) / bars
+    active = sizes > SCREEN**2
+    # Near saturation any column could stand in for any other.
+    if (most := math.ceil(0.8 * columns.count)) < active.sum(axis=1).max():
+        active &= sizes >= np.partition(sizes, -most, axis=1)[:, [-most]]
+    work = np.sum(active.sum(axis=1) ** 3.0)
+    step = max(min(math.ceil(work / MOST_WORK), len(coef) // FEWEST_DRAWS), 1)
+    coef, active = coef[::step], active[::step]
+
+    result = np.zeros((len(terms.names), len(coef)), dtype=bool)
+    for batch, used in _batches(active, np.arange(len(coef))):
+        part = columns.combine(weights[:, used])
+        kept = np.ascontiguousarray(active[np.ix_(batch, used)])
+        values = np.ascontiguousarray(coef[batch[0] : batch[-1] + 1][..., used])
+        _eliminate(np.ascontiguousarray(part.products(part)), values, bars[used], kept)
+        draw, direction = np.nonzero(kept)
+        result[owners[used[direction]], batch[draw]] = True
+    return result
+
+
+def _batches(active: np.ndarray, draws: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Yield runs of draws, each with the directions that it uses."""
+    used = np.flatnonzero(active[draws].any(axis=0))
+    if len(used) > max(MOST_COLUMNS, 2 * active[draws].sum(axis=1).max()):
+        for half in np.array_split(draws, 2):
+            yield from _batches(active, half)
+    elif len(used):
+        yield draws, used
+
+
+def _directions(terms: Terms, columns: Columns, coef: np.ndarray) -> Directions:
+    """Keep single features as they are, and put each group's main directions in its place."""
+    count = len(terms.codes)
+    alone = np.flatnonzero(terms.widths[terms.codes] == 1)
+    identity = sparse.eye_array(count, format="csc")
+    if len(alone) == count:
+        return Directions(coef, identity, terms.codes)
+    parts = [Directions(coef[..., alone], identity[:, alone], terms.codes[alone])]
+    for term, features in enumerate(terms.members):
+        if len(features) > 1:
+            values, weights = columns.take(features).principal(coef[..., features])
+            spread = identity[:, features] @ sparse.csc_array(weights)
+            parts.append(Directions(values, spread, np.full(weights.shape[1], term)))
+    values, weights, owners = zip(*parts, strict=True)
+    stacked = sparse.hstack(weights, format="csc")
+    return Directions(np.concatenate(values, axis=-1), stacked, np.concatenate(owners))
+
+
+@kernel
+def _eliminate(gram: np.ndarray, coef: np.ndarray, bars: np.ndarray, active: np.ndarray) -> None:
+    """Switch off in each draw, one by one, the direction whose loss moves the fit least."""
+    for draw in range(len(coef)):
+        index = np.flatnonzero(active[draw])
+        size, classes = len(index), coef.shape[1]
+        if not size:
+            continue
+        block, b = np.empty((size, size)), np.empty((size, classes))
+        for i in range(size):
+            for j in range(size):
+                block[i, j] = gram[index[i], index[j]] + RIDGE * (i == j)
+            for c in range(classes):
+                b[i, c] = coef[draw, c, index[i]]
+        inverse, pivot = np.linalg.inv(block).T, np.empty(size)
+        while size:
+            k, least = -1, 1.0
+            for i in range(size):
+                loss = 0.0
+                for c in range(classes):
+                    loss += b[i, c] ** 2 / (inverse[i, i] * bars[index[i]])
+                if loss < least:
+                    k, least = i, loss
+            if k < 0:
+                break
+            for i in range(size):
+                pivot[i] = inverse[k, i]
+            for i in range(size):
+                if i != k:
+                    ratio = pivot[i] / pivot[k]
+                    for c in range(classes):
+                        b[i, c] -= ratio * b[k, c]
+                    for j in range(size):
+                        inverse[i, j] -= ratio * pivot[j]
+            # The last direction takes the place of the one that leaves.
+            active[draw, index[k]], size = False, size - 1
+            index[k] = index[size]
+            for c in range(classes):
+                b[k, c] = b[size, c]
+            for i in range(size + 1):
+                inverse[k, i] = inverse[size, i]
+            for i in range(size):
+                inverse[i, k] = inverse[i, size]

@@ -1,0 +1,166 @@
+"""Coefficients and their design: those of a built model, or a variable of the user's own."""
+
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from narwhals.dependencies import is_into_dataframe
+from scipy import sparse
+
+from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.schema import Schema
+from pymc_epgig.data.tables import Table, listing, plain, read_table
+from pymc_epgig.families import Response, get_family
+from pymc_epgig.model.draws import linear_predictor
+from pymc_epgig.model.record import VARIABLE, Record
+from pymc_epgig.model.terms import Term
+from pymc_epgig.posterior.columns import Columns
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
+from pymc_epgig.posterior.effects import pooled
+
+#: The curvature of the likelihood is averaged over so many draws.
+CURVATURES = 16
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """Draws of coefficients, with what says how well the data determine them.
+
+    Attributes
+    ----------
+    draws : Draws
+    rows : Rows or None
+        None if they are not at hand.
+    foreign : bool
+        Whether the model is the user's own. Its likelihood is then unknown, and the family and
+        the response here are only placeholders.
+    constants : mapping
+        The coordinates of the result's constant data.
+    """
+
+    draws: Draws
+    rows: Rows | None
+    foreign: bool = False
+    constants: Mapping[Any, Any] = field(default_factory=dict)
+
+    @classmethod
+    def read(cls, idata: Any, var_name: str | Sequence[str] | None = None, X: Any = None) -> Self:
+        """Read the coefficients of a built model, or else the variables named."""
+        if not isinstance(idata, xr.DataTree):
+            raise TypeError(
+                f"idata must be the DataTree that sample returns, not {type(idata).__name__}."
+            )
+        built = "constant_data" in idata.children and VARIABLE in idata["constant_data"]
+        names = [var_name] if isinstance(var_name, str) else list(var_name or ())
+        if names and not (built and names == ["coef"] and X is None):
+            return cls(*_read_own(idata, names, X), foreign=True)
+        if not built:
+            raise ValueError(
+                f"idata has no constant_data.{VARIABLE}: it is not from a model made by "
+                "build_model, or that group was removed. For a model of your own, pass var_name."
+            )
+        if X is not None:
+            raise ValueError("X goes with var_name. A result of build_model brings its own.")
+        draws, rows = Draws.read(idata), None
+        with suppress(ValueError):
+            X, response = draws.record.training_data(idata)
+            whole = len(draws.features) == X.shape[1]
+            rows = Rows(X if whole else X[:, draws.features], response)
+        return cls(draws, rows, constants=idata["constant_data"].coords)
+
+    def require_rows(self) -> Rows:
+        """Return the rows, or raise an error that says how to supply them."""
+        if self.rows is not None:
+            return self.rows
+        if self.foreign:
+            raise ValueError("This needs X: the columns that var_name multiplies in your model.")
+        raise ValueError("This needs the training data, which idata no longer holds.")
+
+    @cached_property
+    def columns(self) -> Columns:
+        """The design."""
+        X, response = self.require_rows()
+        free = np.isin(self.draws.features, self.draws.record.unpenalized)
+        return Columns.of(X, response.counts, free)
+
+    @cached_property
+    def information(self) -> float:
+        """One over the squared standard error of a standardised effect that has no rival.
+
+        All the rows get their mean curvature. With each row's own, a column that separates the
+        classes would seem to say nothing.
+        """
+        draws, (X, response) = self.draws, self.require_rows()
+        if self.foreign:
+            # No fit is more uncertain than the noise allows, and one that is not shrunk is as much.
+            effects = pooled(draws, 1000)
+            scores = self.columns.principal(effects - effects.mean(axis=0))[0]
+            return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)
+        chains, length = draws.coef.shape[:2]
+        some = np.s_[:, :: max(chains * length // CURVATURES, 1)]
+        predictor = linear_predictor(X, draws.coef[some], draws.intercept[some])
+        parameters = [values[some] for values in draws.parameters]
+        curvature = draws.family.derivatives(response, parameters, predictor)[1]
+        return float(curvature.sum(axis=-1).mean() * draws.record.response_sd**2)
+
+
+def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows | None]:
+    """Describe some variables as the coefficients of a regression, one after the other."""
+    if "posterior" not in idata.children:
+        raise ValueError("idata has no posterior group. Sample the model first.")
+    posterior = idata["posterior"].to_dataset()
+    if unknown := [name for name in names if name not in posterior.data_vars]:
+        raise ValueError(
+            f"var_name has {listing(unknown)}, but idata.posterior has only "
+            f"{listing(list(posterior.data_vars))}."
+        )
+    parts, labels, classes = [], [], set()
+    for name in names:
+        dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
+        if len(dims) > 2:
+            raise ValueError(f"var_name must have at most two dimensions, but {name!r} has {dims}.")
+        sizes = [posterior.sizes[dim] for dim in dims]
+        if len(dims) == 2 and np.shape(X)[1:] == (sizes[1],) != (sizes[0],):
+            dims.reverse()
+        values = read_variable(posterior, name, *dims[::-1])
+        if not np.isfinite(values).all():
+            raise ValueError(f"var_name {name!r} has draws that are not finite.")
+        own, *rest = [list(map(plain, posterior[dim].to_numpy())) for dim in dims] or [[name]]
+        parts.append(values if dims else values[..., None])
+        labels += [f"{name}[{label}]" for label in own] if dims and names[1:] else own
+        classes.add(tuple(rest[0]) if rest else None)
+    if len(classes) > 1:
+        raise ValueError("The variables in var_name must share their second dimension.")
+    coef = np.concatenate(parts, axis=-1, dtype=np.float64)
+    # PyMC numbers a dimension that was given no labels.
+    columns = None if labels == list(range(len(labels))) else tuple(labels)
+    rows, sd = None, np.ones(len(labels))
+    if X is not None:
+        table = _read_design(X, columns, len(labels))
+        columns, rows = (
+            columns or table.columns,
+            Rows(table.numbers, Response.of([0.0] * table.shape[0])),
+        )
+        sd = np.sqrt(column_moments(rows.X, rows.response.counts)[1])
+    schema = Schema(len(labels), columns, classes=classes.pop())
+    record = Record(schema, get_family("gaussian"), (Term.shrunk(),), (), tuple(sd), 1.0)
+    ones = np.ones(coef.shape[:2])
+    return Draws(record, np.arange(len(labels)), coef, 0 * ones, (ones,)), rows
+
+
+def _read_design(X: Any, labels: tuple | None, count: int) -> Table:
+    """Read X, matching its columns to the coefficients by name if they share names."""
+    named = labels and is_into_dataframe(X) and set(labels) & set(map(plain, X.columns))
+    if count == 1 and not sparse.issparse(X) and np.ndim(X) == 1:
+        X = np.reshape(np.asarray(X), (-1, 1))
+    table = read_table(X, columns=labels if named else None)
+    for j in table.labels:
+        table.require_numbers(j)
+    table.require_finite()
+    if table.shape[1] != count:
+        raise ValueError(f"X has {table.shape[1]} columns, but var_name has {count} coefficients.")
+    return table
