@@ -42,8 +42,8 @@ def plot_forest(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
     n_top : int, optional
-        How many features or groups to show. By default the first 20 of the ranking, and below a
-        rule up to 10 unpenalized ones.
+        How many features or groups to show. By default the first 20 of the ranking, and on a grey
+        band up to 10 unpenalized ones.
     standardize : bool
         Whether to put the features on one scale, rather than in their own units. Groups always are.
     by, em, var_name, X, ci_prob, ci_kind
@@ -63,8 +63,7 @@ def plot_forest(
     order = terms.listed(terms.widths.max() > 1 and p_nonzero(source, terms) <= 0.5)
     free, grouped = terms.unpenalized[order], terms.names.name == "group"
     if n_top is None:
-        ranked = order[~free & terms.any(draws.unit > 0)[order]]
-        top = np.append(ranked[:RANKED], order[free][:UNPENALIZED])
+        top = order[np.where(free, free.cumsum() <= UNPENALIZED, (~free).cumsum() <= RANKED)]
     else:
         top = order[: check_count("n_top", n_top)]
     classes = () if grouped or draws.coef.ndim < 4 else draws.record.schema.classes or ()
@@ -98,8 +97,8 @@ def plot_forest(
         entries["separate EM fit"] = ax.scatter(
             shown(estimate), rows, 28, colour, marker="x", zorder=4
         )
-    for row in np.flatnonzero(terms.unpenalized[top])[:1]:
-        entries["unpenalized"] = ax.axhspan(row - 0.5, len(top), color="0.92", zorder=0)
+    if len(apart := np.flatnonzero(terms.unpenalized[top])):
+        entries["unpenalized"] = ax.axhspan(apart[0] - 0.5, apart[-1] + 0.5, color="0.92", zorder=0)
     handles = [*entries.values(), *(Patch(color=f"C{k}") for k in range(len(classes)))]
     style = {"loc": "lower right", "bbox_to_anchor": (1, 1), "frameon": False}
     ncols = 4 if max((len(str(label)) for label in classes), default=0) < 10 else 2

@@ -87,11 +87,10 @@ class Terms:
 
     def _average(self, statistic: Callable[[Draws], np.ndarray]) -> np.ndarray:
         """Return the posterior mean of a function that has a value for each draw and term."""
-        coef = self.draws.coef
-        total = sum(
-            statistic(part).sum(axis=(0, 1)) for part in self.draws.batches(coef[0, 0].size)
+        parts = self.draws.batches(len(self.codes))
+        return (
+            np.sum([statistic(part).sum(axis=(0, 1)) for part in parts], axis=0) / self.draws.size
         )
-        return total / np.prod(coef.shape[:2])
 
     @cached_property
     def importance(self) -> np.ndarray:
@@ -138,9 +137,8 @@ def _relabelled(schema: Schema, labels: Any) -> Schema:
 
 def pooled(draws: Draws, most: int) -> np.ndarray:
     """Return up to so many evenly spaced standardised effects, shaped (draw, class, feature)."""
-    chains, length = draws.coef.shape[:2]
-    kept = np.linspace(0, chains * length - 1, min(most, chains * length)).round().astype(np.intp)
-    effects = draws.coef[kept // length, kept % length].astype(np.float64, copy=False)
+    kept = np.linspace(0, draws.size - 1, min(most, draws.size)).round().astype(np.intp)
+    effects = draws.coef[np.unravel_index(kept, draws.shape)].astype(np.float64, copy=False)
     effects *= draws.unit
     return effects.reshape(len(kept), -1, len(draws.features))
 

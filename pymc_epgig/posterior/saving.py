@@ -4,6 +4,7 @@ import xarray as xr
 
 from pymc_epgig.model.record import DIMENSION, Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS
+from pymc_epgig.posterior.inclusion import keepsakes
 
 _GROUPS = ("posterior", "sample_stats", "prior", "constant_data")
 # Listing what stays, rather than what goes, also catches what a user has added about the rows.
@@ -33,6 +34,7 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     """
     Record.read(idata)
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
+    groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
     return xr.DataTree.from_dict(
         {name: data.drop_dims(set(data.dims) - _DIMENSIONS) for name, data in groups.items()}
     )

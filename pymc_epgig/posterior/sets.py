@@ -19,6 +19,8 @@ from pymc_epgig.posterior.source import Source
 #: The least correlation with its peak that a set's member may have, in a design with many rows and
 #: in one with very few. A lower one would let weak, unrelated effects add up to a set.
 RELATED = 0.25, 0.9
+#: The correlation from which two columns are near-copies.
+COPY = 0.9
 
 
 def credible_sets(
@@ -110,6 +112,17 @@ class Search:
         return cls(source, terms, neighbours, sets, list(chosen.values()))
 
 
+def stand_ins(idata: xr.DataTree, terms: Terms, chosen: np.ndarray) -> list[set[int]]:
+    """Return for each of some terms its credible set or, if it is in none, its near-copies."""
+    search = Search.run(Source.read(idata), terms, 0.05)
+    sets = {term: found for found in search.sets for term in found}
+    return [
+        set(sets.get(term, np.flatnonzero(search.neighbours.closeness(term[None])[0] >= COPY)))
+        | {term}
+        for term in chosen
+    ]
+
+
 @dataclass(frozen=True, eq=False)
 class Neighbours:
     """How close terms are: the greatest absolute correlation between their leading features.
@@ -164,7 +177,7 @@ class Neighbours:
 def tabulate(search: Search, ci_prob: float | None, ci_kind: str | None) -> pd.DataFrame:
     """Return the table of :func:`credible_sets`."""
     terms, draws = search.terms, search.terms.draws
-    features, effects = [], np.empty((*draws.coef.shape[:2], len(search.sets)))
+    features, effects = [], np.empty((*draws.shape, len(search.sets)))
     for k, found in enumerate(search.sets):
         members = np.concatenate([terms.members[term] for term in found])
         members = members[terms.shrunk[members]]

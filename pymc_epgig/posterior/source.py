@@ -100,10 +100,11 @@ class Source:
             effects = pooled(draws, 1000)
             scores = self.columns.principal(effects - effects.mean(axis=0))[0]
             return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)
-        chains, length = draws.coef.shape[:2]
-        some = np.s_[:, :: max(chains * length // CURVATURES, 1)]
+        some = np.s_[:, :: max(draws.size // CURVATURES, 1)]
         predictor = linear_predictor(X, draws.coef[some], draws.intercept[some])
         parameters = [values[some] for values in draws.parameters]
+        offset = np.broadcast_to(response.offsets, predictor.shape[2:]).ravel()
+        response = response._replace(offset=offset)
         curvature = draws.family.derivatives(response, parameters, predictor)[1]
         return float(curvature.sum(axis=-1).mean() * draws.record.response_sd**2)
 

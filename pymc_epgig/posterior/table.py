@@ -92,7 +92,7 @@ def summary(
             raise ValueError("threshold is in noise sds, which var_name's model does not state.")
         threshold = check_number("threshold", threshold, positive=True)
     # Any classes come one after the other, each with all the features.
-    coef = draws.coef.reshape(*draws.coef.shape[:2], -1)
+    coef = draws.coef.reshape(*draws.shape, -1)
     repeats, grouped = coef.shape[-1] // len(terms.codes), terms.names.name == "group"
 
     values = np.stack([terms.sizes(chain) for chain in draws.coef]) if grouped else coef
