@@ -22,7 +22,8 @@ STUDIES = {
     "geno_n3, Cox": ("geno_n3", "cox", WEAK),
     "pure noise": (None, "gaussian", (0.0,)),
 }
-SHORT = {"chains": 2, "tune": 100, "draws": 300, "thin": 1}
+#: The warm-up and the draws of each of two chains, for a Gaussian response and for the others.
+SHORT, SHORTER = {"tune": 100, "draws": 300}, {"tune": 75, "draws": 200}
 
 
 @cache
@@ -70,7 +71,9 @@ def short_posterior(folder: Path, study: str, seed: int, store: Path | None) -> 
     if file and file.exists():
         return pickle.loads(file.read_bytes())
     X, y, _ = simulate(folder, study, seed)
-    idata = posterior(X, y, STUDIES[study][1], seed, **SHORT)
+    family = STUDIES[study][1]
+    length = SHORT if family == "gaussian" else SHORTER
+    idata = posterior(X, y, family, seed, chains=2, thin=1, **length)
     if file:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.write_bytes(pickle.dumps(idata))

@@ -14,6 +14,8 @@ from pymc_epgig.data.tables import Matrix
 
 #: So many directions stand for a group. With all of its own, a wide one could mimic any column.
 DIRECTIONS = 8
+#: A tall design of up to so many columns is replaced by as many rows with the same inner products.
+NARROW = 512
 
 
 def _dense(product: Any) -> np.ndarray:
@@ -56,7 +58,11 @@ class Columns:
             Z *= root[:, None]
         fixed = _dense(Z[:, np.flatnonzero(free)])
         basis = np.column_stack([root, orth(fixed - np.outer(root, root @ fixed))])
-        return cls(Z, basis.T @ Z, float(counts.sum()))
+        explained = basis.T @ Z
+        if Z.shape[1] <= min(NARROW, Z.shape[0] / 4):
+            variances, axes = np.linalg.eigh(_dense(Z.T @ Z))
+            Z = np.sqrt(variances.clip(0))[:, None] * axes.T * (scale > 0)
+        return cls(Z, explained, float(counts.sum()))
 
     def take(self, features: np.ndarray) -> Self:
         """Return some of the columns."""

@@ -112,7 +112,7 @@ class Terms:
         Noise alone gives a wide group a large norm, so one that is ``doubtful`` is ranked by its
         size for each feature.
         """
-        rank = self.importance / np.where(doubtful, np.sqrt(self.widths), 1.0)
+        rank = self.importance / np.where(doubtful, self.widths, 1)
         return np.lexsort([-rank, self.unpenalized, ~self.any(self.draws.unit > 0)])
 
 

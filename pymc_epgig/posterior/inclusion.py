@@ -113,8 +113,9 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
     crowding = np.count_nonzero(np.abs(effects) > 1) / (
         effects[..., 0].size * terms.shrunk.sum() or 1
     )
-    # The bars are squares. The best of m is larger by chance, and by about 2 log m.
-    bars = np.interp(crowding, (0, CROWDED), (1, 4)) + 2 * np.log(_freedom(terms, effects)[owners])
+    # The bars are squares. Chance adds about 2 log m to the best of m coefficients, and as much again
+    # where the direction was itself chosen to fit them.
+    bars = np.interp(crowding, (0, CROWDED), (1, 4)) + 4 * np.log(_freedom(terms, effects)[owners])
 
     sizes = np.einsum("dcj,dcj->dj", coef, coef) / bars
     active = sizes > SCREEN**2

@@ -122,6 +122,7 @@ def choose(found: Candidates, fdr: float) -> Candidates:
         constraints=LinearConstraint(matrix[:, pool], ub=limits),
         integrality=1,
         bounds=Bounds(0, 1),
-        options={"node_limit": 200},
+        # With its presolve, HiGHS now and then prints a line of its own.
+        options={"node_limit": 200, "presolve": False},
     )
     return {sets[k]: found[sets[k]] for k in pool[best.x > 0.5]}

@@ -21,6 +21,7 @@ from pymc_epgig.posterior.projection import project
 from pymc_epgig.posterior.refits import Refits
 from pymc_epgig.posterior.saving import without_data
 from pymc_epgig.posterior.search import Ranking, candidates, rank
+from pymc_epgig.posterior.sets import stand_ins
 
 #: A smaller difference in elpd is of no practical weight, whatever its standard error.
 NEGLIGIBLE = 4.0
@@ -44,7 +45,7 @@ class Selection:
         A row for each size from 0: the feature or group ``added``; the cross-validated ``elpd``
         and its ``se``; ``elpd_diff``, which is that less the full model's, and its ``dse``; the
         ``gain`` in elpd that the posterior expects of the addition; and its ``stability``, the
-        share of folds whose own submodel of that size has it.
+        share of folds whose own submodel of that size has it, or another of its credible set.
     elpd : float
         The full model's, on the same folds.
 
@@ -231,8 +232,8 @@ def select(
     scores, differences = pointwise[:-1], pointwise[:-1] - pointwise[-1]
     weights = refits.rows.response.weights
     stability = [
-        np.mean([term in order[:size] for _, order in parts])
-        for size, term in enumerate(ranking.terms, 1)
+        np.mean([not alike.isdisjoint(order[:size]) for _, order in parts])
+        for size, alike in enumerate(stand_ins(idata, terms, ranking.terms), 1)
     ]
     curve = pd.DataFrame(
         {

@@ -22,8 +22,8 @@ from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.effects import pooled
 
-#: The curvature of the likelihood is averaged over so many draws.
-CURVATURES = 16
+#: The curvature of the likelihood is averaged over about so many pairs of a draw and a row.
+CURVATURES = 2**14
 
 
 @dataclass(frozen=True, eq=False)
@@ -100,7 +100,7 @@ class Source:
             effects = pooled(draws, 1000)
             scores = self.columns.principal(effects - effects.mean(axis=0))[0]
             return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)
-        some = np.s_[:, :: max(draws.size // CURVATURES, 1)]
+        some = np.s_[:, :: max(draws.size * X.shape[0] // CURVATURES, 1)]
         predictor = linear_predictor(X, draws.coef[some], draws.intercept[some])
         parameters = [values[some] for values in draws.parameters]
         offset = np.broadcast_to(response.offsets, predictor.shape[2:]).ravel()
@@ -119,7 +119,7 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
             f"var_name has {listing(unknown)}, but idata.posterior has only "
             f"{listing(list(posterior.data_vars))}."
         )
-    parts, labels, classes = [], [], set()
+    parts, labels, classes, numbered = [], [], set(), False
     for name in names:
         dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         if len(dims) > 2:
@@ -131,21 +131,20 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
         if not np.isfinite(values).all():
             raise ValueError(f"var_name {name!r} has draws that are not finite.")
         own, *rest = [list(map(plain, posterior[dim].to_numpy())) for dim in dims] or [[name]]
+        # PyMC numbers a dimension that was given no labels.
+        numbered |= own == list(range(len(own)))
         parts.append(values if dims else values[..., None])
         labels += [f"{name}[{label}]" for label in own] if dims and names[1:] else own
         classes.add(tuple(rest[0]) if rest else None)
     if len(classes) > 1:
         raise ValueError("The variables in var_name must share their second dimension.")
     coef = np.concatenate(parts, axis=-1, dtype=np.float64)
-    # PyMC numbers a dimension that was given no labels.
-    columns = None if labels == list(range(len(labels))) else tuple(labels)
+    columns = None if numbered and not names[1:] else tuple(labels)
     rows, sd = None, np.ones(len(labels))
     if X is not None:
         table = _read_design(X, columns, len(labels))
-        columns, rows = (
-            columns or table.columns,
-            Rows(table.numbers, Response.of([0.0] * table.shape[0])),
-        )
+        columns = (table.columns or columns) if numbered else columns
+        rows = Rows(table.numbers, Response.of(np.zeros(table.shape[0])))
         sd = np.sqrt(column_moments(rows.X, rows.response.counts)[1])
     schema = Schema(len(labels), columns, classes=classes.pop())
     record = Record(schema, get_family("gaussian"), (Term.shrunk(),), (), tuple(sd), 1.0)
@@ -155,7 +154,11 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
 
 def _read_design(X: Any, labels: tuple | None, count: int) -> Table:
     """Read X, matching its columns to the coefficients by name if they share names."""
-    named = labels and is_into_dataframe(X) and set(labels) & set(map(plain, X.columns))
+    given = list(map(plain, X.columns)) if is_into_dataframe(X) else []
+    shared = set(labels or ()) & set(given)
+    # Position serves if it agrees with whatever names they do share.
+    named = shared != {a for a, b in zip(labels or (), given, strict=False) if a == b}
+    named |= bool(shared) and len(given) != count
     if count == 1 and not sparse.issparse(X) and np.ndim(X) == 1:
         X = np.reshape(np.asarray(X), (-1, 1))
     table = read_table(X, columns=labels if named else None)

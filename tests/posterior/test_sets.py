@@ -198,3 +198,10 @@ def test_the_rows_may_go_once_p_nonzero_is_known(gaussian):
 def test_bad_options_are_named(gaussian, option):
     with pytest.raises(ValueError, match=f"^{next(iter(option))} "):
         eg.credible_sets(gaussian.idata, **option)
+
+
+def test_stability_counts_any_member_of_a_set(fit):
+    X = smooth(N, 30, 0.9999)
+    idata = fit(X, 2 * X[:, 15] + np.random.default_rng(1).standard_normal(N)).idata
+    selection = eg.select(idata, cv=5, draws=100, max_size=1, random_seed=0)
+    assert selection.curve.loc[1, "stability"] >= 0.8

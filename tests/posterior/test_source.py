@@ -76,6 +76,7 @@ def own(fit, twins):
     beta = built.posterior["coef"].rename(feature="column")
     variables = {"beta": beta} | {name: beta.sel(column=name, drop=True) for name in "abcdef"}
     variables["bare"] = ("chain", "draw", "bare_dim_0"), beta.to_numpy()
+    variables["first"] = ("chain", "draw", "first_dim_0"), beta.to_numpy()[..., :4]
     variables["matrix"] = ("chain", "draw", "row", "output"), beta.to_numpy()[..., None] * [1, -1]
     return built, xr.DataTree.from_dict({"posterior": xr.Dataset(variables)})
 
@@ -88,6 +89,7 @@ def test_a_variable_of_ones_own_is_matched_to_its_columns(own, twins):
         ("beta", X.to_numpy()),
         ("bare", X),
         (list("abcdef"), X),
+        (["first", "e", "f"], X),
     ]:
         assert found(eg.credible_sets(idata, var_name=name, X=design)) == ["ab", "e"]
         table = eg.summary(idata, var_name=name, X=design)
