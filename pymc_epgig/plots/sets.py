@@ -50,20 +50,18 @@ def plot_sets(
     source = Source.read(idata, var_name, X)
     terms = Terms.of(source.draws, by)
     table = tabulate(Search.run(source, terms, fdr), None, None)
-    heights, names = p_nonzero(source, terms)[terms.codes], source.draws.names
+    heights, names = p_nonzero(source, terms)[terms.codes], source.draws.names.tolist()
     position = {name: k for k, name in enumerate(names)}
 
     new = ax is None
     ax = ax or plt.subplots(figsize=(8, 3.6), layout="constrained")[1]
     handles, labels, rest = [], [], terms.shrunk.copy()
     for k, row in enumerate(table.itertuples()):
-        members, colour = (
-            np.array([position[name] for name in row.features]),
-            (*COLOURS[k:], "k")[0],
-        )
+        members = np.sort([position[name] for name in row.features])
+        colour = COLOURS[k] if k < len(COLOURS) else "k"
         rest[members] = False
         handle = ax.scatter(members, heights[members], 16, colour, zorder=3)
-        runs = np.split(np.sort(members), np.flatnonzero(np.diff(np.sort(members)) > 1) + 1)
+        runs = np.split(members, np.flatnonzero(np.diff(members) > 1) + 1)
         spans = [(run[0] - 0.5, len(run)) for run in runs]
         ax.broken_barh(spans, (-0.04, 1.08), color=colour, alpha=0.2, linewidth=0.5)
         first, *others = getattr(row, "groups", row.features)

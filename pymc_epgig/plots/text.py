@@ -35,7 +35,7 @@ def make_room(ax: Axes, axis: Axis, across: float, beside: Legend | None = None)
     figure, along = cast(Figure, ax.figure), int(axis is ax.yaxis)
     labels = np.array([label.get_window_extent().size for label in axis.get_ticklabels()])
     largest = labels.max(axis=0) / figure.dpi
-    width, height = beside.get_window_extent().size / figure.dpi if beside else (0.0, 0.0)
+    width, height = np.array(beside.get_window_extent().size) / figure.dpi if beside else (0.0, 0.0)
     needed = np.full(2, max(across, height + 0.5) + largest[1 - along])
     needed[along] = 1.5 + 1.2 * len(labels) * largest[along] + width
     figure.set_size_inches(*np.maximum(figure.get_size_inches(), needed))

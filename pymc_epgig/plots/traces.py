@@ -46,17 +46,14 @@ def plot_traces(
     3
     """
     draws, posterior = Draws.read(idata), idata["posterior"]
-    classes = (
-        [f", {label}" for label in posterior["class"].to_numpy()] if draws.family.axes else [""]
-    )
+    classes = [f", {c}" for c in draws.record.labels["class"]] if draws.family.axes else [""]
     names = [f"coef[{name}{label}]" for label in classes for name in draws.names]
     parts = [draws.coef]
     for name in filter(posterior.__contains__, row_shapes(draws.family)):
-        dims = [dim for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
+        dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         parts.append(read_variable(posterior, name, *dims))
-        names += [f"{name}[{label}]" for dim in dims for label in posterior[dim].to_numpy()] or [
-            name
-        ]
+        entries = [f"{name}[{label}]" for dim in dims for label in posterior[dim].to_numpy()]
+        names += entries or [name]
     parts = [part.reshape(*part.shape[:2], -1) for part in parts]
     traces = [trace for part in parts for trace in np.moveaxis(part, -1, 0)]
     rhat, ess = np.concatenate([diagnose(part) for part in parts], axis=1)

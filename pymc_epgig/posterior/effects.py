@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.schema import Schema, read_groups
 from pymc_epgig.data.tables import Table, listing
 from pymc_epgig.posterior.draws import Draws
@@ -137,6 +138,8 @@ def _relabelled(schema: Schema, labels: Any) -> Schema:
 
 def pooled(draws: Draws, most: int) -> np.ndarray:
     """Return up to so many evenly spaced standardised effects, shaped (draw, class, feature)."""
+    size = 32 * min(most, draws.size) * draws.coef[0, 0].size
+    require_memory(size, "Working copies of the draws", "Thin them with idata.sel(draw=...).")
     kept = np.linspace(0, draws.size - 1, min(most, draws.size)).round().astype(np.intp)
     effects = draws.coef[np.unravel_index(kept, draws.shape)].astype(np.float64, copy=False)
     effects *= draws.unit

@@ -56,8 +56,9 @@ def p_nonzero(source: Source, terms: Terms) -> np.ndarray:
         shares = needed(source, terms).mean(axis=1)
         if terms.unpenalized.any():
             shares = np.where(terms.unpenalized, _beyond_spread(terms), shares)
-    elif (shares := _recall(source, terms)) is None:
-        shares = _beyond_spread(terms)
+    else:
+        kept = _recall(source, terms)
+        shares = _beyond_spread(terms) if kept is None else kept
     if terms.widths.max() > 1:
         # A wide group's bar may hide an effect that one of its features shows.
         np.maximum.at(shares, terms.codes, p_nonzero(source, Terms.of(terms.draws, "feature")))
@@ -79,9 +80,8 @@ def keepsakes(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
 def _recall(source: Source, terms: Terms) -> np.ndarray | None:
     """Return what :func:`keepsakes` left, if it was for these terms."""
     for by, name in KEPT.items():
-        if name in source.constants and np.array_equal(
-            Terms.of(terms.draws, by).codes, terms.codes
-        ):
+        same = np.array_equal(Terms.of(terms.draws, by).codes, terms.codes)
+        if same and name in source.constants:
             shares = np.zeros(len(terms.names))
             shares[terms.codes] = source.constants[name].to_numpy()[terms.draws.features]
             return shares
@@ -110,11 +110,9 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
     columns, effects = source.columns, pooled(terms.draws, MOST_DRAWS)
     effects *= terms.shrunk * math.sqrt(source.information)
     coef, weights, owners = _directions(terms, columns, effects)
-    crowding = np.count_nonzero(np.abs(effects) > 1) / (
-        effects[..., 0].size * terms.shrunk.sum() or 1
-    )
-    # The bars are squares. Chance adds about 2 log m to the best of m coefficients, and as much again
-    # where the direction was itself chosen to fit them.
+    crowding = np.mean(np.abs(effects) > 1) / (terms.shrunk.mean() or 1.0)
+    # The bars are squares. Chance adds about 2 log m to the best of m coefficients, and as much
+    # again where the direction was itself chosen to fit them.
     bars = np.interp(crowding, (0, CROWDED), (1, 4)) + 4 * np.log(_freedom(terms, effects)[owners])
 
     sizes = np.einsum("dcj,dcj->dj", coef, coef) / bars

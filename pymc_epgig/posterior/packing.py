@@ -95,7 +95,7 @@ def _prefixes(
     """Yield the starts of an order that differ enough, among them the shortest within ``fdr``."""
     levels = np.ceil(np.log(np.maximum(errors / fdr, 0.02)) / STEP)
     last = -1
-    for k in np.flatnonzero((errors <= worst) & (np.diff(levels, prepend=np.inf) < 0)):
+    for k in np.flatnonzero((errors <= worst) & (np.diff(levels, prepend=np.inf) < 0)).tolist():
         if k >= (1 + STEP) * last or errors[k] <= fdr < errors[last]:
             last = k
             yield frozenset(order[: k + 1].tolist()), float(errors[k])

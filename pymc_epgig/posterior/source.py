@@ -119,7 +119,8 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
             f"var_name has {listing(unknown)}, but idata.posterior has only "
             f"{listing(list(posterior.data_vars))}."
         )
-    parts, labels, classes, numbered = [], [], set(), False
+    labels: list[Any] = []
+    parts, classes, numbered = [], set(), False
     for name in names:
         dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         if len(dims) > 2:
