@@ -24,6 +24,7 @@ from .posterior import kfold as kfold
 from .posterior import predict as predict
 from .posterior import select as select
 from .posterior import summary as summary
+from .posterior import with_predictive as with_predictive
 from .posterior import without_data as without_data
 from .potts import PottsGraph as PottsGraph
 from .potts import potts_path as potts_path

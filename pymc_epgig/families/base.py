@@ -158,6 +158,10 @@ class Family(ABC):
         """Return a warning if one fit, or some draws, show that the family does not suit y."""
         return None
 
+    def widen(self, parameters: Values, weights: np.ndarray, means: Any, fitted: Any) -> Values:
+        """Return the parameters under which ``fitted`` means best stand in for the true ones."""
+        return parameters
+
     def views(self, response: Response) -> list[tuple["Family", Response]]:
         """Return models of one predictor that between them show what this one's rows say."""
         return [(self, response)]

@@ -198,6 +198,18 @@ class NegativeBinomial(_Counts):
         noise = rng.gamma(alpha, 1 / alpha, predictor.shape)
         return rng.poisson(noise * np.exp(predictor.clip(max=_GREATEST)))
 
+    def widen(self, parameters: Values, weights: np.ndarray, means: Any, fitted: Any) -> Values:
+        """Lower alpha as far as would be best for gamma variables, which large counts are."""
+        alpha = wider = parameters[0]
+        ratios = (means + 1e-100) / (fitted + 1e-100)
+        misfits = ratios - 1 - np.log(ratios)
+        for _ in range(3):
+            shares = weights * np.square(fitted / (fitted + wider[..., None]))
+            # This is log α − ψ(α) to within 2%, and has an inverse.
+            gap = (3 + 1 / alpha) / (6 * alpha + 1) + np.average(misfits, -1, shares)
+            wider = (3 - gap + np.sqrt((gap - 3) ** 2 + 24 * gap)) / (12 * gap)
+        return (wider,)
+
     def information(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
         """Return 1 / (1/μ + 1/α)."""
         return 1 / (np.exp(-predictor) + 1 / per_row(parameters)[0])

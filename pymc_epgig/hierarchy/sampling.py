@@ -19,7 +19,7 @@ from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
-from pymc_epgig.model.draws import DERIVED, linear_predictor, split_row
+from pymc_epgig.model.draws import DERIVED, linear_predictor, pointwise_log_likelihood, split_row
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
 MOST_POINTWISE = 20_000_000
@@ -196,9 +196,8 @@ def _to_tree(
         "constant_data": dataset({data.name: data.get_value() for data in model.data_vars}),
     }
     if pointwise:
-        density = problem.family.log_density(problem.response, *_expand(draws, problem))
-        # az.loo raises on a row that is 0 in every draw: one that is certain, or has no weight.
-        # This tilt tells its draws apart, and is lost in the rounding of any other row.
-        density -= 1e-300 * np.arange(draws[..., 0].size).reshape(*draws.shape[:2], 1)
+        density = pointwise_log_likelihood(
+            problem.family, problem.response, *_expand(draws, problem)
+        )
         groups["log_likelihood"] = dataset({"y": density}, sample_dims)
     return xr.DataTree.from_dict(groups)

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig.data.tables import Matrix
-from pymc_epgig.families import Family
+from pymc_epgig.families import Family, Response
 
 #: The prior's own parameters, and what the fit implies.
 SHARED, DERIVED = ("global_scale", "sparsity"), ("r2", "n_effects")
@@ -57,3 +57,14 @@ def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.n
         fit = draws.reshape(intercept[chain].size, X.shape[1]) @ X.T
         np.add(fit.reshape(predictor.shape[1:]), intercept[chain, ..., None], out=predictor[chain])
     return predictor
+
+
+def pointwise_log_likelihood(
+    family: Family, response: Response, parameters: Any, predictor: np.ndarray
+) -> np.ndarray:
+    """Return what ``az.loo`` needs, shaped (chain, draw, row)."""
+    density = family.log_density(response, parameters, predictor)
+    # az.loo raises on a row that is 0 in every draw: one that is certain, or has no weight.
+    # This tilt tells its draws apart, and is lost in the rounding of any other row.
+    density -= 1e-300 * np.arange(density[..., 0].size).reshape(*density.shape[:2], 1)
+    return density

@@ -9,4 +9,5 @@ from .priors import plot_penalty as plot_penalty
 from .priors import plot_thresholding as plot_thresholding
 from .selection import plot_selection as plot_selection
 from .sets import plot_sets as plot_sets
+from .survival import plot_survival as plot_survival
 from .traces import plot_traces as plot_traces

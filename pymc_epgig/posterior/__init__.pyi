@@ -1,3 +1,4 @@
+from .checks import with_predictive as with_predictive
 from .comparison import kfold as kfold
 from .prediction import predict as predict
 from .saving import without_data as without_data

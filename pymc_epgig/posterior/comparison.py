@@ -1,14 +1,34 @@
 """K-fold estimates of predictive accuracy, in the form that ArviZ compares."""
 
 import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
 
+from pymc_epgig.families import Response
 from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.prediction import label_predictions
 from pymc_epgig.posterior.refits import Refits
+from pymc_epgig.posterior.survival import (
+    cumulative_hazard,
+    find_knots,
+    follow_up,
+    read_times,
+    survival,
+    unknown,
+)
+
+
+@dataclass(kw_only=True, repr=False)
+class KFoldResult(ELPDDataLOOKFold):
+    """ArviZ's result of K-fold validation, with each row's held-out prediction."""
+
+    predictions: xr.Dataset
 
 
 def kfold(
@@ -16,15 +36,16 @@ def kfold(
     *,
     cv: Any = 10,
     draws: int = 1000,
+    times: Any = None,
     n_jobs: int | None = -1,
     random_seed: Any = None,
     progressbar: bool = True,
-) -> ELPDDataLOOKFold:
+) -> KFoldResult:
     """Estimate the expected log predictive density by refitting the model without each fold.
 
     Use it where ``az.loo`` warns of large Pareto k, as it often does with more features than rows.
     A row's log density counts as often as its weight says, so integer weights score as repeated
-    rows do.
+    rows do. That of a Cox model is what the training rows' partial likelihood gains from the row.
 
     Parameters
     ----------
@@ -36,6 +57,8 @@ def kfold(
         are the same for every model of the same response unless rows repeat.
     draws : int
         How many draws each refit keeps, over its two chains. They are thinned as ``idata`` was.
+    times : array-like, optional
+        For the held-out survival curves of a Cox model, as in :func:`predict`.
     n_jobs : int, optional
         Folds to fit at once, through joblib: in threads, unless another backend is configured.
         It does not affect the result.
@@ -46,6 +69,8 @@ def kfold(
     -------
     arviz_stats.utils.ELPDDataLOOKFold
         With ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. ``az.compare`` takes it.
+        Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
+        :func:`predict` draws: ``linear``, ``mean`` and any ``survival``.
 
     Examples
     --------
@@ -57,15 +82,30 @@ def kfold(
     >>> scores = {k: kfold(sample(m, draws=200), cv=3, draws=200) for k, m in models.items()}
     >>> az.compare(scores).index[0]
     'all'
+    >>> bool(np.corrcoef(y, scores["all"].predictions["mean"])[0, 1] > 0.6)
+    True
     """
     refits = Refits.plan(idata, cv)
-    parts = refits.map(
-        _held_out, draws=draws, n_jobs=n_jobs, random_seed=random_seed, progressbar=progressbar
+    family, response, labels = (
+        refits.draws.family,
+        refits.rows.response,
+        idata["observed_data"]["y"],
     )
-    pointwise, labels = refits.join(parts), idata["observed_data"]["y"]
-    weights = refits.rows.response.weights
-    optimism = weights * log_density(refits.draws, refits.rows) - pointwise
-    return ELPDDataLOOKFold(
+    if family.censored:
+        times = read_times(times, find_knots(response)[-1], labels.size)
+    elif times is not None:
+        raise ValueError(f"A {family.name} model has no survival curves. Leave times out.")
+    parts = refits.map(
+        partial(_held_out, times=times),
+        draws=draws,
+        n_jobs=n_jobs,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
+    pointwise, weights = refits.join([density for density, _ in parts]), response.weights
+    optimism = weights * _fitted_density(refits.draws, refits.rows) - pointwise
+    return KFoldResult(
+        predictions=_join_predictions(refits, [means for _, means in parts], labels, times),
         elpd=float(pointwise.sum()),
         se=float(standard_error(pointwise, weights)),
         p=float(optimism.sum()),
@@ -80,21 +120,88 @@ def kfold(
     )
 
 
-def _held_out(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
-    return log_density(draws, test)
+def _held_out(
+    draws: Draws, train: Rows, test: Rows, *, times: np.ndarray | None
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    return held_out_density(draws, train, test), _predict_means(draws, train, test, times)
 
 
-def log_density(draws: Draws, rows: Rows) -> np.ndarray:
-    """Return the log of each row's density, averaged over the draws, and not yet weighted."""
+def _predict_means(
+    draws: Draws, train: Rows, test: Rows, times: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Return the posterior means of the predictions, with the rows on the last axis."""
+    means: dict[str, np.ndarray] = {}
+    # The baseline's noise is averaged out, so any stream will do.
+    rng, depth = np.random.default_rng(0), draws.family.n_classes if times is None else len(times)
+    for batch in draws.batches(test.X.shape[0] * (1 + depth)):
+        linear = batch.predictor(test.X) + test.response.offsets
+        values = {"linear": linear, "mean": draws.family.mean(batch.parameters, linear)}
+        if times is not None:
+            values["survival"] = survival(cumulative_hazard(batch, train, times, rng), linear).mT
+        means = {k: means.get(k, 0) + v.sum(axis=(0, 1)) / draws.size for k, v in values.items()}
+    return means
+
+
+def _join_predictions(
+    refits: Refits, parts: list[dict], labels: xr.DataArray, times: np.ndarray | None
+) -> xr.Dataset:
+    """Put the folds' predictions in order. A row whose weight they share gets their average."""
+    rows, weights = refits.rows, refits.rows.response.weights
+    means = {
+        name: refits.join([part[name] for part in parts]) / np.where(weights, weights, 1.0)
+        for name in parts[0]
+    }
+    if not weights.all():
+        # A row of no weight is in no fold, but the full fit has not seen it either.
+        unseen = _predict_means(refits.draws, rows, rows.weighted(1.0 * (weights == 0)), times)
+        for name, values in unseen.items():
+            means[name][..., weights == 0] = values
+    curves = means.pop("survival", None)
+    predictions = label_predictions(refits.draws.record, means, labels.dims, labels.coords)
+    if times is None or curves is None:
+        return predictions
+    curves = curves.T + unknown(times, follow_up(rows.response))
+    return predictions.assign(survival=((*labels.dims, "time"), curves)).assign_coords(time=times)
+
+
+def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
+    """Return the log of each test row's density, averaged over the draws, and not yet weighted."""
+    response, parts, n = test.response, [test.X], test.X.shape[0]
+    if draws.family.censored:
+        # A row is judged against the training rows that are at risk with it.
+        apart = response._replace(weights=np.zeros(n))
+        response = Response.of(*map(np.append, apart[:-1], train.response[:-1]))
+        parts.append(train.X)
+    return _log_mean(
+        draws.family.log_predictive(
+            response, batch.parameters, np.concatenate([batch.predictor(X) for X in parts], axis=-1)
+        )[0, :, :n]
+        for batch in draws.batches(len(response.y))
+    )
+
+
+def _fitted_density(draws: Draws, rows: Rows) -> np.ndarray:
+    """Return the same for the rows that the draws were fitted to."""
     X, response = rows
-    response = response._replace(weights=np.sign(response.weights))
-    total = np.full(X.shape[0], -np.inf)
-    for batch in draws.batches(X.shape[0]):
-        density = draws.family.log_density(response, batch.parameters, batch.predictor(X))[0]
-        peak = density.max(axis=0)
-        density -= peak
-        total = np.logaddexp(total, peak + np.log(np.exp(density, out=density).sum(axis=0)))
-    return total - math.log(draws.intercept.size)
+    weights = np.where(response.weights, response.weights, 1.0)
+    return _log_mean(
+        draws.family.log_density(response, batch.parameters, batch.predictor(X))[0] / weights
+        for batch in draws.batches(X.shape[0])
+    )
+
+
+def _log_mean(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the log of the mean exponential over all the first axes, overwriting the batches."""
+    total: Any = -np.inf
+    count = 0
+    for logs in batches:
+        # A count far from every draw's mean may have no density at all in floating point.
+        peak = logs.max(axis=0).clip(np.finfo(float).min)
+        logs -= peak
+        with np.errstate(divide="ignore"):
+            total = np.logaddexp(total, peak + np.log(np.exp(logs, out=logs).sum(axis=0)))
+        count += len(logs)
+    return total - math.log(count)
 
 
 def standard_error(pointwise: np.ndarray, weights: np.ndarray) -> np.ndarray:

@@ -9,6 +9,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.families import Family, Response
@@ -25,6 +26,10 @@ class Rows(NamedTuple):
 
     X: Matrix
     response: Response
+
+    def narrowed(self, features: np.ndarray) -> "Rows":
+        """Return the rows with only some columns."""
+        return Rows(self.X[:, features], self.response)
 
     def weighted(self, weights: np.ndarray) -> "Rows":
         """Return the rows with other weights, less those that get none."""
@@ -124,6 +129,18 @@ class Draws:
         """The size of the noise in each draw, on the scale of standardised effects."""
         noise = self.family.latent_sd(self.parameters) / self.record.response_sd
         return np.broadcast_to(noise, self.shape)
+
+    def to_dataset(self) -> xr.Dataset:
+        """Return copies of the variables, laid out as a sampler does, but with no draws' labels."""
+        classes, own = ("class",) * len(self.family.axes), self.family.named(self.parameters)
+        variables = {"coef": (("feature", *classes), np.moveaxis(self.coef, -1, 2))}
+        if not self.family.ordered:
+            variables["intercept"] = classes, self.intercept
+        for p in self.family.parameters:
+            variables[p.name] = (p.dim,) if p.dim else (), own[p.name]
+        data = xr.Dataset({k: ((*SAMPLE_DIMS, *d), v.copy()) for k, (d, v) in variables.items()})
+        labels = self.record.labels | {"feature": self.names.astype(str)}
+        return data.assign_coords({dim: labels[dim] for dim in labels if dim in data.dims})
 
     def checkpoint(self) -> None:
         """Raise ``KeyboardInterrupt`` if the work has been stopped."""

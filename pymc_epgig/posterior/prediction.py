@@ -10,11 +10,12 @@ from narwhals.dependencies import is_pandas_dataframe
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data import Schema
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.response import read_numbers
+from pymc_epgig.data.response import read_numbers, read_offset
 from pymc_epgig.data.tables import read_table
 from pymc_epgig.families import Response
 from pymc_epgig.model.record import Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws
+from pymc_epgig.posterior.survival import read_baseline, survival
 
 
 def predict(
@@ -23,6 +24,7 @@ def predict(
     *,
     offset: Any = None,
     trials: Any = None,
+    times: Any = None,
     random_seed: Any = None,
 ) -> xr.DataTree:
     """Draw the mean response, and the response itself, at new rows.
@@ -37,10 +39,14 @@ def predict(
         the model does not use are ignored. A value far outside the training range draws a warning.
     offset : float or array-like of shape (n,), optional
         A known part of each row's linear predictor. It is required if the model had one.
+        That of a multinomial model has a column for each class.
     trials : int or array-like of shape (n,), optional
         The number of trials in each row of a logistic model. It is required if the model had them.
+    times : array-like, optional
+        Where a Cox model's survival curves are wanted. By default, up to 50 round steps over the
+        follow-up. After it nothing is known, so survival is NaN, with a warning.
     random_seed : int, SeedSequence, Generator or RandomState, optional
-        For the noise in ``y``.
+        For the noise in ``y``, or in a baseline hazard.
 
     Returns
     -------
@@ -49,6 +55,10 @@ def predict(
         and ``y`` over (chain, draw, observation), with the rows labelled by a pandas index. For a
         logistic model ``mean`` is the probability of the label in its attribute ``class``, and
         ``y`` holds the labels of the fit or, with ``trials``, the number of successes.
+
+        A multinomial or ordinal ``mean`` holds probabilities over a further dimension, ``class``,
+        which a multinomial ``linear`` has too. A Cox ``mean`` is the hazard ratio to the mean
+        training row, and ``survival``, over ``time``, takes the place of ``y``.
 
     Examples
     --------
@@ -64,28 +74,50 @@ def predict(
     family, X = draws.family, draws.record.schema.encode_features(X_new, draws.features)
     index = X_new.index if is_pandas_dataframe(X_new) else None
     response = _read_rows(draws.record, X.shape[0], index, offset=offset, trials=trials)
-    labels = _class_labels(draws.record.schema)
+    labels, n = _class_labels(draws.record.schema), X.shape[0]
+    coords = {dim: idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
+    rows = index.to_numpy() if index is not None and index.nlevels == 1 else np.arange(n)
+    # netCDF has no type for periods, intervals or mixed labels.
+    coords["observation"] = rows.astype(str) if rows.dtype == object else rows
+    dims, size = tuple(coords), 24 * len(draws.record.labels.get("class", [0])) + labels.itemsize
+    if family.censored:
+        coords["time"], hazard = read_baseline(idata, draws, times, n, rng)
+        size += 8 * len(coords["time"])
+    elif times is not None:
+        raise ValueError(f"A {family.name} model has no survival curves. Leave times out.")
     require_memory(
-        (24 + labels.itemsize) * draws.intercept.size * X.shape[0],
-        f"Predicting {X.shape[0]:,} rows with {draws.intercept.size:,} draws",
+        size * draws.size * n,
+        f"Predicting {n:,} rows with {draws.size:,} draws",
         "Predict fewer rows at a time, or thin the draws: idata.isel(draw=slice(0, None, 10)).",
     )
     linear = draws.predictor(X)
-    linear += response.offset
-    y = family.random(rng, draws.parameters, linear, response.trials)
-    if family.labelled and trials is None:
-        y = labels[y]
+    linear += response.offsets
     # The mean may be the predictor itself, and a change to one variable must not reach another.
     mean = family.mean(draws.parameters, linear)
-    values = {"linear": linear, "mean": mean.copy() if mean is linear else mean, "y": y}
-    coords = {dim: idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
-    rows = index.to_numpy() if index is not None and index.nlevels == 1 else np.arange(X.shape[0])
-    # netCDF has no type for periods, intervals or mixed labels.
-    coords["observation"] = rows.astype(str) if rows.dtype == object else rows
-    predictions = xr.Dataset({k: (tuple(coords), v) for k, v in values.items()}, coords)
-    if family.labelled:
-        predictions["mean"].attrs["class"] = str(labels[1])
+    values = {"linear": linear, "mean": mean.copy() if mean is linear else mean}
+    predictions = label_predictions(draws.record, values, dims, coords)
+    if family.censored:
+        predictions["survival"] = (*dims, "time"), survival(hazard, linear)
+    else:
+        y = family.random(rng, draws.parameters, linear, response.trials)
+        predictions["y"] = dims, labels[y] if family.labelled and trials is None else y
     return xr.DataTree.from_dict({"predictions": predictions})
+
+
+def label_predictions(
+    record: Record, values: dict[str, np.ndarray], dims: tuple, coords: Any
+) -> xr.Dataset:
+    """Name the axes of ``linear`` and ``mean``. One of classes moves from before the rows."""
+    variables = {
+        name: (dims, array) if array.ndim == len(dims) else ((*dims, "class"), array.mT)
+        for name, array in values.items()
+    }
+    predictions = xr.Dataset(variables, coords)
+    if "class" in predictions.dims:
+        return predictions.assign_coords({"class": record.labels["class"]})
+    if record.family.labelled:
+        predictions["mean"].attrs["class"] = str(_class_labels(record.schema)[1])
+    return predictions
 
 
 def _read_rows(record: Record, n: int, index: pd.Index | None, **given: Any) -> Response:
@@ -101,8 +133,11 @@ def _read_rows(record: Record, n: int, index: pd.Index | None, **given: Any) -> 
     # Only the rows matter here, and a submodel's X_new may have no column at all.
     blank = np.zeros((n, 1))
     table = read_table(blank if index is None else pd.DataFrame(blank, index), "X_new")
-    parts = {name: read_numbers(values, name, table) for name, values in given.items()}
-    response = Response.of(blank[:, 0], **parts)
+    classes = record.schema.classes if record.family.axes else None
+    offset = read_offset(given["offset"], table, classes)
+    response = Response.of(
+        blank[:, 0], None, offset, read_numbers(given["trials"], "trials", table)
+    )
     if given["trials"] is not None:
         record.family.check(response, table.describe_row)
     return response

@@ -2,11 +2,6 @@
 
 Projecting a draw is fitting the submodel to that draw's mean response rather than to y
 (Piironen, Paasiniemi and Vehtari 2020).
-
-Where y is the predictor plus noise, the fit is by least squares, and its mean squared error joins
-the squared noise scale. That is exact for normal noise. For other noise it is the divergence to
-second order that is least, since every observation holds the same information. The noise's own
-likelihood would not do: it would take the rows that a submodel fits worst for outliers.
 """
 
 from collections.abc import Iterator, Sequence
@@ -16,23 +11,11 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data.tables import Matrix
-from pymc_epgig.families import Family, Response
+from pymc_epgig.families import Response
 from pymc_epgig.linalg.gram import dense_room, gram_root
-from pymc_epgig.linalg.newton import newton
+from pymc_epgig.posterior.divergences import Divergence
 from pymc_epgig.posterior.draws import Draws, Rows
-
-#: Added to the curvature of standardised columns, so that collinear ones have a projection too.
-#: Where classes can be separated, it must also keep the coefficients finite.
-RIDGE, SEPARABLE_RIDGE = 1e-6, 1e-4
-#: Newton's method stops after a step that gains fewer nats than this.
-GAIN = 1e-7
-#: The most products of pairs of columns that are kept, which take 32 MB.
-MOST_PAIRS = 2**22
-
-
-def ridge(family: Family) -> float:
-    """Return what is added to the curvature of a family's projections."""
-    return SEPARABLE_RIDGE if family.separable else RIDGE
+from pymc_epgig.posterior.expansion import pair_products
 
 
 def columns_of(X: Matrix, features: np.ndarray) -> np.ndarray:
@@ -41,14 +24,16 @@ def columns_of(X: Matrix, features: np.ndarray) -> np.ndarray:
 
 
 def condense(draws: Draws, rows: Rows) -> Rows:
-    """Return what a projection needs of some rows: no y, and a weight in place of the trials.
+    """Return what a projection needs of the rows that count, with a weight for the trials.
 
-    Least squares needs no offset either, and of X only the means and covariances. So tall data
+    Least squares needs no offset, and of X only the means and covariances. So tall data
     become 2p rows, and the cost is then independent of n.
     """
-    X, (n, p), counts = rows.X, rows.X.shape, rows.response.counts
-    scaled = draws.family.scaled
-    whole = Rows(X, Response.of(np.zeros(n), counts, None if scaled else rows.response.offset))
+    if not (counts := rows.response.counts).all():
+        rows, counts = rows.weighted(counts), counts[counts > 0]
+    X, (n, p), scaled = rows.X, rows.X.shape, draws.family.scaled
+    offset = np.zeros(n) if scaled else rows.response.offset
+    whole = Rows(X, rows.response._replace(weights=counts, offset=offset, trials=np.ones(n)))
     if not scaled or n <= 10 * p or p * p > dense_room(X):
         return whole
     shares, sd = counts / counts.sum(), np.array(draws.record.feature_sd)
@@ -79,111 +64,36 @@ def standardize(draws: Draws, rows: Rows, features: np.ndarray) -> tuple[np.ndar
     return design, center, scale
 
 
-def pair_products(Z: np.ndarray) -> np.ndarray | None:
-    """Return a row with the product of each pair of columns, unless there are too many.
-
-    They give the Hessians of many draws in one matrix product, which is several times as fast.
-    """
-    if Z.size * (Z.shape[1] + 1) > 2 * MOST_PAIRS:
-        return None
-    return np.concatenate([Z.T[: k + 1] * column for k, column in enumerate(Z.T)])
-
-
-def curvature(
-    Z: np.ndarray, weights: np.ndarray, family: Family, pairs: np.ndarray | None = None
-) -> np.ndarray:
-    """Return the ridged Hessian for each vector of row weights.
-
-    ``pairs`` are the :func:`pair_products` of a design that begins with ``Z``.
-    """
-    k = np.arange(Z.shape[1])
-    if pairs is None:
-        hessian = (Z.T * weights[..., None, :]) @ Z
-    else:
-        places = k.cumsum()[np.maximum.outer(k, k)] + np.minimum.outer(k, k)
-        hessian = (weights @ pairs[: places.max() + 1].T).take(places, axis=-1)
-    hessian[..., k, k] += ridge(family)
-    return hessian
-
-
-def fit(
-    Z: np.ndarray,
-    target: Response,
-    family: Family,
-    start: np.ndarray,
-    pairs: np.ndarray | None = None,
-) -> np.ndarray:
-    """Return the coefficients that best reproduce each vector of mean responses in ``target.y``.
-
-    ``start`` holds a guess at the leading coefficients of each, if at any.
-    """
-    means, weights = target.y, target.weights
-    if family.scaled:
-        # The first column is the intercept's, which takes the level without shrinkage or rounding.
-        level = means @ weights[:, None] / weights.sum()
-        products = (means - level) @ (Z * weights[:, None])
-        coef = np.linalg.solve(curvature(Z, weights, family), products.T).T
-        coef[:, :1] += level
-        return coef
-    # Likewise the intercept takes up the level of the offset.
-    origin, parameters = np.zeros(Z.shape[1]), family.start()
-    origin[0] = -np.average(target.offset, weights=weights)
-
-    def loss(coef: np.ndarray, which: np.ndarray) -> np.ndarray:
-        density = family.log_likelihood(target._replace(y=means[which]), parameters, coef @ Z.T)
-        return ridge(family) / 2 * np.square(coef - origin).sum(axis=1) - density
-
-    def step(coef: np.ndarray, which: np.ndarray) -> np.ndarray:
-        slopes, bends = family.derivatives(target._replace(y=means[which]), parameters, coef @ Z.T)
-        descent = slopes @ Z - ridge(family) * (coef - origin)
-        return np.linalg.solve(curvature(Z, bends, family, pairs), descent[..., None])[..., 0]
-
-    coef = np.tile(origin, (len(means), 1))
-    coef[:, : start.shape[1]] = start
-    return newton(loss, step, coef, gain=GAIN)
-
-
-def mean_response(draws: Draws, rows: Rows) -> np.ndarray:
-    """Return each draw's mean response at some rows, with the chains end to end."""
-    predictor = draws.predictor(rows.X).reshape(-1, rows.X.shape[0])
-    predictor += rows.response.offset
-    return draws.family.mean(draws.parameters, predictor)
-
-
 def project(
     draws: Draws, rows: Rows, features: np.ndarray, widths: Sequence[int]
 ) -> Iterator[Draws]:
     """Project every draw onto the first so many of some features, for each of the rising widths.
 
-    What a submodel cannot explain of a draw's mean is added to that draw's noise scale, if any.
+    What a submodel cannot explain of a draw's mean joins its noise scale or dispersion, if any.
     """
     rows = condense(draws, rows)
     design, center, scale = standardize(draws, rows, features)
-    shape, family = draws.intercept.shape, draws.family
-    shares = rows.response.weights / rows.response.weights.sum()
-    solutions: list[list[np.ndarray]] = [[] for _ in widths]
-    misfits: list[list[np.ndarray]] = [[] for _ in widths]
+    family, (n, k) = draws.family, design.shape
     # What one draw's fit holds at once: a vector, and for Newton's method what its Hessian takes.
-    pairs, room = None, len(design)
+    pairs, room = None, n
     if not family.scaled:
         pairs = pair_products(design)
-        room = design.size if pairs is None else 4 * len(design) + design.shape[1] ** 2
+        room = n * max(family.n_classes, 4) + k * k * family.basis.shape[1]
+        room += design.size * (pairs is None or family.censored)
+    solutions: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in widths]
     for batch in draws.batches(room):
-        target = rows.response._replace(y=mean_response(batch, rows))
-        coef = np.empty((len(target.y), 0))
-        for k, width in enumerate(widths):
+        divergence, points = Divergence.of(batch, rows), None
+        for width, solution in zip(widths, solutions, strict=True):
             draws.checkpoint()
-            Z = design[:, : 1 + width]
-            coef = fit(Z, target, family, coef, pairs)
-            solutions[k].append(coef)
-            if family.scaled:
-                misfits[k].append(np.square(target.y - coef @ Z.T) @ shares)
-    for width, solution, misfit in zip(widths, solutions, misfits, strict=True):
-        coef, own = np.concatenate(solution).reshape(*shape, 1 + width), draws.parameters
-        slopes = coef[..., 1:] / scale[:width]
-        if family.scaled:
-            own = np.sqrt(own[0] ** 2 + np.concatenate(misfit).reshape(shape)), *own[1:]
+            points, own = divergence.project(design[:, : 1 + width], points, pairs)
+            solution.append((divergence.coefficients(points), own.T))
+    for width, solution in zip(widths, solutions, strict=True):
+        coef, own = (np.concatenate(part) for part in zip(*solution, strict=True))
+        coef = coef.reshape(*draws.intercept.shape, 1 + width)
+        own, slopes = own.T.reshape(own.shape[1], *draws.shape), coef[..., 1:] / scale[:width]
         intercept = coef[..., 0] - slopes @ center[:width]
+        if family.ordered:
+            own, intercept = own - intercept, np.zeros(draws.shape)
         yield replace(
-            draws, features=features[:width], coef=slopes, intercept=intercept, parameters=own
+            draws, features=features[:width], coef=slopes, intercept=intercept, parameters=(*own,)
         )

@@ -28,6 +28,8 @@ from pymc_epgig.posterior.draws import PROJECTED, Draws, Rows
 CHAINS, TUNE = 2, 200
 #: A refit's chains disagree if its typical held-out prediction has an R-hat above this.
 RHAT = 1.1
+#: A refit has all but interpolated its rows if its noise scale is this share of the full fit's.
+COLLAPSED = 0.01
 
 _log = logging.getLogger("pymc")
 
@@ -101,21 +103,28 @@ class Refits:
         entropy = make_rng(random_seed, "random_seed").integers(2**63, size=2)
         streams, stop = np.random.default_rng(entropy).spawn(len(self.folds)), _Stop()
         jobs = (
-            (task, self.draws.record, self.rows, fold, rng, length, self.thin, stop)
-            for fold, rng in zip(self.folds, streams, strict=True)
+            (task, self.draws.record, self.rows, number, fold, rng, length, self.thin, stop)
+            for number, (fold, rng) in enumerate(zip(self.folds, streams, strict=True))
         )
-        results, disagree = [], 0
+        results, disagree, noises = [], 0, []
         bar = progress("Refitting the folds", len(self.folds), enabled=progressbar)
         # Without this outer limit, the first thread to finish would lift the others' too.
         with threadpool_limits(1, "blas"), closing(stop), bar as advance:
-            for result, rhat in run_tasks(_refit, jobs, n_jobs):
+            for result, rhat, noise in run_tasks(_refit, jobs, n_jobs):
                 results.append(result)
+                noises.append(noise)
                 disagree += rhat > RHAT
                 advance()
         if disagree:
             _log.warning(
                 f"In {disagree} of {len(results)} refits the chains disagree about the held-out "
                 f"rows (rhat above {RHAT}). Run longer, with draws={4 * draws} for example."
+            )
+        if self.draws.family.scaled and min(noises) < COLLAPSED * _noise(self.draws):
+            _log.warning(
+                f"Without fold {np.argmin(noises)} of cv, sigma sinks from {_noise(self.draws):.3g} "
+                f"to {min(noises):.3g}, so that fold rules the score. Look for an outlier in it, or "
+                "for columns that fit the other rows exactly."
             )
         return results
 
@@ -128,32 +137,42 @@ class Refits:
 
 
 def _split(cv: Any, rows: Rows, family: Family) -> list[Fold]:
-    X, (y, weights, offset, trials) = rows.X, rows.response[:4]
+    X, (y, weights, _, trials) = rows.X, rows.response[:4]
     units = Units.find(X, y, weights, stratified=family.strata(rows.response))
     # The shuffle is fixed, so that models are compared on the same folds.
     folds = make_folds(cv, X, y, units, np.random.default_rng(0))
     if not np.allclose(sum(test for _, test in folds), weights, atol=0):
         raise ValueError(f"cv must hold out each of the {len(y):,} rows exactly once.")
+    parts = np.vstack([y, rows.response.outcome, rows.response.offsets, trials])
     for number, (train, _) in enumerate(folds):
-        if not any(np.ptp(part[train > 0]) for part in (y, offset, trials)):
+        if not np.ptp(parts[:, train > 0], axis=1).any():
             raise ValueError(f"Fold {number} of cv leaves fewer than two values of y to train on.")
     return folds
+
+
+def _noise(draws: Draws) -> float:
+    return float(np.median(draws.family.latent_sd(draws.parameters)))
 
 
 def _refit[T](
     task: Callable[[Draws, Rows, Rows], T],
     record: Record,
     rows: Rows,
+    number: int,
     fold: Fold,
     rng: np.random.Generator,
     length: int,
     thin: int,
     stop: _Stop,
-) -> tuple[T, float]:
+) -> tuple[T, float, float]:
     # More threads would change the rounding, and so the result, from one backend to another.
     with stop.watching(), threadpool_limits(1, "blas"):
         train, test = (rows.weighted(weights) for weights in fold)
-        model = record.refit(*train)
+        try:
+            model = record.refit(*train)
+            model.require_noise()
+        except ValueError as error:
+            raise ValueError(f"The rows outside fold {number} of cv have no fit. {error}") from None
         tune = TUNE * max(thin // 2, 1)
         run = run_chains(
             Target(model),
@@ -170,7 +189,7 @@ def _refit[T](
             raise KeyboardInterrupt
         sd, values = model.problem.feature_scale, split_row(run.draws, record.family)
         record = replace(record, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
-        own = tuple(values[parameter.name] for parameter in record.family.parameters)
-        draws = Draws(record, np.arange(len(sd)), values["coef"], values["intercept"], own, stop)
-        rhat = diagnose(draws.predictor(test.X[:100]))[0]
-        return task(draws, train, test), float(np.median(rhat))
+        coef, own = np.moveaxis(values["coef"], 2, -1), record.family.listed(values)
+        draws = Draws(record, np.arange(len(sd)), coef, values["intercept"], own, stop)
+        rhat = diagnose(draws.predictor(test.X[:100]).reshape(*draws.shape, -1))[0]
+        return task(draws, train, test), float(np.median(rhat)), _noise(draws)

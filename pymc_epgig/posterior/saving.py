@@ -3,8 +3,9 @@
 import xarray as xr
 
 from pymc_epgig.model.record import DIMENSION, Record
-from pymc_epgig.posterior.draws import SAMPLE_DIMS
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.inclusion import keepsakes
+from pymc_epgig.posterior.survival import BASELINE, KNOT, pooled_baseline
 
 _GROUPS = ("posterior", "sample_stats", "prior", "constant_data")
 # Listing what stays, rather than what goes, also catches what a user has added about the rows.
@@ -19,6 +20,9 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     deviations and coarse bounds of the columns. That is enough for :func:`predict` and
     :func:`summary`, but not for cross-validation.
 
+    A Cox posterior gains ``baseline_hazard``, the cumulative hazard at up to 50 times. Each time
+    is the mean of five rows' times, and each step between them pools at least five events.
+
     Parameters
     ----------
     idata : xarray.DataTree
@@ -32,9 +36,18 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     >>> list(without_data(idata).children)
     ['posterior', 'constant_data']
     """
-    Record.read(idata)
-    groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
+    record = Record.read(idata)
+    groups = {name: bare_group(idata, name) for name in _GROUPS if name in idata.children}
     groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
-    return xr.DataTree.from_dict(
-        {name: data.drop_dims(set(data.dims) - _DIMENSIONS) for name, data in groups.items()}
-    )
+    if record.family.censored and {"posterior", "observed_data"} <= set(idata.children):
+        baseline = pooled_baseline(Draws.read(idata), Rows(*record.training_data(idata)))
+        groups["posterior"][BASELINE] = baseline
+    return xr.DataTree.from_dict(groups)
+
+
+def bare_group(idata: xr.DataTree, name: str) -> xr.Dataset:
+    """Return a group of a result, less all that may be about its rows."""
+    data, kept = idata[name].to_dataset(), _DIMENSIONS | set(Record.read(idata).labels)
+    if BASELINE in data and "observed_data" not in idata.children:
+        kept.add(KNOT)
+    return data.drop_dims(set(data.dims) - kept)

@@ -1,22 +1,18 @@
 """The order in which features or groups join a submodel."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import pairwise
+from typing import Any
 
 import numpy as np
 from scipy.linalg import solve_triangular
 
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.families import Response
+from pymc_epgig.posterior.divergences import Divergence
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.projection import (
-    condense,
-    curvature,
-    fit,
-    mean_response,
-    ridge,
-    standardize,
-)
+from pymc_epgig.posterior.expansion import Expansion, ridged
+from pymc_epgig.posterior.projection import condense, standardize
 
 #: The search is among this many of the most important terms, or five for each that it ranks.
 CANDIDATES = 200
@@ -63,20 +59,32 @@ def rank(terms: Terms, rows: Rows, size: int) -> Ranking:
         "Lower max_size, or select by feature.",
     )
     design = standardize(draws, rows, features)[0]
-    target = np.zeros(len(design))
-    for batch in draws.batches(len(design)):
-        target += mean_response(batch, rows).sum(axis=0) / draws.intercept.size
     bounds = np.cumsum([1 + len(free), *(len(members[term]) for term in pool)])
-    search = _Search(draws, design, bounds, rows.response._replace(y=target[None]))
+    search = _Search(draws, design, bounds, _mean_divergence(draws, rows))
     chosen: list[int] = []
     for _ in range(min(size, len(pool))):
         chosen.append(search.best_addition(chosen))
     for last in range(len(chosen) - 1, 0, -1):
         chosen.insert(last, chosen.pop(search.least_loss(chosen[: last + 1])))
     widths = np.cumsum([len(free), *np.diff(bounds)[chosen]])
-    gains = np.diff([search.density(chosen[:k]) for k in range(len(chosen) + 1)])
+    nested = (design[:, search.columns(chosen[:k])] for k in range(len(chosen) + 1))
+    gains = np.array([search.divergence.gain(*pair) for pair in pairwise(nested)])
     features = features[search.columns(chosen)[1:] - 1]
     return Ranking(np.array(pool, int)[chosen], features, widths, gains)
+
+
+def _mean_divergence(draws: Draws, rows: Rows) -> Divergence:
+    """Return the divergence from the whole posterior, as if from one draw."""
+    total: Any = 0.0
+    for batch in draws.batches(rows.X.shape[0] * max(draws.family.n_classes, 1)):
+        divergence = Divergence.of(batch, rows)
+        total += divergence.target.sum(axis=0, keepdims=True)
+    # A noise scale counts by its square, and a dispersion may have no mean.
+    values = np.reshape(draws.parameters, (-1, draws.size))
+    typical = np.median(values, axis=1, keepdims=True)
+    if draws.family.scaled:
+        typical[0] = np.sqrt(np.mean(values[0] ** 2))
+    return replace(divergence, target=total / draws.size, parameters=typical)
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,45 +97,34 @@ class _Search:
     draws: Draws
     design: np.ndarray
     bounds: np.ndarray
-    target: Response
+    divergence: Divergence
 
     def columns(self, chosen: list[int]) -> np.ndarray:
         blocks = (np.arange(self.bounds[k], self.bounds[k + 1]) for k in chosen)
         return np.concatenate([np.arange(self.bounds[0]), *blocks])
 
-    def _fit(self, chosen: list[int]) -> tuple[np.ndarray, ...]:
-        """Return a submodel's columns and coefficients, and each row's slope and curvature."""
+    def _fit(self, chosen: list[int]) -> tuple[np.ndarray, np.ndarray, Expansion, np.ndarray]:
+        """Return a submodel's columns and coefficients, and the expansion and Hessian there."""
         self.draws.checkpoint()
-        Z, family, target = self.design[:, self.columns(chosen)], self.draws.family, self.target
-        coef = fit(Z, target, family, np.empty((1, 0)))
-        if family.scaled:
-            return Z, coef[0], target.weights * (target.y - coef @ Z.T)[0], target.weights
-        slopes, bends = family.derivatives(target, family.start(), coef @ Z.T)
-        return Z, coef[0], slopes[0], bends[0]
-
-    def density(self, chosen: list[int]) -> float:
-        """Return a submodel's expected log density of the rows, less a constant."""
-        (Z, coef, *_), family, target = self._fit(chosen), self.draws.family, self.target
-        if not family.scaled:
-            return family.log_likelihood(target, family.start(), coef[None] @ Z.T).item()
-        # Normal noise of this variance would hide a small misfit as well as the family's does.
-        variance = np.mean(1 / family.information(self.draws.parameters, np.zeros(1)))
-        misfit = np.average((target.y[0] - Z @ coef) ** 2, weights=target.weights)
-        return -0.5 * target.weights.sum() * np.log(variance + misfit)
+        Z, divergence = self.design[:, self.columns(chosen)], self.divergence
+        points, parameters = divergence.project(Z)
+        local = replace(divergence, parameters=parameters).expand(points, Z)
+        hessian = ridged(local.hessian(Z)[0], divergence.ridge)
+        return Z, points[0, divergence.n_cutpoints :], local, hessian
 
     def best_addition(self, chosen: list[int]) -> int:
         """Return the candidate that would lower the divergence most."""
-        Z, _, residual, weights = self._fit(chosen)
-        root = np.linalg.cholesky(curvature(Z, weights, self.draws.family))
-        basis = solve_triangular(root, Z.T * np.sqrt(weights), lower=True)
-        fresh = self.design * np.sqrt(weights)[:, None]
-        fresh -= basis.T @ (basis @ fresh)
-        slopes, sizes = residual @ self.design, np.diff(self.bounds)
+        Z, _, local, hessian = self._fit(chosen)
+        cross, width = local.between(Z.T, self.design.T)[0], len(local.bends)
+        explained = solve_triangular(np.linalg.cholesky(hessian), cross, lower=True).T
+        slopes, sizes = local.gradient(self.design)[0], np.diff(self.bounds)
         gains = np.empty(len(sizes))
         for size in np.unique(sizes):
-            index = self.bounds[:-1][sizes == size, None] + np.arange(size)
-            blocks = fresh.T[index]
-            hessians = blocks @ blocks.mT + ridge(self.draws.family) * np.eye(size)
+            firsts = self.bounds[:-1][sizes == size, None]
+            columns = self.design.T[firsts + np.arange(size)]
+            index = width * firsts + np.arange(width * size)
+            hessians = ridged(local.between(columns, columns), self.divergence.ridge)
+            hessians -= explained[index] @ explained[index].mT
             steps = np.linalg.solve(hessians, slopes[index, None])[..., 0]
             gains[sizes == size] = (steps * slopes[index]).sum(axis=1)
         gains[chosen] = -np.inf
@@ -135,8 +132,8 @@ class _Search:
 
     def least_loss(self, chosen: list[int]) -> int:
         """Return the position of the member whose removal would raise the divergence least."""
-        Z, coef, _, weights = self._fit(chosen)
-        inverse = np.linalg.inv(curvature(Z, weights, self.draws.family))
-        ends = np.cumsum([self.bounds[0], *np.diff(self.bounds)[chosen]])
+        _, coef, local, hessian = self._fit(chosen)
+        inverse = np.linalg.inv(hessian)
+        ends = len(local.bends) * np.cumsum([self.bounds[0], *np.diff(self.bounds)[chosen]])
         blocks = map(slice, ends[:-1], ends[1:])
         return int(np.argmin([coef[b] @ np.linalg.solve(inverse[b, b], coef[b]) for b in blocks]))

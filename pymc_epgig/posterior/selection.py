@@ -13,15 +13,16 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.posterior.comparison import log_density, standard_error
+from pymc_epgig.posterior.comparison import held_out_density, standard_error
 from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.effects import Terms
 from pymc_epgig.posterior.prediction import predict
 from pymc_epgig.posterior.projection import project
 from pymc_epgig.posterior.refits import Refits
-from pymc_epgig.posterior.saving import without_data
+from pymc_epgig.posterior.saving import bare_group, without_data
 from pymc_epgig.posterior.search import Ranking, candidates, rank
 from pymc_epgig.posterior.sets import stand_ins
+from pymc_epgig.posterior.survival import BASELINE, pooled_baseline
 
 #: A smaller difference in elpd is of no practical weight, whatever its standard error.
 NEGLIGIBLE = 4.0
@@ -98,29 +99,21 @@ class Selection:
         It can be saved, and passed to :func:`predict` and :func:`summary`.
         """
         posterior = self._posteriors[self.size] if self._posteriors else self._project(self.size)[0]
-        constants = without_data(self._idata)["constant_data"].to_dataset()
+        constants = bare_group(self._idata, "constant_data")
         return xr.DataTree.from_dict({"posterior": posterior, "constant_data": constants})
 
     def _project(self, *sizes: int) -> tuple[xr.Dataset, ...]:
         """Return the posterior of the submodel of each of some rising sizes."""
         full, widths = Draws.read(self._idata), self._ranking.widths[list(sizes)].tolist()
         rows = Rows(*full.record.training_data(self._idata))
-        names = ["intercept", *(parameter.name for parameter in full.family.parameters)]
         coords = {dim: self._idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
-        return tuple(
-            xr.Dataset(
-                {"coef": ((*SAMPLE_DIMS, "feature"), draws.coef)}
-                | {
-                    name: (SAMPLE_DIMS, values.copy())
-                    for name, values in zip(
-                        names, (draws.intercept, *draws.parameters), strict=True
-                    )
-                },
-                coords | {"feature": draws.names.astype(str)},
-                {PROJECTED: 1},
-            )
-            for draws in project(full, rows, self._ranking.features[: widths[-1]], widths)
-        )
+        posteriors = []
+        for draws in project(full, rows, self._ranking.features[: widths[-1]], widths):
+            posterior = draws.to_dataset().assign_coords(coords).assign_attrs({PROJECTED: 1})
+            if full.family.censored:
+                posterior[BASELINE] = pooled_baseline(draws, rows.narrowed(draws.features))
+            posteriors.append(posterior)
+        return tuple(posteriors)
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {
@@ -131,10 +124,18 @@ class Selection:
         }
 
     def predict(
-        self, X_new: Any, *, offset: Any = None, trials: Any = None, random_seed: Any = None
+        self,
+        X_new: Any,
+        *,
+        offset: Any = None,
+        trials: Any = None,
+        times: Any = None,
+        random_seed: Any = None,
     ) -> xr.DataTree:
         """Call :func:`predict` on the submodel. A data frame needs only the selected columns."""
-        return predict(self.submodel, X_new, offset=offset, trials=trials, random_seed=random_seed)
+        return predict(
+            self.submodel, X_new, offset=offset, trials=trials, times=times, random_seed=random_seed
+        )
 
     def resize(self, size: int) -> Self:
         """Return the selection at another size on the curve, without refitting."""
@@ -284,9 +285,9 @@ def _score_sizes(
     """Return a fold's held-out densities, by size and then in full, and its own ranking."""
     ranking = rank(Terms.of(draws, by), train, limit)
     scores = [
-        log_density(submodel, Rows(test.X[:, submodel.features], test.response))
+        held_out_density(submodel, *(rows.narrowed(submodel.features) for rows in (train, test)))
         for submodel in project(draws, train, ranking.features, ranking.widths.tolist())
     ]
     # A column that is constant in this fold shortens its search.
     scores += scores[-1:] * (limit + 1 - len(scores))
-    return np.array([*scores, log_density(draws, test)]), ranking.terms
+    return np.array([*scores, held_out_density(draws, train, test)]), ranking.terms

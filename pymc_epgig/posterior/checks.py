@@ -1,0 +1,78 @@
+"""What ArviZ needs to check a fit against its own rows."""
+
+import math
+import warnings
+from typing import Any
+
+import xarray as xr
+
+from pymc_epgig._checks import make_rng
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.model.draws import pointwise_log_likelihood
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
+from pymc_epgig.posterior.survival import replicate_times
+
+
+def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTree:
+    """Return a result with what ``az.plot_ppc_*``, ``az.loo`` and ``az.loo_metrics`` need.
+
+    That is a replicate of y from each draw, and the pointwise log likelihood. Neither PyMC nor the
+    model is needed. It warns, as :func:`sample` does, if the family does not suit y.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A posterior of a model made by :func:`build_model`, with its training data, from any
+        sampler or from a file. It is not changed.
+    random_seed : int, SeedSequence, Generator or RandomState, optional
+
+    Returns
+    -------
+    xarray.DataTree
+        With ``y`` in the groups ``posterior_predictive`` and ``log_likelihood``. Classes are coded
+        from 0, as in ``observed_data``. The replicates of a Cox model are uncensored times, for
+        ``az.plot_ppc_censored``, and its log likelihood replaces any that PyMC computed, whose
+        terms do not suit ``az.loo``.
+
+    Examples
+    --------
+    >>> import arviz as az
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model, sample
+    >>> idata = sample(build_model(*load_diabetes(return_X_y=True)), random_seed=1)
+    >>> idata = with_predictive(idata, random_seed=1)
+    >>> 50 < az.loo_metrics(idata, kind="rmse").mean < 60
+    True
+    """
+    draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
+    family, rows = draws.family, Rows(*draws.record.training_data(idata))
+    response, observed = rows.response, idata["observed_data"]["y"]
+    require_memory(
+        8 * draws.size * observed.size * (4 + 3 * math.prod(family.axes) + 2 * family.censored),
+        f"Replicating {observed.size:,} rows with {draws.size:,} draws",
+        "Thin the draws: idata.isel(draw=slice(0, None, 10), missing_dims='ignore').",
+    )
+    result, predictor = idata.copy(), draws.predictor(rows.X)
+    if caution := family.caution(response, predictor[:, :: 1 + draws.shape[1] // 5]):
+        warnings.warn(caution, stacklevel=2)
+    coords = {dim: idata["posterior"][dim] for dim in SAMPLE_DIMS} | dict(observed.coords)
+
+    def add(group: str, values: Any, dims: Any = (*SAMPLE_DIMS, *observed.dims)) -> None:
+        others = result[group].to_dataset() if group in result.children else xr.Dataset()
+        own = {dim: labels for dim, labels in coords.items() if dim in dims}
+        result[group] = others.assign(y=xr.DataArray(values, own, dims))
+
+    stored = idata.children.get("log_likelihood", ())
+    if family.censored or "y" not in stored:
+        add(
+            "log_likelihood",
+            pointwise_log_likelihood(family, response, draws.parameters, predictor),
+        )
+    predictor += response.offsets
+    y = family.random(rng, draws.parameters, predictor, response.trials)
+    if family.censored:
+        y = replicate_times(draws, rows, y, rng)
+        # ArviZ looks for the events under the name of the times.
+        add("constant_data", response.events, observed.dims)
+    add("posterior_predictive", y)
+    return result

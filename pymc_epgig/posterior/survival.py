@@ -1,0 +1,140 @@
+"""The baseline hazard of a Cox model, whole or pooled, and the survival curves that follow."""
+
+import math
+import warnings
+from typing import Any
+
+import numpy as np
+import xarray as xr
+
+from pymc_epgig.families import Response
+from pymc_epgig.families.cox import event_times, log_risk
+from pymc_epgig.model.provenance import digest
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
+
+#: The cumulative hazard that a result without its rows keeps, and the dimension of its times.
+BASELINE, KNOT = "baseline_hazard", "knot"
+#: A knot is the mean time of this many rows, and a step between two has at least as many events.
+POOLED = 5
+#: The most steps of a pooled baseline, or of the default times.
+MOST_STEPS = 50
+#: The default times are fewer, if the curves would otherwise have more values than this (256 MB).
+_MOST_VALUES = 2**25
+#: Logarithms are cut off here, so that the product of two exponentials is finite.
+_GREATEST = 300.0
+
+
+def cumulative_hazard(
+    draws: Draws, rows: Rows, times: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Draw the baseline at some times, shaped (chain, draw, time). Its jumps have gamma laws."""
+    (events, counts), parts = event_times(rows.response), []
+    passed = events.searchsorted(times, "right")
+    for batch in draws.batches(rows.X.shape[0]):
+        logs = log_risk(rows.response, batch.predictor(rows.X)[0], events)
+        jumps = rng.standard_gamma(counts, logs.shape) * np.exp(-logs.clip(-_GREATEST))
+        parts.append(np.pad(jumps.cumsum(axis=1), ((0, 0), (1, 0)))[:, passed])
+    return np.concatenate(parts).reshape(*draws.shape, len(times))
+
+
+def survival(hazard: np.ndarray, linear: np.ndarray) -> np.ndarray:
+    """Return curves (..., row, time), from a baseline (..., time) and a predictor (..., row)."""
+    curves = -np.exp(linear.clip(max=_GREATEST))[..., None] * hazard[..., None, :]
+    return np.exp(curves, out=curves)
+
+
+def follow_up(response: Response) -> float:
+    """Return the last time at which a row is at risk."""
+    return float(response.y[response.weights > 0].max())
+
+
+def find_knots(response: Response) -> np.ndarray:
+    """Return rising times that are no single row's, the last of them near the end of follow-up."""
+
+    def pool(times: np.ndarray) -> np.ndarray:
+        # Rounding must not move the mean of tied times to just before them.
+        return times.mean(axis=-1).clip(times[..., 0], times[..., -1])
+
+    end = float(pool(np.sort(response.y[response.weights > 0])[-POOLED:]))
+    events = np.sort(response.y[response.weights * response.events > 0])
+    means = pool(events[: len(events) // POOLED * POOLED].reshape(-1, POOLED))
+    total, least = events.searchsorted(end, "right"), max(POOLED, len(events) / MOST_STEPS)
+    knots, before = [], 0
+    for time, passed in zip(means, events.searchsorted(means, "right"), strict=True):
+        if passed - before >= least and time < end and not 0 < total - passed < POOLED:
+            knots.append(time)
+            before = passed
+    return np.array([*knots, end])
+
+
+def pooled_baseline(draws: Draws, rows: Rows) -> xr.DataArray:
+    """Return draws of the cumulative hazard at the knots."""
+    knots = find_knots(rows.response)
+    # The same data give the same draws, yet nobody without the data can take their noise out.
+    rng = np.random.default_rng(int(digest(rows.response.y), 16))
+    hazard = cumulative_hazard(draws, rows, knots, rng)
+    return xr.DataArray(hazard, {KNOT: knots}, (*SAMPLE_DIMS, KNOT))
+
+
+def read_times(times: Any, end: float, n_curves: int) -> np.ndarray:
+    """Return the user's times, or round ones from 0 to at most ``end``."""
+    if times is None:
+        if not end:
+            return np.zeros(1)
+        least = end / np.clip(_MOST_VALUES // n_curves, 5, MOST_STEPS)
+        power = math.floor(math.log10(least))
+        step = next(step for step in (1, 2, 5, 10) if step * 10.0**power >= least)
+        # Read as decimals, they equal the numbers that a user would type.
+        grid = np.array([float(f"{k * step}e{power}") for k in range(MOST_STEPS + 1)])
+        return grid[grid <= end]
+    values = np.atleast_1d(times)
+    if values.ndim > 1 or values.dtype.kind not in "iuf":
+        raise ValueError(f"times must be a list of numbers in the unit of y, not {times!r}.")
+    for time in values[~(np.isfinite(values) & (values >= 0))][:1]:
+        raise ValueError(f"times must be finite and not negative, but holds {time}.")
+    return values.astype(np.float64)
+
+
+def unknown(times: np.ndarray, end: float) -> np.ndarray:
+    """Return NaN for each time after the end, with a warning, and 0 for the others."""
+    if (times > end).any():
+        warnings.warn(
+            f"times go beyond {end:g}, where the baseline hazard ends. Survival is NaN there.",
+            stacklevel=4,
+        )
+    return np.where(times > end, np.nan, 0.0)
+
+
+def read_baseline(
+    idata: xr.DataTree, draws: Draws, times: Any, n_rows: int, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the times for some new rows, and draws of a result's cumulative hazard at them."""
+    posterior = idata["posterior"]
+    if KNOT not in posterior.dims or "observed_data" in idata.children:
+        rows = Rows(*draws.record.training_data(idata))
+        times = read_times(times, find_knots(rows.response)[-1], draws.size * n_rows)
+        gaps = unknown(times, follow_up(rows.response))
+        return times, cumulative_hazard(draws, rows, times, rng) + gaps
+    hazard, knots = read_variable(posterior, BASELINE, KNOT), posterior[KNOT].to_numpy()
+    times = read_times(times, knots[-1], draws.size * n_rows)
+    # The hazard is constant between knots, so each of them has a share in each time.
+    shares = [np.interp(times, np.append(0, knots), row) for row in np.eye(len(knots) + 1)[1:]]
+    return times, hazard @ np.array(shares) + unknown(times, knots[-1])
+
+
+def replicate_times(
+    draws: Draws, rows: Rows, reached: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """Return the times at which each draw's baseline reaches some values (chain, draw, row).
+
+    ArviZ counts tied times once. So the hazard is spread evenly between knots, and the rows that
+    outlive the follow-up get distinct times within 1% after it.
+    """
+    end = follow_up(rows.response)
+    knots = np.unique([*find_knots(rows.response), end])
+    hazard, times = cumulative_hazard(draws, rows, knots, rng), np.empty(reached.shape)
+    for at in np.ndindex(draws.shape):
+        within = np.interp(reached[at], np.append(0, hazard[at]), np.append(0, knots))
+        later = end * (1.01 - 0.01 * rng.random(len(within)))
+        times[at] = np.where(reached[at] > hazard[at][-1], later, within)
+    return times
