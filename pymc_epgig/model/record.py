@@ -141,6 +141,10 @@ class Record:
             for name in PARTS
         )
         response = Response.of(idata["observed_data"]["y"], *parts)
+        if "offset" not in self.given:
+            response = response._replace(
+                offset=np.zeros((*self.family.axes, len(response.y))).ravel()
+            )
         if "X" in data:
             return data["X"].to_numpy().astype(np.float64, copy=False), response
         values, rows, columns = (data[f"X_{k}"].to_numpy() for k in ("values", "rows", "columns"))

@@ -59,8 +59,9 @@ def plot_survival(
     bands = [interval(values, ci_prob, ci_kind) for values in curves.to_numpy()]
     ax, times, handles = ax or plt.subplots(layout="constrained")[1], curves["time"].to_numpy(), []
     for mean, band in zip(curves.mean(SAMPLE_DIMS).to_numpy(), bands, strict=True):
+        low, high = band.values()
         handles += ax.plot(times, mean)
-        ax.fill_between(times, *band.values(), color=handles[-1].get_color(), alpha=0.2, lw=0)
+        ax.fill_between(times, low, high, color=handles[-1].get_color(), alpha=0.2, lw=0)
     name = next(iter(bands[0])).removesuffix("_lb")
     ylabel = f"survival, with {name[3:]}% {name[:3].upper()}"
     ax.set(xlabel="time", ylabel=ylabel, xlim=times[[0, -1]], ylim=(0, 1.02))

@@ -143,7 +143,7 @@ def _predict_means(
 
 
 def _join_predictions(
-    refits: Refits, parts: list[dict], labels: xr.DataArray, times: np.ndarray | None
+    refits: Refits, parts: list[dict], labels: Any, times: np.ndarray | None
 ) -> xr.Dataset:
     """Put the folds' predictions in order. A row whose weight they share gets their average."""
     rows, weights = refits.rows, refits.rows.response.weights
@@ -167,12 +167,17 @@ def _join_predictions(
 def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     """Return the log of each test row's density, averaged over the draws, and not yet weighted."""
     response, parts, n = test.response, [test.X], test.X.shape[0]
+    shift: Any = 0.0
     if draws.family.censored:
         # A row is judged against the training rows that are at risk with it.
         apart = response._replace(weights=np.zeros(n))
         response = Response.of(*map(np.append, apart[:-1], train.response[:-1]))
         parts.append(train.X)
-    return _log_mean(
+        # An event is less likely among more rows. This puts it on the scale of the whole table.
+        shift = apart.events * math.log1p(
+            test.response.weights.sum() / train.response.weights.sum()
+        )
+    return -shift + _log_mean(
         draws.family.log_predictive(
             response, batch.parameters, np.concatenate([batch.predictor(X) for X in parts], axis=-1)
         )[0, :, :n]

@@ -44,8 +44,8 @@ class Expansion(NamedTuple):
         places = k.cumsum()[np.maximum.outer(k, k)] + np.minimum.outer(k, k)
         count, size = places.max() + 1, len(k) * width
         sums = np.moveaxis(self.bends, 2, 0).reshape(-1, n) @ pairs[:count].T
-        places = places[:, None, :, None] + count * np.arange(width**2).reshape(width, 1, width)
-        hessian = sums.reshape(draws, -1).take(places.reshape(size, size), axis=-1)
+        index = places[:, None, :, None] + count * np.arange(width**2).reshape(width, 1, width)
+        hessian = sums.reshape(draws, -1).take(index.reshape(size, size), axis=-1)
         if self.absorbed:
             root = self.absorbed(Z.T)
             hessian -= root @ root.mT

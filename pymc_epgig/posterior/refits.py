@@ -120,10 +120,11 @@ class Refits:
                 f"In {disagree} of {len(results)} refits the chains disagree about the held-out "
                 f"rows (rhat above {RHAT}). Run longer, with draws={4 * draws} for example."
             )
-        if self.draws.family.scaled and min(noises) < COLLAPSED * _noise(self.draws):
+        usual = _noise(self.draws)
+        if self.draws.family.scaled and min(noises) < COLLAPSED * usual:
             _log.warning(
-                f"Without fold {np.argmin(noises)} of cv, sigma sinks from {_noise(self.draws):.3g} "
-                f"to {min(noises):.3g}, so that fold rules the score. Look for an outlier in it, or "
+                f"Without fold {np.argmin(noises)} of cv, sigma sinks from {usual:.3g} to "
+                f"{min(noises):.3g}, so that fold rules the score. Look for an outlier in it, or "
                 "for columns that fit the other rows exactly."
             )
         return results

@@ -20,7 +20,7 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     deviations and coarse bounds of the columns. That is enough for :func:`predict` and
     :func:`summary`, but not for cross-validation.
 
-    A Cox posterior gains ``baseline_hazard``, the cumulative hazard at up to 50 times. Each time
+    A Cox posterior gains ``baseline_hazard``, the cumulative hazard at a few dozen times. Each
     is the mean of five rows' times, and each step between them pools at least five events.
 
     Parameters

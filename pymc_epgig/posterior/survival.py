@@ -16,8 +16,8 @@ from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 BASELINE, KNOT = "baseline_hazard", "knot"
 #: A knot is the mean time of this many rows, and a step between two has at least as many events.
 POOLED = 5
-#: The most steps of a pooled baseline, or of the default times.
-MOST_STEPS = 50
+#: The most steps of the default times, and about the most of a pooled baseline.
+STEPS = 50
 #: The default times are fewer, if the curves would otherwise have more values than this (256 MB).
 _MOST_VALUES = 2**25
 #: Logarithms are cut off here, so that the product of two exponentials is finite.
@@ -57,10 +57,11 @@ def find_knots(response: Response) -> np.ndarray:
 
     end = float(pool(np.sort(response.y[response.weights > 0])[-POOLED:]))
     events = np.sort(response.y[response.weights * response.events > 0])
-    means = pool(events[: len(events) // POOLED * POOLED].reshape(-1, POOLED))
-    total, least = events.searchsorted(end, "right"), max(POOLED, len(events) / MOST_STEPS)
-    knots, before = [], 0
+    means = pool(events[np.arange(len(events) - POOLED + 1)[:, None] + np.arange(POOLED)])
+    total, knots, before = events.searchsorted(end, "right"), [], 0
     for time, passed in zip(means, events.searchsorted(means, "right"), strict=True):
+        # The last steps are shorter, since each event there is a larger jump.
+        least = max(POOLED, min(total / STEPS, (total - before) / 5))
         if passed - before >= least and time < end and not 0 < total - passed < POOLED:
             knots.append(time)
             before = passed
@@ -81,11 +82,11 @@ def read_times(times: Any, end: float, n_curves: int) -> np.ndarray:
     if times is None:
         if not end:
             return np.zeros(1)
-        least = end / np.clip(_MOST_VALUES // n_curves, 5, MOST_STEPS)
+        least = end / np.clip(_MOST_VALUES // n_curves, 5, STEPS)
         power = math.floor(math.log10(least))
         step = next(step for step in (1, 2, 5, 10) if step * 10.0**power >= least)
         # Read as decimals, they equal the numbers that a user would type.
-        grid = np.array([float(f"{k * step}e{power}") for k in range(MOST_STEPS + 1)])
+        grid = np.array([float(f"{k * step}e{power}") for k in range(STEPS + 1)])
         return grid[grid <= end]
     values = np.atleast_1d(times)
     if values.ndim > 1 or values.dtype.kind not in "iuf":

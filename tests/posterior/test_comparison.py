@@ -13,7 +13,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
 import pymc_epgig as eg
 from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.posterior import projection
+from pymc_epgig.posterior.divergences import _Squares
 from pymc_epgig.posterior.refits import Refits
 
 QUICK = {"cv": 3, "draws": 100, "n_jobs": 1, "random_seed": 0}
@@ -170,7 +170,7 @@ def test_a_model_with_nothing_to_shrink_is_a_baseline(either, fit, column):
 
 
 @pytest.mark.parametrize(
-    ("run", "owner", "name"), [(eg.kfold, Chain, "advance"), (eg.select, projection, "fit")]
+    ("run", "owner", "name"), [(eg.kfold, Chain, "advance"), (eg.select, _Squares, "fit")]
 )
 def test_ctrl_c_stops_the_threads(gaussian, monkeypatch, run, owner, name):
     original, calls, first = getattr(owner, name), [], threading.Lock()
@@ -188,6 +188,30 @@ def test_ctrl_c_stops_the_threads(gaussian, monkeypatch, run, owner, name):
     ended = len(calls)
     time.sleep(0.3)
     assert len(calls) == ended <= 6
+
+
+def test_a_fold_cannot_collapse_sigma_unseen(fit, caplog):
+    rng = np.random.default_rng(0)
+    X, y = rng.normal(size=(24, 18)), rng.normal(size=24)
+    with pytest.raises(ValueError, match=r"outside fold 0 of cv.*sigma would sink to 0"):
+        eg.kfold(fit(X, y, sample_weight=np.full(24, 3)).idata, **QUICK)
+    y = X[:, 0] + 1e-5 * y + (np.arange(24) == 9)
+    eg.kfold(fit(X[:, :2], y).idata, **QUICK | {"cv": KFold(3)})
+    assert "Without fold 1 of cv, sigma sinks" in caplog.text
+
+
+def test_held_out_predictions_are_those_of_the_other_rows(robust, fit, rows):
+    X, y, idata = robust
+    predictions = eg.kfold(idata, **QUICK | {"cv": KFold(2), "draws": 400}).predictions
+    weights, offset = rows["sample_weight"], rows["offset"]
+    half = fit(X[:60], y[:60], family="student_t", sample_weight=weights[:60], offset=offset[:60])
+    other, own = (
+        eg.predict(i, X, offset=offset).predictions["mean"].mean(["chain", "draw"]).to_numpy()
+        for i in (half.idata, idata)
+    )
+    held = (np.arange(120) >= 60) & (weights > 0)
+    assert np.abs(predictions["mean"] - other)[held].mean() < np.abs(own - other)[held].mean() / 4
+    np.testing.assert_allclose(predictions["mean"][weights == 0], own[weights == 0])
 
 
 def test_refits_that_disagree_are_reported(gaussian, monkeypatch, caplog):

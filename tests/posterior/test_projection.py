@@ -7,14 +7,16 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy import sparse, stats
 from scipy.optimize import minimize
-from scipy.special import expit
+from scipy.special import expit, logsumexp, softmax
 
 from pymc_epgig.data import Schema
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.model.record import Record
+from pymc_epgig.posterior.divergences import SEPARABLE_RIDGE, Divergence
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.projection import SEPARABLE_RIDGE, condense, fit, project
+from pymc_epgig.posterior.expansion import pair_products
+from pymc_epgig.posterior.projection import condense, project
 from pymc_epgig.posterior.search import rank
 
 
@@ -89,7 +91,8 @@ def test_newton_converges_under_separation_and_collinearity(seed, n, k, size):
     rng = np.random.default_rng(seed)
     Z = np.column_stack([np.ones(n), rng.standard_normal((n, k))[:, rng.integers(k, size=k)]])
     means = expit(size * rng.standard_normal((3, k + 1)) @ Z.T + rng.standard_normal(n))
-    coef = fit(Z, Response.of(means), get_family("logistic"), rng.normal(0, 3, (3, 2)))
+    divergence = Divergence(get_family("logistic"), Response.of(Z[:, 0]), means, np.empty((0, 3)))
+    coef = divergence.fit(Z, rng.normal(0, 3, (3, 2)))
     np.testing.assert_allclose((means - expit(coef @ Z.T)) @ Z, SEPARABLE_RIDGE * coef, atol=1e-5)
 
 
@@ -131,7 +134,7 @@ def test_a_decoy_and_a_duplicate_come_last(family):
 
 @pytest.mark.parametrize("room", [0, 1000])
 def test_a_binomial_projection_is_the_glm_of_the_means(monkeypatch, room):
-    monkeypatch.setattr("pymc_epgig.posterior.projection.MOST_PAIRS", room)
+    monkeypatch.setattr("pymc_epgig.posterior.expansion.MOST_PAIRS", room)
     rng = np.random.default_rng(6)
     X, offset = rng.standard_normal((50, 3)), rng.normal(40, 1, 50)
     weights, trials = rng.uniform(0, 2, 50), rng.integers(1, 9, 50)
@@ -182,3 +185,110 @@ def test_weights_search_and_project_as_repeated_rows(family, n, layout):
         results.append([ranking.terms, ranking.gains, part.coef, part.intercept, *part.parameters])
     for weighted, repeated in zip(*results, strict=True):
         np.testing.assert_allclose(weighted, repeated, atol=1e-7)
+
+
+def other_family(name, n=40, alpha=3.0, level=1.0):
+    """Return draws, their rows, and SciPy's divergence of a predictor and cutpoints from one."""
+    rng = np.random.default_rng(9)
+    X = rng.normal(1, 1, (n, 4)) + 0.5 * rng.normal(size=(n, 1))
+    weights, times, events = rng.integers(4, size=n), rng.integers(15, size=n), rng.random(n) < 0.7
+    draws = draws_about([0.6, -0.5, 0.3, 0.2], X, name)
+    family, own, ones = draws.family, (), np.ones((2, 10))
+    draws = replace(draws, intercept=draws.intercept + level)
+    if name == "multinomial":
+        family, coef = replace(family, n_classes=3), rng.normal(0, 0.7, (2, 10, 3, 5))
+        coef -= coef.mean(axis=2, keepdims=True)
+        draws = replace(draws, coef=coef[..., 1:], intercept=coef[..., 0])
+    elif name == "ordinal":
+        family, own = replace(family, usual_cutpoints=(-1, 0, 1)), (-ones, ones, 1.5 * ones)
+        draws = replace(draws, intercept=0 * ones)
+    elif name == "negative_binomial":
+        own = (alpha * ones,)
+    draws = replace(draws, record=replace(draws.record, family=family), parameters=own)
+    offset = rng.normal(0, 0.3, (*family.axes, n))
+    y = (times, weights, offset, None, events) if name == "cox" else (0 * times, weights, offset)
+    full, counts = draws.predictor(X)[1, 3] + offset, np.arange(int(60 + 100 * np.exp(level)))[:, None]
+
+    def logs(eta, own):
+        if name == "cox":
+            at_risk = times >= times[events & (weights > 0), None]
+            return (eta - logsumexp(eta, b=at_risk * weights, axis=1)[:, None]), at_risk
+        if name == "multinomial":
+            return np.log(softmax(eta, axis=0)), 1
+        if name == "ordinal":
+            below = expit(np.r_[-np.inf, own, np.inf][:, None] - eta)
+            return np.log(np.diff(below, axis=0) + 1e-300), 1
+        if name == "poisson":
+            return stats.poisson.logpmf(counts, np.exp(eta)), 1
+        return stats.nbinom.logpmf(counts, own[0], own[0] / (own[0] + np.exp(eta))), 1
+
+    truth, mask = logs(full, [values[1, 3] for values in own])
+    mass = np.exp(truth) * mask * weights
+    if name == "cox":
+        mass *= weights[events & (weights > 0), None]
+
+    def divergence(eta, own):
+        return np.sum(mass * (truth - logs(eta + offset, own)[0]))
+
+    return draws, Rows(X, Response.of(*y)), divergence
+
+
+def least(divergence, draws, Z):
+    """Return the least divergence over a design's coefficients and the family's parameters."""
+    size = Z.shape[1] * max(draws.family.axes, default=1)
+
+    def loss(v):
+        eta = v[:size].reshape(*draws.family.axes, -1) @ Z.T
+        return divergence(eta, np.exp(v[size:]).cumsum())
+
+    return minimize(loss, np.zeros(size + len(draws.parameters)), tol=1e-7).fun
+
+
+@pytest.mark.parametrize("room", [0, 1000])
+@pytest.mark.parametrize("name", ["poisson", "multinomial", "ordinal", "cox"])
+def test_every_family_is_projected_to_the_least_divergence(name, room, monkeypatch):
+    monkeypatch.setattr("pymc_epgig.posterior.expansion.MOST_PAIRS", room)
+    draws, rows, divergence = other_family(name)
+    X, features = rows.X, np.array([2, 0, 3, 1])
+    part, whole = project(draws, rows._replace(X=sparse.csr_array(X)), features, [2, 4])
+    ours = divergence(part.predictor(X[:, [2, 0]])[1, 3], [v[1, 3] for v in part.parameters])
+    assert ours > 1
+    assert ours == pytest.approx(least(divergence, draws, sm.add_constant(X[:, [2, 0]])), abs=1e-5)
+    np.testing.assert_allclose(whole.coef, draws.coef[..., features], atol=5e-3)
+    np.testing.assert_allclose(whole.parameters, draws.parameters, atol=1e-3)
+
+
+@pytest.mark.parametrize(("alpha", "level"), [(1, 0), (3, -2), (3, 1.5), (1e4, 0), (1e4, 2)])
+def test_what_a_submodel_misses_joins_the_dispersion(alpha, level):
+    draws, rows, divergence = other_family("negative_binomial", alpha=alpha, level=level)
+    part, whole = project(draws, rows, np.arange(4), [1, 4])
+    ours = divergence(part.predictor(rows.X[:, :1])[1, 3], [part.parameters[0][1, 3]])
+    assert ours < 1.05 * least(divergence, draws, sm.add_constant(rows.X[:, :1]))
+    np.testing.assert_allclose(whole.parameters[0], alpha, rtol=1e-4)
+
+
+@pytest.mark.parametrize("name", ["poisson", "negative_binomial", "multinomial", "ordinal", "cox"])
+def test_an_expansion_has_the_derivatives_of_its_divergence(name):
+    draws, rows, _ = other_family(name)
+    rows = condense(draws, rows)
+    divergence, Z = Divergence.of(draws, rows), sm.add_constant(rows.X)[:, :3]
+    points, own = divergence.fit(Z), divergence.n_cutpoints
+    hessian = sm.tools.numdiff.approx_hess(points[0], lambda v: divergence.loss(v[None], Z, [0])[0])
+    # The cutpoints follow the coefficients.
+    cross = hessian[:own, own:]
+    hessian = hessian[own:, own:] - cross.T @ np.linalg.solve(hessian[:own, :own], cross)
+    for pairs in (None, pair_products(Z)):
+        ours = divergence.expand(points, Z).hessian(Z, pairs)[0]
+        np.testing.assert_allclose(ours, hessian, rtol=1e-3, atol=2e-2)
+
+
+@pytest.mark.parametrize("name", ["poisson", "multinomial", "ordinal", "cox"])
+def test_gains_are_falls_in_the_divergence(name):
+    draws, rows, divergence = other_family(name)
+    one = np.s_[1:, 3:4]
+    own = tuple(values[one] for values in draws.parameters)
+    draws = replace(draws, coef=draws.coef[one], intercept=draws.intercept[one], parameters=own)
+    ranking = rank(Terms.of(draws, "feature"), rows, 4)
+    Z = sm.add_constant(rows.X[:, ranking.features])
+    falls = -np.diff([least(divergence, draws, Z[:, : k + 1]) for k in range(5)])
+    np.testing.assert_allclose(ranking.gains, falls, atol=1e-4)
