@@ -23,8 +23,9 @@ from pymc_epgig.posterior.expansion import Expansion, ridged
 #: Added to the curvature of standardised columns, so that collinear ones have a projection too.
 #: Where classes can be separated, it must also keep the coefficients finite.
 RIDGE, SEPARABLE_RIDGE = 1e-6, 1e-4
-#: Newton's method stops after a step that gains fewer nats than this.
-GAIN = 1e-7
+#: Newton's method stops after a step that gains fewer nats than this. A rough fit is left
+#: with about the square of its gain.
+GAIN, ROUGH_GAIN = 1e-7, 1e-2
 #: Each ordered class gets this much more probability, which keeps its cutpoints apart.
 _LEAST_SHARE = 1e-9
 _ALL = slice(None)
@@ -42,15 +43,18 @@ class Divergence:
     target : ndarray
         With a first axis over the draws.
     parameters : ndarray of shape (parameters, draws)
+    rough : bool
+        Whether the fits are only to be scored, which takes half as many steps.
     """
 
     family: Family
     response: Response
     target: np.ndarray
     parameters: np.ndarray
+    rough: bool = False
 
     @staticmethod
-    def of(draws: Draws, rows: Rows) -> "Divergence":
+    def of(draws: Draws, rows: Rows, rough: bool = False) -> "Divergence":
         """Return the divergence from some draws, with their chains end to end."""
         family, predictor = draws.family, draws.predictor(rows.X)
         predictor = predictor.reshape(draws.size, *predictor.shape[2:])
@@ -63,7 +67,7 @@ class Divergence:
         }
         kind = next((kind for kind, suits in kinds.items() if suits), Divergence)
         target = kind._summarize(family, rows.response, parameters, predictor)
-        return kind(family, rows.response, target, parameters)
+        return kind(family, rows.response, target, parameters, rough)
 
     @staticmethod
     def _summarize(family: Family, response: Response, parameters: Any, predictor: Any) -> Any:
@@ -127,7 +131,7 @@ class Divergence:
         points = np.hstack([self._first_cutpoints(), np.tile(origin, (len(self.target), 1))])
         if start is not None:
             points[:, : start.shape[1]] = start
-        return newton(loss, step, points, gain=GAIN)
+        return newton(loss, step, points, gain=ROUGH_GAIN if self.rough else GAIN)
 
     def _first_cutpoints(self) -> np.ndarray:
         return np.empty((len(self.target), 0))
@@ -136,11 +140,12 @@ class Divergence:
         self, Z: np.ndarray, start: Any = None, pairs: np.ndarray | None = None
     ) -> tuple[np.ndarray, np.ndarray]:
         """Return the nearest points, and the family's parameters that go with them."""
-        points = self.fit(Z, start, pairs)
         if not len(self.parameters):
-            return points, self.parameters
+            return self.fit(Z, start, pairs), self.parameters
         # The dispersion says how much each row counts, so the two are fitted in turn.
-        points = self._widened(points, Z).fit(Z, points, pairs)
+        if start is None or not self.rough:
+            start = self.fit(Z, start, pairs)
+        points = self._widened(start, Z[:, : start.shape[1]]).fit(Z, start, pairs)
         return points, self._widened(points, Z).parameters
 
     def _widened(self, points: np.ndarray, Z: np.ndarray) -> Self:

@@ -65,11 +65,12 @@ def standardize(draws: Draws, rows: Rows, features: np.ndarray) -> tuple[np.ndar
 
 
 def project(
-    draws: Draws, rows: Rows, features: np.ndarray, widths: Sequence[int]
+    draws: Draws, rows: Rows, features: np.ndarray, widths: Sequence[int], rough: bool = False
 ) -> Iterator[Draws]:
     """Project every draw onto the first so many of some features, for each of the rising widths.
 
     What a submodel cannot explain of a draw's mean joins its noise scale or dispersion, if any.
+    ``rough`` projections are near enough to be scored.
     """
     rows = condense(draws, rows)
     design, center, scale = standardize(draws, rows, features)
@@ -82,7 +83,7 @@ def project(
         room += design.size * (pairs is None or family.censored)
     solutions: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in widths]
     for batch in draws.batches(room):
-        divergence, points = Divergence.of(batch, rows), None
+        divergence, points = Divergence.of(batch, rows, rough), None
         for width, solution in zip(widths, solutions, strict=True):
             draws.checkpoint()
             points, own = divergence.project(design[:, : 1 + width], points, pairs)

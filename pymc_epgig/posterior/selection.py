@@ -286,7 +286,7 @@ def _score_sizes(
     ranking = rank(Terms.of(draws, by), train, limit)
     scores = [
         held_out_density(submodel, *(rows.narrowed(submodel.features) for rows in (train, test)))
-        for submodel in project(draws, train, ranking.features, ranking.widths.tolist())
+        for submodel in project(draws, train, ranking.features, ranking.widths.tolist(), rough=True)
     ]
     # A column that is constant in this fold shortens its search.
     scores += scores[-1:] * (limit + 1 - len(scores))

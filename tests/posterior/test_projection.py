@@ -207,7 +207,10 @@ def other_family(name, n=40, alpha=3.0, level=1.0):
     draws = replace(draws, record=replace(draws.record, family=family), parameters=own)
     offset = rng.normal(0, 0.3, (*family.axes, n))
     y = (times, weights, offset, None, events) if name == "cox" else (0 * times, weights, offset)
-    full, counts = draws.predictor(X)[1, 3] + offset, np.arange(int(60 + 100 * np.exp(level)))[:, None]
+    full, counts = (
+        draws.predictor(X)[1, 3] + offset,
+        np.arange(int(60 + 100 * np.exp(level)))[:, None],
+    )
 
     def logs(eta, own):
         if name == "cox":
@@ -253,6 +256,8 @@ def test_every_family_is_projected_to_the_least_divergence(name, room, monkeypat
     part, whole = project(draws, rows._replace(X=sparse.csr_array(X)), features, [2, 4])
     ours = divergence(part.predictor(X[:, [2, 0]])[1, 3], [v[1, 3] for v in part.parameters])
     assert ours > 1
+    (rough,) = project(draws, rows, features, [2], rough=True)
+    np.testing.assert_allclose(rough.coef, part.coef, atol=0.01)
     assert ours == pytest.approx(least(divergence, draws, sm.add_constant(X[:, [2, 0]])), abs=1e-5)
     np.testing.assert_allclose(whole.coef, draws.coef[..., features], atol=5e-3)
     np.testing.assert_allclose(whole.parameters, draws.parameters, atol=1e-3)
@@ -265,6 +270,10 @@ def test_what_a_submodel_misses_joins_the_dispersion(alpha, level):
     ours = divergence(part.predictor(rows.X[:, :1])[1, 3], [part.parameters[0][1, 3]])
     assert ours < 1.05 * least(divergence, draws, sm.add_constant(rows.X[:, :1]))
     np.testing.assert_allclose(whole.parameters[0], alpha, rtol=1e-4)
+    _, rough = project(draws, rows, np.arange(4), [0, 1], rough=True)
+    assert (
+        divergence(rough.predictor(rows.X[:, :1])[1, 3], [rough.parameters[0][1, 3]]) < 1.02 * ours
+    )
 
 
 @pytest.mark.parametrize("name", ["poisson", "negative_binomial", "multinomial", "ordinal", "cox"])
