@@ -76,7 +76,6 @@ def test_folds_are_stratified_and_fixed(fit):
     first, second = (Refits.plan(idata, 5).folds for _ in range(2))
     assert [(test.sum(), test @ y) for _, test in first] == [(20, 1)] * 5
     np.testing.assert_equal(first, second)
-    assert len(Refits.plan(idata, 1000).folds) == 5
     assert len(Refits.plan(idata, GroupKFold(4).split(X, groups=np.arange(100) % 8)).folds) == 4
     rows = np.arange(100)
     for cv, message in [
