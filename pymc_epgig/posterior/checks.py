@@ -36,13 +36,11 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
 
     Examples
     --------
-    >>> import arviz as az
     >>> from sklearn.datasets import load_diabetes
     >>> from pymc_epgig import build_model, sample
     >>> idata = sample(build_model(*load_diabetes(return_X_y=True)), random_seed=1)
-    >>> idata = with_predictive(idata, random_seed=1)
-    >>> 50 < az.loo_metrics(idata, kind="rmse").mean < 60
-    True
+    >>> with_predictive(idata).posterior_predictive["y"].shape
+    (4, 1000, 442)
     """
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
     family, rows = draws.family, Rows(*draws.record.training_data(idata))

@@ -37,17 +37,15 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     ['posterior', 'constant_data']
     """
     record = Record.read(idata)
-    groups = {name: bare_group(idata, name) for name in _GROUPS if name in idata.children}
+    groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
     groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
-    if record.family.censored and {"posterior", "observed_data"} <= set(idata.children):
-        baseline = pooled_baseline(Draws.read(idata), Rows(*record.training_data(idata)))
-        groups["posterior"][BASELINE] = baseline
-    return xr.DataTree.from_dict(groups)
-
-
-def bare_group(idata: xr.DataTree, name: str) -> xr.Dataset:
-    """Return a group of a result, less all that may be about its rows."""
-    data, kept = idata[name].to_dataset(), _DIMENSIONS | set(Record.read(idata).labels)
-    if BASELINE in data and "observed_data" not in idata.children:
+    kept = _DIMENSIONS | set(record.labels)
+    if record.family.censored and "posterior" in groups:
         kept.add(KNOT)
-    return data.drop_dims(set(data.dims) - kept)
+        if "observed_data" in idata.children:
+            baseline = pooled_baseline(Draws.read(idata), Rows(*record.training_data(idata)))
+            groups["posterior"] = groups["posterior"].drop_dims(KNOT, errors="ignore")
+            groups["posterior"][BASELINE] = baseline
+    return xr.DataTree.from_dict(
+        {name: data.drop_dims(set(data.dims) - kept) for name, data in groups.items()}
+    )

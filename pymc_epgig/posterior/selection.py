@@ -19,7 +19,7 @@ from pymc_epgig.posterior.effects import Terms
 from pymc_epgig.posterior.prediction import predict
 from pymc_epgig.posterior.projection import project
 from pymc_epgig.posterior.refits import Refits
-from pymc_epgig.posterior.saving import bare_group, without_data
+from pymc_epgig.posterior.saving import without_data
 from pymc_epgig.posterior.search import Ranking, candidates, rank
 from pymc_epgig.posterior.sets import stand_ins
 from pymc_epgig.posterior.survival import BASELINE, pooled_baseline
@@ -99,7 +99,7 @@ class Selection:
         It can be saved, and passed to :func:`predict` and :func:`summary`.
         """
         posterior = self._posteriors[self.size] if self._posteriors else self._project(self.size)[0]
-        constants = bare_group(self._idata, "constant_data")
+        constants = without_data(self._idata)["constant_data"].to_dataset()
         return xr.DataTree.from_dict({"posterior": posterior, "constant_data": constants})
 
     def _project(self, *sizes: int) -> tuple[xr.Dataset, ...]:

@@ -133,7 +133,9 @@ def test_a_file_from_pymc_gains_the_checks(case, tmp_path):
         observed = checked.observed_data["y"].to_numpy()
         assert checked.posterior_predictive["y"].mean() == pytest.approx(observed.mean(), rel=0.1)
         assert az.loo_metrics(checked).mean < observed.std()
-    (az.plot_ppc_censored if family == "cox" else az.plot_ppc_tstat)(checked)
+        az.plot_ppc_tstat(checked, t_stat="mean")
+    else:
+        az.plot_ppc_censored(checked)
     plt.close("all")
 
 
