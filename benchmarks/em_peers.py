@@ -30,10 +30,12 @@ def skglm(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: flo
 
     p, logistic = X.shape[1], family == "logistic"
     # Dense Gaussian data is centred already.
-    intercept = logistic or sparse.issparse(X)
+    intercept = logistic or family == "poisson" or sparse.issparse(X)
     indices, starts = grp_converter(size, p)
-    datafit = datafits.Logistic() if logistic else datafits.Quadratic()
-    solver = solvers.ProxNewton if logistic else solvers.AndersonCD
+    datafit = getattr(datafits, "Quadratic" if family == "gaussian" else family.title())()
+    solver = solvers.AndersonCD if family == "gaussian" else solvers.ProxNewton
+    if family == "cox":
+        datafit.initialize(X, y)
     if size > 1:
         datafit, solver = datafits.QuadraticGroup(starts, indices), solvers.GroupBCD
     y, coef, path = 2 * y - 1 if logistic else y, np.zeros(p + intercept), []
@@ -55,15 +57,36 @@ def skglm(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: flo
 def adelie(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: float) -> np.ndarray:
     import adelie
 
+    scale = 1.0
+    if family == "multinomial":
+        classes = int(y.max()) + 1
+        # Its loss is a mean over the classes too. Its groups have our factor of √classes.
+        glm, scale = adelie.glm.multinomial(np.eye(classes)[y.astype(int)]), 1 / classes
+    elif family == "cox":
+        glm = adelie.glm.cox(np.zeros(len(y)), *y.T.copy(), tie_method="breslow")
+    else:
+        glm = getattr(adelie.glm, "binomial" if family == "logistic" else family)(y)
     state = adelie.grpnet(
         adelie.matrix.sparse(sparse.csc_matrix(X)) if sparse.issparse(X) else X,
-        adelie.glm.binomial(y) if family == "logistic" else adelie.glm.gaussian(y),
+        glm,
         groups=np.arange(0, X.shape[1], size),
-        lmda_path=strengths,
+        lmda_path=scale * strengths,
         early_exit=False,
         progress_bar=False,
     )
-    return np.column_stack([state.intercepts, state.betas.toarray()])
+    coef = state.betas.toarray().reshape(len(strengths), X.shape[1], -1).transpose(0, 2, 1)
+    return np.concatenate([state.intercepts.reshape(len(coef), -1, 1), coef], axis=2)
+
+
+def sksurv(X: Any, y: Any, strengths: Any, *_: Any) -> np.ndarray:
+    from sksurv.linear_model import CoxnetSurvivalAnalysis
+    from sksurv.util import Surv
+
+    model = CoxnetSurvivalAnalysis(alphas=strengths, l1_ratio=1.0)
+    coef = model.fit(X, Surv.from_arrays(y[:, 1] > 0, y[:, 0])).coef_.T
+    # A path that ends early keeps its last fit.
+    coef = np.pad(coef, [(0, len(strengths) - len(coef)), (0, 0)], mode="edge")
+    return np.column_stack([0 * strengths, coef])
 
 
 def celer(X: Any, y: Any, strengths: Any, *_: Any) -> np.ndarray:
@@ -83,6 +106,7 @@ def main(folder: str, family: str, name: str, size: str, concavity: str) -> None
     warnings.simplefilter("ignore")
     here = Path(folder)
     X, y, strengths = (np.fromfile(here / part) for part in ("X", "y", "strengths"))
+    y = y.reshape(2, -1).T if family == "cox" else y
     if (here / "indptr").exists():
         indices, indptr = (np.fromfile(here / part, np.int32) for part in ("indices", "indptr"))
         X = sparse.csc_matrix((X, indices, indptr), shape=(len(y), len(indptr) - 1))

@@ -10,6 +10,7 @@ from .distributions import GroupEPGIG as GroupEPGIG
 from .distributions import log_bessel_k as log_bessel_k
 from .em import EPGIGClassifier as EPGIGClassifier
 from .em import EPGIGRegressor as EPGIGRegressor
+from .em import EPGIGSurvival as EPGIGSurvival
 from .em import em_map as em_map
 from .em import em_path as em_path
 from .fgspca import FeatureGroupingSparsePCA as FeatureGroupingSparsePCA

@@ -140,7 +140,7 @@ def make_folds(
     """Return the folds that ``cv`` describes, without any that hold out no weight.
 
     A number, or ``None`` for 5, deals out the units: into fewer folds, if they are too few. A
-    splitter gets X, y and the ``keywords``. ``origins`` holds the row of X behind each of the
+    class with fewer units than there are folds is missing from some of the tests. A splitter gets X, y and the ``keywords``. ``origins`` holds the row of X behind each of the
     units' weights, if they differ.
     """
     weights = units.weights
@@ -148,13 +148,14 @@ def make_folds(
         count = 5 if cv is None else int(cv)
         if count < 2:
             raise ValueError(f"cv must be at least 2, not {count}.")
-        most = len(units) if units.classes is None else int(np.bincount(units.classes).min())
-        if most < 2:
+        sizes = np.array([len(units)]) if units.classes is None else np.bincount(units.classes)
+        # With a third class, every fold has two to tell apart.
+        if len(sizes) <= 2 and sizes.min() < 2:
             raise ValueError(
                 f"Cross-validation needs 2 rows{' of each class' * (units.classes is not None)}, "
                 "but there is only 1 sample, or copies of it."
             )
-        folds = units.split(min(count, most), seed)
+        folds = units.split(min(count, len(units)), seed)
     else:
         origins = np.arange(len(weights)) if origins is None else origins
         n = int(origins.max()) + 1
@@ -173,6 +174,21 @@ def make_folds(
     if not (folds := [fold for fold in folds if fold[1].any()]):
         raise ValueError("cv holds out no row of positive weight.")
     return folds
+
+
+def keep_every_class(folds: list[Fold], classes: np.ndarray) -> list[Fold]:
+    """Train on, and do not score, the held-out rows of any class that a fold would never see.
+
+    A point estimate gives such a class no probability, so all its fits would score an infinite loss.
+    """
+    kept = []
+    for train, test in folds:
+        moved = test * ~np.isin(classes, classes[train > 0])
+        if (rest := test - moved).any():
+            kept.append((train + moved, rest))
+    if not kept:
+        raise ValueError("cv holds out no row of a class that its fold trains on.")
+    return kept
 
 
 def tabulate(settings: Any, scores: np.ndarray, shares: np.ndarray) -> dict[str, np.ndarray]:

@@ -8,7 +8,7 @@ import numpy as np
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Schema, prepare
 from pymc_epgig.em.design import Columns, make_design
-from pymc_epgig.em.losses import mean_deviance
+from pymc_epgig.em.losses import mean_deviance, warn_unsuited
 from pymc_epgig.em.penalty import power_penalty
 from pymc_epgig.em.ridge import wide_ridge
 from pymc_epgig.em.rotation import Rotated
@@ -31,7 +31,7 @@ class MAPResult:
     coef : ndarray of shape (n_features,)
     intercept : float
     noise_variance : float or None
-        ``None`` for a logistic fit.
+        ``None`` for a family with no noise scale.
     objective : ndarray
         The negative log posterior, up to a constant, after each iteration. A group that sits on
         a pole of the prior counts as if its coefficients were 1e-100.
@@ -73,7 +73,7 @@ def em_map(
     2. :math:`b` minimises :math:`\|y - Xb\|^2 + \sum_l w_l \|b_l\|_q^q`.
     3. If ``noise_variance="joint"``, v is q times that minimum over :math:`qn + 2p`.
 
-    A logistic model has v = 1, and twice its negative log-likelihood in place of the squares.
+    Another family has v = 1, and twice its negative log-likelihood in place of the squares.
     Where q > 1 and the penalty still has a kink, as in the group lasso, step 2 weights
     :math:`\|b_l\|_q` itself. That has the same fixed points, and reaches zeros exactly.
 
@@ -86,7 +86,7 @@ def em_map(
     noise_variance : float or "joint"
         Required for the Gaussian family. ``"joint"`` puts a flat prior on v, whose mode is near
         0 when p > n, whatever the noise.
-    family : {"gaussian", "logistic"}
+    family : {"gaussian", "logistic", "poisson", "cox"}
     groups, unpenalized, sample_weight, offset, trials :
         As in :func:`em_path`. A group shares one η.
     fit_intercept : bool
@@ -173,6 +173,7 @@ def em_map(
         warn_convergence("The joint noise variance fell to 0. Give noise_variance a number.")
     elif not converged:
         warn_convergence(f"EM did not converge within max_iter={max_iter}. Raise it.")
+    warn_unsuited(problem, (np.flatnonzero(coef), coef[coef != 0], solve.intercept), stacklevel=3)
     coef, intercept = problem.to_user(coef, solve.intercept)
     noise = float(variance) if problem.family.scaled else None
     return MAPResult(coef, float(intercept), noise, np.array(objective), converged, problem.schema)
@@ -183,14 +184,15 @@ class _WeightedProblem:
 
     def __init__(self, design: Columns, q: float, coef: np.ndarray) -> None:
         self.design, self.q = design, q
-        self.coef, self.intercept, self.converged = coef, 0.0, True
+        self.coef, self.converged = coef, True
+        self.intercept = design.first_intercepts()[0]
         self._solver: Solver | None = None
 
     def __call__(self, factors: np.ndarray, powers: np.ndarray) -> tuple[np.ndarray, float]:
         """Return the coefficients and the deviance: the sum of squares, if Gaussian."""
         problem = self.design.problem
         (n, p), columns = problem.shape, np.arange(problem.shape[1])
-        if p > n and (powers == 2).all() and not problem.is_sparse:
+        if p > n and (powers == 2).all() and not (problem.is_sparse or problem.family.coupled):
             ridges = self.design.ridges[problem.groups]
             factors = np.where(problem.penalized, factors[problem.groups], ridges)
             point = wide_ridge(problem, factors, np.append(self.coef, self.intercept))
@@ -198,7 +200,7 @@ class _WeightedProblem:
             fits = Fits(columns, point[None, :-1], point[-1:], *report)
         else:
             # The solver's tolerance is relative to the strength, so that gets a gradient's size.
-            strength = self.design.unit * problem.norms.max(initial=1e-300)
+            strength = self.design.force * problem.norms.max(initial=1e-300)
             with np.errstate(over="ignore"):
                 penalty = power_penalty(self.q, powers, factors / strength, 1.0)
             if self._solver is None:
@@ -225,10 +227,10 @@ def _total_penalty(prior: ShrinkagePrior, coef: np.ndarray, groups: np.ndarray) 
 
 def _read_variance(value: Any, family: Family) -> tuple[bool, float]:
     """Return whether the variance is estimated, and its value if not."""
-    if family.parameters and not family.quadratic:
+    if family.axes or (family.parameters and not family.quadratic):
         raise ValueError(
-            f"em_map has no step for the parameters of the {family.name} family. "
-            "Use em_path or EPGIGRegressor."
+            f"em_map has no step for the {'classes' if family.axes else 'parameters'} of the "
+            f"{family.name} family. Use em_path or an estimator."
         )
     if not family.scaled:
         if value is not None:

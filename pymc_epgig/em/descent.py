@@ -9,10 +9,12 @@ from pymc_epgig._jit import inner, kernel, vectorized
 from pymc_epgig.em.conjugate import conjugate_gradients
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.preconditioner import Factor, afford
-from pymc_epgig.em.quadratic import Quadratic, move
+from pymc_epgig.em.quadratic import Quadratic, move, move_predictor
+from pymc_epgig.em.risk_sets import difference_column, difference_rows
 from pymc_epgig.em.steps import (
     LAST,
     PAST,
+    PLAIN,
     SAVED,
     Iterate,
     extrapolate,
@@ -22,7 +24,6 @@ from pymc_epgig.em.steps import (
 )
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import Kernels, derivatives, refit
-from pymc_epgig.linalg.columns import column_add
 
 #: A group at zero joins the sweeps once its gradient is within this share of its gate.
 _NEAR = 0.95
@@ -39,18 +40,24 @@ _DAMPING = 1e-3
 #: The most refits of a family's parameters at one strength. A group that enters can change them
 #: so that it leaves again.
 _REFITS = 200
+#: So many inexact steps at one strength cost more than differencing the columns would.
+_SLOW = 4
+#: The rows of ``Run.scratch``.
+N_SCRATCH = 6
 
 
 class Likelihood(NamedTuple):
     """What the loss needs besides the columns.
 
-    The loss is the mean negative log likelihood, times the square of any noise scale. So it is in
-    the units of half a squared error, whatever that scale.
+    The loss is the mean negative log likelihood, times the dispersion that ``refit`` returns. With
+    a noise scale it is thus in the units of half a squared error, whatever that scale.
 
     Attributes
     ----------
-    quadratic, scaled, most_curvature :
+    quadratic, ordered, most_curvature :
         Those of the family.
+    inexact : bool
+        Whether the rows' curvatures leave out how rows, classes or cutpoints act on each other.
     fit_intercept : bool
     unit : float
         That of y.
@@ -61,24 +68,28 @@ class Likelihood(NamedTuple):
         With one trial in each row, and weights that sum to 1.
     parameters : ndarray
         Those of the family, which are kept at their maximum likelihood as the fit moves.
+    work : ndarray
+        Room for ``refit``.
     """
 
     quadratic: bool
-    scaled: bool
+    ordered: bool
     most_curvature: float
+    inexact: bool
     fit_intercept: bool
     unit: float
     origin: np.ndarray
     kernels: Kernels
     response: Response
     parameters: np.ndarray
+    work: np.ndarray
 
 
 class Run(NamedTuple):
     """The strengths to solve, each with its tolerance, and room for the results.
 
-    ``states`` gets the residuals, or for a Gram matrix the forces. It may have no rows.
-    ``scratch`` has room for four states.
+    ``intercept`` has a column for each class. ``states`` gets the residuals, or for a Gram matrix the forces. It may have no rows.
+    ``scratch`` has room for ``N_SCRATCH`` states.
     """
 
     strengths: np.ndarray
@@ -92,22 +103,73 @@ class Run(NamedTuple):
     scratch: np.ndarray
 
 
-@vectorized
+@vectorized(forceinline=False)
 def _linearize(
-    model: Likelihood, linear: np.ndarray, floor: float, state: np.ndarray, weights: np.ndarray
+    model: Likelihood,
+    loss: Quadratic,
+    linear: np.ndarray,
+    dispersion: float,
+    floor: float,
+    state: np.ndarray,
 ) -> float:
     """Return the loss, and store its expansion with a curvature of at least ``floor``."""
-    value = derivatives(model.kernels, model.response, model.parameters, linear, state, weights)
-    dispersion = model.parameters[0] ** 2 if model.scaled else 1.0
-    shares, damping = model.response.weights, _DAMPING / model.unit
-    total = mass = 0.0
-    for i in range(len(shares)):
-        state[i] = slope = dispersion * state[i]
-        weights[i] = weight = max(dispersion * weights[i], floor * shares[i] + damping * abs(slope))
-        total += slope
-        mass += weight
-    state[-1], weights[-1] = total, 1 / mass if model.fit_intercept else 0.0
+    response, classes, n = model.response, loss.n_classes, loss.n_rows
+    value = derivatives(model.kernels, response, model.parameters, linear, state, loss.weights)
+    shares, damping = response.weights, _DAMPING / model.unit
+    # Two classes that move apart meet up to twice the curvature that each does alone.
+    stiffness = dispersion * (1.0 if classes == 1 else 2.0 if classes == 2 else 1.5)
+    for c in range(classes):
+        slopes, weights, total, mass = state[c * n :], loss.weights[c * n :], 0.0, 0.0
+        for i in range(len(shares)):
+            slopes[i] = slope = dispersion * slopes[i]
+            weights[i] = weight = max(
+                stiffness * weights[i], floor * shares[i] + damping * abs(slope)
+            )
+            total += slope
+            mass += weight
+        state[c - classes] = total
+        loss.weights[c - classes] = 1 / mass if model.fit_intercept else 0.0
     return -dispersion * value
+
+
+@inner
+def _step_predictor(
+    loss: Quadratic, state: np.ndarray, origin: np.ndarray, linear: np.ndarray, trial: np.ndarray
+) -> None:
+    """Write the predictor at which an expansion, made at ``linear``, has gone to ``state``."""
+    for c in range(loss.n_classes):
+        last, first = c - loss.n_classes, c * loss.n_rows
+        shift, weights = state[last] * loss.weights[last], loss.weights[first:]
+        before, after, old, new = origin[first:], state[first:], linear[first:], trial[first:]
+        for i in range(loss.n_rows):
+            new[i] = old[i] + shift + ((before[i] - after[i]) / weights[i] if weights[i] else 0.0)
+        trial[last] = linear[last] + shift
+
+
+@vectorized(forceinline=False)
+def _secant_rate(loss: Quadratic, linear: np.ndarray, trial: np.ndarray, last: np.ndarray) -> float:
+    """Return how far past ``trial`` this step and the ``last``, which it replaces, point.
+
+    This is Anderson's acceleration with a memory of one step.
+    """
+    along = size = 0.0
+    for i in range(loss.n_rows * loss.n_classes):
+        step = trial[i] - linear[i]
+        change, last[i] = last[i] - step, step
+        along += loss.weights[i] * change * step
+        size += loss.weights[i] * change * change
+    return min(max(along / size, -0.5), 10.0) if size > 0.0 else 0.0
+
+
+@inner
+def _center_classes(coef: np.ndarray, classes: int) -> None:
+    """Make each column's coefficients sum to zero, which shortens them and changes no odds."""
+    for first in range(0, len(coef), classes):
+        mean = 0.0
+        for j in range(first, first + classes):
+            mean += coef[j] / classes
+        for j in range(first, first + classes):
+            coef[j] -= mean
 
 
 @inner
@@ -208,11 +270,12 @@ def _minimize(
 @kernel(_nrt=False)
 def descend(
     loss: Quadratic,
+    differenced: Quadratic,
     model: Likelihood,
     penalty: Penalty,
     at: Iterate,
     groups: np.ndarray,
-    intercept: float,
+    intercept: np.ndarray,
     max_iter: int,
     budget: float,
     run: Run,
@@ -222,20 +285,28 @@ def descend(
 
     It stops early after ``budget`` visits to groups, and returns how many strengths it solved.
     ``groups`` is reordered. A loss that is not quadratic is minimised by Newton's method, damped
-    when a step fails.
+    when a step fails, and accelerated if its curvature is inexact. A partial likelihood that is
+    slow even so goes on in ``differenced``, if that has room for dense columns of its own.
     """
     coef, work, state, newton = at.coef, at.work, at.state, not model.quadratic
-    # The last entry of the linear predictor is the intercept.
+    # The linear predictor ends with the intercepts.
     linear, trial, origin, past = run.scratch[0], run.scratch[1], run.scratch[2], run.scratch[3]
+    plain, last_step, classes = run.scratch[4], run.scratch[5], loss.n_classes
     for i in range(len(state)):
-        linear[i], state[i] = intercept, 0.0 if newton else model.origin[i]
+        state[i] = 0.0 if newton else model.origin[i]
+    for c in range(classes if newton else 0):
+        linear[c - classes] = intercept[c]
+        for i in range(c * loss.n_rows, (c + 1) * loss.n_rows):
+            linear[i] = intercept[c]
     for j in range(len(coef)):
         if coef[j] and newton:
-            column_add(loss.columns, j, coef[j], linear)
+            move_predictor(loss, linear, j, coef[j])
         elif coef[j]:
             move(loss, state, j, coef[j])
     count, earlier = len(groups), -1
-    value, floor, stale = 0.0, _FLAT, newton
+    value, dispersion, floor, stale = 0.0, 1.0, _FLAT, newton
+    rows, inexact, exact = model.response, model.inexact, False
+    room = len(rows.order) > 0 and len(differenced.columns.values) == len(coef) * loss.n_rows
 
     for k in range(len(run.strengths)):
         strength, tol = run.strengths[k], run.tolerances[k]
@@ -250,41 +321,85 @@ def descend(
         stale = stale or (newton and rate > 0.0)
 
         steps, converged, refits = 0, False, _REFITS * len(model.parameters[:1])
+        streak = 0
         while steps < max_iter and not converged:
             listed, allowed = groups[:count], max_iter - steps
             if newton:
                 allowed = min(allowed, _PASSES)
                 if stale and refits:
-                    refit(model.kernels, model.response, model.parameters, linear, model.unit)
-                    refits -= 1
+                    dispersion = refit(
+                        model.kernels, rows, model.parameters, linear, model.unit, model.work
+                    )
+                    refits -= not model.ordered
                 if stale:
-                    value, stale = _linearize(model, linear, floor, state, loss.weights), False
+                    value, stale = _linearize(model, loss, linear, dispersion, floor, state), False
                 for j in range(len(coef)):
                     work[SAVED, j], loss.diagonal[j] = coef[j], -1.0
                 for i in range(len(state)):
                     origin[i] = state[i]
+                if room and streak >= _SLOW:
+                    inexact, exact = False, True
+            if exact:
+                difference_rows(
+                    rows, linear, floor, loss.weights, state, differenced.weights, plain
+                )
+                for g in listed:
+                    for j in range(at.first[g], at.first[g] + at.sizes[g]):
+                        difference_column(loss, j, rows.order, plain, differenced.columns.values)
+            seen, reduction = differenced if exact else loss, 0.3 if inexact else 0.1 * newton
             taken, distance = _minimize(
-                loss, penalty, strength, at, listed, tol, 0.1 * newton, allowed, factor
+                seen, penalty, strength, at, listed, tol, reduction, allowed, factor
             )
             steps, budget, converged = steps + taken, budget - taken * count, distance <= tol
-            if newton and (taken > 1 or distance or (loss.weights[-1] and abs(state[-1]) > tol)):
-                converged, shift = False, state[-1] * loss.weights[-1]
-                for i in range(len(state) - 1):
-                    change = (origin[i] - state[i]) / loss.weights[i] if loss.weights[i] else 0.0
-                    trial[i] = linear[i] + change + shift
-                trial[-1] = linear[-1] + shift
+            moved = taken > 1 or distance != 0.0
+            for c in range(classes if model.fit_intercept else 0):
+                moved |= abs(state[c - classes]) > tol
+            for i in range(len(state) if exact else 0):
+                state[i], trial[i] = origin[i], linear[i]
+            if newton and moved:
+                converged, better, rate = False, False, 0.0
+                if not exact:
+                    _step_predictor(loss, state, origin, linear, trial)
+                for j in range(len(coef) if exact else 0):
+                    if coef[j] != work[SAVED, j]:
+                        move_predictor(loss, trial, j, coef[j] - work[SAVED, j])
+                if classes > 1 and penalty.q == 2.0:
+                    _center_classes(coef, classes)
                 before = value + total_penalty(penalty, strength, at, listed, work[SAVED])
-                value = _linearize(model, trial, floor, state, loss.weights)
-                after = value + total_penalty(penalty, strength, at, listed, coef)
-                rounding = 1e-12 * (model.unit**2 + abs(before))
-                if after <= before + rounding or floor == model.most_curvature:
-                    linear, trial, floor, stale = trial, linear, max(floor / 4, _FLAT), refits > 0
+                bound = before + 1e-12 * (model.unit**2 + abs(before))
+                if inexact:
+                    rate = _secant_rate(loss, linear, trial, last_step)
+                    rate, streak = rate if streak else 0.0, streak + 1
+                for _ in range(2):
+                    if inexact:
+                        extrapolate(
+                            loss, at, listed, work[PLAIN], trial, plain, rate, kinks, newton
+                        )
+                    # Cutpoints spread as the coefficients grow, so a step is judged with its own.
+                    if model.ordered:
+                        refit(model.kernels, rows, model.parameters, trial, model.unit, model.work)
+                    value = _linearize(model, loss, trial, dispersion, floor, state)
+                    better = value + total_penalty(penalty, strength, at, listed, coef) <= bound
+                    if better or not rate:
+                        break
+                    # The accelerated step went too far, so the plain one is tried.
+                    rate = 0.0
+                    for i in range(len(trial)):
+                        trial[i] = plain[i]
+                    for g in listed:
+                        for j in range(at.first[g], at.first[g] + at.sizes[g]):
+                            coef[j] = work[PLAIN, j]
+                if better or floor == model.most_curvature:
+                    linear, trial, floor = trial, linear, max(floor / 4, _FLAT)
+                    stale = refits > 0 and not model.ordered
                 else:
                     # At the family's most curvature the expansion is a majoriser, so this ends.
                     floor, stale = min(max(16 * floor, _DAMPING), model.most_curvature), True
+                    streak = 0
                     for j in range(len(coef)):
                         coef[j] = work[SAVED, j]
             if converged:
+                streak = 0
                 for g in groups[count:]:
                     converged &= (
                         gradient_norm(loss, at, g, at.sizes[g], penalty.q)
@@ -293,7 +408,8 @@ def descend(
                 count = _enlist(penalty, strength, groups, count, at.scores)
 
         shift = 0.0 if loss.gram or newton else state[-1] * loss.weights[-1]
-        run.intercept[k] = linear[-1] if newton else shift
+        for c in range(classes):
+            run.intercept[k, c] = linear[c - classes] if newton else shift
         run.iterations[k], run.converged[k] = steps, converged
         for j in range(len(coef)):
             run.coef[k, j] = coef[j]

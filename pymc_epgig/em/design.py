@@ -1,5 +1,6 @@
 """A problem as the solver meets it: columns loaded on demand, and gradients of all the rest."""
 
+import math
 from functools import cached_property
 
 import numpy as np
@@ -12,7 +13,7 @@ from pymc_epgig.data.unpenalized import separation
 from pymc_epgig.em.descent import Likelihood
 from pymc_epgig.em.rotation import Rotated, rotate
 from pymc_epgig.families import Response
-from pymc_epgig.families.kernels import Kernels
+from pymc_epgig.families.kernels import REFIT_ROOM, Kernels
 
 
 class Columns:
@@ -38,17 +39,34 @@ class Columns:
         #: constant are stored centred, or their sums would cancel.
         self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
         self.unit = problem.y_scale
+        #: The size of a gradient. That of counts grows with their mean.
+        self.force = self.unit * math.exp(problem.family.usual_predictor)
+        #: The coefficients of each column, which is one unless each class has its own.
+        self.n_classes = math.prod(problem.family.axes)
+        #: The coefficients of each group.
+        self.widths = self.sizes * self.n_classes
 
     def likelihood(self) -> Likelihood:
         """Return the family and the response, in the solver's form, for this process only."""
         problem, family, none = self.problem, self.problem.family, np.empty(0)
-        facts = family.quadratic, family.scaled, family.most_curvature, problem.fit_intercept
+        inexact = family.coupled or family.ordered
+        facts = family.quadratic, family.ordered, family.most_curvature, inexact
+        settings = *facts, problem.fit_intercept, self.unit
         if family.quadratic:
             origin, response = self._origin.copy(), Response(none, none, none, none)
-            return Likelihood(*facts, self.unit, origin, Kernels(), response, none)
-        response = Response.of(problem.y, self.shares, problem.response.offset)
-        kernels = family.kernels(fitting=True)
-        return Likelihood(*facts, self.unit, none, kernels, response, family.start(self.unit))
+            return Likelihood(*settings, origin, Kernels(), response, none, none)
+        given, parameters = problem.response, family.start(self.unit)
+        events = given.events if family.censored else None
+        response = Response.of(given.y, self.shares, given.offsets, events=events)
+        kernels, work = family.kernels(fitting=True), np.empty(REFIT_ROOM * len(parameters))
+        return Likelihood(*settings, none, kernels, response, parameters, work)
+
+    def first_intercepts(self) -> np.ndarray:
+        """Return the intercept of each class from which Newton's method starts."""
+        problem, family = self.problem, self.problem.family
+        if family.scaled or not problem.fit_intercept:
+            return np.zeros(self.n_classes)
+        return np.atleast_1d(family.usual_predictor - problem.response.offsets @ self.shares)
 
     def members(self, groups: np.ndarray) -> np.ndarray:
         """Return the columns of these groups, group after group."""
@@ -85,8 +103,24 @@ class Columns:
         return np.diff(block.indptr), block.indices.astype(np.uint32)
 
     def forces(self, states: np.ndarray) -> np.ndarray:
-        """Return the negative gradient of the loss in every column, for each row of states."""
-        return self.problem.products(states[:, : len(self.shares)])
+        """Return the negative gradient of the loss in every column, for each state and class."""
+        return self.problem.products(self._residuals(states))
+
+    def gradient_norms(self, forces: np.ndarray, q: float) -> np.ndarray:
+        """Return the q-norm of each group's forces over all the classes, for each state."""
+        if self.n_classes > 1:
+            forces = forces.reshape(len(forces) // self.n_classes, self.n_classes, forces.shape[1])
+            if q == 2:
+                forces = np.sqrt(np.einsum("kcj,kcj->kj", forces, forces))
+            else:
+                largest = np.abs(forces).max(axis=1)
+                shares = forces / (largest + (largest == 0))[:, None]
+                forces = largest * np.linalg.norm(shares, q, axis=1)
+        return self.group_norms(forces, q)
+
+    def _residuals(self, states: np.ndarray) -> np.ndarray:
+        n = len(self.shares)
+        return states[:, : n * self.n_classes].reshape(-1, n)
 
     def screen(self, states: np.ndarray, q: float) -> np.ndarray:
         """Return a close upper bound on each group's gradient norm, for each row of states."""
@@ -96,13 +130,13 @@ class Columns:
             or self.problem.is_sparse
             or p < 4 * n
             or not self.problem.standardize
-            or not 1e-20 < self.unit < 1e20
+            or not 1e-20 < self.force < 1e20
         ):
-            return self.group_norms(self.forces(states), q)
+            return self.gradient_norms(self.forces(states), q)
         # Passes over a wide X are the main cost, and single precision halves them.
-        residuals = states[:, :n]
-        scores = self.group_norms(residuals.astype(np.float32) @ self._single, q)
-        spread = np.linalg.norm(residuals * self._whitening, axis=1)
+        residuals = self._residuals(states)
+        scores = self.gradient_norms(residuals.astype(np.float32) @ self._single, q)
+        spread = np.linalg.norm((residuals * self._whitening).reshape(len(states), -1), axis=1)
         rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
         scores += rounding[:, None].astype(np.float32)
         return scores
@@ -112,8 +146,9 @@ class Columns:
 
         Return the mixtures, and how much a standardised column's gradient can differ from theirs.
         """
-        residuals = np.vstack([states, first])[:, : len(self.shares)]
+        residuals = self._residuals(np.vstack([states, first]))
         residuals *= self._whitening / self.unit
+        residuals = residuals.reshape(len(states) + 1, -1)
         products, ends = residuals @ residuals.T, [-1, -2]
         mixtures = np.linalg.lstsq(products[np.ix_(ends, ends)], products[ends, :-1], 1e-8)[0].T
         squares = products.diagonal()[:-1]

@@ -1,316 +1,52 @@
-"""scikit-learn estimators: a sparse MAP fit, with its strength and concavity tuned."""
+"""The scikit-learn estimators, one for each kind of response."""
 
-from typing import Any, ClassVar, Self
+from dataclasses import replace
+from typing import Any, Self
 
 import numpy as np
-from scipy.special import expit, log_expit
-from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin, is_classifier
+from scipy.special import expit, log_expit, log_softmax, softmax
+from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
-from sklearn.utils.validation import check_is_fitted, column_or_1d
 
-from pymc_epgig._checks import check_count, check_number
-from pymc_epgig.data import prepare
-from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
-from pymc_epgig.data.folds import Units, make_folds, tabulate
-from pymc_epgig.data.progress import progress
-from pymc_epgig.data.response import read_numbers, read_response
-from pymc_epgig.data.routing import RoutesToSplitter
+from pymc_epgig.data import Problem
+from pymc_epgig.data.response import read_response, read_weights
 from pymc_epgig.data.tables import read_table, read_vector
-from pymc_epgig.em.design import Gram, make_design
-from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
-from pymc_epgig.em.scaling import has_concavity, scale_penalty
-from pymc_epgig.em.selection import search
-from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
-from pymc_epgig.em.solver import TIGHT, Solver
-from pymc_epgig.families import Family, get_family
+from pymc_epgig.em.fitting import SECTIONS, EPGIGModel
+from pymc_epgig.em.losses import predictor_of
+from pymc_epgig.em.settings import check_values
+from pymc_epgig.em.solver import Position
+from pymc_epgig.em.survival import Baseline, concordance
+from pymc_epgig.families import FAMILIES, Family, Response, get_family
 from pymc_epgig.priors.prior import ShrinkagePrior
 
-#: ``SelectFromModel`` takes a smaller coefficient of a sparse model for zero.
-_SKLEARN_ZERO = 1e-5
-
-_FAMILY = """\
-    family : {"gaussian", "student_t"}
-        Student's t resists outliers in y. Its scale and degrees of freedom are learned.
+_NUMBERS = """\
+    family : {"gaussian", "student_t", "poisson", "negative_binomial"}
+        Student's t resists outliers in y. The last two are for counts, with a log link. A Poisson
+        fit warns if they are overdispersed, which the negative binomial allows for.
 """
-_SECTIONS = """
-    Parameters
-    ----------
-    prior : ShrinkagePrior, optional
-        Any prior with q ≤ 2. Only its shape counts: strength and concavity set its scales. The
-        default is the log penalty, under which a group enters or leaves as a whole.
-%s    strength : {"cv", "ebic"}, float or sequence of float
-        The penalty's slope at zero, on standardised columns. A name or a sequence is searched.
-    concavity : {"cv", "ebic"}, float or sequence of float
-        How fast that slope falls; 0 is the lasso. A name searches %s. If either
-        argument is ``"ebic"``, the extended BIC judges the whole search.
-    groups : sequence or mapping, optional
-        A label for each column, or a mapping from some columns to labels.
-    unpenalized : sequence, optional
-        Names, positions or a mask of the columns that get no shrinkage.
-    cv : int, splitter or iterable of (train, test) pairs
-        A number gives shuffled folds, stratified for classes, and fewer if there are too few rows.
-    n_jobs : int, optional
-        Folds to fit at once, through joblib: in threads, unless another backend is configured.
-    fit_intercept, standardize : bool
-    tol : float
-        Fits on the path end with gradients within ``tol`` times the strength. The chosen one is
-        then refined.
-    max_iter : int
-        The most passes over the non-zero coefficients in one fit.
-    random_state : int, SeedSequence, Generator, RandomState or None
-        Shuffles the folds. The default makes a fit repeatable.
-    progressbar : bool
-        Whether to show a bar once the work has taken two seconds.
-
-    Attributes
-    ----------
-    coef_ : ndarray of shape %s
-        In the user's units, with one entry for each of ``feature_names_``.
-    intercept_ : %s
-    strength_, concavity_ : float
-        The values chosen.
-    contrasts_ : ndarray of str
-        The nearly collinear features that a search for the strength left unpenalized, because
-        the data decisively need their difference. Usually there are none.
-    feature_importances_ : ndarray of shape (n_columns,)
-        The size of each input column's standardised coefficients.
-    path_ : PathResult
-        Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one
-        given.
-    surface_ : Surface or None
-        The scores of the search, if there was one.
-    cv_results_ : dict of ndarray or None
-        For each candidate that was cross-validated: ``concavity``, ``strength``,
-        ``mean_test_score`` (the negated loss) and the ``standard_error`` of its difference from
-        the best.
-    parameters_ : dict
-        The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``.
-    schema_ : Schema
-        The names, levels and groups of the input.
-    feature_names_ : ndarray of str
-        The columns, with a categorical one expanded to ``column[level]``.
-    n_features_in_, feature_names_in_ :
-        As in scikit-learn: the input's columns.
-    n_iter_ : int
-        The passes that the chosen fit took.
+_CLASSES = """\
+    family : {"auto", "logistic", "multinomial", "ordinal"}
+        ``"auto"`` is logistic for two classes and multinomial for more. ``"ordinal"`` follows the
+        order of numbers or of an ordered categorical: P(y ≤ k) = expit(cutpoints[k] − Xb).
 """
 
 
-class _EPGIGModel(RoutesToSplitter, BaseEstimator):
-    family: str
-    _concavities: ClassVar[tuple[float, ...]]
-
-    def __init__(
-        self,
-        prior: ShrinkagePrior | None = None,
-        *,
-        strength: Any = "cv",
-        concavity: Any = "cv",
-        groups: Any = None,
-        unpenalized: Any = None,
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 100_000,
-        random_state: Any = 0,
-        progressbar: bool = True,
-    ) -> None:
-        self.prior = prior
-        self.strength = strength
-        self.concavity = concavity
-        self.groups = groups
-        self.unpenalized = unpenalized
-        self.cv = cv
-        self.n_jobs = n_jobs
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.progressbar = progressbar
-
-    def _fit(self, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
-        keywords, family = self._split_keywords(params), self._read_family()
-        prior = None if self.prior is None else check_prior(self.prior)
-        max_iter = check_count("max_iter", self.max_iter)
-        tol = check_number("tol", self.tol, positive=True)
-        strengths = _read_grid("strength", self.strength, positive=True)
-        concavities = _read_grid("concavity", self.concavity, positive=False)
-        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
-            y = column_or_1d(y, warn=True)
-        problem, origins = prepare(
-            X,
-            y,
-            family=family,
-            groups=self.groups,
-            unpenalized=self.unpenalized,
-            fit_intercept=self.fit_intercept,
-            standardize=self.standardize,
-            **rows,
-        ).single_trials()
-        require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
-        design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
-        design.separation.warn(stacklevel=3)
-        strata = family.strata(problem.response)
-        units = Units.find(problem.raw, problem.y, problem.weights, stratified=strata)
-        if strengths is None:
-            # The folds of a tall problem share this matrix, so it is no extra work.
-            gram = design.matrix if isinstance(design, Gram) else None
-            if len(contrasts := needed_contrasts(design.problem, units.effective_size, gram)):
-                design = make_design(unpenalize(problem, contrasts))
-        if concavities is None:
-            concavities = np.array(self._concavities if has_concavity(prior, design.sizes) else [0])
-        penalties = {float(c): penalty_of(design, prior, c) for c in concavities}
-        concavity, surface, failed, total = float(concavities[0]), None, 0, 0
-
-        with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
-            if strengths is None or len(strengths) > 1 or len(penalties) > 1:
-                folds = None
-                if not self._uses_ebic(penalties[concavity].selects):
-                    folds = make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
-                surface, failed = search(
-                    design,
-                    penalties,
-                    None if strengths is None else strengths[::-1].copy(),
-                    folds,
-                    tol=tol,
-                    max_iter=max_iter,
-                    n_jobs=self.n_jobs,
-                    advance=advance,
-                )
-                row, best = surface.best
-                concavity, total = float(surface.concavities[row]), surface.scores.size
-            solver = Solver(design, penalties[concavity], max_iter)
-            if strengths is None or len(strengths) > 1:
-                strengths = surface.strengths  # type: ignore[union-attr]
-            else:
-                top = max(top_strength(solver), strengths[0])
-                count = 1 + int(np.ceil(PER_DECADE * np.log10(top / strengths[0])))
-                strengths, best = np.geomspace(strengths[0], top, min(count, 200))[::-1].copy(), -1
-            fits = follow(solver, strengths, tol)
-            solver.restart(penalties[concavity], fits.position(best))
-            refined = solver.solve(strengths[[best]], min(tol, TIGHT))
-        fits.converged[best] &= refined.converged[0]
-        failed += int((~fits.converged).sum())
-        warn_unconverged(failed, total + len(strengths), max_iter, stacklevel=5)
-        fits.parameters[best] = refined.parameters[0]
-
-        problem = design.problem
-        self.path_ = describe(problem, strengths, concavity, fits)
-        coef, intercept = problem.to_user(refined.coef[0], refined.intercept[0], refined.columns)
-        self.path_.coef[best], self.path_.intercept[best] = coef, intercept
-        self.surface_, self.schema_ = surface, problem.schema
-        self.strength_, self.concavity_ = float(strengths[best]), concavity
-        self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
-        self.n_features_in_ = problem.schema.n_columns
-        names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
-        self.contrasts_ = np.array(names, dtype=object)
-        self._keep(coef, float(intercept))
-        return self
-
-    @property
-    def cv_results_(self) -> dict[str, np.ndarray] | None:
-        """The scores of ``surface_`` as a table, if they come from cross-validation."""
-        if (surface := self.surface_) is None or surface.criterion != "cv":
-            return None
-        settings = [(c, s) for c in surface.concavities for s in surface.strengths]
-        return tabulate(settings, -surface.scores.reshape(len(settings), -1), surface.fold_weights)
-
-    @property
-    def parameters_(self) -> dict[str, float]:
-        """The family's own parameters at the chosen fit."""
-        k = np.abs(self.path_.strengths - self.strength_).argmin()
-        return {name: float(values[k]) for name, values in (self.path_.parameters or {}).items()}
-
-    @property
-    def feature_names_(self) -> np.ndarray:
-        """The name of each coefficient."""
-        return np.array(self.schema_.feature_names, dtype=object)
-
-    @property
-    def feature_names_in_(self) -> np.ndarray:
-        """The names of the input's columns, if they were all text."""
-        columns = self.schema_.columns
-        if columns is None or not all(isinstance(column, str) for column in columns):
-            raise AttributeError("The input had no column names.")
-        return np.array(columns, dtype=object)
-
-    @property
-    def feature_importances_(self) -> np.ndarray:
-        """The norm of each input column's standardised coefficients: 0 if it is left out."""
-        squares = (self.coef_.ravel() * self.path_.scale) ** 2
-        return np.sqrt(np.bincount(self.schema_.feature_columns, squares, self.n_features_in_))
-
-    @property
-    def penalty(self) -> str:
-        """``"l1"`` if the fit has zeros, which tells ``SelectFromModel`` to keep the non-zeros.
-
-        Raises
-        ------
-        ValueError
-            If it would misread ``coef_``, and so keep the wrong columns.
-        """
-        sizes = np.abs(self.coef_.ravel())
-        # A coefficient that has barely left zero is no loss.
-        lost = (sizes < _SKLEARN_ZERO) & (sizes * self.path_.scale > self.strength_ / 100)
-        expanded = len(sizes) != self.n_features_in_
-        if expanded or lost.any():
-            fault = "one entry for each level" if expanded else f"effects below {_SKLEARN_ZERO}"
-            raise ValueError(
-                f"coef_ has {fault}, so it cannot select columns. Use SelectFromModel(..., "
-                "importance_getter='feature_importances_', threshold=1e-300)."
-            )
-        return "l1" if scale_penalty(self.prior, 0.0).selects else "l2"
-
-    def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
-        """Refuse a response or weights whose rows are not those of X, as ``fit`` does."""
-        check_is_fitted(self)
-        table = read_table(X, columns=self.schema_.columns)
-        for name, values in (("y", y), ("sample_weight", sample_weight)):
-            if values is not None:
-                read_vector(values, name, table)
-
-    def _read_family(self) -> Family:
-        family = get_family(self.family)
-        if family.labelled != is_classifier(self):
-            raise ValueError(f"family={self.family!r} is for classes. Use EPGIGClassifier.")
-        return family
-
-    def _uses_ebic(self, selects: bool) -> bool:
-        used = "ebic" in [v for v in (self.strength, self.concavity) if isinstance(v, str)]
-        if used and not selects:
-            raise ValueError("'ebic' counts non-zeros, but this prior gives no zeros. Use 'cv'.")
-        return used
-
-    def _keep(self, coef: np.ndarray, intercept: float) -> None:
-        self.coef_: np.ndarray = coef
-        self.intercept_: Any = intercept
-
-    def _linear(self, X: Any, offset: Any) -> np.ndarray:
-        check_is_fitted(self)
-        linear = self.schema_.encode(X, type(self).__name__) @ self.coef_.ravel() + self.intercept_
-        if offset is not None:
-            linear += read_numbers(offset, "offset", read_table(X, columns=self.schema_.columns))
-        return linear
-
-    def __sklearn_tags__(self) -> Tags:
-        tags = super().__sklearn_tags__()
-        tags.input_tags.sparse = True
-        return tags
+def estimator_for(family: str | Family) -> type[EPGIGModel]:
+    """Return the estimator class that fits a family. Its instances have a ``family`` attribute."""
+    family = get_family(family)
+    if family.censored:
+        return EPGIGSurvival
+    return EPGIGClassifier if family.labelled else EPGIGRegressor
 
 
-def _read_grid(name: str, values: Any, *, positive: bool) -> np.ndarray | None:
-    """Return the distinct values in rising order, or ``None`` for a search by name."""
-    if not isinstance(values, str):
-        return np.unique(check_values(name, values, positive=positive))
-    if values not in ("cv", "ebic"):
-        raise ValueError(f"{name} must be 'cv', 'ebic', a number or several, not {values!r}.")
-    return None
+def _suited(model: EPGIGModel, name: str) -> Family:
+    """Return a family, if it is one of those that the model fits."""
+    if not isinstance(model, kind := estimator_for(name)):
+        raise ValueError(f"family={name!r} is for another kind of y. Use {kind.__name__}.")
+    return get_family(name)
 
 
-class EPGIGRegressor(RegressorMixin, _EPGIGModel):
+class EPGIGRegressor(RegressorMixin, EPGIGModel):
     r"""Sparse linear regression: the MAP estimate under an EP-GIG prior.
 
     On standardised columns it minimises :math:`\|y - b_0 - Xb\|^2 / (2n) + P(b)`, with the penalty
@@ -327,11 +63,11 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
     """
 
     __doc__ = __doc__ and __doc__ % (
-        _SECTIONS % (_FAMILY, "0, 0.3, 1 and 3", "(n_features,)", "float")
+        SECTIONS
+        % (_NUMBERS, "0, 0.3, 1 and 3, times the mean count for counts", "(n_features,)", "float")
     )
     # Estimators that were pickled without a family find it here.
     family = "gaussian"
-    _concavities = (0.0, 0.3, 1.0, 3.0)
 
     def __init__(
         self,
@@ -380,15 +116,17 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
         sample_weight : array-like of shape (n,), optional
             How many times each row counts.
         offset : array-like of shape (n,), optional
-            A known part of the mean. Give new rows theirs when you predict.
+            A known part of the linear predictor, such as the log of a count's exposure. Give new
+            rows theirs when you predict.
         **params
             For the ``split`` method of ``cv``, such as the ``groups`` of the rows.
         """
-        return self._fit(X, y, params, sample_weight=sample_weight, offset=offset)
+        family = _suited(self, self.family)
+        return self._fit(family, X, y, params, sample_weight=sample_weight, offset=offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the fitted mean of each row. Columns of a data frame are matched by name."""
-        return self._read_family().mean((), self._linear(X, offset))
+        return self._family.mean((), self._linear(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the R² of the predictions. The indexes of pandas input must match."""
@@ -397,13 +135,25 @@ class EPGIGRegressor(RegressorMixin, _EPGIGModel):
         self._check_rows(X, y, sample_weight)
         return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
 
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.positive_only = (
+            self.family in FAMILIES and not FAMILIES[self.family].scaled
+        )
+        return tags
 
-class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
-    """Sparse logistic regression of two classes: the MAP estimate under an EP-GIG prior.
+
+class EPGIGClassifier(ClassifierMixin, EPGIGModel):
+    """Sparse logistic regression of any classes: the MAP estimate under an EP-GIG prior.
 
     On standardised columns it minimises the mean log loss plus the penalty of :func:`em_path`.
-    %s    classes_ : ndarray of shape (2,)
-        The labels, sorted. The coefficients are log odds of the second.
+    A multinomial fit has no reference class: a feature's coefficients sum to zero, and enter or
+    leave together.
+    %s    classes_ : ndarray of shape (n_classes,)
+        The labels, sorted, as scikit-learn's metrics expect. Logistic coefficients are log odds of
+        the second. ``schema_.classes`` has ordered classes from the lowest up.
+    cutpoints_ : ndarray of shape (n_classes - 1,)
+        Between ordered classes, as in R's ``polr``. The intercept is then 0.
 
     Examples
     --------
@@ -414,11 +164,51 @@ class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
     """
 
     __doc__ = __doc__ and __doc__ % (
-        _SECTIONS % ("", "0, 0.03, 0.1 and 0.3", "(1, n_features)", "ndarray of shape (1,)")
+        SECTIONS
+        % (
+            _CLASSES,
+            "0, 0.03, 0.1 and 0.3, or less for over three unordered classes",
+            "(1, n_features), or (n_classes, n_features) if multinomial",
+            "ndarray of shape (1,) or (n_classes,)",
+        )
     )
+    # Estimators that were pickled without a family find it here.
     family = "logistic"
-    # The logistic loss is at most a quarter as curved as the Gaussian one.
-    _concavities = (0.0, 0.03, 0.1, 0.3)
+
+    def __init__(
+        self,
+        prior: ShrinkagePrior | None = None,
+        *,
+        family: str = "auto",
+        strength: Any = "cv",
+        concavity: Any = "cv",
+        groups: Any = None,
+        unpenalized: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        tol: float = 1e-3,
+        max_iter: int = 100_000,
+        random_state: Any = 0,
+        progressbar: bool = True,
+    ) -> None:
+        super().__init__(
+            prior,
+            strength=strength,
+            concavity=concavity,
+            groups=groups,
+            unpenalized=unpenalized,
+            cv=cv,
+            n_jobs=n_jobs,
+            fit_intercept=fit_intercept,
+            standardize=standardize,
+            tol=tol,
+            max_iter=max_iter,
+            random_state=random_state,
+            progressbar=progressbar,
+        )
+        self.family = family
 
     def fit(
         self,
@@ -438,31 +228,54 @@ class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
             How many times each row counts.
-        offset : array-like of shape (n,), optional
+        offset : array-like of shape (n,), or (n, n_classes) if multinomial, optional
             A known part of the log odds. Give new rows theirs when you predict.
         trials : array-like of shape (n,), optional
             y then counts the successes in this many trials, and the classes are 0 and 1.
         **params
             For the ``split`` method of ``cv``, such as the ``groups`` of the rows.
         """
-        return self._fit(X, y, params, sample_weight=sample_weight, offset=offset, trials=trials)
+        name = self.family
+        if name == "auto":
+            many = trials is None and _count_classes(X, y, sample_weight) > 2
+            name = "multinomial" if many else "logistic"
+        rows = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
+        return self._fit(_suited(self, name), X, y, params, **rows)
+
+    @property
+    def cutpoints_(self) -> np.ndarray:
+        """The cutpoints of ordered classes."""
+        if not self._family.ordered:
+            raise AttributeError("Only a fit with family='ordinal' has cutpoints_.")
+        return self.parameters_["cutpoints"]
 
     def decision_function(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Return the log odds of ``classes_[1]`` in each row."""
-        return self._linear(X, offset)
+        """Return the log odds of ``classes_[1]``, or with more classes a score for each.
+
+        The scores are the linear predictors or, for ordered classes, the log probabilities.
+        """
+        family, linear = self._family, self._linear(X, offset)
+        if not (family.axes or family.ordered):
+            return linear
+        scores = linear.T if family.axes else self._ordered_logs(linear)
+        return scores[:, 1] - scores[:, 0] if len(self.classes_) == 2 else scores
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Return the more probable class of each row."""
-        second = self._linear(X, offset) > 0
-        return self.classes_[second.astype(int)]
+        """Return the most probable class of each row."""
+        scores = self.decision_function(X, offset=offset)
+        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(int)]
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Return the probabilities of ``classes_``, of shape (n, 2)."""
-        return expit(np.outer(self._linear(X, offset), [-1, 1]))
+        """Return the probabilities of ``classes_``, of shape (n, n_classes)."""
+        scores = self.decision_function(X, offset=offset)
+        return softmax(scores, axis=1) if scores.ndim > 1 else expit(np.outer(scores, [-1, 1]))
 
     def predict_log_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the logarithms of :meth:`predict_proba`, which do not underflow."""
-        return log_expit(np.outer(self._linear(X, offset), [-1, 1]))
+        scores = self.decision_function(X, offset=offset)
+        if scores.ndim > 1:
+            return log_softmax(scores, axis=1)
+        return log_expit(np.outer(scores, [-1, 1]))
 
     def score(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
@@ -474,17 +287,158 @@ class EPGIGClassifier(ClassifierMixin, _EPGIGModel):
         if trials is None:
             return accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
         table = read_table(X, columns=self.schema_.columns)
-        rows = read_response(self._read_family(), table, y, sample_weight, trials=trials)[0]
+        rows = read_response(self._family, table, y, sample_weight, trials=trials)[0]
         hits = np.where(self._linear(X, offset) > 0, rows.y, rows.trials - rows.y)
         return float(rows.weights @ hits / rows.counts.sum())
 
-    def _keep(self, coef: np.ndarray, intercept: float) -> None:
-        self.coef_, self.intercept_ = coef[None], np.array([intercept])
-        labels = self.schema_.classes or ()
+    def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:
+        self.coef_, self.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
+        labels = sorted(self.schema_.classes or (), key=lambda k: (isinstance(k, str), k))
         textual = any(isinstance(label, str) for label in labels)
         self.classes_ = np.array(labels, dtype=object if textual else None)
 
+    def _ordered_logs(self, linear: np.ndarray) -> np.ndarray:
+        """Return the log probability of each of ``classes_``, in each row."""
+        ranked = self.schema_.classes or ()
+        family = replace(self._family, usual_cutpoints=tuple(self.cutpoints_))  # type: ignore[call-arg]
+        rows = (Response.of(np.full(len(linear), ranked.index(k))) for k in self.classes_)
+        return np.column_stack([family.log_density(r, self.cutpoints_, linear) for r in rows])
+
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
-        tags.classifier_tags.multi_class = False
+        if family := FAMILIES.get(self.family):
+            tags.classifier_tags.multi_class = bool(family.axes or family.ordered)
+            # One direction cannot tell apart classes that have no order.
+            tags.classifier_tags.poor_score = family.ordered
+        return tags
+
+
+def _count_classes(X: Any, y: Any, sample_weight: Any) -> int:
+    """Count the labels in the rows of positive weight."""
+    if y is None or isinstance(y, Response):
+        return 0 if y is None else int(y.y.max()) + 1 if y.trials.max() <= 1 else 2
+    table = read_table(X)
+    vector = read_vector(y, "y", table)
+    labels = vector.labels[0] if vector.labels else vector.column(0)
+    return len(set(labels[read_weights(sample_weight, table) > 0].tolist()))
+
+
+class EPGIGSurvival(EPGIGModel):
+    """Sparse Cox regression of right-censored times: the MAP estimate under an EP-GIG prior.
+
+    On standardised columns it minimises the negative log partial likelihood over the number of
+    rows, plus the penalty of :func:`em_path`. Tied times follow Breslow's rule.
+    %s    baseline_ : Baseline
+        The distinct ``times`` of events, in rising order, and the ``log_hazard`` accumulated by
+        each at the mean training row. They are tied to no row, and no censored time is kept. But
+        someone who has X could match rows to the hazard's jumps. Only :meth:`predict_survival`
+        needs them, so ``del fit.baseline_`` before you share a fit whose times are private.
+
+    Examples
+    --------
+    >>> rng = np.random.default_rng(0)
+    >>> X = rng.standard_normal((200, 50))
+    >>> time = rng.exponential(np.exp(-X[:, 3]))
+    >>> fit = EPGIGSurvival().fit(X, np.column_stack([time.clip(max=2), time < 2]))
+    >>> int(fit.coef_.argmax()), fit.predict_survival(X[:5], [0.5, 1.0]).shape
+    (3, (5, 2))
+    """
+
+    __doc__ = __doc__ and __doc__ % (
+        SECTIONS.replace("fit_intercept, ", "")
+        % (
+            "",
+            "0, 0.1, 0.3 and 1, times the share of events",
+            "(n_features,)",
+            "float\n        What gives the mean training row a log hazard ratio of 0.",
+        )
+    )
+    family = "cox"
+    # The baseline hazard takes up any constant.
+    fit_intercept = True
+
+    def __init__(
+        self,
+        prior: ShrinkagePrior | None = None,
+        *,
+        strength: Any = "cv",
+        concavity: Any = "cv",
+        groups: Any = None,
+        unpenalized: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        standardize: bool = True,
+        tol: float = 1e-3,
+        max_iter: int = 100_000,
+        random_state: Any = 0,
+        progressbar: bool = True,
+    ) -> None:
+        super().__init__(
+            prior,
+            strength=strength,
+            concavity=concavity,
+            groups=groups,
+            unpenalized=unpenalized,
+            cv=cv,
+            n_jobs=n_jobs,
+            standardize=standardize,
+            tol=tol,
+            max_iter=max_iter,
+            random_state=random_state,
+            progressbar=progressbar,
+        )
+        # scikit-learn allows an instance no attribute that is not an argument.
+        del self.fit_intercept
+
+    def fit(
+        self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any
+    ) -> Self:
+        """Choose the strength and concavity, fit all the rows, and estimate the baseline hazard.
+
+        Parameters
+        ----------
+        X : array-like, sparse matrix or data frame of shape (n, p)
+        y : array-like of shape (n, 2), or structured array
+            The time and the event: 1 if it happened then, and 0 if the row was censored.
+            scikit-survival's arrays work as they are.
+        sample_weight : array-like of shape (n,), optional
+            How many times each row counts.
+        offset : array-like of shape (n,), optional
+            A known part of the log hazard. Give new rows theirs when you predict.
+        **params
+            For the ``split`` method of ``cv``, such as the ``groups`` of the rows.
+        """
+        family = _suited(self, self.family)
+        return self._fit(family, X, y, params, sample_weight=sample_weight, offset=offset)
+
+    def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
+        """Return each row's log hazard ratio against the mean training row with no offset."""
+        return self._linear(X, offset)
+
+    def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> np.ndarray:
+        """Return the probability of living beyond each time, of shape (n, n_times).
+
+        The curves are Breslow's. They step down at the training events, and are flat after the last.
+        """
+        linear = self._linear(X, offset)
+        if not hasattr(self, "baseline_"):
+            raise ValueError("Survival curves need baseline_, which was deleted. Fit again.")
+        return self.baseline_.survival(linear, check_values("times", times, positive=False))
+
+    def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
+        """Return Harrell's concordance: how often the earlier of two rows has the greater hazard.
+
+        A pair counts if the earlier time is an event, and by the product of its weights. Equal
+        hazards count a half. If no pair counts, the result is NaN.
+        """
+        linear, table = self._linear(X, offset), read_table(X, columns=self.schema_.columns)
+        return concordance(read_response(self._family, table, y, sample_weight)[0], linear)
+
+    def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:
+        super()._keep(coef, intercept, problem, fit)
+        self.baseline_ = Baseline.of(problem.response, predictor_of(problem, fit))
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.target_tags.required = True
         return tags

@@ -1,45 +1,94 @@
 """The losses of fits to a problem, without a copy of all its rows."""
 
+import math
+import warnings
 from collections.abc import Callable
 
 import numpy as np
 
 from pymc_epgig.data import Problem
-from pymc_epgig.em.solver import Fits
-from pymc_epgig.families import Response
+from pymc_epgig.em.solver import Fits, Position
+from pymc_epgig.families import Family, Response
 
 
 def mean_error(problem: Problem, fits: Fits, weights: np.ndarray) -> np.ndarray:
-    """Return the family's prediction error for each fit, as a weighted mean over the rows."""
-    return _average(problem.family.prediction_error, problem, fits, weights)
+    """Return the family's prediction error for each fit, as a weighted mean over the rows.
+
+    A partial likelihood has no term for each row. Held-out rows are scored by what they add to
+    that of the training rows (Verweij and van Houwelingen, 1993).
+    """
+    family, train = problem.family, problem.weights
+
+    def gain(response: Response, predictor: np.ndarray) -> np.ndarray:
+        fitted = response._replace(weights=train[train + weights > 0])
+        before, after = (family.log_likelihood(rows, (), predictor) for rows in (fitted, response))
+        return before - after
+
+    if family.censored:
+        return _total(gain, problem, fits, train + weights) / weights.sum()
+    if family.ordered:
+        return mean_deviance(problem, fits, weights) / 2
+    return _total(family.prediction_error, problem, fits, weights) / weights.sum()
 
 
-def mean_deviance(problem: Problem, fits: Fits) -> np.ndarray:
+def mean_deviance(problem: Problem, fits: Fits, weights: np.ndarray | None = None) -> np.ndarray:
     """Return -2 times the mean log likelihood of each fit, or its mean square if quadratic."""
-    family = problem.family
+    family, weights = problem.family, problem.weights if weights is None else weights
     if family.quadratic:
-        return mean_error(problem, fits, problem.weights)
+        return mean_error(problem, fits, weights)
 
-    def total(response: Response, predictor: np.ndarray) -> np.ndarray:
-        return -2 * family.log_likelihood(response, fits.parameters.T, predictor)
+    def deviance(response: Response, predictor: np.ndarray) -> np.ndarray:
+        if family.parameters:
+            # Only the rows' own terms are sure to hold all that the parameters affect.
+            return -2 * family.log_density(response, fits.parameters.T, predictor).sum(axis=-1)
+        return -2 * family.log_likelihood(response, (), predictor)
 
-    return _average(total, problem, fits, problem.weights)
+    return _total(deviance, problem, fits, weights) / weights.sum()
 
 
-def _average(
+def predictor_of(problem: Problem, fit: Position) -> np.ndarray:
+    """Return one fit's linear predictor in every row, less the offset."""
+    columns, coef, intercept = fit
+    intercept = intercept - coef @ problem.offset[columns]
+    parts = np.array_split(
+        np.arange(len(problem.y)), _count_bands(problem, len(problem.y), len(columns))
+    )
+    return np.concatenate([problem.take(columns, rows) @ coef.T + intercept for rows in parts]).T
+
+
+def warn_unsuited(problem: Problem, fit: Position, stacklevel: int) -> None:
+    """Pass on the family's warning, if a fit shows that it does not suit y."""
+    family = problem.family
+    # Most families have none to give, and are spared the predictor.
+    if type(family).caution is not Family.caution and (
+        message := family.caution(problem.response, predictor_of(problem, fit))
+    ):
+        warnings.warn(message, stacklevel=stacklevel)
+
+
+def _count_bands(problem: Problem, n_rows: int, n_columns: int) -> int:
+    """Return into how many bands to cut some rows, so that a copy of each is small."""
+    width = n_columns + 100 * math.prod(problem.family.axes)
+    return 1 if problem.is_sparse else math.ceil(n_rows / max((1 << 19) // width, 64))
+
+
+def _total(
     loss: Callable[[Response, np.ndarray], np.ndarray],
     problem: Problem,
     fits: Fits,
     weights: np.ndarray,
 ) -> np.ndarray:
-    response = problem.response._replace(weights=weights)
-    used, rows = fits.coef.any(axis=0), np.flatnonzero(weights)
-    columns, coef = fits.columns[used], fits.coef[:, used].T
-    intercept = fits.intercept - problem.offset[columns] @ coef
-    band = len(rows) if problem.is_sparse else max((1 << 19) // (len(columns) + 100), 64)
-    total = np.zeros(len(intercept))
-    for start in range(0, len(rows), band):
-        some = rows[start : start + band]
-        linear = problem.take(columns, some) @ coef + intercept
-        total += loss(response.take(some), linear.T)
-    return total / weights.sum()
+    response, rows = problem.response._replace(weights=weights), np.flatnonzero(weights)
+    coef = fits.coef.reshape(fits.intercept.size, len(fits.columns))
+    used = coef.any(axis=0)
+    columns, coef = fits.columns[used], coef[:, used].T
+    intercept = fits.intercept.ravel() - problem.offset[columns] @ coef
+    bands = np.array_split(rows, _count_bands(problem, len(rows), len(columns)))
+    blocks = (problem.take(columns, some) @ coef + intercept for some in bands)
+    if problem.family.censored:
+        # Risk sets reach across the bands.
+        return loss(response.take(rows), np.vstack(list(blocks)).T)
+    total = np.zeros(len(fits.intercept))
+    for some, linear in zip(bands, blocks, strict=True):
+        total += loss(response.take(some), linear.T.reshape(*fits.intercept.shape, len(some)))
+    return total

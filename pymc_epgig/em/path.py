@@ -1,5 +1,6 @@
 """The path of MAP estimates over strengths, at one concavity."""
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from numbers import Integral
@@ -32,8 +33,10 @@ class PathResult:
     ----------
     strengths : ndarray of shape (k,)
     concavity : float
-    coef : ndarray of shape (k, n_features)
-    intercept : ndarray of shape (k,)
+    coef : ndarray of shape (k, n_features) or (k, n_classes, n_features)
+        A multinomial fit has a row for each of ``schema.classes``, and these sum to zero.
+    intercept : ndarray of shape (k,) or (k, n_classes)
+        It is 0 beside cutpoints. In a Cox fit it gives the mean row a log hazard ratio of 0.
     converged : ndarray of bool, shape (k,)
     n_iter : ndarray of int, shape (k,)
         Passes over the non-zero coefficients.
@@ -41,8 +44,10 @@ class PathResult:
         The names, levels and groups of the input.
     scale : ndarray of shape (n_features,)
         The penalty acts on ``coef * scale``. It is 0 for a constant feature.
-    parameters : dict of ndarray of shape (k,), or None
-        The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``.
+    parameters : dict of ndarray, or None
+        The family's own parameters at each strength, if the fit depends on them: Student's
+        ``sigma`` and ``nu``, the negative binomial's ``alpha``, or the ``cutpoints``.
+    family : str
     """
 
     strengths: np.ndarray
@@ -54,6 +59,7 @@ class PathResult:
     schema: Schema
     scale: np.ndarray
     parameters: dict[str, np.ndarray] | None = None
+    family: str | None = None
 
     @property
     def feature_names(self) -> tuple[str, ...]:
@@ -87,8 +93,9 @@ def em_path(
 
     .. math:: \frac{1}{2n} \|y - b_0 - Xb\|^2 + P(b), \qquad P(b) = -v \log p(b/s),
 
-    or of another family's mean negative log likelihood plus P. Student's is multiplied by σ², and
-    its σ and ν are the most likely at each fit. The scales v and s of the prior p are set so that
+    or of another family's mean negative log likelihood plus P. A family's own parameters are the
+    most likely at each fit. Student's loss is multiplied by σ², and the negative binomial's by
+    1 + ȳ/α. A feature's classes form a group. The scales v and s of the prior p are set so that
     :math:`P'(0+) = λ` and :math:`P''(0+) = -c`; for priors with no such corner see
     :func:`~pymc_epgig.em.scaling.scale_penalty`.
 
@@ -96,6 +103,7 @@ def em_path(
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
     y : array-like of shape (n,)
+        For the Cox family, two columns: time and event.
     prior : ShrinkagePrior, optional
         Any prior with q ≤ 2. The default gives :math:`(λ^2/c) \log(1 + c|b|/λ)`, which is the
         lasso at c = 0, and applies it to the Euclidean norm of a group.
@@ -103,6 +111,8 @@ def em_path(
         Positive strengths, in any order, or how many to space evenly on a log scale from the
         least at which every penalized coefficient is zero.
     concavity : float
+        It acts against the loss's curvature, which is about 1 for Gaussian noise, the mean count
+        for counts, under 1/4 for classes, and under the share of events for survival times.
     min_ratio : float
         The last of the spaced strengths over the first. A smooth penalty starts 1,000 times
         higher and ends at the same place.
@@ -113,10 +123,12 @@ def em_path(
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
     offset : array-like of shape (n,), optional
-        A known part of the linear predictor.
+        A known part of the linear predictor. A multinomial one has a column for each class.
     trials : array-like of shape (n,), optional
         For the logistic family: y then counts the successes in this many trials.
-    family : {"gaussian", "student_t", "logistic"}
+    family : str
+        ``"gaussian"``, ``"student_t"``, ``"logistic"``, ``"poisson"``, ``"negative_binomial"``,
+        ``"multinomial"``, ``"ordinal"`` or ``"cox"``.
     standardize : bool
         Whether the penalty acts on the coefficients of columns scaled to unit variance.
     fit_intercept : bool
@@ -157,7 +169,7 @@ def em_path(
     solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
     if isinstance(strengths, Integral):
         require_room(problem, check_count("strengths", strengths))
-        lowest = min_ratio * (solver.largest or design.unit)
+        lowest = min_ratio * (solver.largest or design.force)
         strengths = np.geomspace(top_strength(solver), lowest, int(strengths))
     else:
         strengths = check_values("strengths", strengths, positive=True)
@@ -173,7 +185,7 @@ def em_path(
 
 def require_room(problem: Problem, count: int) -> None:
     """Refuse a path whose coefficients would not fit in memory."""
-    p = problem.raw.shape[1]
+    p = problem.raw.shape[1] * math.prod(problem.family.axes)
     require_memory(
         8 * count * p, f"A path of {count:,} by {p:,} coefficients", "Use fewer strengths."
     )
@@ -181,7 +193,7 @@ def require_room(problem: Problem, count: int) -> None:
 
 def penalty_of(design: Columns, prior: ShrinkagePrior | None, concavity: float) -> Penalty:
     """Return the penalty of a design's groups. Unpenalized columns have no say in its scales."""
-    problem, sizes = design.problem, design.sizes
+    problem, sizes = design.problem, design.widths
     count = len(sizes) - np.count_nonzero(~problem.penalized)
     if count == 0:
         return scale_penalty(None, concavity, sizes)
@@ -196,7 +208,7 @@ def penalty_of(design: Columns, prior: ShrinkagePrior | None, concavity: float) 
 
 def top_strength(solver: Solver) -> float:
     """Return the strength at which a path starts."""
-    largest = solver.largest or solver.design.unit
+    largest = solver.largest or solver.design.force
     return largest if solver.penalty.selects else SMOOTH_START * largest
 
 
@@ -212,8 +224,13 @@ def follow(
 
 def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fits) -> PathResult:
     """Return fits in the user's units and names."""
+    family, parameters = problem.family, fits.parameters
     coef, intercept = problem.to_user(fits.coef, fits.intercept, fits.columns)
-    names = [parameter.name for parameter in problem.family.parameters]
+    if family.axes:
+        coef -= coef.mean(axis=1, keepdims=True)
+        intercept -= intercept.mean(axis=1, keepdims=True)
+    if family.ordered:
+        parameters, intercept = parameters - intercept[:, None], np.zeros_like(intercept)
     return PathResult(
         strengths,
         float(concavity),
@@ -223,5 +240,6 @@ def describe(problem: Problem, strengths: np.ndarray, concavity: float, fits: Fi
         fits.iterations,
         problem.schema,
         np.nan_to_num(problem.feature_scale, posinf=0.0),
-        dict(zip(names, fits.parameters.T, strict=False)) or None,
+        family.named(parameters.T) if parameters.size else None,
+        family.name,
     )

@@ -50,7 +50,8 @@ def afford(factor: Factor, loss: Quadratic, coef: np.ndarray, varying: bool) -> 
     for j in range(len(coef)):
         if coef[j]:
             count, missing = count + 1, missing + (not factor.held[j])
-            entries += loss.columns.starts[j + 1] - loss.columns.starts[j]
+            column = loss.places[j, 0]
+            entries += loss.columns.starts[column + 1] - loss.columns.starts[column]
     # The passes that a column costs. They rise as the factor outgrows the processor's caches.
     work = count * count / 2 + (not loss.gram) * entries
     price = (0.3 + count / 150) * work / (1 + 2 * entries + 600 * count)

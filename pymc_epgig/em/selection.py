@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from scipy.special import gammaln
 
-from pymc_epgig.data.folds import Fold
+from pymc_epgig.data.folds import Fold, keep_every_class
 from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.em.design import Columns, Gram
 from pymc_epgig.em.losses import mean_deviance, mean_error
@@ -24,8 +24,9 @@ class Surface:
     Attributes
     ----------
     criterion : {"cv", "ebic"}
-        Under ``"cv"`` a score is the held-out mean squared error, the log loss for classes, or
-        the mean absolute error for Student's t.
+        Under ``"cv"`` a score is the held-out mean squared error, the mean absolute error for
+        Student's t, or else the log loss. That of Cox is what the held-out rows add to the
+        negative log partial likelihood.
     concavities : ndarray of shape (c,)
     strengths : ndarray of shape (k,)
         In falling order.
@@ -33,6 +34,8 @@ class Surface:
         The extended BIC has one fold, and is infinite where the model is too large to judge.
     fold_weights : ndarray of shape (folds,)
         Each fold's share of the held-out rows.
+    one_se : bool
+        Whether the choice follows the one-standard-error rule.
     """
 
     criterion: str
@@ -40,6 +43,7 @@ class Surface:
     strengths: np.ndarray
     scores: np.ndarray
     fold_weights: np.ndarray
+    one_se: bool = False
 
     @property
     def mean(self) -> np.ndarray:
@@ -60,6 +64,15 @@ class Surface:
         mean = self.mean.T
         column, row = np.argwhere(mean <= mean.min() + 1e-9 * abs(mean.min()))[0]
         return int(row), int(column)
+
+    @property
+    def chosen(self) -> tuple[int, int]:
+        """``best`` or, under ``one_se``, the greatest strength within its standard error of it."""
+        if not self.one_se:
+            return self.best
+        mean, best = self.mean, self.best
+        column = (mean <= mean[best] + self.standard_error[best]).any(axis=0).argmax()
+        return int(mean[:, column].argmin()), int(column)
 
 
 def search(
@@ -86,6 +99,8 @@ def search(
         tall = isinstance(design, Gram) and effective_rows(design.problem) > 10 * len(design.order)
         decades = 3 if tall or pace > 1 else 2
         stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE // 2))
+    if folds and design.problem.family.labelled:
+        folds = keep_every_class(folds, design.problem.y)
     if folds and isinstance(design, Gram):
         design.matrix  # noqa: B018 (computed once, before the folds share it)
     tasks: list[Fold | None] = [*folds] if folds else [None]
@@ -146,9 +161,10 @@ def _ebic(design: Columns, fits: Fits) -> np.ndarray:
         deviance = n * np.log(np.maximum(loss / design.unit**2, 1e-16))
     groups = len(design.sizes) - np.count_nonzero(~problem.penalized)
     labels = problem.groups[fits.columns]
-    chosen = np.array([len(set(labels[(row != 0) & (labels < groups)])) for row in fits.coef])
+    used = fits.coef.any(axis=1) if problem.family.axes else fits.coef != 0
+    chosen = np.array([len(set(labels[row & (labels < groups)])) for row in used])
     choices = gammaln(groups + 1) - gammaln(chosen + 1) - gammaln(groups - chosen + 1)
-    size = np.count_nonzero(fits.coef, axis=1)
+    size = used.sum(axis=1) * max(design.n_classes - 1, 1)
     # Each spurious column explains more as the residual's degrees of freedom run out, so the
     # price rises with it, as in the corrected AIC. Without that, wide data is interpolated.
     price = (size * np.log(n) + 2 * choices) * n / np.maximum(n - size - 1, 1)

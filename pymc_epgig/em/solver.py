@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.em.descent import Run, descend
+from pymc_epgig.em.descent import N_SCRATCH, Run, descend
 from pymc_epgig.em.design import Columns
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.preconditioner import Factor
@@ -24,13 +24,18 @@ TIGHT = 1e-10
 _SMALL = 200_000
 #: The most strengths that are solved between two checks.
 _SPAN = 16
+#: The most entries in the dense copy of its columns that speeds up a partial likelihood.
+_MOST_DIFFERENCED = 1 << 23
 
 #: The non-zero columns of a fit, their coefficients, and its intercept.
-type Position = tuple[np.ndarray, np.ndarray, float]
+type Position = tuple[np.ndarray, np.ndarray, np.ndarray | float]
 
 
 class Fits(NamedTuple):
-    """Fits to the standardised problem, one in each row. Other columns than these are zero."""
+    """Fits to the standardised problem, along the first axis. Other columns than these are zero.
+
+    ``coef`` has the shape (fits, *family.axes, columns), and ``intercept`` lacks the last axis.
+    """
 
     columns: np.ndarray
     coef: np.ndarray
@@ -42,8 +47,8 @@ class Fits(NamedTuple):
 
     def position(self, k: int) -> Position:
         """Return one fit, as a solver's start."""
-        nonzero = self.coef[k] != 0
-        return self.columns[nonzero], self.coef[k, nonzero], self.intercept[k]
+        nonzero = np.atleast_2d(self.coef[k]).any(axis=0)
+        return self.columns[nonzero], self.coef[k][..., nonzero], self.intercept[k]
 
 
 class Solver:
@@ -59,22 +64,25 @@ class Solver:
         free[design.problem.groups[~design.problem.penalized]] = True
         self.use(penalty)
         self.columns = np.empty(0, dtype=np.intp)
-        self.coef, self.intercept = np.empty(0), 0.0
+        #: A row for each loaded column, with a coefficient for each class.
+        self.coef, self.intercept = np.empty((0, design.n_classes)), design.first_intercepts()
         self._data, self._indices = np.empty(0), np.empty(0, dtype=np.uint32)
         self._indptr = np.zeros(1, dtype=np.int64)
+        self._places = np.empty((0, 3), dtype=np.uint32)
         self._first = np.full(len(free), -1)
         self._spread, self._scores = np.ones(len(free)), np.zeros(len(free))
-        self._factor = Factor.empty(design.problem.shape, penalty.selects)
+        n, p = design.problem.shape
+        self._factor = Factor.empty((n * design.n_classes, p * design.n_classes), penalty.selects)
         self._order = dual_order(penalty.q)
 
         held = np.flatnonzero(free)
         self._load(held)
-        run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.unit), np.inf)
-        forces = design.forces(run.states)[0]
+        run = self._descend(held, np.ones(1), np.full(1, TIGHT * design.force), np.inf)
+        forces = design.forces(run.states)
         # If those columns fit y exactly, what is left is rounding, which a path must not chase.
-        forces *= (np.abs(forces) > 10 * TIGHT * design.unit * design.problem.norms).any()
-        scores = design.group_norms(forces, self._order)
-        self._null = self.columns, self.coef.copy(), self.intercept, scores, run.states[0]
+        forces *= (np.abs(forces) > 10 * TIGHT * design.force * design.problem.norms).any()
+        scores = design.gradient_norms(forces, self._order)[0]
+        self._null = self.columns, self.coef.T.copy(), self.intercept, scores, run.states[0]
         self.restart(penalty)
 
     def restart(self, penalty: Penalty, start: Position | None = None) -> None:
@@ -89,9 +97,9 @@ class Solver:
         if start is not None:
             columns, values, intercept = start
             self._load(np.unique(design.problem.groups[columns]))
-            self.intercept = float(intercept - design.offset[columns] @ values)
-        coef = np.zeros(design.problem.shape[1])
-        coef[columns] = values
+            self.intercept = np.atleast_1d(intercept - values @ design.offset[columns])
+        coef = np.zeros((design.problem.shape[1], design.n_classes))
+        coef[columns] = np.atleast_2d(values).T
         self.coef = coef[self.columns]
 
     def use(self, penalty: Penalty) -> None:
@@ -112,11 +120,11 @@ class Solver:
         """Move through falling strengths. Gradients end within ``tol`` times the strength."""
         design, problem, gates = self.design, self.design.problem, self.penalty.gates
         total, (n, p) = len(strengths), problem.shape
-        scale = np.minimum(strengths, self.largest or design.unit) / problem.norms.max(
+        scale = np.minimum(strengths, self.largest or design.force) / problem.norms.max(
             initial=1e-300
         )
-        tolerances = np.clip(tol * scale, 1e-14 * design.unit, tol * design.unit)
-        small = not design.gram and n * p <= _SMALL
+        tolerances = np.clip(tol * scale, 1e-14 * design.force, tol * design.force)
+        small = not design.gram and n * p * design.n_classes <= _SMALL
         parts = []
         done = 0
         while done < total:
@@ -143,12 +151,17 @@ class Solver:
                 advance(passed)
 
         blocks, *rest = zip(*parts, strict=True)
-        coef, done = np.zeros((total, len(self.columns))), 0
+        coef, done = np.zeros((total, self.coef.size)), 0
         for block in blocks:
             coef[done : done + len(block), : block.shape[1]] = block
             done += len(block)
         intercept, *others = map(np.concatenate, rest)
+        coef = coef.reshape(total, *self.coef.shape).transpose(0, 2, 1)
+        if not problem.family.axes:
+            coef, intercept = coef[:, 0], intercept[:, 0]
         intercept += coef @ design.offset[self.columns]
+        if problem.family.censored:
+            intercept[:] = 0.0
         return Fits(self.columns, coef, intercept, *others)
 
     def _check(self, run: Run, groups: np.ndarray) -> int:
@@ -173,7 +186,7 @@ class Solver:
         passed = next((k for k in failed if run.converged[k]), last + 1)
         k = min(passed, last)
         self._scores, self._state = scores[k].astype(np.float64), states[k]
-        self.coef, self.intercept = run.coef[k].copy(), run.intercept[k]
+        self.coef, self.intercept = run.coef[k].reshape(self.coef.shape).copy(), run.intercept[k]
         return passed
 
     def _choose(self, strengths: np.ndarray) -> np.ndarray:
@@ -182,7 +195,7 @@ class Solver:
         with np.errstate(all="ignore"):
             entry = self._scores / gates
         entry[gates == 0] = np.inf
-        entry[design.problem.groups[self.columns[self.coef != 0]]] = np.inf
+        entry[design.problem.groups[self.columns[self.coef.any(axis=1)]]] = np.inf
         if design.gram:
             # Rows are costly and checks are free, so only a failed check loads more.
             entry[self._first >= 0] = np.inf
@@ -202,13 +215,18 @@ class Solver:
         groups = groups[self._first[groups] < 0]
         if not len(groups):
             return
-        sizes, columns = self.design.sizes[groups], self.design.members(groups)
-        self._first[groups] = len(self.columns) + np.cumsum(sizes) - sizes
+        sizes, columns = self.design.widths[groups], self.design.members(groups)
+        self._first[groups] = self.coef.size + np.cumsum(sizes) - sizes
         lengths, indices = self.design.load(columns, self._data)
         self._indptr = np.append(self._indptr, self._indptr[-1] + np.cumsum(lengths))
         self._indices = np.append(self._indices, indices)
+        n, classes = len(self.design.shares), self.design.n_classes
+        places = np.empty((len(columns), classes, 3), dtype=np.uint32)
+        places[..., 0] = len(self.columns) + np.arange(len(columns))[:, None]
+        places[..., 1], places[..., 2] = n * np.arange(classes), n * classes + np.arange(classes)
+        self._places = np.vstack([self._places, places.reshape(-1, 3)])
         self.columns = np.append(self.columns, columns)
-        self.coef = np.append(self.coef, np.zeros(len(columns)))
+        self.coef = np.vstack([self.coef, np.zeros((len(columns), self.design.n_classes))])
 
     def _descend(
         self,
@@ -218,23 +236,33 @@ class Solver:
         budget: float | None,
     ) -> Run:
         design, problem, model = self.design, self.design.problem, self._model
-        k, width = len(strengths), len(self.columns)
-        length = problem.shape[1] if design.gram else problem.shape[0] + 1
-        norms, offset = problem.norms[self.columns], design.offset[self.columns]
-        diagonal = np.where(problem.scale[self.columns] == np.inf, 0.0, norms**2)
+        k, width, classes, (n, p) = len(strengths), self.coef.size, design.n_classes, problem.shape
+        length, columns = p if design.gram else classes * (n + 1), self.columns.repeat(classes)
+        norms, offset = problem.norms[columns], design.offset[columns]
+        diagonal = np.where(problem.scale[columns] == np.inf, 0.0, norms**2)
+        weights = np.empty(classes * (n + 1))
+        weights[:n], weights[n:] = design.shares, problem.fit_intercept
         loss = Quadratic(
             Packed(self._data, self._indptr, self._indices, problem.is_sparse),
             design.gram,
-            np.append(design.shares, float(problem.fit_intercept)),
+            n,
+            classes,
+            self._places,
+            weights,
             offset,
             offset.copy(),
             diagonal,
             norms,
         )
+        differenced = loss
+        if problem.family.censored:
+            values = np.empty(n * width if n * width <= _MOST_DIFFERENCED else 0)
+            dense = Packed(values, n * np.arange(width + 1), self._indices[:0], False)
+            differenced = loss._replace(columns=dense, weights=np.empty(n + 1))
         at = Iterate(
             self._first,
-            design.sizes,
-            self.coef,
+            design.widths,
+            self.coef.reshape(-1),
             np.empty(length),
             np.empty(length),
             self._scores,
@@ -246,16 +274,17 @@ class Solver:
             np.array(strengths),
             tolerances,
             np.empty((k, width)),
-            np.empty(k),
+            np.empty((k, classes)),
             np.empty((0 if budget is None else k, length)),
             np.empty(k, dtype=np.int64),
             np.empty(k, dtype=bool),
             np.empty((k, len(model.parameters))),
-            np.zeros((4, length)),
+            np.zeros((N_SCRATCH, length)),
         )
-        intercept, limit = float(self.intercept), float(budget or np.inf)
+        intercept, limit = np.array(self.intercept), float(budget or np.inf)
         k = descend(
             loss,
+            differenced,
             model,
             self.penalty,
             at,

@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_epgig._jit import inner
 from pymc_epgig.em.penalty import SMALLEST, Penalty, cost
-from pymc_epgig.em.quadratic import Quadratic, force, measure, move
+from pymc_epgig.em.quadratic import Quadratic, force, measure, move, move_predictor
 from pymc_epgig.em.thresholding import (
     dual_order,
     group_threshold,
@@ -15,10 +15,12 @@ from pymc_epgig.em.thresholding import (
     norm,
     power_threshold,
 )
-from pymc_epgig.linalg.columns import column_add
 
 #: The rows of ``Iterate.work``.
-FORCE, PULL, STIFFNESS, TRIAL, DIRECTION, BENDING, RESIDUAL, SAVED, LAST, PAST, N_ROWS = range(11)
+N_ROWS = 11
+FORCE, PULL, STIFFNESS, TRIAL, DIRECTION, BENDING, RESIDUAL, SAVED, LAST, PAST, PLAIN = range(
+    N_ROWS
+)
 
 
 class Iterate(NamedTuple):
@@ -27,7 +29,7 @@ class Iterate(NamedTuple):
     Attributes
     ----------
     first, sizes : ndarray of int
-        Group g owns the loaded columns from ``first[g]`` to ``first[g] + sizes[g]``.
+        Group g owns the coefficients from ``first[g]`` to ``first[g] + sizes[g]``.
     coef : ndarray
     state, spare : ndarray
         The state of the loss, and room for another.
@@ -64,6 +66,8 @@ def pull(
         smooth = penalty.powers[g] > 1.0
         at.work[STIFFNESS, start] = (q - 1) * slope / r if smooth else penalty.ridges[g]
         return r
+    # The classes of an unpenalized column are a group, whose ridge is on the Euclidean norm.
+    q = q if penalty.factors[g] else 2.0
     r = norm(coef[start : start + size], q)
     slope = cost(penalty, g, strength, r)[1]
     for j in range(start, start + size):
@@ -187,11 +191,13 @@ def _visit(
             break
         for i in range(size):
             move(loss, at.state, start + i, new[i] - coef[start + i])
-        for i in range(size if size > 1 else 0):
+        # Only the columns of one class can be correlated.
+        safe = size == 1 or at.spread[g] * loss.n_classes >= size
+        for i in range(0 if safe else size):
             change = new[i] - coef[start + i]
             length += change * change
             bending += change * (work[FORCE, start + i] - force(loss, at.state, start + i))
-        if step * bending <= length or at.spread[g] >= size:
+        if safe or step * bending <= length:
             for i in range(size):
                 agreement += (new[i] - work[LAST, start + i]) * (new[i] - coef[start + i])
                 coef[start + i] = new[i]
@@ -255,7 +261,7 @@ def extrapolate(
             new, earlier[j] = now + rate * (now - earlier[j]) if rate else now, now
             if new and (now == 0.0 or ((kinks or at.sizes[g] == 1) and new * now < 0.0)):
                 if linear:
-                    column_add(loss.columns, j, -new, image)
+                    move_predictor(loss, image, j, -new)
                 else:
                     move(loss, image, j, -new)
                 new = 0.0
@@ -269,6 +275,8 @@ def total_penalty(
     """Return the penalty of the listed groups."""
     total = 0.0
     for g in groups:
-        r = norm(coef[at.first[g] : at.first[g] + at.sizes[g]], penalty.q)
+        r = norm(
+            coef[at.first[g] : at.first[g] + at.sizes[g]], penalty.q if penalty.factors[g] else 2.0
+        )
         total += cost(penalty, g, strength, r)[0]
     return total

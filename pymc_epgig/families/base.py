@@ -62,8 +62,10 @@ class Family(ABC):
         Returns the weighted log likelihood, less :meth:`log_constant`. Unless they are empty, it
         writes each row's term, its slope in the predictor, and a positive curvature. If ``terms``
         is empty, a family with no noise scale may leave out what the predictor does not affect.
-    ``refit(response, parameters, predictor, unit)``
-        For EM, if there are parameters: moves them to their maximum likelihood.
+    ``refit(response, parameters, predictor, unit, work) -> float``
+        For EM, if there are parameters: moves them to their maximum likelihood, with three numbers
+        of ``work`` for each. Returns the dispersion, by which EM multiplies the loss so that its
+        curvature does not grow as the fit improves.
     ``log_prior(parameters) -> float``
         For Gibbs, if there are parameters other than a noise scale. They must be in rising order,
         and this is the log prior density of the logs of the gaps between them and 0.
@@ -113,7 +115,7 @@ class Family(ABC):
     most_curvature = math.inf
 
     evaluate: ClassVar[Callable[..., float]]
-    refit: ClassVar[Callable[..., None] | None] = None
+    refit: ClassVar[Callable[..., float] | None] = None
     log_prior: ClassVar[Callable[..., float] | None] = None
     draw_rows: ClassVar[Callable[..., None] | None] = None
 
@@ -308,8 +310,9 @@ class Family(ABC):
         response, unit = Response.of(*response), self.unit(response) or 1.0
         draws = np.array(predictor, dtype=np.float64, order="C").reshape(-1, len(response.y))
         fitted = np.tile(self.start(unit), (len(draws), 1))
+        kernels, work = self.kernels(fitting=True), np.empty(compiled.REFIT_ROOM * fitted.shape[1])
         for values, draw in zip(fitted, draws, strict=True) if self.parameters else ():
-            compiled.refit(self.kernels(fitting=True), response, values, draw, unit)
+            compiled.refit(kernels, response, values, draw, unit, work)
         return fitted.T.reshape(fitted.shape[1], *np.shape(predictor)[:-1])
 
     def fit_intercept(self, response: Response, parameters: Values) -> Any:

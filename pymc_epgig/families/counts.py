@@ -18,6 +18,9 @@ _STIRLING = 16.0
 _OVERDISPERSED, _DECISIVE = 1.2, 4.0
 #: The prior reaches beyond this predictor, where no data lie and NumPy cannot draw counts.
 _GREATEST = 32.0
+#: A fitted alpha is at least this, and at most so many times the mean count or 1. Counts that vary
+#: no more than Poisson's would send it to infinity.
+_LEAST_ALPHA, _MOST_ALPHA = 1e-6, 1e6
 
 
 def _evaluate_poisson(
@@ -88,6 +91,56 @@ def _evaluate_negative_binomial(
             gradient[i] = weights[i] * (y[i] * rest - alpha * share)
             curvature[i] = weights[i] * (y[i] + alpha) * share * rest
     return total
+
+
+@inner(forceinline=True)
+def _digamma_rest(x: float) -> tuple[float, float]:
+    """Return ψ(x) − log x and its derivative, for an x at which Stirling's series holds."""
+    r = 1 / (x * x)
+    value = -0.5 / x - r * (1 / 12 - r * (1 / 120 - r * (1 / 252 - r * (1 / 240 - r / 132))))
+    return value, r * (0.5 + (1 / 6 - r * (1 / 30 - r * (1 / 42 - r / 30))) / x)
+
+
+@inner(forceinline=True)
+def _alpha_slopes(alpha: float, count: float, mean: float) -> tuple[float, float]:
+    """Return the first two derivatives in α of one count's log density."""
+    first, second, low, high = 0.0, 0.0, alpha, alpha + count
+    while low < min(high - 0.5, _STIRLING):
+        first, second, low = first + 1 / low, second - 1 / (low * low), low + 1
+    if low < high - 0.5:
+        above, below = _digamma_rest(high), _digamma_rest(low)
+        first += math.log1p((high - low) / low) + (above[0] - below[0])
+        second += above[1] - below[1] - (high - low) / (high * low)
+    excess = (mean - count) / (alpha + mean)
+    first += excess - math.log1p(mean / alpha)
+    return first, second + (mean / alpha - excess) / (alpha + mean)
+
+
+def _refit(
+    response: Response, parameters: np.ndarray, predictor: np.ndarray, _: float, __: np.ndarray
+) -> float:
+    """Take Newton's steps in log alpha. The dispersion is a usual count's variance over its mean."""
+    y, weights, offset = response.y, response.weights, response.offset
+    total = mass = last = 0.0
+    for i in range(len(y)):
+        total, mass = total + weights[i] * y[i], mass + weights[i]
+    usual, alpha, reach = total / mass, parameters[0], 2.0
+    for _step in range(100):
+        slope = bend = 0.0
+        for i in range(len(y)):
+            if weights[i]:
+                mean = math.exp(min(predictor[i] + offset[i], 300.0))
+                first, second = _alpha_slopes(alpha, y[i], mean)
+                slope, bend = slope + weights[i] * first, bend + weights[i] * second
+        # The likelihood is not concave, so steps are limited, and more so after each reversal.
+        reach, curvature = reach / 2 if slope * last < 0.0 else reach, -slope - alpha * bend
+        step = slope / curvature if abs(slope) < reach * curvature else math.copysign(reach, slope)
+        moved = min(max(alpha * math.exp(step), _LEAST_ALPHA), _MOST_ALPHA * max(usual, 1.0))
+        alpha, last, change = moved, slope, abs(moved / alpha - 1)
+        if change < 1e-5:
+            break
+    parameters[0] = alpha
+    return 1 + usual / alpha
 
 
 def _alpha_prior(pm: Any, name: str, unit: float) -> Any:
@@ -189,6 +242,12 @@ class NegativeBinomial(_Counts):
     name = "negative_binomial"
     parameters = (Parameter("alpha", _alpha_prior, False, 2.0),)
     evaluate, log_prior = _evaluate_negative_binomial, _log_prior
+    refit = _refit
+
+    def prediction_error(self, response: Response, predictor: np.ndarray) -> np.ndarray:
+        """Return the log loss at the alpha that suits these rows, so that only the mean counts."""
+        parameters = self.fit_parameters(response, predictor)
+        return -self.log_density(response, parameters, predictor).sum(axis=-1)
 
     def random(
         self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1

@@ -42,9 +42,12 @@ def _evaluate(
     return _total(response, predictor, precision, log)
 
 
-def _refit(response: Response, parameters: np.ndarray, predictor: np.ndarray, _: float) -> None:
+def _refit(
+    response: Response, parameters: np.ndarray, predictor: np.ndarray, _: float, __: np.ndarray
+) -> float:
     squares, weight = _total(response, predictor, 2.0, 0.0), _total(response, predictor, 0.0, 1.0)
     parameters[0] = math.sqrt(squares / weight)
+    return squares / weight
 
 
 def _draw_rows(

@@ -20,9 +20,11 @@ _VECTOR = types.float64[::1]
 _ROWS = (numba.typeof(Response.of([0.0])), _VECTOR, _VECTOR)
 #: The signatures of a family's kernels, which :class:`~pymc_epgig.families.Family` describes.
 EVALUATE = types.float64(*_ROWS, _VECTOR, _VECTOR, _VECTOR)
-REFIT = types.void(*_ROWS, types.float64)
+REFIT = types.float64(*_ROWS, types.float64, _VECTOR)
 LOG_PRIOR = types.float64(_VECTOR)
 DRAW_ROWS = types.void(types.npy_rng, *_ROWS, _VECTOR, _VECTOR)
+#: The scratch space that ``refit`` gets, for each parameter.
+REFIT_ROOM = 3
 
 
 class Kernels(NamedTuple):
@@ -112,11 +114,17 @@ def derivatives(
 
 @kernel(_nrt=False)
 def refit(
-    kernels: Kernels, response: Response, parameters: np.ndarray, predictor: np.ndarray, unit: float
-) -> None:
-    """Move the parameters to their maximum likelihood, for a response of about this unit."""
-    if kernels.refit:
-        _refit(kernels.refit, (response, parameters, predictor, unit))
+    kernels: Kernels,
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    unit: float,
+    work: np.ndarray,
+) -> float:
+    """Move the parameters to their maximum likelihood, and return the dispersion there."""
+    if not kernels.refit:
+        return 1.0
+    return _refit(kernels.refit, (response, parameters, predictor, unit, work))
 
 
 @kernel(_nrt=False)

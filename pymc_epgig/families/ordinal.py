@@ -58,6 +58,51 @@ def _evaluate(
     return total + sum_of(logs)
 
 
+def _refit(
+    response: Response, parameters: np.ndarray, predictor: np.ndarray, _: float, work: np.ndarray
+) -> float:
+    """Take Newton's steps in all the cutpoints, whose curvature is tridiagonal."""
+    y, weights, offset, m = response.y, response.weights, response.offset, len(parameters)
+    steps, bends, links = work[:m], work[m : 2 * m], work[2 * m : 3 * m]
+    for _step in range(200):
+        mass = 0.0
+        for k in range(3 * m):
+            work[k] = 0.0
+        for i in range(len(y)):
+            k, mass = int(y[i]), mass + weights[i]
+            for edge in range(max(k - 1, 0), min(k + 1, m) if weights[i] else 0):
+                side = 1.0 if edge < k else -1.0
+                miss = 1 / (1 + math.exp(side * (predictor[i] + offset[i] - parameters[edge])))
+                steps[edge] -= weights[i] * side * miss
+                bends[edge] += weights[i] * miss * (1 - miss)
+            if k < m:
+                links[k] += weights[i]
+        # A trace of a row keeps the cutpoints of an absent class apart, and finite.
+        trace = 1e-13 * mass
+        bends[0] += trace
+        for k in range(1, m):
+            odds = 1 / math.expm1(parameters[k] - parameters[k - 1])
+            push = (links[k] + trace) * odds
+            steps[k], steps[k - 1] = steps[k] + push, steps[k - 1] - push
+            links[k] = link = push * (1 + odds)
+            # Thomas's elimination, written so that a stiff link cancels nothing.
+            share = link / (bends[k - 1] + link)
+            bends[k] += trace + share * bends[k - 1]
+            steps[k] += share * steps[k - 1]
+        steps[m - 1] /= bends[m - 1]
+        # A step is sure to gain if it moves no cutpoint by over 1, and no gap by over a half.
+        size = abs(steps[m - 1])
+        for k in range(m - 1, 0, -1):
+            steps[k - 1] = (steps[k - 1] + links[k] * steps[k]) / (bends[k - 1] + links[k])
+            closing = abs(steps[k - 1] - steps[k]) / (parameters[k] - parameters[k - 1])
+            size = max(size, abs(steps[k - 1]), 2 * closing)
+        for k in range(m if math.isfinite(size) else 0):
+            parameters[k] += steps[k] / max(size, 1.0)
+        if not size > 1e-5:
+            break
+    return 1.0
+
+
 def _log_prior(parameters: np.ndarray) -> float:
     total = 0.0
     for k in range(1, len(parameters)):
@@ -81,6 +126,7 @@ class Ordinal(Family):
     separable = labelled = ordered = True
     most_curvature = 0.5
     evaluate, log_prior = _evaluate, _log_prior
+    refit = _refit
 
     @property
     def n_classes(self) -> int:  # type: ignore[override]

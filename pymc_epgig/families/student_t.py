@@ -67,7 +67,9 @@ def _digamma_gap(nu: float) -> tuple[float, float]:
     return gap, slope - x**2 - x**3 + x**5 - 3 * x**7
 
 
-def _refit(response: Response, parameters: np.ndarray, predictor: np.ndarray, unit: float) -> None:
+def _refit(
+    response: Response, parameters: np.ndarray, predictor: np.ndarray, unit: float, _: np.ndarray
+) -> float:
     """Take Newton's steps in s = log sigma, in which the likelihood is concave, and t = log nu."""
     y, weights, offset = response[:3]
     sigma, nu, reach = parameters[0], parameters[1], 1.0
@@ -102,6 +104,7 @@ def _refit(response: Response, parameters: np.ndarray, predictor: np.ndarray, un
             reach /= 2
         last_s, last_t = s, t
     parameters[0], parameters[1] = sigma, nu
+    return sigma * sigma
 
 
 def _log_prior(parameters: np.ndarray) -> float:

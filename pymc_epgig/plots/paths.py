@@ -10,17 +10,16 @@ from matplotlib.axes import Axes
 from matplotlib.collections import LineCollection
 from sklearn.utils.validation import check_is_fitted
 
-from pymc_epgig.em import EPGIGClassifier, EPGIGRegressor, PathResult
+from pymc_epgig.em import PathResult
+from pymc_epgig.em.fitting import EPGIGModel
 from pymc_epgig.families import get_family
 from pymc_epgig.plots.text import add_legend
-
-type Estimator = EPGIGRegressor | EPGIGClassifier
 
 _BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
 def plot_path(
-    fit: PathResult | Estimator,
+    fit: PathResult | EPGIGModel,
     ax: Axes | None = None,
     *,
     n_labels: int = 10,
@@ -28,9 +27,11 @@ def plot_path(
 ) -> Axes:
     """Draw the MAP coefficients as the strength falls, and any strength that was chosen.
 
+    A feature with a coefficient for each class is drawn as their Euclidean norm.
+
     Parameters
     ----------
-    fit : PathResult, EPGIGRegressor or EPGIGClassifier
+    fit : PathResult, EPGIGRegressor, EPGIGClassifier or EPGIGSurvival
         The result of :func:`~pymc_epgig.em_path`, or a fitted estimator.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
@@ -48,8 +49,10 @@ def plot_path(
     >>> ax = plot_path(em_path(X, 3 * X[:, 7] - X[:, 9]))
     """
     path = fit if isinstance(fit, PathResult) else _fitted(fit, "the result of em_path or ").path_
-    order, active = np.argsort(path.strengths), np.flatnonzero(path.coef.any(axis=0))
-    strengths, coef = path.strengths[order], path.coef[np.ix_(order, active)]
+    by_class = path.coef.ndim == 3
+    coef = np.linalg.norm(path.coef, axis=1) if by_class else path.coef
+    order, active = np.argsort(path.strengths), np.flatnonzero(coef.any(axis=0))
+    strengths, coef = path.strengths[order], coef[np.ix_(order, active)]
     sizes = np.abs(coef) * path.scale[active]
     keys = [sizes.sum(axis=0)]
     if not isinstance(fit, PathResult):
@@ -74,21 +77,22 @@ def plot_path(
         handles.append(ax.axvline(fit.strength_, color="black", linestyle=":"))
         labels.append("chosen strength")
     ax.axhline(0, color="0.4", linewidth=0.6)
-    ax.set_ylabel("standardised coefficient" if standardize else "coefficient")
+    label = "standardised coefficient" if standardize else "coefficient"
+    ax.set_ylabel(f"norm of the classes' {label}s" if by_class else label)
     _strength_axis(ax, strengths, f"strength, at concavity {path.concavity:g}")
     if handles:
         add_legend(ax, handles, labels, **_BESIDE)
     return ax
 
 
-def plot_cv(fit: Estimator, ax: Axes | None = None) -> Axes:
+def plot_cv(fit: EPGIGModel, ax: Axes | None = None) -> Axes:
     """Draw the tuning score against strength, with a curve for each concavity.
 
     The chosen pair is marked, and its curve has a band of one standard error.
 
     Parameters
     ----------
-    fit : EPGIGRegressor or EPGIGClassifier
+    fit : EPGIGRegressor, EPGIGClassifier or EPGIGSurvival
         Fitted with a search, by cross-validation or by the extended BIC.
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
@@ -101,7 +105,7 @@ def plot_cv(fit: Estimator, ax: Axes | None = None) -> Axes:
     surface = _fitted(fit).surface_
     if surface is None:
         raise ValueError("fit has no scores, because its strength and concavity were both given.")
-    strengths, (row, column) = surface.strengths, surface.best
+    strengths, (row, column) = surface.strengths, surface.chosen
     mean, error = np.ma.masked_invalid(surface.mean), surface.standard_error[row]
 
     ax = ax or plt.subplots(layout="constrained")[1]
@@ -119,9 +123,10 @@ def plot_cv(fit: Estimator, ax: Axes | None = None) -> Axes:
         ax.set_ylim(
             best - max(0.1 * (ceiling - best), np.nan_to_num(error[column])), 2 * ceiling - best
         )
-    family = get_family(fit.family)
+    family = get_family(fit.path_.family or fit.family)
     error_kind = "squared" if family.quadratic else "absolute"
     loss = f"mean {error_kind} error" if family.scaled else "log loss"
+    loss = "partial log loss" if family.censored else loss
     ax.set_ylabel(f"held-out {loss}" if surface.criterion == "cv" else "extended BIC")
     _strength_axis(ax, strengths, "strength")
     labels = [*(f"concavity {c:g}" for c in surface.concavities), "chosen"]
@@ -138,10 +143,11 @@ def _colours(columns: np.ndarray) -> Iterator[str]:
         yield f"C{place}"
 
 
-def _fitted(fit: Any, other: str = "") -> Estimator:
-    if not isinstance(fit, EPGIGRegressor | EPGIGClassifier):
+def _fitted(fit: Any, other: str = "") -> EPGIGModel:
+    if not isinstance(fit, EPGIGModel):
         raise TypeError(
-            f"fit must be {other}an EPGIGRegressor or EPGIGClassifier, not {type(fit).__name__}."
+            f"fit must be {other}an EPGIGRegressor, EPGIGClassifier or EPGIGSurvival, "
+            f"not {type(fit).__name__}."
         )
     check_is_fitted(fit)
     return fit

@@ -48,6 +48,24 @@ def test_scikit_learns_checks(model, check):
 
 
 @both
+def test_the_one_standard_error_rule_leaves_noise_out_and_keeps_signals(Model, family):
+    kept = np.zeros(2)
+    for seed in range(10):
+        data = simulate(100, 200, signals=0, family=family, seed=seed)
+        kept += [
+            np.count_nonzero(Model(strength=s).fit(data.X, data.y).coef_) for s in ("cv", "1se")
+        ]
+    assert kept[0] > 10 and kept[1] <= 3
+    data = simulate(300, 200, signals=3, smallest=1.2, family=family)
+    fit = Model(strength="1se").fit(data.X, data.y)
+    assert_array_equal(fit.coef_.ravel() != 0, data.coef != 0)
+    surface, (row, column) = fit.surface_, fit.surface_.chosen
+    limit = surface.mean.min() + surface.standard_error[surface.best]
+    assert surface.mean[row, column] <= limit < surface.mean[:, :column].min()
+    assert (fit.concavity_, fit.strength_) == (surface.concavities[row], surface.strengths[column])
+
+
+@both
 def test_pipeline_grid_search_and_pickle(Model, family):
     data = simulate(120, 10, signals=2, family=family)
     pipeline = make_pipeline(StandardScaler(), Model(concavity=0.1))
@@ -356,6 +374,8 @@ def test_a_new_process_loads_the_fit_without_pymc(survey, tmp_path):
         ({"strength": 0}, "strength must be positive"),
         ({"concavity": [1, -1]}, "concavity must"),
         ({"strength": "ebic", "prior": priors.cauchy()}, "gives no zeros"),
+        ({"strength": "1se", "concavity": "ebic"}, "concavity cannot be 'ebic'"),
+        ({"strength": "1se", "cv": [([0, 1, 2], [3])]}, "two folds or more"),
         ({"cv": 1}, "cv must be at least 2"),
         ({"cv": []}, "cv holds out no row"),
     ],

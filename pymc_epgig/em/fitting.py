@@ -1,0 +1,346 @@
+"""What the scikit-learn estimators share: a sparse MAP fit, with its strength and concavity tuned."""
+
+import math
+from dataclasses import replace
+from typing import Any, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator
+from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted, column_or_1d
+
+from pymc_epgig._checks import check_count, check_number
+from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
+from pymc_epgig.data.folds import Units, make_folds, tabulate
+from pymc_epgig.data.progress import progress
+from pymc_epgig.data.response import read_offset
+from pymc_epgig.data.routing import RoutesToSplitter
+from pymc_epgig.data.tables import read_table, read_vector
+from pymc_epgig.em.design import Gram, make_design
+from pymc_epgig.em.losses import warn_unsuited
+from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
+from pymc_epgig.em.scaling import has_concavity, scale_penalty
+from pymc_epgig.em.selection import search
+from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
+from pymc_epgig.em.solver import TIGHT, Position, Solver
+from pymc_epgig.families import Family, get_family
+from pymc_epgig.priors.prior import ShrinkagePrior
+
+#: ``SelectFromModel`` takes a smaller coefficient of a sparse model for zero.
+_SKLEARN_ZERO = 1e-5
+
+#: The estimators' common documentation, with gaps for the family, the concavities and two shapes.
+SECTIONS = """
+    Parameters
+    ----------
+    prior : ShrinkagePrior, optional
+        Any prior with q ≤ 2. Only its shape counts: strength and concavity set its scales. The
+        default is the log penalty, under which a group enters or leaves as a whole.
+%s    strength : {"cv", "1se", "ebic"}, float or sequence of float
+        The penalty's slope at zero, on standardised columns. A name or a sequence is searched.
+        ``"1se"`` takes the greatest whose cross-validated score is within one standard error of
+        the best, for a sparser fit.
+    concavity : {"cv", "ebic"}, float or sequence of float
+        How fast that slope falls; 0 is the lasso. A name searches
+        %s.
+        If either argument is ``"ebic"``, the extended BIC judges the whole search.
+    groups : sequence or mapping, optional
+        A label for each column, or a mapping from some columns to labels.
+    unpenalized : sequence, optional
+        Names, positions or a mask of the columns that get no shrinkage.
+    cv : int, splitter or iterable of (train, test) pairs
+        A number gives shuffled folds, stratified for classes and events.
+    n_jobs : int, optional
+        Folds to fit at once, through joblib: in threads, unless another backend is configured.
+    fit_intercept, standardize : bool
+    tol : float
+        Fits on the path end with gradients within ``tol`` times the strength. The chosen one is
+        then refined.
+    max_iter : int
+        The most passes over the non-zero coefficients in one fit.
+    random_state : int, SeedSequence, Generator, RandomState or None
+        Shuffles the folds. The default makes a fit repeatable.
+    progressbar : bool
+        Whether to show a bar once the work has taken two seconds.
+
+    Attributes
+    ----------
+    coef_ : ndarray of shape %s
+        In the user's units, with one entry for each of ``feature_names_``.
+    intercept_ : %s
+    strength_, concavity_ : float
+        The values chosen.
+    contrasts_ : ndarray of str
+        The nearly collinear features that a search for the strength left unpenalized, because
+        the data decisively need their difference. Usually there are none.
+    feature_importances_ : ndarray of shape (n_columns,)
+        The size of each input column's standardised coefficients.
+    path_ : PathResult
+        Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one
+        given.
+    surface_ : Surface or None
+        The scores of the search, if there was one.
+    cv_results_ : dict of ndarray or None
+        For each candidate that was cross-validated: ``concavity``, ``strength``,
+        ``mean_test_score`` (the negated loss) and the ``standard_error`` of its difference from
+        the best.
+    parameters_ : dict
+        The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``,
+        the negative binomial's ``alpha``, or the ``cutpoints`` of ordered classes.
+    schema_ : Schema
+        The names, levels and groups of the input.
+    feature_names_ : ndarray of str
+        The columns, with a categorical one expanded to ``column[level]``.
+    n_features_in_, feature_names_in_ :
+        As in scikit-learn: the input's columns.
+    n_iter_ : int
+        The passes that the chosen fit took.
+"""
+
+
+class EPGIGModel(RoutesToSplitter, BaseEstimator):
+    """The search and the fit. A subclass picks the family, and predicts."""
+
+    family: str
+
+    def __init__(
+        self,
+        prior: ShrinkagePrior | None = None,
+        *,
+        strength: Any = "cv",
+        concavity: Any = "cv",
+        groups: Any = None,
+        unpenalized: Any = None,
+        cv: Any = 5,
+        n_jobs: int | None = None,
+        fit_intercept: bool = True,
+        standardize: bool = True,
+        tol: float = 1e-3,
+        max_iter: int = 100_000,
+        random_state: Any = 0,
+        progressbar: bool = True,
+    ) -> None:
+        self.prior = prior
+        self.strength = strength
+        self.concavity = concavity
+        self.groups = groups
+        self.unpenalized = unpenalized
+        self.cv = cv
+        self.n_jobs = n_jobs
+        self.fit_intercept = fit_intercept
+        self.standardize = standardize
+        self.tol = tol
+        self.max_iter = max_iter
+        self.random_state = random_state
+        self.progressbar = progressbar
+
+    def _fit(self, family: Family, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
+        keywords = self._split_keywords(params)
+        prior = None if self.prior is None else check_prior(self.prior)
+        max_iter = check_count("max_iter", self.max_iter)
+        tol = check_number("tol", self.tol, positive=True)
+        strengths = _read_grid("strength", self.strength, ("cv", "ebic", "1se"))
+        concavities = _read_grid("concavity", self.concavity, ("cv", "ebic"))
+        if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
+            y = column_or_1d(y, warn=True)
+        problem, origins = prepare(
+            X,
+            y,
+            family=family,
+            groups=self.groups,
+            unpenalized=self.unpenalized,
+            fit_intercept=self.fit_intercept,
+            standardize=self.standardize,
+            **rows,
+        ).single_trials()
+        require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
+        design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
+        design.separation.warn(stacklevel=3)
+        family = problem.family
+        strata = family.strata(problem.response)
+        units = Units.find(problem.raw, problem.y, problem.weights, stratified=strata)
+        if strengths is None:
+            # The folds of a tall problem share this matrix, so it is no extra work.
+            gram = design.matrix if isinstance(design, Gram) else None
+            if len(contrasts := needed_contrasts(design.problem, units.effective_size, gram)):
+                design = make_design(unpenalize(problem, contrasts))
+        if concavities is None:
+            concavities = (
+                _concavities(family) if has_concavity(prior, design.widths) else np.zeros(1)
+            )
+        penalties = {float(c): penalty_of(design, prior, c) for c in concavities}
+        concavity, surface, failed, total = float(concavities[0]), None, 0, 0
+
+        with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
+            if strengths is None or len(strengths) > 1 or len(penalties) > 1:
+                folds = None
+                if not self._uses_ebic(penalties[concavity].selects):
+                    folds = make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
+                surface, failed = search(
+                    design,
+                    penalties,
+                    None if strengths is None else strengths[::-1].copy(),
+                    folds,
+                    tol=tol,
+                    max_iter=max_iter,
+                    n_jobs=self.n_jobs,
+                    advance=advance,
+                )
+                if isinstance(self.strength, str) and self.strength == "1se":
+                    if len(surface.fold_weights) < 2:
+                        raise ValueError("strength='1se' needs a cv of two folds or more.")
+                    surface = replace(surface, one_se=True)
+                row, best = surface.chosen
+                concavity, total = float(surface.concavities[row]), surface.scores.size
+            solver = Solver(design, penalties[concavity], max_iter)
+            if strengths is None or len(strengths) > 1:
+                strengths = surface.strengths  # type: ignore[union-attr]
+            else:
+                top = max(top_strength(solver), strengths[0])
+                count = 1 + int(np.ceil(PER_DECADE * np.log10(top / strengths[0])))
+                strengths, best = np.geomspace(strengths[0], top, min(count, 200))[::-1].copy(), -1
+            fits = follow(solver, strengths, tol)
+            solver.restart(penalties[concavity], fits.position(best))
+            refined = solver.solve(strengths[[best]], min(tol, TIGHT))
+        fits.converged[best] &= refined.converged[0]
+        failed += int((~fits.converged).sum())
+        warn_unconverged(failed, total + len(strengths), max_iter, stacklevel=5)
+        # What a deliberately sparse fit leaves unexplained is no fault of the family's.
+        closest = surface.best[1] if surface and surface.one_se else best
+        warn_unsuited(design.problem, fits.position(closest), stacklevel=4)
+
+        problem = design.problem
+        self.path_ = describe(problem, strengths, concavity, fits)
+        chosen = describe(problem, strengths[[best]], concavity, refined)
+        self.path_.coef[best], self.path_.intercept[best] = chosen.coef[0], chosen.intercept[0]
+        for name, values in (self.path_.parameters or {}).items():
+            values[best] = chosen.parameters[name][0]  # type: ignore[index]
+        self.surface_, self.schema_ = surface, problem.schema
+        self.strength_, self.concavity_ = float(strengths[best]), concavity
+        self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
+        self.n_features_in_ = problem.schema.n_columns
+        names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
+        self.contrasts_ = np.array(names, dtype=object)
+        self._keep(chosen.coef[0], chosen.intercept[0], problem, refined.position(0))
+        return self
+
+    @property
+    def cv_results_(self) -> dict[str, np.ndarray] | None:
+        """The scores of ``surface_`` as a table, if they come from cross-validation."""
+        if (surface := self.surface_) is None or surface.criterion != "cv":
+            return None
+        settings = [(c, s) for c in surface.concavities for s in surface.strengths]
+        return tabulate(settings, -surface.scores.reshape(len(settings), -1), surface.fold_weights)
+
+    @property
+    def parameters_(self) -> dict[str, Any]:
+        """The family's own parameters at the chosen fit."""
+        k = np.abs(self.path_.strengths - self.strength_).argmin()
+        return {
+            name: values[k].copy() if values.ndim > 1 else float(values[k])
+            for name, values in (self.path_.parameters or {}).items()
+        }
+
+    @property
+    def feature_names_(self) -> np.ndarray:
+        """The name of each coefficient."""
+        return np.array(self.schema_.feature_names, dtype=object)
+
+    @property
+    def feature_names_in_(self) -> np.ndarray:
+        """The names of the input's columns, if they were all text."""
+        columns = self.schema_.columns
+        if columns is None or not all(isinstance(column, str) for column in columns):
+            raise AttributeError("The input had no column names.")
+        return np.array(columns, dtype=object)
+
+    @property
+    def feature_importances_(self) -> np.ndarray:
+        """The norm of each input column's standardised coefficients: 0 if it is left out."""
+        squares = np.square(np.atleast_2d(self.coef_) * self.path_.scale).sum(axis=0)
+        return np.sqrt(np.bincount(self.schema_.feature_columns, squares, self.n_features_in_))
+
+    @property
+    def penalty(self) -> str:
+        """``"l1"`` if the fit has zeros, which tells ``SelectFromModel`` to keep the non-zeros.
+
+        Raises
+        ------
+        ValueError
+            If it would misread ``coef_``, and so keep the wrong columns.
+        """
+        sizes = np.abs(np.atleast_2d(self.coef_)).sum(axis=0)
+        # A coefficient that has barely left zero is no loss.
+        lost = (sizes < _SKLEARN_ZERO) & (sizes * self.path_.scale > self.strength_ / 100)
+        expanded = len(sizes) != self.n_features_in_
+        if expanded or lost.any():
+            fault = "one entry for each level" if expanded else f"effects below {_SKLEARN_ZERO}"
+            raise ValueError(
+                f"coef_ has {fault}, so it cannot select columns. Use SelectFromModel(..., "
+                "importance_getter='feature_importances_', threshold=1e-300)."
+            )
+        return "l1" if scale_penalty(self.prior, 0.0).selects else "l2"
+
+    def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
+        """Refuse a response or weights whose rows are not those of X, as ``fit`` does."""
+        check_is_fitted(self)
+        table = read_table(X, columns=self.schema_.columns)
+        for name, values in (("y", y), ("sample_weight", sample_weight)):
+            if values is not None:
+                read_vector(values, name, table)
+
+    @property
+    def _family(self) -> Family:
+        """The family that was fitted, which the paths of older pickles do not name."""
+        check_is_fitted(self)
+        return get_family(self.path_.family or vars(self).get("family", type(self).family))
+
+    def _uses_ebic(self, selects: bool) -> bool:
+        names = [v for v in (self.strength, self.concavity) if isinstance(v, str)]
+        if (used := "ebic" in names) and "1se" in names:
+            raise ValueError("strength='1se' cross-validates, so concavity cannot be 'ebic'.")
+        if used and not selects:
+            raise ValueError("'ebic' counts non-zeros, but this prior gives no zeros. Use 'cv'.")
+        return used
+
+    def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:
+        """Store the chosen fit, which is given in the user's units and in those of the problem."""
+        self.coef_: np.ndarray = coef
+        self.intercept_: Any = float(intercept)
+
+    def _linear(self, X: Any, offset: Any) -> np.ndarray:
+        """Return the linear predictor, shaped (*family.axes, rows)."""
+        classes = self.schema_.classes if self._family.axes else None
+        coef = self.coef_.T if classes else self.coef_.ravel()
+        linear = (self.schema_.encode(X, type(self).__name__) @ coef + self.intercept_).T
+        if offset is not None:
+            linear += read_offset(offset, read_table(X, columns=self.schema_.columns), classes)
+        return linear
+
+    def __sklearn_tags__(self) -> Tags:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.sparse = True
+        return tags
+
+
+def _read_grid(name: str, values: Any, searches: tuple[str, ...]) -> np.ndarray | None:
+    """Return the distinct values in rising order, or ``None`` for a search by name."""
+    if not isinstance(values, str):
+        return np.unique(check_values(name, values, positive=name == "strength"))
+    if values not in searches:
+        names = ", ".join(map(repr, searches))
+        raise ValueError(f"{name} must be {names}, a number or several, not {values!r}.")
+    return None
+
+
+def _concavities(family: Family) -> np.ndarray:
+    """Return the concavities to search, which are in proportion to the curvature of the loss."""
+    if family.labelled:
+        # This is at most 1/4, or about 1/classes, and it falls as the classes come apart.
+        return np.array([0.0, 0.03, 0.1, 0.3]) * min(3 / math.prod(family.axes), 1)
+    if family.censored:
+        grid = np.array([0.0, 0.1, 0.3, 1.0]) * family.usual_information
+    else:
+        grid = np.array([0.0, 0.3, 1.0, 3.0]) * math.exp(family.usual_predictor)
+    return np.array([float(f"{value:.2g}") for value in grid])
