@@ -307,7 +307,7 @@ class Family(ABC):
 
     def fit_parameters(self, response: Response, predictor: np.ndarray) -> np.ndarray:
         """Return the most likely parameters given each predictor, along the first axis."""
-        response, unit = Response.of(*response), self.unit(response) or 1.0
+        response, unit = response.take(slice(None)), self.unit(response) or 1.0
         draws = np.array(predictor, dtype=np.float64, order="C").reshape(-1, len(response.y))
         fitted = np.tile(self.start(unit), (len(draws), 1))
         kernels, work = self.kernels(fitting=True), np.empty(compiled.REFIT_ROOM * fitted.shape[1])
