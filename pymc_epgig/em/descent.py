@@ -40,7 +40,7 @@ _DAMPING = 1e-3
 #: The most refits of a family's parameters at one strength. A group that enters can change them
 #: so that it leaves again.
 _REFITS = 200
-#: So many inexact steps at one strength cost more than differencing the columns would.
+#: A problem that takes more inexact steps than this at one strength is worth more costly ones.
 _SLOW = 4
 #: The rows of ``Run.scratch``.
 N_SCRATCH = 6
@@ -147,10 +147,13 @@ def _step_predictor(
 
 
 @vectorized(forceinline=False)
-def _secant_rate(loss: Quadratic, linear: np.ndarray, trial: np.ndarray, last: np.ndarray) -> float:
-    """Return how far past ``trial`` this step and the ``last``, which it replaces, point.
+def _acceleration(
+    loss: Quadratic, linear: np.ndarray, trial: np.ndarray, last: np.ndarray, streak: int
+) -> float:
+    """Return how far to go past ``trial`` after a streak of steps, and store this step in ``last``.
 
-    This is Anderson's acceleration with a memory of one step.
+    Anderson's rule, with a memory of one step, soon solves an easy problem. It stalls on a stiff
+    one, where Nesterov's momentum takes over.
     """
     along = size = 0.0
     for i in range(loss.n_rows * loss.n_classes):
@@ -158,7 +161,9 @@ def _secant_rate(loss: Quadratic, linear: np.ndarray, trial: np.ndarray, last: n
         change, last[i] = last[i] - step, step
         along += loss.weights[i] * change * step
         size += loss.weights[i] * change * change
-    return min(max(along / size, -0.5), 10.0) if size > 0.0 else 0.0
+    if streak > 2 * _SLOW:
+        return (streak - _SLOW) / (streak - _SLOW + 3)
+    return min(max(along / size, -0.5), 10.0) if streak and size > 0.0 else 0.0
 
 
 @inner
@@ -368,8 +373,7 @@ def descend(
                 before = value + total_penalty(penalty, strength, at, listed, work[SAVED])
                 bound = before + 1e-12 * (model.unit**2 + abs(before))
                 if inexact:
-                    rate = _secant_rate(loss, linear, trial, last_step)
-                    rate, streak = rate if streak else 0.0, streak + 1
+                    rate, streak = _acceleration(loss, linear, trial, last_step, streak), streak + 1
                 for _ in range(2):
                     if inexact:
                         extrapolate(
@@ -383,7 +387,7 @@ def descend(
                     if better or not rate:
                         break
                     # The accelerated step went too far, so the plain one is tried.
-                    rate = 0.0
+                    rate, streak = 0.0, min(streak, 2 * _SLOW)
                     for i in range(len(trial)):
                         trial[i] = plain[i]
                     for g in listed:

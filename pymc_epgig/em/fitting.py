@@ -338,8 +338,8 @@ def _concavities(family: Family) -> np.ndarray:
     """Return the concavities to search, which are in proportion to the curvature of the loss."""
     if family.labelled:
         # This is at most 1/4, or about 1/classes, and it falls as the classes come apart.
-        return np.array([0.0, 0.03, 0.1, 0.3]) * min(3 / math.prod(family.axes), 1)
-    if family.censored:
+        grid = np.array([0.0, 0.03, 0.1, 0.3]) * min(3 / math.prod(family.axes), 1)
+    elif family.censored:
         grid = np.array([0.0, 0.1, 0.3, 1.0]) * family.usual_information
     else:
         grid = np.array([0.0, 0.3, 1.0, 3.0]) * math.exp(family.usual_predictor)

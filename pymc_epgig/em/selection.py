@@ -101,6 +101,11 @@ def search(
         stops = list(range(decades * PER_DECADE + 1, len(grid) + 1, PER_DECADE // 2))
     if folds and design.problem.family.labelled:
         folds = keep_every_class(folds, design.problem.y)
+    for number, (train, _) in enumerate(folds or ()):
+        try:
+            design.problem.family.require_outcomes(design.problem.response._replace(weights=train))
+        except ValueError as error:
+            raise ValueError(f"Fold {number} of cv leaves nothing to fit. In it, {error}") from None
     if folds and isinstance(design, Gram):
         design.matrix  # noqa: B018 (computed once, before the folds share it)
     tasks: list[Fold | None] = [*folds] if folds else [None]

@@ -6,6 +6,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import statsmodels.api as sm
+from matplotlib.figure import Figure
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 from scipy.special import softmax
@@ -15,7 +16,15 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import estimator_checks_generator
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 
-from pymc_epgig import EPGIGClassifier, EPGIGRegressor, EPGIGSurvival, em_map, em_path, priors
+from pymc_epgig import (
+    EPGIGClassifier,
+    EPGIGRegressor,
+    EPGIGSurvival,
+    em_map,
+    em_path,
+    plots,
+    priors,
+)
 from pymc_epgig.data import prepare
 from pymc_epgig.em import estimator_for
 
@@ -195,6 +204,31 @@ def test_em_map_fits_what_it_can_and_refuses_the_rest():
         assert_allclose([mode.intercept, *mode.coef], [*path.intercept, *path.coef[0]], atol=1e-7)
 
 
+def test_stiff_problems_converge_quickly():
+    X, _, _ = draw("ordinal", 100, 300)
+    y = (4 * (X[:, :3].sum(axis=1) + np.random.default_rng(1).normal(size=100))).round()
+    assert em_path(X, y, family="ordinal", concavity=0.03).n_iter.max() < 600
+    times = np.column_stack([y - y.min() + np.arange(100) / 100, np.ones(100)])
+    assert em_path(X, times, family="cox", concavity=0.1).n_iter.max() < 600
+
+
+def test_a_fold_without_an_event_is_named():
+    X, y, _ = draw("cox", 30)
+    with pytest.raises(ValueError, match=r"Fold \d of cv leaves nothing to fit.*no events"):
+        EPGIGSurvival().fit(X, np.column_stack([y[:, 0], np.arange(30) == 3]))
+
+
+@each
+def test_the_plots_show_the_chosen_fit(family):
+    X, y, offset = draw(family, 80, 6)
+    fit = model(family, strength="1se").fit(X, y, offset=offset)
+    ax = plots.plot_path(fit, Figure().subplots())
+    drawn = ax.lines[0].get_ydata()[ax.lines[0].get_xdata() == fit.strength_]
+    assert_allclose(np.abs(drawn), fit.feature_importances_.max())
+    ax = plots.plot_cv(fit, Figure().subplots())
+    assert ax.lines[-1].get_xdata() == fit.strength_ and "log loss" in ax.get_ylabel()
+
+
 def test_relabelling_classes_changes_nothing():
     X, y, _ = draw("multinomial", 90, 60)
     fit, other = EPGIGClassifier().fit(X, y), EPGIGClassifier().fit(X, np.array(list("cab"))[y])
@@ -301,6 +335,7 @@ QUICK = {"strength": [0.02, 0.1], "concavity": 0.03}
 CHECKS = [
     pytest.param(estimator, check, id=f"{estimator.family}-{check.func.__name__}")
     for each_model in (
+        Counts(family="poisson", **QUICK),
         Counts(family="negative_binomial", **QUICK),
         EPGIGClassifier(family="ordinal", **QUICK),
         Times(**QUICK),
@@ -310,6 +345,7 @@ CHECKS = [
 ]
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 @pytest.mark.parametrize(("estimator", "check"), CHECKS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)
