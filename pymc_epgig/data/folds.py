@@ -140,8 +140,9 @@ def make_folds(
     """Return the folds that ``cv`` describes, without any that hold out no weight.
 
     A number, or ``None`` for 5, deals out the units: into fewer folds, if they are too few. A
-    class with fewer units than there are folds is missing from some of the tests. A splitter gets X, y and the ``keywords``. ``origins`` holds the row of X behind each of the
-    units' weights, if they differ.
+    class with fewer units than there are folds is missing from some of the tests. A splitter
+    gets X, y and the ``keywords``. ``origins`` holds the row of X behind each of the units'
+    weights, if they differ.
     """
     weights = units.weights
     if cv is None or isinstance(cv, Integral):
@@ -179,7 +180,7 @@ def make_folds(
 def keep_every_class(folds: list[Fold], classes: np.ndarray) -> list[Fold]:
     """Train on, and do not score, the held-out rows of any class that a fold would never see.
 
-    A point estimate gives such a class no probability, so all its fits would score an infinite loss.
+    A point estimate gives such a class no probability, so every fit's loss would be infinite.
     """
     kept = []
     for train, test in folds:

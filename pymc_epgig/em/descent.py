@@ -88,8 +88,8 @@ class Likelihood(NamedTuple):
 class Run(NamedTuple):
     """The strengths to solve, each with its tolerance, and room for the results.
 
-    ``intercept`` has a column for each class. ``states`` gets the residuals, or for a Gram matrix the forces. It may have no rows.
-    ``scratch`` has room for ``N_SCRATCH`` states.
+    ``intercept`` has a column for each class. ``states`` gets the residuals, or for a Gram matrix
+    the forces. It may have no rows. ``scratch`` has room for ``N_SCRATCH`` states.
     """
 
     strengths: np.ndarray
@@ -144,6 +144,10 @@ def _step_predictor(
         for i in range(loss.n_rows):
             new[i] = old[i] + shift + ((before[i] - after[i]) / weights[i] if weights[i] else 0.0)
         trial[last] = linear[last] + shift
+    # Momentum would carry all the classes off together, which changes no odds but costs digits.
+    n, classes = loss.n_rows, loss.n_classes
+    for i in range(n + 1 if classes > 1 else 0):
+        _center(trial, i if i < n else n * classes, n if i < n else 1, classes)
 
 
 @vectorized(forceinline=False)
@@ -167,14 +171,13 @@ def _acceleration(
 
 
 @inner
-def _center_classes(coef: np.ndarray, classes: int) -> None:
-    """Make each column's coefficients sum to zero, which shortens them and changes no odds."""
-    for first in range(0, len(coef), classes):
-        mean = 0.0
-        for j in range(first, first + classes):
-            mean += coef[j] / classes
-        for j in range(first, first + classes):
-            coef[j] -= mean
+def _center(values: np.ndarray, first: int, stride: int, count: int) -> None:
+    """Make some evenly spaced values sum to zero."""
+    total = 0.0
+    for k in range(count):
+        total += values[first + k * stride]
+    for k in range(count):
+        values[first + k * stride] -= total / count
 
 
 @inner
@@ -368,8 +371,9 @@ def descend(
                 for j in range(len(coef) if exact else 0):
                     if coef[j] != work[SAVED, j]:
                         move_predictor(loss, trial, j, coef[j] - work[SAVED, j])
-                if classes > 1 and penalty.q == 2.0:
-                    _center_classes(coef, classes)
+                # Centred classes have the same odds, and a smaller Euclidean norm.
+                for j in range(0, len(coef) if classes > 1 and penalty.q == 2.0 else 0, classes):
+                    _center(coef, j, 1, classes)
                 before = value + total_penalty(penalty, strength, at, listed, work[SAVED])
                 bound = before + 1e-12 * (model.unit**2 + abs(before))
                 if inexact:

@@ -418,7 +418,7 @@ class EPGIGSurvival(EPGIGModel):
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> np.ndarray:
         """Return the probability of living beyond each time, of shape (n, n_times).
 
-        The curves are Breslow's. They step down at the training events, and are flat after the last.
+        Breslow's curves step down at the training events, and are flat after the last.
         """
         linear = self._linear(X, offset)
         if not hasattr(self, "baseline_"):

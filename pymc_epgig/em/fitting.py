@@ -1,4 +1,4 @@
-"""What the scikit-learn estimators share: a sparse MAP fit, with its strength and concavity tuned."""
+"""What the estimators share: a sparse MAP fit, with its strength and concavity tuned."""
 
 import math
 from dataclasses import replace

@@ -38,8 +38,9 @@ class Quadratic(NamedTuple):
     weights : ndarray
         The curvature of the loss in each row, then 1 over their sum (0 without an intercept).
     totals, means, diagonal : ndarray
-        For each coefficient's column: its weighted sum; its weighted mean if there is an intercept, and else
-        0; and the curvature of the loss along it, which is negative while they are out of date.
+        For each coefficient's column: its weighted sum; its weighted mean if there is an
+        intercept, and else 0; and the curvature of the loss along it, which is negative while they
+        are out of date.
     norms : ndarray
         The scale of each column, against which its gradient is judged.
     """

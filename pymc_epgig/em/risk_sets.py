@@ -1,9 +1,9 @@
 """The exact curvature of a partial likelihood, as a weighted sum of squares.
 
 Take the rows from the latest time back, and from each entry of a column subtract the column's mean
-over the rows taken before, weighted by their hazards. By Welford's recurrence, the variance in every
-risk set is a weighted sum of the squares of these differences. So in such columns Newton's method is
-exact, whereas the rows' own curvatures are far too great once a fit nearly orders the events.
+over the rows taken before, weighted by their hazards. By Welford's recurrence, the variance in
+every risk set is a weighted sum of the squares of these differences. So in such columns Newton's
+method is exact. The rows' own curvatures are far too great once a fit nearly orders the events.
 """
 
 import math

@@ -151,7 +151,8 @@ class Solver:
                 advance(passed)
 
         blocks, *rest = zip(*parts, strict=True)
-        coef, done = np.zeros((total, self.coef.size)), 0
+        coef: np.ndarray = np.zeros((total, self.coef.size))
+        done = 0
         for block in blocks:
             coef[done : done + len(block), : block.shape[1]] = block
             done += len(block)

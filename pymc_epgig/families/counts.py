@@ -119,7 +119,7 @@ def _alpha_slopes(alpha: float, count: float, mean: float) -> tuple[float, float
 def _refit(
     response: Response, parameters: np.ndarray, predictor: np.ndarray, _: float, __: np.ndarray
 ) -> float:
-    """Take Newton's steps in log alpha. The dispersion is a usual count's variance over its mean."""
+    """Take Newton's steps in log alpha. Return a usual count's variance over its mean."""
     y, weights, offset = response.y, response.weights, response.offset
     total = mass = last = 0.0
     for i in range(len(y)):

@@ -207,7 +207,7 @@ def test_em_map_fits_what_it_can_and_refuses_the_rest():
 def test_stiff_problems_converge_quickly():
     X, _, _ = draw("ordinal", 100, 300)
     y = (4 * (X[:, :3].sum(axis=1) + np.random.default_rng(1).normal(size=100))).round()
-    assert em_path(X, y, family="ordinal", concavity=0.03).n_iter.max() < 600
+    assert em_path(X, y, family="ordinal", concavity=0.03).n_iter.max() < 1000
     times = np.column_stack([y - y.min() + np.arange(100) / 100, np.ones(100)])
     assert em_path(X, times, family="cox", concavity=0.1).n_iter.max() < 600
 

@@ -230,7 +230,7 @@ def test_a_matrix_too_large_to_densify_is_fitted():
         ({"min_ratio": 2}, "min_ratio must be less than 1"),
         ({"tol": np.nan}, "tol must be positive"),
         ({"max_iter": 2.5}, "max_iter must be an integer of at least 1"),
-        ({"family": "poisson"}, "family must be"),
+        ({"family": "gamma"}, "family must be"),
     ],
 )
 def test_bad_arguments_are_named(options, message):
