@@ -99,6 +99,7 @@ def plot_cv(fit: EPGIGModel, ax: Axes | None = None) -> Axes:
 
     Examples
     --------
+    >>> from pymc_epgig import EPGIGRegressor
     >>> X = np.random.default_rng(0).standard_normal((50, 200))
     >>> ax = plot_cv(EPGIGRegressor().fit(X[:, 1:], X[:, 0] + 3 * X[:, 7]))
     """
