@@ -71,7 +71,7 @@ def compare(names: list[str], peers: Callable[..., Iterator[Run]], **options: ob
 
 
 def run_gibbs(model: pm.Model) -> Run:
-    eg.sample(model, draws=5, tune=5, chains=1, progressbar=False)
+    eg.sample(model, draws=5, tune=50, chains=1, progressbar=False)
     began = time.process_time()
     idata = eg.sample(model, draws=DRAWS, chains=CHAINS, cores=1, random_seed=1, progressbar=False)
     return "`sample`", stack(idata), time.process_time() - began, ""

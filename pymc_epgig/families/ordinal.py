@@ -149,7 +149,7 @@ class Ordinal(Family):
 
     def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
         """Return the probabilities, shaped (..., classes, rows)."""
-        edges = [-np.inf, *per_row(parameters), np.inf]
+        edges: list[Any] = [-np.inf, *per_row(parameters), np.inf]
         shares = (
             expit(high - predictor) * expit(predictor - low) * -np.expm1(low - high)
             for low, high in pairwise(edges)

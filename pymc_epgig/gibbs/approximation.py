@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pymc_epgig.families import Family, Response
-from pymc_epgig.gibbs.correction import CHANCES, DECISIVE, OFFERS, VISITS
+from pymc_epgig.gibbs.correction import CHANCES, DECISIVE, FOLLOW, OFFERS, VISITS
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
 from pymc_epgig.linalg.columns import pack
@@ -22,11 +22,13 @@ FLOOR = 0.003
 #: The share of offers to refuse, if the tether is all of the weight. A slack one can do better.
 REFUSALS = 0.45
 #: The range of the tether, in spreads.
-SLACKEST, TIGHTEST = 0.1, 1e3
+SLACKEST, TIGHTEST = 0.03, 1e3
 #: More columns are not compressed, since that costs the cube of their number.
 MOST_COMPRESSED = 2000
 #: Rows are compressed anew once the revisions have grown by this factor.
 GROWTH = 1.5
+#: After so many revisions the mean fit is known well enough to centre a Gaussian on it.
+SETTLED = 10
 
 
 class Approximation:
@@ -34,9 +36,10 @@ class Approximation:
 
     def __init__(self, design: Design, family: Family, state: State) -> None:
         self.family, self.tightness, self._count, self._due = family, 1.0, 0, 0.0
-        self.sums, self.ledger = np.zeros((3, design.n_rows)), np.zeros(DECISIVE + 1)
+        self.sums, self.ledger = np.zeros((4, design.n_rows)), np.zeros(DECISIVE + 1)
         self.saved = np.zeros(3 * len(state.coef) + 3 + design.n_rows)
-        self.compressed, self.lift = None, np.empty((0, 0))
+        self.compressed: Design | None = None
+        self.lift, self.grip = np.empty((0, 0)), 1.0
         self.permit(design, haste=False)
         # A row that the intercept fits badly may come to have as much curvature as it has slope.
         response, parameters, width = design.response, family.start(), design.X.copies
@@ -44,8 +47,8 @@ class Approximation:
         slopes, curvatures = family.derivatives(response, parameters, level)
         usual = (curvatures + abs(slopes)).reshape(-1, len(response.y)).sum(axis=0) / width
         fit = design.basis.T @ level.reshape(len(design.basis), -1)
-        self._moments = np.zeros((3, width, design.X.height))
-        self._moments[..., : len(usual)] = np.broadcast_arrays(usual, 2 * usual**2, fit)
+        self._moments = np.zeros((4, width, design.X.height))
+        self._moments[:3, :, : len(usual)] = np.broadcast_arrays(usual, 2 * usual**2, fit)
         size, entries = len(state.coef), width * len(design.X.values)
         small = size <= MOST_COMPRESSED and size**2 <= 4 * entries + 2**14
         self._axes = (
@@ -58,13 +61,11 @@ class Approximation:
         self.ledger[DECISIVE] = 5 + 3 * math.sqrt(freedom) if haste else math.inf
 
     def revise(self, design: Design, state: State) -> np.ndarray:
-        """Take in the offers since the last revision. Return the weights, and set ``tether``."""
+        """Take in the offers since the last revision. Return the weights, and set the rest."""
         if visits := self.ledger[VISITS]:
             self._count += 1
-            weight = 4 / (self._count + 4)
-            self._moments += weight * (
-                self.sums.reshape(self._moments.shape) / visits - self._moments
-            )
+            weight, seen = 4 / (self._count + 4), self.sums.reshape(self._moments.shape) / visits
+            self._moments += weight * (seen - self._moments)
             refused = 1 - self.ledger[CHANCES] / self.ledger[OFFERS]
             change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.grip)
             self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
@@ -73,21 +74,24 @@ class Approximation:
             mean, spread = (part.ravel() for part in self._rows(design, self.family.coupled))
         else:
             if self._count >= self._due:
-                self._compress(design, state)
+                self._compress(design, state, *self._axes)
                 self._due = GROWTH * self._count
             mean, spread = 1 - self._shares, self._shares
-        self.tether = self.tightness * spread
-        weights = mean + self.tether
-        self.grip = self.tether.sum() / weights.sum()
-        if self._axes is None:
-            return weights
-        # The rows take their weights in, so that the moves can use a Gram matrix.
-        roots, padding = np.sqrt(weights)[:, None], ((0, len(state.coef) - len(weights)), (0, 0))
-        rows, self.lift = (
-            np.pad(self._rows_of * roots, padding),
-            np.pad(self._lift / roots, padding),
-        )
+        self.tether, weights = self.tightness * spread, mean + self.tightness * spread
+        self.grip, self.ledger[FOLLOW] = self.tether.sum() / weights.sum(), 1.0
+        self.pulls = np.zeros(len(weights))
+        return weights if self._axes is None else self._absorb(design, weights, self._axes[1])
+
+    def _absorb(self, design: Design, weights: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """Take the weights into the compressed rows, so that the moves can use a Gram matrix."""
+        roots, padding = np.sqrt(weights)[:, None], ((0, design.n_columns - len(weights)), (0, 0))
+        rows, self.lift = np.pad(self._root * roots, padding), np.pad(self._lift / roots, padding)
         self.tether, gram = np.pad(self.tether / weights, padding[0]), rows.T @ rows
+        fit, slopes = (self._moments[2:] * _counted(design)).reshape(2, -1)
+        centre = axes @ (axes.T @ design.scores(fit).reshape(len(axes), -1))
+        self.pulls = self.lift @ design.scores(slopes) + (1 - self.tether) * (rows @ centre.ravel())
+        # The true slope brings noise even in the directions where the prior holds the fit still.
+        self.ledger[FOLLOW] = self.grip**2 if self._count >= SETTLED else 1.0
         self.compressed = design._replace(
             X=pack(rows),
             gram=gram,
@@ -101,7 +105,7 @@ class Approximation:
 
     def _rows(self, design: Design, uncoupled: bool) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean curvature and its spread, with a row for each contrast of classes."""
-        (mean, squares, _), counts = self._moments.copy(), design.response.counts
+        (mean, squares), counts = self._moments[:2].copy(), design.response.counts
         spread = np.sqrt(np.maximum(squares - mean**2, 0.0))
         spread += mean * (UNCOUPLED_SPREAD if uncoupled else LEAST_SPREAD)
         n = len(counts)
@@ -109,9 +113,9 @@ class Approximation:
         mean[:, n:], spread[:, n:] = design.anchor, 0.0
         return mean, spread
 
-    def _compress(self, design: Design, state: State) -> None:
+    def _compress(self, design: Design, state: State, root: np.ndarray, axes: np.ndarray) -> None:
         """Find rows, one for each column, in which the curvature and its spread are diagonal."""
-        (root, axes), X, basis = self._axes, design.block, design.basis
+        X, basis = design.block, design.basis
         (mean, spread), n, width = self._rows(design, False), len(design.response.y), basis.shape[1]
         rank, response, family = len(root), design.response, self.family
         bent, varied = np.zeros((2, rank, width, rank, width))
@@ -134,8 +138,13 @@ class Approximation:
         total += 1e-12 * total.diagonal().max() * np.eye(len(total))
         shares, vectors = linalg.eigh(varied, total)
         self._shares = shares.clip(1e-3 * LEAST_SPREAD, 1.0)
-        self._rows_of = vectors.T @ total @ np.kron(root, np.eye(width))
+        self._root = vectors.T @ total @ np.kron(root, np.eye(width))
         self._lift = vectors.T @ np.kron(axes.T, np.eye(width))
+
+
+def _counted(design: Design) -> np.ndarray:
+    """Return 1 for each row that is data or an anchor, and 0 for one of no weight."""
+    return np.append(np.sign(design.response.counts), [1.0] * bool(design.anchor))
 
 
 def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -143,8 +152,7 @@ def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:
 
     In those the curvature keeps its digits, however collinear the columns are.
     """
-    counts = design.response.counts
-    X = design.block * np.append(np.sign(counts), [1.0] * bool(design.anchor))[:, None]
+    X = design.block * _counted(design)[:, None]
     X = X.tocsr() if sparse.issparse(X) else X
     last = X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1:]
     _, sizes, axes = np.linalg.svd(compress(X[:, :-1], np.zeros(X.shape[1] - 1), last))

@@ -6,7 +6,8 @@ Titsias and Papaspiliopoulos (2018). Any moves that are reversible for the Gauss
 make a proposal, whose acceptance needs neither the prior nor the moves' own densities.
 
 The *tether* t is the part of W that the likelihood's curvature does not explain. It holds the fit
-near its last value, and takes up the errors in W. With few columns the stand-in has a row for each
+near its last value, and takes up the errors in W. Any function of f would do for g. So where the
+likelihood is nearly Gaussian, g is mostly that Gaussian's slope, and t can be all but 0. With few columns the stand-in has a row for each
 column, and only the acceptance reads the data.
 """
 
@@ -24,7 +25,7 @@ from pymc_epgig.linalg.cholesky import dot
 from pymc_epgig.linalg.columns import column_dot
 
 #: The entries of ``StandIn.ledger``. The first three are sums since warm-up last looked.
-VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, DECISIVE = range(6)
+VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, FOLLOW, DECISIVE = range(7)
 
 
 class StandIn(NamedTuple):
@@ -38,19 +39,23 @@ class StandIn(NamedTuple):
         If they are, the matrix that turns slopes in the coefficients into slopes in its rows.
     tether : ndarray
         It is 0 for a row that is Gaussian already, and has the response 0.
+    pulls : ndarray
+        The fixed Gaussian's slope in each row, at a fit of 0.
     saved : ndarray
         The state to go back to.
-    sums : ndarray of shape (3, rows of the data)
-        Of the curvature, its square and the fit, over the visits.
+    sums : ndarray of shape (4, rows of the data)
+        Of the curvature, its square, the fit and the slope, over the visits.
     ledger : ndarray
-        Counts for warm-up, the densities at the saved state, and a gain in log likelihood for which
-        an offer is taken unseen. That is infinite after warm-up.
+        Counts for warm-up; the densities at the saved state; the share of g that is the
+        likelihood's own slope; and a gain in log likelihood for which an offer is taken unseen,
+        which is infinite after warm-up.
     """
 
     design: Design
     room: Workspace
     lift: np.ndarray
     tether: np.ndarray
+    pulls: np.ndarray
     saved: np.ndarray
     sums: np.ndarray
     ledger: np.ndarray
@@ -69,19 +74,24 @@ def _transfer(state: State, room: Workspace, saved: np.ndarray, back: bool) -> N
 
 @inner
 def _expand(design: Design, state: State, room: Workspace, stand_in: StandIn) -> float:
-    """Return the exact log likelihood, and write its slope in each row of the stand-in."""
+    """Return the exact log likelihood, and write g for each row of the stand-in to its ``per_row``."""
     density = expand(design, state, room, room.fit)
-    for j in range(len(stand_in.lift)):
-        room.per_column[j] = column_dot(design.X, j, room.slopes)
-    for j in range(len(stand_in.lift)):
-        stand_in.room.slopes[j] = dot(stand_in.lift[j], room.per_column, len(stand_in.lift))
+    follow, slopes, fit = stand_in.ledger[FOLLOW], stand_in.room.per_row, stand_in.room.fit
+    lift, scores = stand_in.lift, room.per_column
+    for j in range(len(lift) if follow else 0):
+        scores[j] = column_dot(design.X, j, room.slopes)
+    for i in range(len(fit)):
+        slopes[i] = fixed = stand_in.pulls[i] - (state.weights[i] - stand_in.tether[i]) * fit[i]
+        if follow:
+            own = dot(lift[i], scores, len(lift)) if len(lift) else room.slopes[i]
+            slopes[i] += follow * (own - fixed)
     return density
 
 
 @inner
 def _excess(state: State, stand_in: StandIn) -> float:
     """Return the log density of the stand-in's response as drawn, over that in its own model."""
-    total, fit, slopes = 0.0, stand_in.room.fit, stand_in.room.slopes
+    total, fit, slopes = 0.0, stand_in.room.fit, stand_in.room.per_row
     for i in range(len(fit)):
         residual = state.response[i] - fit[i]
         total += state.weights[i] * residual * residual
@@ -99,7 +109,7 @@ def offer(
         stand_in.ledger,
         stand_in.sums,
         stand_in.room.fit,
-        stand_in.room.slopes,
+        stand_in.room.per_row,
     )
     _transfer(state, room, stand_in.saved, False)
     if len(stand_in.lift):
@@ -118,6 +128,7 @@ def offer(
             sums[0, i] += room.curvatures[i]
             sums[1, i] += room.curvatures[i] ** 2
             sums[2, i] += room.fit[i]
+            sums[3, i] += room.slopes[i]
 
 
 @inner

@@ -94,9 +94,8 @@ class State(NamedTuple):
         The family's own, other than ``sigma``.
     heading : ndarray of length 1
         The direction of the shape's next step: 1 or -1, and independent of the rest.
-    tallies : ndarray of shape (2, 2)
-        How many steps of the shape, and how many trajectories, were offered and taken since warm-up
-        last looked.
+    tallies : ndarray of shape (moves, 2)
+        How many steps of each tuned move were offered and taken since warm-up last looked.
     eta : ndarray
         One for each group.
     mixing : ndarray

@@ -13,10 +13,11 @@ from pymc_epgig.families import kernels
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
 from pymc_epgig.gibbs.likelihood import set_parameters, set_trial
+from pymc_epgig.gibbs.tuning import SLICE
 from pymc_epgig.gibbs.workspace import Workspace
 
-#: The width of the first interval in the log of a gap. It spans the bulk of a prior.
-SLICE_WIDTH = 4.0
+#: The widest first interval in the log of a gap. It spans the bulk of a prior.
+WIDEST = 4.0
 
 
 @inner
@@ -37,7 +38,7 @@ def _log_density(design: Design, state: State, room: Workspace, k: int, d: float
 
 @inner
 def move_parameters(
-    rng: np.random.Generator, design: Design, state: State, room: Workspace
+    rng: np.random.Generator, design: Design, state: State, room: Workspace, width: float
 ) -> None:
     """Update each parameter but one that is held at 0. Any latent rows must be drawn after this."""
     set_parameters(design, state, room, state.sigma[0])
@@ -48,9 +49,12 @@ def move_parameters(
             continue
         if math.isnan(density):
             density = _log_density(design, state, room, k, 0.0)
-        level, low = density - rng.standard_exponential(), -SLICE_WIDTH * rng.random()
-        high = low + SLICE_WIDTH
+        # One width has to serve gaps that are known well and poorly.
+        span = min(width * math.exp(rng.standard_normal()), WIDEST)
+        level, low = density - rng.standard_exponential(), -span * rng.random()
+        high, state.tallies[SLICE, 1] = low + span, state.tallies[SLICE, 1] + 1
         while high - low > 1e-12:
+            state.tallies[SLICE, 0] += 1
             d = low + (high - low) * rng.random()
             offered = _log_density(design, state, room, k, d)
             if offered > level:

@@ -249,7 +249,7 @@ def move_groups(
     """
     part = room.per_row
     # With many rows this move is dear, and only a very strong column can separate them.
-    strong *= 1 if design.loose else 10
+    strong *= 1 if design.loose else 300
     for g in range(len(state.eta)):
         least = 0.0 if law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK else strong
         if least and not (design.separable and state.eta[g] > least):

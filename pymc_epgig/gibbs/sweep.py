@@ -74,13 +74,13 @@ def _move_scales(
     """Make the moves of the shared scales that are due."""
     exact, visible = _due(every.exact, number), tuning.visible
     moves = (
-        (every.sigma, np.int64(SIGMA), 0.0),
-        (every.size, np.int64(SIZE), 0.0 if law.eta else visible),
-        (every.whole, np.int64(SIZE), math.inf),
-        (every.everything, np.int64(EVERYTHING), math.inf),
-        (every.spike, np.int64(SPIKE), visible),
-        (every.slab, np.int64(SLAB), 0.0),
-        (every.shape, np.int64(_SHAPE), ACTIVE * visible),
+        (every.sigma, SIGMA, 0.0),
+        (every.size, SIZE, 0.0 if law.eta else visible),
+        (every.whole, SIZE, math.inf),
+        (every.everything, EVERYTHING, math.inf),
+        (every.spike, SPIKE, visible),
+        (every.slab, SLAB, 0.0),
+        (every.shape, _SHAPE, ACTIVE * visible),
     )
     for turn in in_turn(0, len(moves), 1, forward):
         period, kind, reach = moves[turn]
@@ -121,7 +121,7 @@ def _move_coefficients(
     if _due(every.hamiltonian, number):
         move_hamiltonian(rng, design, law, state, room, tuning, STRONG * max(visible, crowd))
     if _due(every.parameters, number):
-        move_parameters(rng, design, state, room)
+        move_parameters(rng, design, state, room, tuning.width)
 
     for turn in in_turn(0, 3, 1, forward):
         if turn == 0 and every.latents:

@@ -14,7 +14,7 @@ from pymc_epgig.gibbs.gaussian import draw_by_conjugate_gradients
 from pymc_epgig.gibbs.latents import draw_eta
 from pymc_epgig.gibbs.law import Law, Position, State, prior_sd
 from pymc_epgig.gibbs.sweep import transitions
-from pymc_epgig.gibbs.tuning import MOST_ACTIVE, Tuner, most_collapsed
+from pymc_epgig.gibbs.tuning import ACCEPTANCE, MOST_ACTIVE, Tuner, most_collapsed
 from pymc_epgig.gibbs.workspace import Workspace
 
 #: Warm-up revises the tuning after this many transitions. On small data that costs as much as two.
@@ -47,7 +47,7 @@ class Chain:
             shape=np.empty(1),
             parameters=np.empty(len(position.parameters)),
             heading=rng.choice([-1.0, 1.0], 1),
-            tallies=np.zeros((2, 2)),
+            tallies=np.zeros((len(ACCEPTANCE), 2)),
             eta=np.empty(len(law.bounds) - 1),
             mixing=np.empty(law.bounds[-1]),
             weights=np.append(usual * design.response.counts, anchor),
@@ -146,7 +146,7 @@ class Chain:
         design = design._replace(kernels=self.family.kernels(sampling=True))
         if not (own := self.approximation):
             none, nothing = np.empty(0), np.empty((0, 0))
-            return design, StandIn(design, self._room, nothing, none, none, nothing, none)
+            return design, StandIn(design, self._room, nothing, none, none, none, nothing, none)
         model = self._gaussian(design)._replace(kernels=design.kernels)
-        arrays = own.lift, own.tether, own.saved, own.sums, own.ledger
+        arrays = own.lift, own.tether, own.pulls, own.saved, own.sums, own.ledger
         return design, StandIn(model, self._gaussian_room, *arrays)

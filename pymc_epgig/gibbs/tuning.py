@@ -22,8 +22,8 @@ VISIT_COST = 16
 LEAST_RATE = 0.01
 #: The moves whose steps are tuned, and the shares to accept. The shape's speed is level from 0.4
 #: to 0.6.
-SHAPE, LEAPFROG = range(2)
-ACCEPTANCE = np.array([0.5, 0.7])
+SHAPE, LEAPFROG, SLICE = range(3)
+ACCEPTANCE = np.array([0.5, 0.7, 0.4])
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
 UNSEEN = 3.0
 #: The block's share of the time, and how many hidden columns add as much as a sweep takes to that:
@@ -87,8 +87,8 @@ class Tuning(NamedTuple):
         The share of the groups that are not quiet.
     rates : ndarray
         What each group adds to the probability that a scan visits it while it is quiet.
-    stride, step : float
-        The length of the shape's steps, and of a trajectory's.
+    stride, step, width : float
+        The length of the shape's steps, of a trajectory's, and of a parameter's first slice.
     sweeps : int
         The number of sweeps in a transition.
     periods, proposed : Periods
@@ -105,6 +105,7 @@ class Tuning(NamedTuple):
     rates: np.ndarray
     stride: float
     step: float
+    width: float
     sweeps: int
     periods: Periods
     proposed: Periods
@@ -157,7 +158,7 @@ class Tuner:
     """Running averages over the states of one chain, which forget its start."""
 
     def __init__(self) -> None:
-        self._count, self._strides = 0, np.array([1.0, 0.5])
+        self._count, self._strides = 0, np.ones(len(ACCEPTANCE))
         self._means, self._strong = np.zeros(len(Census._fields)), np.zeros(1)
 
     def update(self, data: Design, design: Design, law: Law, state: State, grip: float) -> Tuning:
@@ -171,7 +172,8 @@ class Tuner:
         self._means += weight * (np.array(census) - self._means)
         strong = state.eta > STRONG * math.exp(census.log_visible)
         self._strong = self._strong + weight * (strong - self._strong)
-        self._strides *= np.exp(math.sqrt(weight) * (taken - ACCEPTANCE * offered) / (1 + offered))
+        excess = (taken - ACCEPTANCE * offered) / (1 + offered)
+        self._strides = (self._strides * np.exp(math.sqrt(weight) * excess)).clip(max=100)
 
         mean, groups = Census(*self._means.tolist()), len(state.eta)
         # The usual suspects deserve more tries.
@@ -194,8 +196,9 @@ class Tuner:
         if not data.augmented:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
         visible = math.exp(mean.log_visible)
+        stride, step, width = self._strides.tolist()
         return Tuning(
-            visible, mean.crowd, mean.busy, rates, *self._strides.tolist(), *plan, interval, count
+            visible, mean.crowd, mean.busy, rates, stride, step, width, *plan, interval, count
         )
 
 
@@ -237,7 +240,7 @@ def _divide(
     batch = max(round(_correction_cost(data) / cost), -(-sweeps // OFFERS))
     whole, everything = OFFERS * bool(periods.whole), OFFERS * periods.everything
     own = Periods(1, 0, parameters=1, whole=whole, everything=everything, groups=periods.groups)
-    own = own._replace(hamiltonian=OFFERS * (grip > GRIPPED))
+    own = own._replace(hamiltonian=OFFERS * int(grip > GRIPPED))
     proposed = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)
     return OFFERS, own, proposed, min(batch, 4 * sweeps)
 

@@ -21,6 +21,7 @@ from pymc_epgig.families.ordinal import Ordinal
 from pymc_epgig.gibbs import block, gaussian
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.block import leap, move_block
+from pymc_epgig.gibbs.correction import FOLLOW
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.law import Law, Position, Scales, prior_sd
 from pymc_epgig.gibbs.transition import Chain
@@ -221,7 +222,7 @@ def worst_z(move, case, likelihood, monkeypatch):
     )
     sweeps = 1 if callable(move) else 8
     tuning = Tuning(
-        VISIBLE, 0.5, 0.02, rates, 1.0, 0.9, sweeps, periods, proposed, batch, 1, groups
+        VISIBLE, 0.5, 0.02, rates, 1.0, 0.9, 2.0, sweeps, periods, proposed, batch, 1, groups
     )
 
     # A sparse design's last coefficients are the intercepts of the uncentred columns.
@@ -242,6 +243,8 @@ def worst_z(move, case, likelihood, monkeypatch):
             design.response.y[:] = y
         position = Position(coef[k] - coef[k] @ shift, Scales(*scales[k]), own[k])
         chain = chain or Chain(rng, design, family, law, position)
+        if not augmented:
+            chain.approximation.ledger[FOLLOW] = (1.0, 0.4, 0.0)[k % 3]
         chain.place(position)
         chain.tuning, chain.state.heading[0] = tuning, (-1) ** k
         chain.sweep(design, once, row)
