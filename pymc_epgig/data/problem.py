@@ -7,8 +7,10 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.blocks import read_blocks
 from pymc_epgig.data.bounds import find_bounds
 from pymc_epgig.data.gather import gather
+from pymc_epgig.data.levels import level_codes, read_random
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.response import read_response
@@ -45,6 +47,8 @@ class Problem:
         each unpenalized column then has a number to itself.
     penalized : ndarray of bool
     fit_intercept, standardize : bool
+    level_labels : tuple of str
+        The name of each level of the groupings, such as ``subject[308]``.
     """
 
     schema: Schema
@@ -60,6 +64,7 @@ class Problem:
     penalized: np.ndarray
     fit_intercept: bool
     standardize: bool
+    level_labels: tuple[str, ...]
 
     @property
     def y(self) -> np.ndarray:
@@ -149,6 +154,15 @@ class Problem:
             norms=np.where(spread == 0, 1.0, spread / scale),
         )
 
+    def restricted(self, columns: np.ndarray) -> Self:
+        """Return the problem of some columns alone, given as a mask, with no blocks or levels."""
+        parts = {
+            k: getattr(self, k)[columns] for k in ("kept", "center", "scale", "norms", "penalized")
+        }
+        schema = replace(self.schema, column_blocks=None, random=())
+        groups = np.unique(self.groups[columns], return_inverse=True)[1]
+        return replace(self, schema=schema, groups=groups, **parts)
+
     def single_trials(self) -> tuple[Self, np.ndarray]:
         """Return the same problem with one trial in each row, and where its rows came from.
 
@@ -163,6 +177,7 @@ class Problem:
             size = 8 * len(rows) * self.raw.shape[1]
             require_memory(size, "A row of X for each outcome", "Pass a sparse matrix.")
         response = Response.of(1 - failed, weights[rows] * parts[rows, failed], offset[rows])
+        response = response._replace(levels=self.response.take(rows).levels)
         return replace(self, raw=self.raw[rows], response=response), rows
 
     @property
@@ -205,6 +220,8 @@ def prepare(
     family: str | Family,
     groups: Any = None,
     unpenalized: Any = None,
+    blocks: Any = None,
+    random: Any = None,
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -226,6 +243,10 @@ def prepare(
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
+    blocks : mapping, optional
+        The columns of each block, by its name.
+    random : sequence, optional
+        Names or positions of columns that label groups of rows. A tuple of them makes one label.
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
     offset : array-like of shape (n,) or (n, classes), optional
@@ -256,8 +277,14 @@ def prepare(
     family = family.adapted(response, len(classes or ()))
     weights = response.counts
     free = read_unpenalized(unpenalized, table)
-    factors = find_factors(table, free, fit_intercept)
+    groupings, labels = read_random(random, table)
+    labelling = sorted({j for grouping in groupings for j in grouping.columns})
+    if groupings:
+        response = response._replace(levels=level_codes(groupings, labels, table))
+    free[labelling] = True
+    factors = find_factors(table, free, fit_intercept, labelling)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
+    schema = replace(schema, column_blocks=read_blocks(blocks, table, free), random=groupings)
 
     raw = schema.design(table)
     if not (sparse.issparse(raw) or raw.flags.forc):
@@ -268,12 +295,19 @@ def prepare(
         table.require_finite()
         raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
     numeric = np.searchsorted(schema.feature_columns, table.numeric)
-    lower, upper = find_bounds(table, mean[numeric], np.sqrt(variance[numeric]), weights > 0)
+    # A column of labels has no feature, and a spread of 0 gives it no bounds.
+    numeric[np.isin(table.numeric, labelling)] = -1
+    mean, variance = np.append(mean, 0.0)[numeric], np.append(variance, 0.0)[numeric]
+    lower, upper = find_bounds(table, mean, np.sqrt(variance), weights > 0)
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 
     penalized = ~free[schema.feature_columns[kept]]
-    labels = np.where(penalized, schema.feature_groups[kept], raw.shape[1] + kept)
+    codes = np.where(penalized, schema.feature_groups[kept], table.shape[1] + raw.shape[1] + kept)
+    if blocks is not None:
+        pairs = np.unique([codes[penalized], schema.feature_blocks[kept][penalized]], axis=1)
+        for group in pairs[0, 1:][np.diff(pairs[0]) == 0][:1]:
+            raise ValueError(f"The group {schema.group_names[group]!r} lies in several blocks.")
     y_center = family.center(response) if fit_intercept else 0.0
     return Problem(
         schema=replace(schema, lower=lower, upper=upper),
@@ -285,10 +319,11 @@ def prepare(
         center=center[kept],
         scale=scale,
         norms=spread[kept] / scale,
-        groups=(np.cumsum(np.bincount(labels) > 0) - 1)[labels],
+        groups=(np.cumsum(np.bincount(codes) > 0) - 1)[codes],
         penalized=penalized,
         fit_intercept=bool(fit_intercept),
         standardize=bool(standardize),
+        level_labels=labels,
     )
 
 

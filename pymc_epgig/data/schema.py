@@ -2,7 +2,7 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
@@ -12,8 +12,17 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_series
 from scipy import sparse
 
 from pymc_epgig.data.bounds import Bounds, check_values
+from pymc_epgig.data.levels import Grouping
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import Label, Matrix, Table, listing, plain, read_table, read_vector
+from pymc_epgig.data.tables import (
+    Label,
+    Matrix,
+    Table,
+    plain,
+    positions_of,
+    read_table,
+    read_vector,
+)
 
 
 @dataclass(frozen=True)
@@ -63,6 +72,10 @@ class Schema:
         The categorical columns.
     column_groups : tuple or None
         The user's group label of each column; ``None`` for a column in no group.
+    column_blocks : tuple or None
+        The name of each column's block; ``None`` for a column that is not shrunk.
+    random : tuple of Grouping
+        The groupings of the rows. Their columns are factors with no levels, and so no features.
     classes : tuple or None
         The labels of a response of classes, which codes them from 0.
     lower, upper : tuple
@@ -77,6 +90,20 @@ class Schema:
     classes: tuple[Label, ...] | None = None
     lower: Bounds = field(default=(), repr=False, compare=False)
     upper: Bounds = field(default=(), repr=False, compare=False)
+    column_blocks: tuple[str | None, ...] | None = None
+    random: tuple[Grouping, ...] = ()
+
+    @cached_property
+    def block_names(self) -> tuple[str, ...]:
+        """The blocks, in the order of their first columns."""
+        return tuple(name for name in dict.fromkeys(self.column_blocks or ()) if name is not None)
+
+    @cached_property
+    def feature_blocks(self) -> np.ndarray:
+        """The position in ``block_names`` of each feature's block, or -1 if it has none."""
+        codes: dict[str | None, int] = {name: k for k, name in enumerate(self.block_names)}
+        names = self.column_blocks or [None] * self.n_columns
+        return np.array([codes.get(name, -1) for name in names])[self.feature_columns]
 
     @cached_property
     def feature_columns(self) -> np.ndarray:
@@ -174,6 +201,8 @@ class Schema:
             table.require_numbers(j)
         if not categorical:
             return table.numbers
+        if sparse.issparse(table.numbers) and not any(factor.levels for factor in self.factors):
+            return table.numbers[:, self.feature_columns]
         n, source = table.shape[0], self.feature_columns
         require_memory(
             8 * n * len(source),
@@ -186,7 +215,7 @@ class Schema:
         for k, j in enumerate(table.numeric):
             if j not in categorical:
                 design[:, first[j]] = numbers[:, k]
-        for factor in self.factors:
+        for factor in (factor for factor in self.factors if factor.levels):
             codes = table.codes(factor.column, factor.levels + factor.absent) - factor.has_reference
             start, width = first[factor.column], len(factor.indicated)
             rows = np.flatnonzero((codes >= 0) & (codes < width))
@@ -204,19 +233,24 @@ class Schema:
 
         def build(entries: dict[str, Any]) -> Any:
             entries = {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
+            if "count" in entries:
+                return Grouping(**entries)
             return Factor(**entries) if "levels" in entries else cls(**entries)
 
         return json.loads(text, object_hook=build)
 
 
-def find_factors(table: Table, free: np.ndarray, fit_intercept: bool) -> tuple[Factor, ...]:
+def find_factors(
+    table: Table, free: np.ndarray, fit_intercept: bool, labelling: Sequence[int] = ()
+) -> tuple[Factor, ...]:
     """Choose the coding of each categorical column, given the mask of unpenalized columns.
 
     A prior on differences from a reference level would make the fit depend on which level comes
-    first. So a level is dropped only where that cannot matter.
+    first. So a level is dropped only where that cannot matter. Columns that are
+    ``labelling`` the rows get no features.
     """
-    factors, spanned = [], fit_intercept
-    for j in table.labels:
+    factors, spanned = [Factor(j, (), False) for j in labelling], fit_intercept
+    for j in (j for j in table.labels if j not in labelling):
         levels = tuple(table.levels(j))
         redundant = spanned if free[j] else fit_intercept and len(levels) == 2
         has_reference, seen = bool(redundant) and len(levels) > 1, set(levels)
@@ -237,7 +271,7 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
         if any(isinstance(label, list | np.ndarray) for _, label in groups.items()):
             raise TypeError("groups must map each column to a label, not to lists of columns.")
         labels = [None] * table.shape[1]
-        positions = _positions(list(groups.keys()), table, "groups")
+        positions = positions_of(list(groups.keys()), table, "groups")
         for j, (_, label) in zip(positions, groups.items(), strict=True):
             labels[j] = label
     elif isinstance(groups, Iterable) and not isinstance(groups, str):
@@ -275,7 +309,7 @@ def read_unpenalized(unpenalized: Any, table: Table) -> np.ndarray:
         return np.array(keys)
     if len(keys) == len(mask) > len(set(keys)) and set(keys) <= {0, 1}:
         raise ValueError("unpenalized repeats positions. If it is a mask, give it the dtype bool.")
-    mask[_positions(keys, table, "unpenalized")] = True
+    mask[positions_of(keys, table, "unpenalized")] = True
     return mask
 
 
@@ -284,18 +318,6 @@ def _is_keyed(values: Any, table: Table) -> bool:
     if is_pandas_series(values) and table.columns is not None:
         return values.index.dtype.kind not in "iu" or set(values.index) <= set(table.columns)
     return isinstance(values, Mapping)
-
-
-def _positions(keys: list[Any], table: Table, argument: str) -> list[int]:
-    """Locate columns by name or, for an integer that names no column, by position."""
-    p = table.shape[1]
-    named = {column: j for j, column in enumerate(table.columns or ())}
-    keys = [plain(key) for key in keys]
-    found: list[Any] = [named.get(key, key) for key in keys]
-    if unknown := [key for key in found if not (isinstance(key, int) and -p <= key < p)]:
-        has = f"has {p} unnamed columns" if table.columns is None else "has no such column"
-        raise ValueError(f"{argument} refers to {listing(unknown)}, but X {has}.")
-    return found
 
 
 def _unique(names: Iterable[str]) -> tuple[str, ...]:

@@ -262,6 +262,18 @@ def read_columns(
     return table
 
 
+def positions_of(keys: list[Any], table: Table, argument: str) -> list[int]:
+    """Locate columns by name or, for an integer that names no column, by position."""
+    p = table.shape[1]
+    named = {column: j for j, column in enumerate(table.columns or ())}
+    keys = [plain(key) for key in keys]
+    found: list[Any] = [named.get(key, key) for key in keys]
+    if unknown := [key for key in found if not (isinstance(key, int) and -p <= key < p)]:
+        has = f"has {p} unnamed columns" if table.columns is None else "has no such column"
+        raise ValueError(f"{argument} refers to {listing(unknown)}, but X {has}.")
+    return found
+
+
 def _spelling(label: Label) -> str:
     """Return a label without what varies by accident between keyboards, programs and typists."""
     text = str(label)

@@ -358,7 +358,7 @@ class Family(ABC):
         self, response: Response, parameters: Values, predictor: Any, wanted: tuple[bool, ...]
     ) -> list[np.ndarray]:
         """Run the kernel on every draw. Return the totals and the three vectors, if wanted."""
-        ys, *rest = (np.require(part, np.float64, ["C", "W"]) for part in response[:-1])
+        ys, *rest = (np.require(part, np.float64, ["C", "W"]) for part in response[:5])
         rows = Response(ys, *rest, np.require(response.order, np.int64, ["C", "W"]))  # type: ignore[call-arg]
         predictor, n = np.require(predictor, np.float64, ["C", "W"]), len(rows.weights)
         shape, size = predictor.shape[: -1 - len(self.axes)], n * math.prod(self.axes)
@@ -367,7 +367,7 @@ class Family(ABC):
         if (
             predictor.shape != (*shape, *self.axes, n)
             or ys.shape not in ((n,), (*shape, n))
-            or tuple(map(len, rows[2:])) != lengths
+            or tuple(map(len, rows[2:6])) != lengths
         ):
             raise ValueError(f"A predictor of shape {predictor.shape} does not fit the response.")
         count, values = math.prod(shape), np.empty((*shape, len(self.start())))

@@ -27,7 +27,7 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    times, weights, offset, _, events, order = response
+    times, weights, offset, _, events, order = response[:6]
     # From the last time back, the total risk is kept relative to the greatest so far.
     total, logs, risk, peak, end = 0.0, NO_LOGS, 0.0, -math.inf, len(order)
     while end:

@@ -23,6 +23,8 @@ class Response(NamedTuple):
         1 where a time is that of an event, and 0 where it is censored. Empty unless y is a time.
     order : ndarray of int
         The rows from the earliest time to the latest. Empty unless y is a time.
+    levels : ndarray of int, of shape (groupings, rows)
+        Which random intercepts each row has. A family leaves it to the caller to add them.
     """
 
     y: np.ndarray
@@ -31,6 +33,7 @@ class Response(NamedTuple):
     trials: np.ndarray
     events: np.ndarray = np.empty(0)
     order: np.ndarray = np.empty(0, dtype=np.int64)
+    levels: np.ndarray = np.empty((0, 0), dtype=np.int64)
 
     @classmethod
     def of(
@@ -72,4 +75,6 @@ class Response(NamedTuple):
         """Return some of the rows."""
         events = self.events[rows] if len(self.events) else None
         parts = self.y, self.weights, self.offsets, self.trials
-        return Response.of(*(part[..., rows] for part in parts), events)  # type: ignore[call-arg]
+        y, weights, offset, trials = (part[..., rows] for part in parts)
+        levels = np.ascontiguousarray(self.levels[:, rows] if len(self.levels) else self.levels)
+        return Response.of(y, weights, offset, trials, events)._replace(levels=levels)

@@ -50,7 +50,7 @@ class Approximation:
         self._moments = np.zeros((4, width, design.X.height))
         self._moments[:3, :, : len(usual)] = np.broadcast_arrays(usual, 2 * usual**2, fit)
         size, entries = len(state.coef), width * len(design.X.values)
-        small = size <= MOST_COMPRESSED and size**2 <= 4 * entries + 2**14
+        small = not design.levels and size <= MOST_COMPRESSED and size**2 <= 4 * entries + 2**14
         self._axes = (
             _whiten(design) if small and 2 * size <= design.n_rows and not design.loose else None
         )
@@ -60,8 +60,11 @@ class Approximation:
         freedom = min(design.n_rows, design.n_columns)
         self.ledger[DECISIVE] = 5 + 3 * math.sqrt(freedom) if haste else math.inf
 
-    def revise(self, design: Design, state: State) -> np.ndarray:
-        """Take in the offers since the last revision. Return the weights, and set the rest."""
+    def revise(self, design: Design, state: State, alone: bool) -> np.ndarray:
+        """Take in the offers since the last revision. Return the weights, and set the rest.
+
+        Unless the term is ``alone`` in its model, the likelihood of its fit keeps shifting.
+        """
         if visits := self.ledger[VISITS]:
             self._count += 1
             weight, seen = 4 / (self._count + 4), self.sums.reshape(self._moments.shape) / visits
@@ -80,9 +83,13 @@ class Approximation:
         self.tether, weights = self.tightness * spread, mean + self.tightness * spread
         self.grip, self.ledger[FOLLOW] = self.tether.sum() / weights.sum(), 1.0
         self.pulls = np.zeros(len(weights))
-        return weights if self._axes is None else self._absorb(design, weights, self._axes[1])
+        return (
+            weights if self._axes is None else self._absorb(design, weights, self._axes[1], alone)
+        )
 
-    def _absorb(self, design: Design, weights: np.ndarray, axes: np.ndarray) -> np.ndarray:
+    def _absorb(
+        self, design: Design, weights: np.ndarray, axes: np.ndarray, alone: bool
+    ) -> np.ndarray:
         """Take the weights into the compressed rows, so that the moves can use a Gram matrix."""
         roots, padding = np.sqrt(weights)[:, None], ((0, design.n_columns - len(weights)), (0, 0))
         rows, self.lift = np.pad(self._root * roots, padding), np.pad(self._lift / roots, padding)
@@ -91,7 +98,7 @@ class Approximation:
         centre = axes @ (axes.T @ design.scores(fit).reshape(len(axes), -1))
         self.pulls = self.lift @ design.scores(slopes) + (1 - self.tether) * (rows @ centre.ravel())
         # The true slope brings noise even in the directions where the prior holds the fit still.
-        self.ledger[FOLLOW] = self.grip**2 if self._count >= SETTLED else 1.0
+        self.ledger[FOLLOW] = self.grip**2 if self._count >= SETTLED and alone else 1.0
         self.compressed = design._replace(
             X=pack(rows),
             gram=gram,

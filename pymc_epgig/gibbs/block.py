@@ -4,11 +4,12 @@ This is what mixes when many correlated coefficients matter at once.
 """
 
 import math
+from collections.abc import Callable
 
 import numpy as np
 
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.gaussian import Marginal, choose_solver
+from pymc_epgig.gibbs.gaussian import Marginal, Solver, choose_solver
 from pymc_epgig.gibbs.law import Law, Scales, State, eta_law, log_hyperprior, prior_sd
 from pymc_epgig.gibbs.likelihood import ROUNDING
 from pymc_epgig.gibbs.tuning import MOST_ACTIVE
@@ -17,6 +18,8 @@ from pymc_epgig.special.normalizer import log_normalizer
 
 #: The least and the greatest sd of steps in log s and log sigma. Random lengths need no tuning.
 STEPS = np.array([[0.05, 0.0], [0.8, 0.3]])
+#: A grouping's sd has hardly any other move, and its steps are cheap.
+LEVEL_TRIES = 6
 #: The longest leap in the log of a prior sd: from the size of the data to that of their rounding.
 LONGEST_LEAP = 25.0
 
@@ -51,6 +54,7 @@ def move_block(
     state: State,
     count: int,
     steps: np.ndarray = STEPS,
+    solver: Callable[..., Solver] = choose_solver,
 ) -> None:
     """Update ``sigma`` and ``s``, the ``count`` largest groups and the unpenalized columns.
 
@@ -59,12 +63,12 @@ def move_block(
     """
     columns = largest_columns(law, state.eta, count)
     moving = len(columns) - len(law.free_sd)
-    solver = choose_solver(design, state, columns, prior_sd(law, state)[columns], moving)
+    solved = solver(design, state, columns, prior_sd(law, state)[columns], moving)
     (rest, fit), root = split_fit(design, state, columns), np.sqrt(state.weights)
     sigma, s, shape = state.sigma[0], state.s[0], state.shape[0]
 
     def evaluate(c: float, noise: float) -> tuple[float, Marginal]:
-        marginal = solver.marginal(c, noise, root * (state.response - c * fit))
+        marginal = solved.marginal(c, noise, root * (state.response - c * fit))
         density = marginal.density + log_hyperprior(law, Scales(sigma * noise, s * c, shape))
         if design.scaled:
             floor = 0.5 * ROUNDING / (sigma * noise) ** 2
@@ -75,7 +79,7 @@ def move_block(
     noisy = design.scaled and not design.anchor
     c = noise = 1.0
     density, marginal = evaluate(c, noise)
-    for _ in range(2 if law.learned or noisy else 0):
+    for _ in range((LEVEL_TRIES if design.levels else 2) if law.learned or noisy else 0):
         growth, louder = np.exp(rng.standard_normal(2) * rng.uniform(*steps) * [1, noisy])
         offer = c * (growth if law.learned else louder), noise * louder
         proposal = evaluate(*offer)

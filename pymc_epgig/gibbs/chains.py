@@ -13,11 +13,11 @@ from threadpoolctl import ThreadpoolController
 
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.progress import progress
-from pymc_epgig.families import Family
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.gibbs.transition import Chain
+from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import split_row
 
 #: What counts as converged (Vehtari et al. 2021).
@@ -44,7 +44,7 @@ _libraries = cache(ThreadpoolController)
 class Run:
     """Rows of ``Target.to_user``, shaped (chain, draw, parameter), and their diagnostics."""
 
-    family: Family
+    model: Description
     draws: np.ndarray
     thin: int
     rhat: np.ndarray
@@ -56,9 +56,9 @@ class Run:
 
         R-hat works on ranks, and so overlooks a few early draws however far out they are.
         """
-        values = split_row(self.draws, self.family)
-        scales = [p.name for p in self.family.parameters if p.in_y_units] + ["global_scale"]
-        logs = np.log(np.stack([values[name] for name in scales], axis=-1))
+        values = split_row(self.draws, self.model.shapes)
+        scales = [p.name for p in self.model.family.parameters if p.in_y_units] + ["global_scale"]
+        logs = np.log(np.dstack([values[name] for name in scales]))
         late = logs[:, logs.shape[1] // 2 :]
         low, high = late.min(axis=(0, 1)), late.max(axis=(0, 1))
         return bool((abs(logs[:, 0] - (low + high) / 2) > 1.5 * (high - low) + 1e-9).any())
@@ -76,11 +76,11 @@ class Run:
 
 def _advance(target: Target, chain: Chain, count: int, thin: int) -> tuple[Chain, np.ndarray]:
     """Return the chain and ``count`` more draws, or make warm-up steps if ``thin`` is 0."""
-    rows = np.empty((count if thin else 1, target.row_length))
+    rows = np.zeros((count if thin else 1, target.row_length))
     # Threads would change the rounding, and so the draws, on a cluster's workers.
     with _libraries().limit(limits=1, user_api="blas"):
-        chain.advance(target.design, rows, thin or count, tune=not thin)
-    if not np.isfinite(chain.state.coef).all():
+        chain.advance(target.data, rows, thin or count, tune=not thin)
+    if not np.isfinite(rows).all():
         raise FloatingPointError(
             f"A chain overflowed under {target.model.prior}. Give it a lighter tail."
         )
@@ -139,7 +139,7 @@ def run_chains(
             converted = min(start + BATCH, filled)
             for noise, rows in zip(streams[1::2], out[:, start:converted], strict=True):
                 target.to_user(noise, rows)
-        return Run(target.model.family, out[:, :filled], step, *diagnose(out[:, :filled]))
+        return Run(target.model, out[:, :filled], step, *diagnose(out[:, :filled]))
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
         team = start_chains(target, streams[::2])

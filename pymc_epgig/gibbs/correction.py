@@ -7,8 +7,8 @@ make a proposal, whose acceptance needs neither the prior nor the moves' own den
 
 The *tether* t is the part of W that the likelihood's curvature does not explain. It holds the fit
 near its last value, and takes up the errors in W. Any function of f would do for g. So where the
-likelihood is nearly Gaussian, g is mostly that Gaussian's slope, and t can be all but 0. With few columns the stand-in has a row for each
-column, and only the acceptance reads the data.
+likelihood is nearly Gaussian, g is mostly that Gaussian's slope, and t can be all but 0. With few
+columns the stand-in has a row for each column, and only the acceptance reads the data.
 """
 
 import math
@@ -74,7 +74,7 @@ def _transfer(state: State, room: Workspace, saved: np.ndarray, back: bool) -> N
 
 @inner
 def _expand(design: Design, state: State, room: Workspace, stand_in: StandIn) -> float:
-    """Return the exact log likelihood, and write g for each row of the stand-in to its ``per_row``."""
+    """Return the exact log likelihood, and write g to the stand-in's ``per_row``."""
     density = expand(design, state, room, room.fit)
     follow, slopes, fit = stand_in.ledger[FOLLOW], stand_in.room.per_row, stand_in.room.fit
     lift, scores = stand_in.lift, room.per_column

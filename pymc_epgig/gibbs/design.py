@@ -39,6 +39,8 @@ class Design(NamedTuple):
     anchor : float
         Sparse columns cannot be centred. The prior on the *centred* intercept is then one more
         row of X, the last, that holds the column means and has this precision. It is 0 if dense.
+    levels : int
+        How many of the first columns are the levels of a grouping, and so share no row.
     kernels : Kernels or None
         The family's compiled code. It holds in one process only, so a chain adds it for each call.
     """
@@ -56,6 +58,7 @@ class Design(NamedTuple):
     loose: bool
     augmented: bool
     anchor: float
+    levels: int = 0
     kernels: Any = None
 
     @property
@@ -92,13 +95,20 @@ class Design(NamedTuple):
 
 
 def make_design(
-    X: Matrix, offset: np.ndarray, response: Response, family: Family, intercept_sd: float
+    X: Matrix,
+    offset: np.ndarray,
+    response: Response,
+    family: Family,
+    intercept_sd: float,
+    *,
+    levels: int = 0,
+    compressed: bool = True,
 ) -> Design:
     """Lay out the centred design ``X - offset``, where ``offset`` is 0 unless ``X`` is sparse.
 
     A dense ``X`` may be overwritten.
     """
-    (n, p), room, counts = X.shape, dense_room(X), response.counts
+    (n, p), room, counts = X.shape, 0 if levels else dense_room(X), response.counts
     total, shares, ones = float(response.weights.sum()), counts / counts.sum(), np.ones(n)
     gram, anchor, loose = np.empty((0, 0)), 0.0, not family.quadratic and p > counts.sum() / 3
     if family.quadratic:
@@ -106,7 +116,7 @@ def make_design(
         if (ones != 1).any():
             X = X * ones[:, None] if sparse.issparse(X) else np.multiply(X, ones[:, None], out=X)
         response = Response.of(ones * (response.y - response.offset))
-    if family.quadratic and n > p + 2 and p * p <= room:
+    if compressed and family.quadratic and n > p + 2 and p * p <= room:
         # So few rows have the same likelihood, and then the cost of a sweep does not depend on n.
         require_memory(56 * p * p, f"The Gram matrix of {p:,} columns", "Screen the columns first.")
         X = X.tocsr() if sparse.issparse(X) else X
@@ -121,8 +131,9 @@ def make_design(
         blocks = [[X, ones[:, None]], [offset[None, :], np.ones((1, 1))]]
         matrix, anchor = sparse.block_array(blocks, format="csc"), intercept_sd**-2
     shares = np.full(len(response.y), 1 / total) if family.quadratic else shares
+    few = levels and counts.sum() <= 4 * n
     # Where the likelihood holds the fit tightly, latent rows overstate what a rare outcome says.
-    augmented = type(family).draw_rows is not None and (family.scaled or loose)
+    augmented = type(family).draw_rows is not None and (family.scaled or loose or few)
     flags = family.scaled, family.quadratic, family.separable, family.ordered, loose, augmented
     X = pack(matrix, family.basis.shape[1])
-    return Design(X, family.basis, gram, response, shares, total, *map(bool, flags), anchor)  # type: ignore[call-arg]
+    return Design(X, family.basis, gram, response, shares, total, *map(bool, flags), anchor, levels)  # type: ignore[call-arg]

@@ -6,7 +6,7 @@ the exponential power. ``sigma`` is half-normal, or 1 if the family has no noise
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -37,6 +37,9 @@ class Law(NamedTuple):
         Group ``g`` holds the columns ``bounds[g]:bounds[g + 1]``.
     free_sd : ndarray
         The prior standard deviations of the remaining columns.
+    others : ndarray of shape (terms, 2)
+        For each other term of the model, its ``s`` over its ``global_scale``, and 0, 1 or 2 if that
+        is fixed, half-Cauchy or adaptive. Their priors depend on ``sigma``.
     """
 
     q: float
@@ -51,6 +54,7 @@ class Law(NamedTuple):
     learned: bool
     bounds: np.ndarray
     free_sd: np.ndarray
+    others: np.ndarray = np.empty((0, 2))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -64,13 +68,14 @@ class Scales(NamedTuple):
     Attributes
     ----------
     sigma, s : float
+        The position of a team of chains has an ``s`` for each term, and a shape for each block.
     shape : float
         The log of √(αβ) under the adaptive prior. Other priors ignore it.
     """
 
     sigma: float
-    s: float
-    shape: float
+    s: Any
+    shape: Any
 
 
 class Position(NamedTuple):
@@ -180,6 +185,9 @@ def log_hyperprior(law: Law, scales: Scales) -> float:
         # The first power is a half-Cauchy law, and the second a uniform R².
         ratio = scales.s / (scales.sigma * law.global_scale)
         density -= (2 if law.adaptive else 1) * math.log(ratio + 1 / ratio)
+    for k in range(len(law.others)):
+        ratio = law.others[k, 0] / scales.sigma
+        density -= law.others[k, 1] * math.log(ratio + 1 / ratio)
     if law.adaptive:
         density += log_shape_density(scales.shape, law.knee, law.sparsity_prior)
     return density

@@ -1,11 +1,13 @@
 """Where chains start."""
 
 import math
+from typing import Any
 
 import numpy as np
 
 from pymc_epgig.gibbs.law import Position, Scales, eta_law
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.gibbs.team import Team, own_position
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.gibbs.tuning import Periods
 from pymc_epgig.model.draws import split_row
@@ -16,12 +18,14 @@ from pymc_epgig.priors.default import shape_of
 SCOUTING = 50
 
 
-def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Chain]:
-    """Return a chain for each generator, from dispersed starts.
+def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Any]:
+    """Return a chain, or a team of them, for each generator, from dispersed starts.
 
     If some columns need huge coefficients that cancel, the chains start there. The way back to zero
     is easy to find, and they leap back if that is where the mass is.
     """
+    if target.model.several:
+        return [_start_team(target, rng) for rng in streams]
     design, law, model = target.design, target.law, target.model
     if not len(model.contrast):
         return [Chain(rng, design, model.family, law, _disperse(rng, target)) for rng in streams]
@@ -32,7 +36,7 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Cha
         scout.advance(freed.design, row, SCOUTING, tune=True)
         freed.to_user(rng, row)
         if not model.learned:
-            split_row(row, model.family)["global_scale"][:] = model.global_scale
+            split_row(row, model.shapes)["global_scale"][:] = model.global_scale
         chain = Chain(rng, design, model.family, law, target.from_user(row[0]), target.contrast)
         # With the coefficients held, the prior widens to meet them.
         widens = int(law.learned)
@@ -42,6 +46,29 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Cha
         chain.revise(design, afresh=True)
         chains.append(chain)
     return chains
+
+
+def start_at(target: Target, rng: np.random.Generator, position: Position) -> Chain | Team:
+    """Return a chain, or a team of them, at a given position."""
+    family = target.model.family
+    if not target.model.several:
+        return Chain(rng, target.design, family, target.law, position)
+    chains = [
+        Chain(rng, member.design, family, member.law, own_position(member, position, k))
+        for k, member in enumerate(target.members)
+    ]
+    return Team(target.members, chains)
+
+
+def _start_team(target: Target, rng: np.random.Generator) -> Team:
+    """Start each block as if it were alone, and the random intercepts at 0."""
+    chains = [start_chains(part, [rng])[0] for part in target.parts]
+    sigma, parameters = chains[0].state.sigma[0], chains[0].state.parameters
+    for member in target.members[len(chains) :]:
+        scales = Scales(sigma, sigma * member.law.global_scale * rng.uniform(0.2, 1), 0.0)
+        position = Position(np.zeros(len(member.columns)), scales, parameters)
+        chains.append(Chain(rng, member.design, target.model.family, member.law, position))
+    return Team(target.members, chains)
 
 
 def _disperse(rng: np.random.Generator, target: Target) -> Position:

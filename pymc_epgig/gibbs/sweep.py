@@ -165,7 +165,7 @@ def transitions(
     for t in range(len(places)):
         # Starting afresh keeps rounding errors from adding up.
         multiply(design, state.coef, room.fit)
-        if first + t == 0 and design.augmented:
+        if design.augmented and (first + t == 0 or len(law.others)):
             draw_rows(rng, design, state, room)
         for number in range((first + t) * tuning.sweeps, (first + t + 1) * tuning.sweeps):
             forward, sweep = number >= 0, (design, law, state, room, tuning, tuning.periods, number)

@@ -3,14 +3,18 @@
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.tables import Matrix
 from pymc_epgig.gibbs.design import Design, make_design
 from pymc_epgig.gibbs.law import Law, Position, Scales
+from pymc_epgig.gibbs.members import block_member, level_members
+from pymc_epgig.gibbs.team import Member
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.draws import describe_fit, row_length, split_row
+from pymc_epgig.model.draws import describe_fit, split_row
 from pymc_epgig.priors import AdaptivePrior, bridge, default
 
 
@@ -23,19 +27,42 @@ class Target:
     @cached_property
     def design(self) -> Design:
         """The data."""
+        return self.lay_out()
+
+    @cached_property
+    def members(self) -> tuple[Member, ...]:
+        """The terms, if the model has ``several``."""
+        return *(block_member(self, part) for part in self.parts), *level_members(self)
+
+    @cached_property
+    def parts(self) -> tuple["Target", ...]:
+        """The posterior of each block, were it alone."""
+        return tuple(map(Target, self.model.parts))
+
+    @property
+    def data(self) -> Any:
+        """What a chain, or a team of them, advances on."""
+        return self.members if self.model.several else self.design
+
+    def lay_out(self, *, compressed: bool = True) -> Design:
+        """Return the design, with few rows if that is allowed and the likelihood lets it."""
+        model = self.model
+        data = self.matrix(), self.shift, model.response, model.family, model.intercept_sd
+        return make_design(*data, compressed=compressed)
+
+    def matrix(self) -> Matrix:
+        """Return a new copy of the standardised columns, which are centred but for ``shift``."""
         problem, mix = self.model.problem, self.model.free[0]
         X = problem.take(self._order)
         start = X.shape[1] - len(mix)
         if problem.is_sparse:
             ones = sparse.csc_array(np.ones((X.shape[0], 1)))
-            X = X - ones @ sparse.csc_array([problem.offset[self._order] - self._offset])
+            X = X - ones @ sparse.csc_array([problem.offset[self._order] - self.shift])
             free = sparse.csc_array(X[:, start:].toarray() @ mix)
             X = sparse.hstack([X[:, :start], free], format="csc")
         else:
             X[:, start:] = X[:, start:] @ mix
-        return make_design(
-            X, self._offset, self.model.response, problem.family, self.model.intercept_sd
-        )
+        return X
 
     @cached_property
     def law(self) -> Law:
@@ -57,7 +84,7 @@ class Target:
         return Law(
             *prior.parameters,
             adaptive=model.adaptive,
-            knee=default.knee_of(max(model.n_groups, 1)),
+            knee=model.knee,
             sparsity_prior=model.sparsity_prior,
             global_scale=model.global_scale,
             learned=model.learned,
@@ -74,7 +101,7 @@ class Target:
     @property
     def row_length(self) -> int:
         """How many numbers a draw has."""
-        return row_length(self.model.family, len(self.model.unit))
+        return sum(map(math.prod, self.model.shapes.values()))
 
     def to_user(self, rng: np.random.Generator, rows: np.ndarray) -> None:
         """Turn a chain's rows into draws in the user's units, which ``split_row`` takes apart."""
@@ -83,19 +110,38 @@ class Target:
         count, width, shrunk = len(rows), design.X.copies, p - len(mix)
         # The axes are the draw, the contrast of classes, and the column.
         coef = rows[:, : design.n_columns].reshape(count, p + 1, width).mT.copy()
-        sigma, s, shape = rows[:, -3:].T.copy()
+        blocks, groupings = len(model.parts), len(model.problem.schema.random)
+        tail = rows[:, -1 - 2 * blocks - groupings :].T.copy()
+        (sigma,), s, spreads, shape = np.split(tail, np.cumsum([1, blocks, groupings]))
         others = rows[:, design.n_columns :][:, : len(family.start()) - family.scaled].T.copy()
         parameters = [sigma] * family.scaled + list(others)
-        mean = coef[..., :p] @ self._offset * bool(design.anchor)
-        centred, coef[..., p] = coef[..., p] + mean, -mean
+        mean = coef[..., :p] @ self.shift * bool(design.anchor)
+        # A team's intercept is that of the centred columns already.
+        centred, coef[..., p] = coef[..., p] + mean * (not model.several), -mean
         fit = (coef.reshape(-1, p + 1) @ design.block.T)[:, : len(design.shares)]
         variance = (np.square(fit, out=fit) @ design.shares).reshape(count, width).mean(axis=1)
-        values = describe_fit(variance, family.latent_sd(parameters), coef[..., :shrunk].mT)
+        noise = np.sqrt(family.latent_sd(parameters) ** 2 + np.square(spreads).sum(axis=0))
+        values = describe_fit(variance, noise, coef[..., :shrunk].mT)
+        if groupings:
+            levels = rows[:, design.n_columns + len(others) :][
+                :, : model.shapes["random_effect"][0] * width
+            ]
+            values["random_effect"] = y_scale * levels.reshape(count, -1, width) @ design.basis.T
+            values["random_sd"] = y_scale * spreads.T
+        # Rounding must not make what is fixed look like a parameter that fails to mix.
+        sizes = [
+            np.where(m.learned, own / sigma, m.global_scale)
+            for m, own in zip(model.parts, s, strict=True)
+        ]
+        empty = [
+            np.where(m.adaptive, 1 - default.fullness(own, m.knee), 0.5)
+            for m, own in zip(model.parts, shape, strict=True)
+        ]
         coef[..., shrunk:p] = coef[..., shrunk:p] @ mix.T
         effects = np.empty((count, width, len(model.unit)))
         if p < len(model.unit):
             rng.standard_normal(out=effects)
-        effects[..., self._features] = coef[..., :p]
+        effects[..., self.features] = coef[..., :p]
         effects *= model.unit
         # Only the prior knows the level of a fit that the likelihood compares with itself.
         intercept = y_scale * centred * (not family.censored) - effects @ model.center
@@ -103,34 +149,41 @@ class Target:
             effects, intercept = effects.mT @ design.basis.T, intercept @ design.basis.T
         intercept = model.level + intercept.reshape(count, *family.axes)
         if family.ordered:
-            parameters, intercept = list(others - intercept), 0.0
+            parameters, intercept = list(others - intercept), 0 * intercept
         values |= family.named([y_scale * sigma] * family.scaled + parameters[family.scaled :]) | {
-            "coef": effects.reshape(count, -1, *family.axes),
+            "coef": effects,
             "intercept": intercept,
-            # Rounding must not make what is fixed look like a parameter that fails to mix.
-            "global_scale": s / sigma if model.learned else model.global_scale,
-            "sparsity": 1 - default.fullness(shape, self.law.knee) if model.adaptive else 0.5,
+            "global_scale": np.transpose(sizes),
+            "sparsity": np.transpose(empty),
         }
-        for name, part in split_row(rows, family).items():
-            part[:] = values[name]
+        for name, part in split_row(rows, model.shapes).items():
+            part[:] = np.reshape(values[name], part.shape)
 
     def from_user(self, row: np.ndarray) -> Position:
         """Return the position behind a draw in the user's units."""
         model, family, y_scale = self.model, self.model.family, self.model.problem.y_scale
-        values, mix, basis = split_row(row, family), model.free[0], self.design.basis
-        effects = values["coef"].reshape(len(model.unit), -1) @ basis
-        coef = (effects / model.unit[:, None])[self._features]
+        values, mix, basis = split_row(row, model.shapes), model.free[0], self.design.basis
+        effects = values["coef"].reshape(-1, len(basis)) @ basis
+        coef = (effects / model.unit[:, None])[self.features]
         coef[len(coef) - len(mix) :] = np.linalg.solve(mix, coef[len(coef) - len(mix) :])
+        raw = bool(self.design.anchor) and not model.several
         own, intercept = np.array(family.listed(values), dtype=float), values["intercept"]
         if family.ordered:
             intercept = -own[np.abs(family.start()).argmin()]
             own += intercept
         centred = (np.ravel(intercept - model.level) @ basis + model.center @ effects) / y_scale
-        centred = centred * (not family.censored) - self._offset @ coef * bool(self.design.anchor)
+        centred = centred * (not family.censored) - self.shift @ coef * raw
         sigma = float(own[0] / y_scale) if family.scaled else 1.0
-        shape = float(default.shape_of(values["sparsity"], self.law.knee))
-        scales = Scales(sigma, sigma * float(values["global_scale"]), shape)
-        return Position(np.append(coef, centred), scales, own[family.scaled :])
+        sparsities = zip(np.ravel(values["sparsity"]), model.parts, strict=True)
+        shape = np.array([default.shape_of(sparsity, part.knee) for sparsity, part in sparsities])
+        s = np.append(
+            sigma * values["global_scale"], np.divide(values.get("random_sd", []), y_scale)
+        )
+        levels = np.reshape(values.get("random_effect", []), (-1, len(basis))) @ basis / y_scale
+        scales = Scales(sigma, s, shape) if model.several else Scales(sigma, s.item(), shape.item())
+        return Position(
+            np.concatenate([coef, centred[None], levels]).ravel(), scales, own[family.scaled :]
+        )
 
     @cached_property
     def _order(self) -> np.ndarray:
@@ -138,11 +191,12 @@ class Target:
         return np.argsort(self.model.problem.groups, kind="stable")
 
     @cached_property
-    def _features(self) -> np.ndarray:
+    def features(self) -> np.ndarray:
+        """The feature behind each column of the design."""
         return self.model.problem.kept[self._order]
 
     @cached_property
-    def _offset(self) -> np.ndarray:
+    def shift(self) -> np.ndarray:
         """What a sparse design leaves uncentred.
 
         A mean beyond one sd would cancel in inner products. Its column is over half full, and so

@@ -10,7 +10,7 @@ from pymc_epgig.gibbs.approximation import Approximation
 from pymc_epgig.gibbs.block import leap, move_block
 from pymc_epgig.gibbs.correction import StandIn, bracket
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.gaussian import draw_by_conjugate_gradients
+from pymc_epgig.gibbs.gaussian import Levels, choose_solver, draw_by_conjugate_gradients
 from pymc_epgig.gibbs.latents import draw_eta
 from pymc_epgig.gibbs.law import Law, Position, State, prior_sd
 from pymc_epgig.gibbs.sweep import transitions
@@ -53,6 +53,7 @@ class Chain:
             weights=np.append(usual * design.response.counts, anchor),
             response=np.zeros(design.n_rows),
         )
+        self._solver = Levels(design) if design.levels else choose_solver
         self.place(position)
         self.approximation = None if design.augmented else Approximation(design, family, self.state)
         self.revise(design, afresh=True)
@@ -73,17 +74,17 @@ class Chain:
             self.approximation.permit(design, haste=tune)
         while len(places):
             interval = 1 if self.contrast is not None else self.tuning.interval
-            # These moves read the rows' weights, which the first sweep draws.
-            if self.steps and self.steps % self.tuning.interval == 0:
-                with self.gaussian(design) as model:
-                    self._move_block(model)
-            if self.steps and self.contrast is not None:
-                with self.gaussian(design) as model:
-                    leap(self.rng, model, self.law, self.state, self.contrast, self._most_collapsed)
             count = interval - self.steps % interval
             count = min(count, REVISION - self.steps % REVISION) if tune else count
             self.sweep(design, places[:count], rows)
             places = places[count:]
+            # These moves read the rows' weights, which a sweep has just drawn.
+            if self.steps % self.tuning.interval == 0:
+                with self.gaussian(design) as model:
+                    self._move_block(model)
+            if self.contrast is not None:
+                with self.gaussian(design) as model:
+                    leap(self.rng, model, self.law, self.state, self.contrast, self._most_collapsed)
             if tune and self.steps % REVISION == 0:
                 self.revise(design)
 
@@ -118,7 +119,7 @@ class Chain:
         if afresh:
             self._tuner = Tuner()
         if self.approximation:
-            weights = self.approximation.revise(design, self.state)
+            weights = self.approximation.revise(design, self.state, not len(self.law.others))
             self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
         grip = self.approximation.grip if self.approximation else 0.0
         self.tuning = self._tuner.update(design, self._gaussian(design), self.law, self.state, grip)
@@ -129,7 +130,8 @@ class Chain:
             sd = prior_sd(self.law, self.state)
             draw_by_conjugate_gradients(self.rng, design, self.state, sd)
         else:
-            move_block(self.rng, design, self.law, self.state, self.tuning.collapsed)
+            chain = self.rng, design, self.law, self.state
+            move_block(*chain, self.tuning.collapsed, solver=self._solver)
 
     def _gaussian(self, design: Design) -> Design:
         """Return the design in which the Gaussian moves work."""

@@ -193,7 +193,10 @@ class Tuner:
             budget = share * sweeps * _sweep_cost(design, mean.busy)
             interval = math.ceil(_block_cost(design, law, count) / budget)
         plan = sweeps, periods, Periods(), 0
-        if not data.augmented:
+        if data.levels:
+            # The block does the rest.
+            plan = 1, Periods(1, int(data.augmented), whole=1), Periods(), 0
+        elif not data.augmented:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
         visible = math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
@@ -247,7 +250,7 @@ def _divide(
 
 def most_collapsed(design: Design, law: Law) -> int:
     """Return how many groups a block has room for. More are drawn by conjugate gradients."""
-    room = dense_room(design.block)
+    room = math.inf if design.levels else dense_room(design.block)
     side = min(room / design.n_rows, math.sqrt(room), 1e18)
     return int(side / law.sizes[:-1].max(initial=1))
 

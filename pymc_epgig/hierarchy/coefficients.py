@@ -1,7 +1,7 @@
 """A block of coefficients as one PyMC variable, with a transform that lets NUTS mix."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -100,14 +100,14 @@ class Coefficients(Transform):
         describe the coordinates in that basis.
     """
 
-    name = "stretched"
+    name, scales = "stretched", False
 
     def __init__(
         self,
         prior: Prior,
         shape: tuple[int, ...],
         groups: np.ndarray,
-        resolution: float,
+        resolution: Any,
         *,
         unit: np.ndarray | None = None,
         normal: Affine | None = None,
@@ -129,21 +129,9 @@ class Coefficients(Transform):
         self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
     ) -> TensorVariable:
         """Add the variable to the model in context. Only the adaptive prior reads ``sparsity``."""
-        scale, sparsity = (pt.as_tensor(value).astype("float64") for value in (scale, sparsity))
-        axes = ",".join(f"n{axis}" for axis in range(len(self.shape)))
-        self.scales = bool(scale.ndim)
-        return pm.CustomDist(
-            name,
-            pt.broadcast_to(scale, self.shape).ravel() if self.scales else scale,
-            sparsity,
-            dist=self._draw,
-            logp=self._logp,
-            support_point=self._support_point,
-            signature=f"({'m' * self.scales}),()->({axes})",
-            default_transform=self,
-            dims=dims,
-            class_name="Shrinkage",
-        )
+        self.scales = bool(pt.as_tensor(scale).ndim)
+        scale = pt.broadcast_to(scale, self.inner).ravel() if self.scales else scale
+        return _register(self, name, scale, sparsity, dims)
 
     def _member(self, sparsity: TensorVariable) -> dict[str, Any]:
         """Return the parameters of z."""
@@ -233,11 +221,100 @@ class Coefficients(Transform):
         return self.stretch.backward(u, self.resolution / width)[1] + volume
 
 
+class Blocks(Transform):
+    """Coefficients whose rows fall into blocks, each with its own law, scale and sparsity."""
+
+    name = "stretched"
+
+    def __init__(self, blocks: Sequence[Coefficients], rows: Sequence[np.ndarray]) -> None:
+        self.blocks, self.rows, self.order = blocks, rows, np.argsort(np.concatenate(rows))
+        self.shape, self.ndim_supp = (len(self.order), *blocks[0].shape[1:]), blocks[0].ndim_supp
+
+    def register(
+        self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
+    ) -> TensorVariable:
+        """Add the variable to the model in context."""
+        return _register(self, name, scale, sparsity, dims)
+
+    def _each(self, value: Any, inputs: Sequence[TensorVariable]) -> Iterator[tuple]:
+        """Yield each block with its part of a value, and its scale and sparsity."""
+        for k, (block, rows) in enumerate(zip(self.blocks, self.rows, strict=True)):
+            part = None if value is None else value.take(rows, axis=-self.ndim_supp)
+            yield block, part, (inputs[0][..., k], inputs[1][..., k])
+
+    def _join(self, parts: Iterable[TensorVariable]) -> TensorVariable:
+        return pt.concatenate(list(parts), -self.ndim_supp).take(self.order, axis=-self.ndim_supp)
+
+    def _draw(self, scale: TensorVariable, sparsity: TensorVariable, size: Any) -> TensorVariable:
+        return self._join(b._draw(*own, size) for b, _, own in self._each(None, (scale, sparsity)))
+
+    def _support_point(self, rv: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
+        return self._join(b._support_point(x, size, *own) for b, x, own in self._each(rv, inputs))
+
+    def _logp(self, value: TensorVariable, scale: TensorVariable, sparsity: Any) -> Any:
+        return sum(b._logp(x, *own) for b, x, own in self._each(value, (scale, sparsity)))
+
+    def forward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
+        """Return the coordinates that NUTS sees."""
+        return self._join(b.forward(x, size, *own) for b, x, own in self._each(value, inputs))
+
+    def backward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
+        """Invert :meth:`forward`."""
+        return self._join(b.backward(x, size, *own) for b, x, own in self._each(value, inputs))
+
+    def log_jac_det(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
+        """Return the log Jacobian determinant of :meth:`backward`."""
+        return sum(b.log_jac_det(x, size, *own) for b, x, own in self._each(value, inputs))
+
+
+def _register(
+    law: Coefficients | Blocks, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
+) -> TensorVariable:
+    scale, sparsity = (pt.as_tensor(value).astype("float64") for value in (scale, sparsity))
+    axes = ",".join(f"n{axis}" for axis in range(len(law.shape)))
+    return pm.CustomDist(
+        name,
+        scale,
+        sparsity,
+        dist=law._draw,
+        logp=law._logp,
+        support_point=law._support_point,
+        signature=f"({'m' * scale.ndim}),({'m' * sparsity.ndim})->({axes})",
+        default_transform=law,
+        dims=dims,
+        class_name="Shrinkage",
+    )
+
+
 def adaptive_member(sparsity: TensorVariable, knee: float) -> dict[str, Any]:
     """Return the parameters of :meth:`AdaptivePrior.at` as PyTensor variables."""
     omega = pt.exp(default.shape_of(sparsity, knee, pt))
     ratio = BesselKRatio().on_tensors(default.GAMMA, omega)
     return {"q": 2, "gamma": default.GAMMA, "beta": omega / ratio, "alpha": omega * ratio}
+
+
+def block_scales(name: str, medians: np.ndarray, adaptive: np.ndarray, dim: str) -> TensorVariable:
+    """Add a global scale for each block: :func:`uniform_r2_scale` if adaptive, or half-Cauchy."""
+
+    def draw(median: TensorVariable, size: Any) -> TensorVariable:
+        u = pm.Uniform.dist(size=size)
+        return median * pt.where(adaptive, pt.sqrt(u / (1 - u)), pt.tan(floatX(math.pi / 2) * u))
+
+    def logp(value: TensorVariable, median: TensorVariable) -> TensorVariable:
+        t = value / median
+        density = pt.where(adaptive, 2 * t / (1 + t * t), floatX(2 / math.pi)) / (1 + t * t)
+        return pt.where(value > 0, pt.log(density / median), -np.inf)
+
+    options = {"default_transform": pm.distributions.transforms.log, "class_name": "GlobalScale"}
+    return pm.CustomDist(
+        name,
+        floatX(medians),
+        dist=draw,
+        logp=logp,
+        support_point=lambda rv, size, median: median,
+        dims=dim,
+        **options,
+    )
 
 
 def uniform_r2_scale(name: str, median: float) -> TensorVariable:

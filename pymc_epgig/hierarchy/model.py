@@ -1,5 +1,6 @@
 """The builder: a regression hierarchy as an ordinary PyMC model."""
 
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -12,8 +13,9 @@ from pymc_epgig.data import prepare
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
-from pymc_epgig.hierarchy.coefficients import Affine, Coefficients, uniform_r2_scale
+from pymc_epgig.hierarchy.coefficients import uniform_r2_scale
 from pymc_epgig.hierarchy.levels import add_level
+from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
 from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, VARIABLE, Record
@@ -25,10 +27,12 @@ def build_model(
     X: Any,
     y: Any,
     *,
-    prior: Prior | None = None,
+    prior: Prior | Mapping[Any, Prior] | None = None,
     family: str = "gaussian",
     groups: Any = None,
     unpenalized: Any = None,
+    blocks: Mapping[Any, Any] | None = None,
+    random: Any = None,
     expected_nonzero: float | None = None,
     global_scale: float | None = None,
     sample_weight: Any = None,
@@ -49,9 +53,9 @@ def build_model(
         categorical is the later category. With ``trials``, y is the number of successes. Ordered
         classes are numbers or an ordered categorical. A Cox model takes two columns, time and
         event, or scikit-survival's structured array.
-    prior : ShrinkagePrior or AdaptivePrior, optional
+    prior : ShrinkagePrior, AdaptivePrior or mapping, optional
         Any proper prior. The default, :func:`~pymc_epgig.priors.adaptive`, learns how many effects
-        there are and how large.
+        there are and how large. A mapping gives some of the blocks their own.
     family : str
         ``"gaussian"``, or ``"student_t"`` to resist outliers; ``"logistic"``, ``"multinomial"`` or
         ``"ordinal"`` for classes; ``"poisson"`` or ``"negative_binomial"`` for counts;
@@ -61,6 +65,13 @@ def build_model(
         local scale, and so tends to be small or large as a whole.
     unpenalized : sequence, optional
         Names, positions or a mask of columns that get no shrinkage, however collinear they are.
+    blocks : mapping, optional
+        The columns of each block, by its name. Each block learns its own scale and shape. Shrunk
+        columns that are in none form the block ``"other"``.
+    random : sequence, optional
+        Names or positions of columns that label groups of rows, such as subjects. Each level gets
+        a normal intercept, with a learned sd. A tuple such as ``("school", "class")`` makes one
+        label of several, for classes that are numbered within schools.
     expected_nonzero : float, optional
         A guess at how many coefficients are non-zero. It centres the prior of the sparsity, which
         is otherwise uniform. Under a prior of fixed shape it centres the half-Cauchy prior of the
@@ -86,6 +97,9 @@ def build_model(
         An ordinal model has ``cutpoints`` and no intercept. A Cox model's is a deterministic that
         makes hazard ratios relative to the mean row.
 
+        With blocks, ``global_scale`` and ``sparsity`` have an entry for each. Random intercepts add
+        ``random_effect`` (over ``level``) and ``random_sd`` (over ``grouping``).
+
     See Also
     --------
     sample : The fastest way to sample it.
@@ -98,15 +112,15 @@ def build_model(
     ['sigma', 'global_scale', 'sparsity', 'coef', 'intercept']
     """
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
-    problem = prepare(
-        X, y, family=family, groups=groups, unpenalized=unpenalized, declared_classes=True, **parts
-    )
+    terms = {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
+    problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
     require_memory(
         48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
     )
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
-    description = Description(problem, Term.shrunk(prior, expected_nonzero, global_scale))
+    priors = Term.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
+    description = Description(problem, *priors)
     description.require_noise()
     description.separation.warn()
     parts["events"] = problem.family.censored or None
@@ -119,7 +133,11 @@ def build_model(
         pm.Data(VARIABLE, [FORMAT], dims=DIMENSION)
         if "group" in coords:
             pm.Data("feature_group", problem.schema.feature_groups, dims="feature")
-            pm.Data("group_size", np.bincount(problem.schema.feature_groups), dims="group")
+            pm.Data(
+                "group_size",
+                np.bincount(problem.schema.feature_groups, minlength=len(coords["group"])),
+                dims="group",
+            )
         _add_hierarchy(description, record)
     model.seal(Target(description))
     return model
@@ -128,15 +146,19 @@ def build_model(
 def _add_hierarchy(description: Description, record: Record) -> None:
     problem, family, y_scale = description.problem, description.family, record.response_sd
     parameters = [p.prior(pm, p.name, y_scale) for p in family.parameters if p.prior]
-    if description.learned:
+    sparsity: Any = 0.0
+    if description.blocks:
+        scale, sparsity = add_blocks(description)
+    elif description.learned:
         law = uniform_r2_scale if description.adaptive else pm.HalfCauchy
         scale = law("global_scale", description.global_scale)
     else:
         scale = pm.Data("global_scale", description.global_scale)
     scale = scale * parameters[0] / y_scale if family.scaled else scale
-    sparsity = pm.Beta("sparsity", *description.sparsity_prior) if description.adaptive else 0.0
+    if description.adaptive and not description.blocks:
+        sparsity = pm.Beta("sparsity", *description.sparsity_prior)
     classes = ("class",) * len(family.axes)
-    coef = _coefficients(description).register("coef", scale, sparsity, ("feature", *classes))
+    coef = coefficients_of(description).register("coef", scale, sparsity, ("feature", *classes))
     level, fit = add_level(description, coef), _multiply(description, coef)
     given = {
         name: pm.Data(name, values, dims=("observation", *classes)[: values.ndim])
@@ -144,9 +166,15 @@ def _add_hierarchy(description: Description, record: Record) -> None:
     }
     counts = pt.ones(fit.shape[0]) * given.get("sample_weight", 1) * given.get("trials", 1)
     shares, unit = counts / counts.sum(), description.unit
-    effects = (coef.reshape((len(unit), -1)) / unit[:, None])[problem.kept[problem.penalized]]
+    effects = ((coef if classes else coef[:, None]) / unit[:, None])[
+        problem.kept[problem.penalized]
+    ]
     variance = (shares @ (fit - shares @ fit) ** 2).sum() / family.basis.shape[1]
-    for name, value in describe_fit(variance, family.latent_sd(parameters), effects).items():
+    noise = family.latent_sd(parameters)
+    if problem.schema.random:
+        spreads, intercepts = add_random(description, parameters[0] if family.scaled else 1.0)
+        noise, fit = pt.sqrt(noise**2 + (spreads**2).sum()), fit + intercepts
+    for name, value in describe_fit(variance, noise, effects).items():
         pm.Deterministic(name, value)
     predictor, observed = fit + given.get("offset", 0), problem.y + problem.y_center
     parameters, predictor = (
@@ -154,37 +182,6 @@ def _add_hierarchy(description: Description, record: Record) -> None:
     )
     options = {"observed": observed, "dims": "observation", "shape": (fit.shape[0],)}
     family.observe(pm, "y", parameters, predictor.T, given, **options)
-
-
-def _coefficients(description: Description) -> Coefficients:
-    problem, family, (mix, sd) = description.problem, description.family, description.free
-    # The noise is seldom as large as y's whole spread, nor a class as uncertain as it can be.
-    resolution = description.standard_error * (0.5 if family.scaled else 1.5)
-    constant = np.delete(np.arange(len(description.unit)), problem.kept)
-    normal = Affine(problem.kept[~problem.penalized], mix * sd, plain=constant)
-    direct = normal._replace(matrix=mix)
-    if len(description.contrast) and not family.axes:
-        # NUTS could neither find the mode far from zero nor follow its ridge, so its coordinates
-        # are centred and scaled by one step of Newton's method.
-        columns, mix = ~description.freed.problem.penalized, description.freed.free[0]
-        response, start = description.response, family.start()
-        level = np.full(len(response.y), family.fit_intercept(response, start))
-        slopes, curvatures = family.derivatives(response, start, level)
-        centre = mix @ (mix.T @ problem.products(slopes[None])[0, columns]) / curvatures.sum()
-        direct = Affine(problem.kept[columns], mix * resolution, centre, constant)
-    groups = np.zeros(len(description.unit), dtype=np.intp)
-    groups[problem.kept] = problem.groups
-    unit, width = description.unit, family.basis.shape[1]
-    return Coefficients(
-        description.prior,
-        (len(unit), *family.axes),
-        groups.repeat(width),
-        resolution,
-        unit=unit.repeat(width),
-        normal=normal.repeated(width),
-        direct=direct.repeated(width),
-        basis=family.basis if family.axes else None,
-    )
 
 
 def _multiply(description: Description, coef: TensorVariable) -> TensorVariable:

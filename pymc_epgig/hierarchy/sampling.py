@@ -14,11 +14,12 @@ import pymc as pm
 import xarray as xr
 
 from pymc_epgig._checks import check_count, make_rng
-from pymc_epgig.data import Problem
+from pymc_epgig.data.levels import indicators
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
+from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import DERIVED, linear_predictor, pointwise_log_likelihood, split_row
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
@@ -122,10 +123,10 @@ def sample(
 
 def _warn(run: Run, target: Target) -> None:
     names = np.empty(target.row_length, dtype=object)
-    for name, part in split_row(names, run.family).items():
+    for name, part in split_row(names, run.model.shapes).items():
         part[...] = name
     features = [f"coef[{name}]" for name in target.model.problem.schema.feature_names]
-    split_row(names, run.family)["coef"].T[:] = features
+    split_row(names, run.model.shapes)["coef"].T[:] = features
     if run.draws.shape[1] < 100:
         _log.warning("The number of samples is too small to check convergence reliably.")
         return
@@ -146,16 +147,21 @@ def _warn(run: Run, target: Target) -> None:
         )
 
 
-def _expand(draws: np.ndarray, problem: Problem) -> tuple[tuple, np.ndarray]:
+def _expand(draws: np.ndarray, model: Description) -> tuple[tuple, np.ndarray]:
     """Return the family's parameters, and the predictor of the training rows, for some draws."""
-    values = split_row(draws, problem.family)
+    problem, values = model.problem, split_row(draws, model.shapes)
     coef, intercept = np.moveaxis(values["coef"], 2, -1), values["intercept"] - problem.y_center
-    return problem.family.listed(values), linear_predictor(problem.raw, coef, intercept)
+    predictor = linear_predictor(problem.raw, coef, intercept)
+    if problem.schema.random:
+        effects = np.moveaxis(values["random_effect"], 2, -1)
+        Z = indicators(problem.response.levels, effects.shape[-1])
+        predictor += linear_predictor(Z, effects, 0 * intercept)
+    return problem.family.listed(values), predictor
 
 
 def _check_family(run: Run, target: Target) -> None:
     problem, some = target.model.problem, run.draws[:, :: 1 + run.draws.shape[1] // 5]
-    if caution := run.family.caution(problem.response, _expand(some, problem)[1]):
+    if caution := problem.family.caution(problem.response, _expand(some, target.model)[1]):
         warnings.warn(caution, stacklevel=3)
 
 
@@ -178,10 +184,12 @@ def _to_tree(
     drawn = {variable.name for variable in model.free_RVs} | set(DERIVED)
     drawn |= set() if problem.family.ordered else {"intercept"}
     values = {
-        name: part if name == "coef" else part.copy()
-        for name, part in split_row(draws, problem.family).items()
+        name: part if name in ("coef", "random_effect") else part.copy()
+        for name, part in split_row(draws, target.model.shapes).items()
         if name in drawn
     }
+    if target.model.blocks and "sparsity" in values:
+        values["sparsity"] = values["sparsity"][..., [p.adaptive for p in target.model.parts]]
     posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
     if added := [v.name for v in model.deterministics if v.name not in drawn]:
         # PyMC would otherwise simulate y for a deterministic that reads it.
@@ -197,7 +205,7 @@ def _to_tree(
     }
     if pointwise:
         density = pointwise_log_likelihood(
-            problem.family, problem.response, *_expand(draws, problem)
+            problem.family, problem.response, *_expand(draws, target.model)
         )
         groups["log_likelihood"] = dataset({"y": density}, sample_dims)
     return xr.DataTree.from_dict(groups)

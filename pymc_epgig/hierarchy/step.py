@@ -10,7 +10,8 @@ from pymc.step_methods.state import dataclass_state
 from pytensor.graph.replace import graph_replace
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.gibbs.starts import start_chains
+from pymc_epgig.gibbs.starts import start_at, start_chains
+from pymc_epgig.gibbs.team import Team
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.model.draws import DERIVED, split_row
@@ -23,7 +24,7 @@ class GibbsState(StepMethodState):
     """What PyMC saves of a :class:`GibbsStep` to resume a chain."""
 
     tune: bool
-    _chain: Chain | None
+    _chain: Chain | Team | None
     _values: list[np.ndarray]
 
 
@@ -72,9 +73,15 @@ class GibbsStep(BlockedStep):
         self.thin, description = check_count("thin", thin), self.target.model
         # The chain works on a row of draws, and PyMC on transformed values.
         row = pt.dvector("row")
-        parts, fixed = split_row(row, description.family), dict.fromkeys(DERIVED, 0.0)
-        fixed |= {} if description.learned else {"global_scale": description.global_scale}
-        fixed |= {} if description.adaptive else {"sparsity": 0.5}
+        parts = split_row(row, description.shapes)
+        fixed: dict[str, Any] = dict.fromkeys(DERIVED, 0.0)
+        adaptive = np.flatnonzero([part.adaptive for part in description.parts])
+        if not description.parts[0].learned and not description.blocks:
+            fixed["global_scale"] = description.global_scale
+        if not len(adaptive):
+            fixed["sparsity"] = np.full(description.shapes["sparsity"], 0.5)
+        elif description.blocks:
+            parts["sparsity"] = parts["sparsity"][adaptive]
         if description.family.ordered or description.family.censored:
             fixed["intercept"] = 0.0
         variables = [model[name] for name in parts if name not in fixed]
@@ -92,6 +99,10 @@ class GibbsStep(BlockedStep):
             [row], [v.astype(u.dtype) for v, u in values], trust_input=True
         )
         given = fixed | {variable.name: variable for variable in variables}
+        if description.blocks and len(adaptive):
+            given["sparsity"] = pt.full(len(description.blocks), 0.5)[adaptive].set(
+                model["sparsity"]
+            )
         backward = model.replace_rvs_by_values([pt.as_tensor(given[name]) for name in parts])
         self._to_row = pm.compile(self.vars, pt.concatenate([b.ravel() for b in backward]))
         self.setup_chain(rng, self.default_tune_steps, 0)
@@ -101,7 +112,7 @@ class GibbsStep(BlockedStep):
         gibbs_target(self.model, alone=False)
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0
-        self._chain: Chain | None = None
+        self._chain: Chain | Team | None = None
         self._values: list[np.ndarray] = []
 
     def step(self, point: Point) -> tuple[Point, list[dict]]:
@@ -109,18 +120,18 @@ class GibbsStep(BlockedStep):
         target, values = self.target, [point[name] for name in self.var_names]
         if self._chain is None or not all(map(np.array_equal, values, self._values)):
             position = target.from_user(self._to_row(*values).astype(np.float64))
-            if self._chain is not None:
+            if isinstance(self._chain, Team):
+                self._chain.place(target.members, position)
+            elif self._chain is not None:
                 self._chain.place(position)
             elif self.tune and len(target.model.contrast):
                 [self._chain] = start_chains(target, [self.rng])
             else:
-                self._chain = Chain(
-                    self.rng, target.design, target.model.family, target.law, position
-                )
+                self._chain = start_at(target, self.rng, position)
         # A restored chain has only a copy of the generator.
         self._chain.rng = self.rng
         row = np.empty((1, target.row_length))
-        self._chain.advance(target.design, row, self.thin, tune=self.tune)
+        self._chain.advance(target.data, row, self.thin, tune=self.tune)
         target.to_user(self.rng, row)
         self._values = self._to_values(row[0])
         # PyMC reads a point by position, and this keeps the order of its keys.

@@ -1,9 +1,9 @@
 """A response, a family and terms, with the units and the priors that follow from the data."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -12,6 +12,7 @@ from pymc_epgig.data import Problem
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
 from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separation
 from pymc_epgig.families import Family, Response
+from pymc_epgig.model.draws import DERIVED
 from pymc_epgig.model.terms import UNPENALIZED, Term
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, default, normal
 from pymc_epgig.priors.default import Prior
@@ -48,16 +49,20 @@ class Description:
     problem : Problem
     shrunk : Term
         The term of the problem's penalized columns.
+    blocks : tuple of Term
+        If there are any, these take its place. :attr:`parts` then describes their priors.
     """
 
     problem: Problem
     shrunk: Term
+    blocks: tuple[Term, ...] = ()
 
     def __post_init__(self) -> None:
         if self.family.scaled and not self.family.unit(self.problem.response):
             raise ValueError("y is constant, so there is no noise level to estimate.")
         self.family.require_posterior(self.problem.response)
-        if self.family.axes and (q := getattr(self.prior, "q", 2)) != 2:
+        orders = (getattr(term.prior, "q", 2) for term in self.blocks or [self.shrunk])
+        if self.family.axes and (q := next((q for q in orders if q != 2), None)):
             raise ValueError(
                 f"prior has q = {q:g}, but only q = 2 treats the classes of a {self.family.name} "
                 "model alike. Use the default, or such as priors.group_lasso() or priors.cauchy()."
@@ -100,7 +105,45 @@ class Description:
     def terms(self) -> tuple[Term, ...]:
         """The shrunk features, and the unpenalized ones."""
         problem = self.problem
-        return self.shrunk, Term(UNPENALIZED, tuple(problem.kept[~problem.penalized].tolist()))
+        free = Term(UNPENALIZED, tuple(problem.kept[~problem.penalized].tolist()))
+        return self.shrunk, *self.blocks, free
+
+    @property
+    def several(self) -> bool:
+        """Whether there are blocks or random intercepts, and so several scales."""
+        return bool(self.blocks or self.problem.schema.random)
+
+    @cached_property
+    def parts(self) -> tuple["Description", ...]:
+        """The model of each block, or of all the shrunk columns, beside the unpenalized ones."""
+        if not self.several:
+            return (self,)
+        problem, terms = self.problem, self.blocks or (self.shrunk,)
+        codes = problem.schema.feature_blocks[problem.kept].clip(0)
+        columns = ((codes == k) | ~problem.penalized for k in range(len(terms)))
+        return tuple(
+            Part(problem.restricted(c), t, whole=self) for c, t in zip(columns, terms, strict=True)
+        )
+
+    @cached_property
+    def shapes(self) -> dict[str, tuple[int, ...]]:
+        """The name and the shape of each part of a row of draws."""
+        family, random = self.family, self.problem.schema.random
+        shapes = {"coef": (len(self.unit), *family.axes)}
+        shapes |= {parameter.name: np.shape(parameter.start) for parameter in family.parameters}
+        shapes |= {"intercept": family.axes, "global_scale": (), "sparsity": ()}
+        if self.blocks:
+            # Each block has a place, which is not reported unless its prior is adaptive.
+            shapes |= dict.fromkeys(("global_scale", "sparsity"), (len(self.blocks),))
+        if random:
+            levels = sum(grouping.count for grouping in random)
+            shapes |= {"random_sd": (len(random),), "random_effect": (levels, *family.axes)}
+        return shapes | dict.fromkeys(DERIVED, ())
+
+    @property
+    def usual_noise(self) -> float:
+        """The size of the noise on the predictor's scale, where any noise scale is 1."""
+        return float(self.family.latent_sd(self.family.start()))
 
     @cached_property
     def n_groups(self) -> int:
@@ -129,6 +172,11 @@ class Description:
         return guess / count if guess and count else None
 
     @property
+    def knee(self) -> float:
+        """The shape of the adaptive prior below which the number of effects is uniform."""
+        return default.knee_of(max(self.n_groups, 1))
+
+    @property
     def sparsity_prior(self) -> tuple[float, float]:
         """The parameters of the sparsity's beta law."""
         return default.sparsity_prior(self.n_groups, self.share)
@@ -144,8 +192,7 @@ class Description:
         if not self.learned:
             return self.shrunk.global_scale or 1.0
         if isinstance(self.prior, AdaptivePrior):
-            noise = self.family.latent_sd(self.family.start())
-            return float(noise / math.sqrt(self.problem.penalized.sum()))
+            return self.usual_noise / math.sqrt(self.problem.penalized.sum())
         # A coefficient counts as non-zero beyond two standard errors.
         share = self.share or min(USUAL_NONZERO / self.n_groups, 0.5)
         return matching_scale(self.prior, share, 2 * self.standard_error)
@@ -250,7 +297,30 @@ class Description:
         )
 
     @cached_property
-    def freed(self) -> Self:
+    def freed(self) -> "Description":
         """The model in which the ``contrast`` is unpenalized. It has the far mode alone."""
         problem = unpenalize(self.problem, self.contrast)
-        return replace(self, problem=problem, shrunk=Term.shrunk(self.shrunk.prior))
+        return Description(problem, Term.shrunk(self.shrunk.prior))
+
+
+@dataclass(frozen=True, eq=False)
+class Part(Description):
+    """One block of a model, beside the unpenalized columns, whose priors are the whole model's."""
+
+    whole: Description = field(kw_only=True)
+
+    @cached_property
+    def global_scale(self) -> float:
+        """As for a model of one block, but adaptive blocks share the prior's variance equally."""
+        rivals = len(self.whole.parts) if self.adaptive else 1
+        return super().global_scale / math.sqrt(rivals)
+
+    @property
+    def intercept_sd(self) -> float:
+        """The whole model's."""
+        return self.whole.intercept_sd
+
+    @cached_property
+    def free(self) -> tuple[np.ndarray, np.ndarray]:
+        """The whole model's."""
+        return self.whole.free

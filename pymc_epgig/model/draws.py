@@ -8,30 +8,16 @@ import numpy as np
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.families import Family, Response
 
-#: The prior's own parameters, and what the fit implies.
-SHARED, DERIVED = ("global_scale", "sparsity"), ("r2", "n_effects")
+#: What the fit implies.
+DERIVED = ("r2", "n_effects")
 
 
-def row_shapes(family: Family) -> dict[str, tuple[int, ...]]:
-    """Return the names and shapes of what follows the coefficients in a row of draws."""
-    own = {parameter.name: np.shape(parameter.start) for parameter in family.parameters}
-    return own | {"intercept": family.axes} | dict.fromkeys(SHARED + DERIVED, ())
-
-
-def row_length(family: Family, n_features: int) -> int:
-    """Return how many numbers a draw has."""
-    return n_features * math.prod(family.axes) + sum(map(math.prod, row_shapes(family).values()))
-
-
-def split_row(rows: Any, family: Family) -> dict[str, Any]:
-    """Return the parts of rows of draws, by the model's names and in its shapes."""
-    at = -row_length(family, 0)
-    parts = {"coef": rows[..., :at]}
-    if family.axes:
-        parts["coef"] = parts["coef"].reshape((*tuple(rows.shape)[:-1], -1, *family.axes))
-    for name, shape in row_shapes(family).items():
-        end = at + math.prod(shape)
-        parts[name], at = rows[..., at : end or None] if shape else rows[..., at], end
+def split_row(rows: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
+    """Return the parts of rows of draws, by a description's names and in its shapes."""
+    parts, at = {}, 0
+    for name, shape in shapes.items():
+        part, at = rows[..., at : at + math.prod(shape)], at + math.prod(shape)
+        parts[name] = part.reshape((*tuple(rows.shape)[:-1], *shape)) if shape else part[..., 0]
     return parts
 
 

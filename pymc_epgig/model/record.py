@@ -22,7 +22,7 @@ from pymc_epgig.data import Schema, prepare
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.families import Family, Response, get_family
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.terms import SHRUNK, UNPENALIZED, Term
+from pymc_epgig.model.terms import BLOCK, SHRUNK, UNPENALIZED, Term
 
 FORMAT = 2
 VARIABLE, DIMENSION = "epgig_format", "epgig_record"
@@ -76,6 +76,11 @@ class Record:
     def shrunk(self) -> Term:
         """The term of the shrunk features."""
         return next(term for term in self.terms if term.kind == SHRUNK)
+
+    @property
+    def blocks(self) -> tuple[Term, ...]:
+        """The term of each of the schema's blocks."""
+        return tuple(term for term in self.terms if term.kind == BLOCK)
 
     @property
     def unpenalized(self) -> tuple[int, ...]:
@@ -145,6 +150,9 @@ class Record:
             response = response._replace(
                 offset=np.zeros((*self.family.axes, len(response.y))).ravel()
             )
+        if self.schema.random:
+            levels = data["row_level"].transpose(..., "observation").to_numpy()
+            response = response._replace(levels=levels.astype(np.int64, order="C"))
         if "X" in data:
             return data["X"].to_numpy().astype(np.float64, copy=False), response
         values, rows, columns = (data[f"X_{k}"].to_numpy() for k in ("values", "rows", "columns"))
@@ -160,7 +168,11 @@ class Record:
         """Return the same model on other rows of the encoded design."""
         groups, free = self.schema.feature_groups, self.unpenalized
         problem = prepare(X, response, family=self.family, groups=groups, unpenalized=free)
+        names = [*self.schema.block_names, None]
+        blocks = self.schema.column_blocks and tuple(names[k] for k in self.schema.feature_blocks)
+        schema = replace(problem.schema, column_blocks=blocks, random=self.schema.random)
+        problem = replace(problem, schema=schema)
         # A column may be constant on fewer rows, which must not make the guess invalid.
         guess = self.shrunk.expected_nonzero
         guess = guess and min(guess, problem.penalized.sum() - 0.01)
-        return Description(problem, replace(self.shrunk, expected_nonzero=guess))
+        return Description(problem, replace(self.shrunk, expected_nonzero=guess), self.blocks)

@@ -1,5 +1,6 @@
 """A term: a block of features with one kind of prior and its own scale."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
@@ -7,7 +8,7 @@ from pymc_epgig._checks import check_number
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, adaptive
 from pymc_epgig.priors.default import Prior
 
-SHRUNK, UNPENALIZED = "shrunk", "unpenalized"
+SHRUNK, BLOCK, UNPENALIZED = "shrunk", "block", "unpenalized"
 
 
 def check_prior(prior: Prior | None) -> Prior:
@@ -27,7 +28,8 @@ class Term:
 
     Attributes
     ----------
-    kind : {"shrunk", "unpenalized"}
+    kind : {"shrunk", "block", "unpenalized"}
+        There is a block term for each of the schema's blocks, which says what features it has.
     features : tuple of int or None
         Their positions. None stands for all that no other term has.
     prior : ShrinkagePrior, AdaptivePrior or None
@@ -54,6 +56,25 @@ class Term:
         given = {"expected_nonzero": expected_nonzero, "global_scale": global_scale}
         numbers = {k: check_number(k, v, positive=True) for k, v in given.items() if v is not None}
         return cls(SHRUNK, None, check_prior(prior), **numbers)
+
+    @classmethod
+    def read(
+        cls, blocks: tuple[str, ...], prior: Any, expected_nonzero: Any, global_scale: Any
+    ) -> tuple[Self, tuple[Self, ...]]:
+        """Return the shrunk term and one for each block. ``prior`` may map blocks to priors."""
+        own = {str(k): v for k, v in prior.items()} if isinstance(prior, Mapping) else {}
+        if unknown := [name for name in own if name not in blocks]:
+            raise ValueError(f"prior refers to {unknown[0]!r}, but the blocks are {list(blocks)}.")
+        if blocks and (expected_nonzero is not None or global_scale is not None):
+            raise ValueError(
+                "Blocks learn their scales. Leave out expected_nonzero and global_scale."
+            )
+        shrunk = cls.shrunk(
+            None if isinstance(prior, Mapping) else prior, expected_nonzero, global_scale
+        )
+        return shrunk, tuple(
+            cls(BLOCK, None, check_prior(own.get(b, shrunk.prior))) for b in blocks
+        )
 
     def to_dict(self) -> dict[str, Any]:
         """Return the term as JSON keeps it."""

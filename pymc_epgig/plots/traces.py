@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.model.draws import row_shapes
+from pymc_epgig.model.draws import DERIVED
 from pymc_epgig.plots.text import LITERAL
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, read_variable
 
@@ -49,7 +49,11 @@ def plot_traces(
     classes = [f", {c}" for c in draws.record.labels["class"]] if draws.family.axes else [""]
     names = [f"coef[{name}{label}]" for label in classes for name in draws.names]
     parts = [draws.coef]
-    for name in filter(posterior.__contains__, row_shapes(draws.family)):
+    own = [parameter.name for parameter in draws.family.parameters]
+    for name in filter(
+        posterior.__contains__,
+        [*own, "intercept", "global_scale", "sparsity", "random_sd", *DERIVED],
+    ):
         dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         parts.append(read_variable(posterior, name, *dims))
         entries = [f"{name}[{label}]" for dim in dims for label in posterior[dim].to_numpy()]

@@ -171,7 +171,7 @@ def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     if draws.family.censored:
         # A row is judged against the training rows that are at risk with it.
         apart = response._replace(weights=np.zeros(n))
-        response = Response.of(*map(np.append, apart[:-1], train.response[:-1]))
+        response = Response.of(*map(np.append, apart[:5], train.response[:5]))
         parts.append(train.X)
         # An event is less likely among more rows. This puts it on the scale of the whole table.
         shift = apart.events * math.log1p(

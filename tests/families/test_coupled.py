@@ -13,7 +13,7 @@ from pymc_epgig.families.multinomial import Multinomial
 
 
 def partial_likelihood(response, predictor):
-    times, weights, offset, _, events, _ = response
+    times, weights, offset, _, events = response[:5]
     linear = predictor + offset
     return sum(
         weights[i] * (linear[i] - logsumexp(linear, b=weights * (times >= times[i])))

@@ -1,0 +1,31 @@
+"""Blocks of columns, each of which is shrunk by its own amount."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+
+from pymc_epgig.data.tables import Table, positions_of
+
+#: The block of the shrunk columns that the user put in none.
+OTHER = "other"
+
+
+def read_blocks(blocks: Any, table: Table, free: np.ndarray) -> tuple[str | None, ...] | None:
+    """Return the block of each column: None for those that are ``free`` of shrinkage."""
+    if blocks is None:
+        return None
+    if not isinstance(blocks, Mapping):
+        raise TypeError(f"blocks must map each block's name to its columns, got {blocks!r}.")
+    names: dict[int, str] = {}
+    for name, columns in blocks.items():
+        several = isinstance(columns, Iterable) and not isinstance(columns, str)
+        positions = np.mod(
+            positions_of(list(columns) if several else [columns], table, "blocks"), len(free)
+        )
+        if not len(positions) or free[positions].all():
+            raise ValueError(f"Block {name!r} has no column to shrink.")
+        for j in positions.tolist():
+            if names.setdefault(j, str(name)) != str(name):
+                raise ValueError(f"{table.describe(j)} is in the blocks {names[j]!r} and {name!r}.")
+    return tuple(None if free[j] else names.get(j, OTHER) for j in range(len(free)))

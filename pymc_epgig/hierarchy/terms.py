@@ -1,0 +1,100 @@
+"""The variables of a description's terms: its coefficients, blocks and random intercepts."""
+
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor.tensor as pt
+from pytensor.tensor import TensorVariable
+
+from pymc_epgig.data.levels import grouping_of
+from pymc_epgig.hierarchy.coefficients import Affine, Blocks, Coefficients, block_scales
+from pymc_epgig.model.description import Description
+from pymc_epgig.priors import exponential_power
+
+
+def coefficients_of(description: Description) -> Coefficients | Blocks:
+    """Return the law of all the coefficients."""
+    if not description.blocks:
+        return _coefficients(description, np.arange(len(description.unit)), True)
+    codes = description.problem.schema.feature_blocks.clip(0)
+    rows = [np.flatnonzero(codes == k) for k in range(len(description.blocks))]
+    parts = zip(description.parts, rows, strict=True)
+    return Blocks([_coefficients(part, own, own is rows[0]) for part, own in parts], rows)
+
+
+def add_blocks(description: Description) -> tuple[TensorVariable, TensorVariable]:
+    """Add the blocks' global scales and sparsities. Return both with an entry for every block."""
+    model, names = pm.modelcontext(None), description.problem.schema.block_names
+    for name, part in zip(names, description.parts, strict=True):
+        if not part.n_groups:
+            raise ValueError(f"Every column of the block {name!r} is constant. Leave them out.")
+    adaptive = np.array([part.adaptive for part in description.parts])
+    medians = np.array([part.global_scale for part in description.parts])
+    model.add_coord("block", names)
+    scale, sparsity = block_scales("global_scale", medians, adaptive, "block"), pt.zeros(len(names))
+    if adaptive.any():
+        dim = "block" if adaptive.all() else "adaptive_block"
+        model.add_coord(dim, np.array(names)[adaptive].tolist())
+        sparsity = sparsity[np.flatnonzero(adaptive)].set(pm.Beta("sparsity", 1, 1, dims=dim))
+    return scale, sparsity
+
+
+def add_random(description: Description, sigma: Any) -> tuple[TensorVariable, TensorVariable]:
+    """Add the random intercepts. Return their sds, and their sum in each row."""
+    problem, family, groupings = (
+        description.problem,
+        description.family,
+        description.problem.schema.random,
+    )
+    owner, width = grouping_of(groupings), family.basis.shape[1]
+    names = [grouping.name for grouping in groupings]
+    pm.modelcontext(None).add_coords({"grouping": names, "level": problem.level_labels})
+    codes = pm.Data("row_level", problem.response.levels, dims=("grouping", "observation"))
+    spreads = pm.HalfCauchy("random_sd", sigma * description.usual_noise, dims="grouping")
+    law = Coefficients(
+        exponential_power(q=2, eta=1),
+        (len(owner), *family.axes),
+        np.arange(len(owner) * width),
+        (description.standard_error * np.bincount(owner) ** 0.5)[owner].repeat(width),
+        unit=np.full(len(owner) * width, problem.y_scale),
+        basis=family.basis if family.axes else None,
+    )
+    scale = (spreads[owner] / problem.y_scale).reshape((-1, *(1 for _ in family.axes)))
+    effects = law.register("random_effect", scale, 0.0, ("level", *("class" for _ in family.axes)))
+    return spreads, effects[codes].sum(axis=0)
+
+
+def _coefficients(description: Description, features: np.ndarray, leads: bool) -> Coefficients:
+    """Return the law of some features. If it ``leads``, they include all that are not shrunk."""
+    problem, family, (mix, sd) = description.problem, description.family, description.free
+    # The noise is seldom as large as y's whole spread, nor a class as uncertain as it can be.
+    resolution = description.standard_error * (0.5 if family.scaled else 1.5)
+    constant = np.flatnonzero(~np.isin(features, problem.kept))
+    places, normal = features.searchsorted(problem.kept), Affine(plain=constant)
+    direct = normal
+    if leads:
+        normal = Affine(places[~problem.penalized], mix * sd, plain=constant)
+        direct = normal._replace(matrix=mix)
+    if leads and len(description.contrast) and not family.axes:
+        # NUTS could neither find the mode far from zero nor follow its ridge, so its coordinates
+        # are centred and scaled by one step of Newton's method.
+        columns, mix = ~description.freed.problem.penalized, description.freed.free[0]
+        response, start = description.response, family.start()
+        level = np.full(len(response.y), family.fit_intercept(response, start))
+        slopes, curvatures = family.derivatives(response, start, level)
+        centre = mix @ (mix.T @ problem.products(slopes[None])[0, columns]) / curvatures.sum()
+        direct = Affine(places[columns], mix * resolution, centre, constant)
+    groups = np.zeros(len(description.unit), dtype=np.intp)
+    groups[problem.kept] = problem.groups
+    unit, width = description.unit[features], family.basis.shape[1]
+    return Coefficients(
+        description.prior,
+        (len(unit), *family.axes),
+        groups[features].repeat(width),
+        resolution,
+        unit=unit.repeat(width),
+        normal=normal.repeated(width),
+        direct=direct.repeated(width),
+        basis=family.basis if family.axes else None,
+    )
