@@ -87,7 +87,7 @@ def speed(folder: Path) -> Iterator[tuple]:
     eg.credible_sets(posterior(*problems["independent"], "gaussian", 0, draws=100, chains=1))
     for name, (X, y) in problems.items():
         start = process_time()
-        idata, middle = posterior(X, y, "gaussian", 0), process_time()
+        idata, middle = posterior(X, y, "gaussian", 0, thin=1), process_time()
         eg.credible_sets(idata)
         sampling, sets = middle - start, process_time() - middle
         yield name, "{:,} × {:,}".format(*X.shape), sampling, sets, f"{sets / sampling:.1%}"

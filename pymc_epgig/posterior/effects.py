@@ -181,12 +181,13 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
 
     record, schema = draws.record, draws.record.schema
     kind = EPGIGClassifier if record.family.labelled else EPGIGRegressor
+    shape = *record.family.axes, len(schema.feature_names)
     if em is True:
         prior = record.shrunk.prior if isinstance(record.shrunk.prior, ShrinkagePrior) else None
         em = kind(prior, groups=schema.feature_groups, unpenalized=record.unpenalized)
         em.family = record.family.name
         X, response = record.training_data(idata)
-        return em.fit(X, response).coef_.ravel()[draws.features]
+        return em.fit(X, response).coef_.reshape(shape)[..., draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
     check_is_fitted(em)
@@ -197,6 +198,14 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
         raise ValueError(
             f"em and idata must have the same features, but only one has {listing(odd)}."
         )
+    if em.coef_.size != np.prod(shape):
+        raise ValueError(f"em must be a fit of the same family as idata, {record.family.name}.")
+    coef, classes = em.coef_.reshape(shape)[..., names.get_indexer(draws.names)], em.schema_.classes
     # The estimator ignores a categorical response's own order, which the builder follows.
-    sign = 1 if em.schema_.classes == schema.classes else -1
-    return sign * em.coef_.ravel()[names.get_indexer(draws.names)] + 0.0
+    if classes == schema.classes:
+        return coef
+    if record.family.axes:
+        return coef[[classes.index(label) for label in schema.classes or ()]]
+    if classes[::-1] != schema.classes:
+        raise ValueError(f"em orders the classes as {classes}, but idata as {schema.classes}.")
+    return 0.0 - coef
