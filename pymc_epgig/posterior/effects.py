@@ -177,10 +177,10 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     """Return an estimator's coefficients in the order of some draws; fit one if ``em`` is True."""
     from sklearn.utils.validation import check_is_fitted
 
-    from pymc_epgig.em import EPGIGClassifier, EPGIGRegressor
+    from pymc_epgig.em import estimator_for
 
     record, schema = draws.record, draws.record.schema
-    kind = EPGIGClassifier if record.family.labelled else EPGIGRegressor
+    kind = estimator_for(record.family)
     shape = *record.family.axes, len(schema.feature_names)
     if em is True:
         prior = record.shrunk.prior if isinstance(record.shrunk.prior, ShrinkagePrior) else None

@@ -103,8 +103,6 @@ class Source:
         some = np.s_[:, :: max(draws.size * X.shape[0] // CURVATURES, 1)]
         predictor = linear_predictor(X, draws.coef[some], draws.intercept[some])
         parameters = [values[some] for values in draws.parameters]
-        offset = np.broadcast_to(response.offsets, predictor.shape[2:]).ravel()
-        response = response._replace(offset=offset)
         curvature = draws.family.derivatives(response, parameters, predictor)[1]
         return float(curvature.sum(axis=-1).mean() * draws.record.response_sd**2)
 

@@ -39,7 +39,7 @@ def summary(
     by : {"feature", "group"}, sequence or mapping
         What a row stands for. The levels of a categorical column form a group. To group in another
         way, give a label for each column or feature, or a mapping from some of them to labels.
-    em : bool, EPGIGRegressor or EPGIGClassifier
+    em : bool, EPGIGRegressor, EPGIGClassifier or EPGIGSurvival
         A fitted estimator whose coefficients to show as ``em_estimate``, or True to tune one to
         the training data. That is a separate fit under its own penalty, not this posterior's mode.
     threshold : float, optional

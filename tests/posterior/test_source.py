@@ -68,6 +68,20 @@ def test_every_family(fit, twins, family):
         np.testing.assert_allclose(np.log(ratios), table[["mean", "eti89_lb", "eti89_ub"]])
 
 
+@pytest.mark.parametrize("family", ["cox", "multinomial"])
+def test_an_em_fit_is_shown_beside_its_own_class(fit, twins, family):
+    X, y = twins[0].drop(columns="b"), outcome(family, twins[1])
+    if family == "cox":
+        em = True
+    else:
+        em, y = eg.EPGIGClassifier().fit(X, y), pd.Categorical(y, ["top", "low", "mid"])
+    idata = fit(X, y, family=family).idata
+    table = eg.summary(idata, em=em)
+    np.testing.assert_allclose(table["em_estimate"], table["mean"], atol=0.25)
+    crosses = eg.plots.plot_forest(idata, em=em, standardize=False).collections[3]
+    np.testing.assert_allclose(crosses.get_offsets()[:, 0], table["em_estimate"])
+
+
 @pytest.fixture(scope="module")
 def own(fit, twins):
     """Draws under other names and with no record, of a response in units far from 1."""
