@@ -41,10 +41,10 @@ def find_bounds(
     reach = np.maximum(greatest - mean, mean - least)[varies] / sd[varies]
     mean, sd = mean[varies], sd[varies]
     lone = (reach > LONE_REACH) & (2 * reach**2 > counted.sum())
-    width = sd * np.maximum(TAIL_ROOM * _power_above(reach) ** 2, LEAST_WIDTH)
+    width = sd * np.maximum(TAIL_ROOM * power_above(reach) ** 2, LEAST_WIDTH)
     width[lone] *= LONE_FACTOR
     # Round numbers are short in a saved file, and do not give the mean away.
-    step = _power_above(sd)
+    step = power_above(sd)
     ends = np.floor((mean - width) / step), np.ceil((mean + width) / step)
     bounds[:, table.numeric[varies]] = step * ends
     return tuple(bounds[0]), tuple(bounds[1])
@@ -105,5 +105,6 @@ def _scan_rows(rows: np.ndarray, low: np.ndarray, high: np.ndarray, within: np.n
             within[j] &= (low[j] <= rows[i, j]) & (rows[i, j] <= high[j])
 
 
-def _power_above(values: np.ndarray) -> np.ndarray:
+def power_above(values: np.ndarray) -> np.ndarray:
+    """Round up to a power of two."""
     return np.exp2(np.ceil(np.log2(values)))

@@ -46,7 +46,9 @@ def _needed(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
     y = _scores(problem)
     y /= np.sqrt(shares @ y**2) or 1.0
     # The indicators of a factor are collinear by design.
-    numeric = np.bincount(problem.schema.feature_columns)[problem.schema.feature_columns] == 1
+    schema, numeric = problem.schema, np.zeros(problem.raw.shape[1], dtype=bool)
+    wide = [factor.column for factor in schema.factors if len(factor.indicated) > 1]
+    numeric[np.delete(schema.first_features, wide)] = True
     eligible = problem.penalized & numeric[problem.kept]
     if 2 * p < n and p <= (_MOST_SPARSE if problem.is_sparse else _MOST_DENSE):
         columns = np.arange(p)

@@ -136,17 +136,20 @@ class Problem:
         return products
 
     def reweighted(self, weights: np.ndarray) -> Self:
-        """Return the problem with other weights, standardised afresh: a fold, if some are 0.
+        """Return the problem with other weights, encoded and scaled afresh: a fold, if some are 0.
 
         It has the same columns. One that has become constant gets an infinite scale.
         """
         response = self.response._replace(weights=weights)
-        center, spread = _locate(*column_moments(self.raw, response.counts), self.fit_intercept)
+        schema, raw = self.schema.relearn(self.raw, response.counts)
+        center, spread = _locate(*column_moments(raw, response.counts), self.fit_intercept)
         spread = spread[self.kept]
         scale = np.where(spread == 0, np.inf, spread if self.standardize else 1.0)
         shift = self.family.center(response) if self.fit_intercept else 0.0
         return replace(
             self,
+            schema=schema,
+            raw=raw,
             response=response._replace(y=self.y - shift),
             y_center=self.y_center + shift,
             center=center[self.kept],
@@ -222,6 +225,7 @@ def prepare(
     unpenalized: Any = None,
     blocks: Any = None,
     random: Any = None,
+    missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -247,6 +251,7 @@ def prepare(
         The columns of each block, by its name.
     random : sequence, optional
         Names or positions of columns that label groups of rows. A tuple of them makes one label.
+    missing : {"error", "fill"}
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
     offset : array-like of shape (n,) or (n, classes), optional
@@ -269,7 +274,9 @@ def prepare(
     family = get_family(family)
     if y is None:
         raise ValueError("The fit requires y to be passed, but the target y is None.")
-    table = read_table(X)
+    if not (isinstance(missing, str) and missing in ("error", "fill")):
+        raise ValueError(f"missing must be 'error' or 'fill', not {missing!r}.")
+    table = read_table(X, missing=missing)
     response, classes = read_response(
         family, table, y, sample_weight, offset, trials, declared_classes=declared_classes
     )
@@ -285,8 +292,9 @@ def prepare(
     factors = find_factors(table, free, fit_intercept, labelling)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
     schema = replace(schema, column_blocks=read_blocks(blocks, table, free), random=groupings)
+    schema = schema.learn(table, weights)
 
-    raw = schema.design(table)
+    raw, table = schema.design(table), schema.without_gaps(table)
     if not (sparse.issparse(raw) or raw.flags.forc):
         raw = raw.copy(order="K")
     mean, variance = column_moments(raw, weights)
@@ -294,7 +302,7 @@ def prepare(
     for j in schema.feature_columns[~np.isfinite(spread)][:1]:
         table.require_finite()
         raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
-    numeric = np.searchsorted(schema.feature_columns, table.numeric)
+    numeric = schema.first_features[table.numeric]
     # A column of labels has no feature, and a spread of 0 gives it no bounds.
     numeric[np.isin(table.numeric, labelling)] = -1
     mean, variance = np.append(mean, 0.0)[numeric], np.append(variance, 0.0)[numeric]

@@ -12,6 +12,8 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_series
 from scipy import sparse
 
 from pymc_epgig.data.bounds import Bounds, check_values
+from pymc_epgig.data.features import emptied, overwritten, spread_out
+from pymc_epgig.data.gaps import filled, find_fills, gaps_of
 from pymc_epgig.data.levels import Grouping
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.tables import (
@@ -34,25 +36,30 @@ class Factor:
     column : int
         Its position.
     levels : tuple
-        The levels in the training rows.
+        The levels in the training rows. None is that of the missing values.
     has_reference : bool
         Whether the first of them has no indicator.
     absent : tuple
-        The levels that only its dtype declared.
+        The levels that only its dtype declared, and None if only new rows can have gaps.
     neutral : float
         The value of every indicator for those, which gives them no effect of their own.
     """
 
     column: int
-    levels: tuple[Label, ...]
+    levels: tuple[Label | None, ...]
     has_reference: bool
-    absent: tuple[Label, ...] = ()
+    absent: tuple[Label | None, ...] = ()
     neutral: float = 0.0
 
     @property
-    def indicated(self) -> tuple[Label, ...]:
+    def indicated(self) -> tuple[Label | None, ...]:
         """The levels that have a feature."""
         return self.levels[self.has_reference :]
+
+
+def suffix_of(level: Label | None) -> str:
+    """Return what follows a column's name in that of a level's indicator."""
+    return "[missing]" if level is None else f"[{level}]"
 
 
 @dataclass(frozen=True)
@@ -60,7 +67,7 @@ class Schema:
     """The map from a user's columns to features, which are the columns of the numeric design.
 
     A numeric column is one feature. A categorical column is one indicator per level, named
-    ``column[level]``.
+    ``column[level]``. A numeric column that had gaps is followed by ``column[missing]``.
 
     Attributes
     ----------
@@ -81,6 +88,10 @@ class Schema:
     lower, upper : tuple
         Bounds on each column, far outside its training range, beyond which a new value draws a
         warning; ``None`` for a constant or categorical column. If empty, nothing is checked.
+    fills : tuple of float
+        What stands in for a missing number in each column. If empty, missing values are refused.
+    gaps : tuple of int
+        The numeric columns that have an indicator of missing values, in rising order.
     """
 
     n_columns: int
@@ -105,18 +116,33 @@ class Schema:
         names = self.column_blocks or [None] * self.n_columns
         return np.array([codes.get(name, -1) for name in names])[self.feature_columns]
 
+    fills: tuple[float, ...] = field(default=(), repr=False)
+    gaps: tuple[int, ...] = ()
+
     @cached_property
     def feature_columns(self) -> np.ndarray:
         """The input column that each feature comes from."""
         widths = np.ones(self.n_columns, dtype=np.intp)
         for factor in self.factors:
             widths[factor.column] = len(factor.indicated)
+        widths[list(self.gaps)] += 1
         return np.repeat(np.arange(self.n_columns), widths)
+
+    @cached_property
+    def first_features(self) -> np.ndarray:
+        """The first feature of each column, which for a numeric one holds its values."""
+        return np.searchsorted(self.feature_columns, np.arange(self.n_columns))
+
+    @property
+    def grouped(self) -> bool:
+        """Whether the groups may be other than the single features."""
+        return self.column_groups is not None or bool(self.factors or self.gaps)
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
         """A unique, readable name for each feature. Columns of an array are ``x0``, ``x1``..."""
-        suffixes = {f.column: [f"[{level}]" for level in f.indicated] for f in self.factors}
+        suffixes = {f.column: list(map(suffix_of, f.indicated)) for f in self.factors}
+        suffixes |= {j: ["", suffix_of(None)] for j in self.gaps}
         return _unique(
             name + suffix
             for j, name in enumerate(self._column_names)
@@ -150,6 +176,10 @@ class Schema:
         number = {key: g for g, key in enumerate(dict.fromkeys(keys))}
         return [number[key] for key in keys], list(number)
 
+    def read(self, X: Any) -> Table:
+        """Read new rows, with the columns of the fit and its choice for missing values."""
+        return read_table(X, columns=self.columns, missing="fill" if self.fills else "error")
+
     def encode(self, X: Any, model: str = "the model") -> Matrix:
         """Return the numeric design of new rows, in the user's units, one column per feature.
 
@@ -157,14 +187,20 @@ class Schema:
         The result is sparse if ``X`` is, and may share memory with it. ``model`` is for messages.
         Values beyond ``lower`` and ``upper`` draw one warning.
         """
-        table = read_table(X, columns=self.columns)
+        table = self.read(X)
         if table.shape[1] != self.n_columns:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {model} is expecting {self.n_columns} "
                 "features as input."
             )
-        check_values(table, self.lower, self.upper)
+        check_values(self.without_gaps(table), self.lower, self.upper)
         return self.design(table)
+
+    def without_gaps(self, table: Table) -> Table:
+        """Return a table with its missing numbers filled, if the fit fills them."""
+        if not self.fills:
+            return table
+        return replace(table, numbers=filled(table.numbers, np.take(self.fills, table.numeric)))
 
     def encode_features(self, X: Any, features: np.ndarray) -> Matrix:
         """Return some features of new rows. A data frame needs only the columns behind them."""
@@ -185,25 +221,66 @@ class Schema:
             ),
             lower=tuple(lower.values()),
             upper=tuple(upper.values()),
+            fills=tuple(self.fills[j] for j in used if self.fills),
+            gaps=tuple(np.flatnonzero(np.isin(used, self.gaps)).tolist()),
         )
         encoded = np.flatnonzero(np.isin(self.feature_columns, used))
         return narrow.encode(X)[:, np.searchsorted(encoded, features)]
 
     def encode_classes(self, y: Any, X: Any) -> np.ndarray:
         """Return the class labels of the rows of ``X``, coded as in the fit."""
-        table = read_vector(y, "y", read_table(X, columns=self.columns))
+        table = read_vector(y, "y", self.read(X))
         return table.codes(0, self.classes or ()).astype(np.float64)
 
     def design(self, table: Table) -> Matrix:
-        """Expand the categorical columns of a table whose columns are those of the fit."""
+        """Return the features of a table whose columns are those of the fit."""
+        X = self._expand(table)
+        if self.gaps:
+            return self._derive(X, X[:, self.first_features[list(self.gaps)]])
+        return filled(X, np.take(self.fills, self.feature_columns)) if self.fills else X
+
+    def learn(self, table: Table, weights: np.ndarray) -> Self:
+        """Return the schema with the fills of the weighted rows of a table, if it asks for them."""
+        if table.missing != "fill":
+            return self
+        table.require_finite()
+        fills = np.zeros(self.n_columns)
+        fills[table.numeric] = find_fills(table.numbers, weights)
+        gaps = table.numeric[gaps_of(table.numbers)[weights > 0].sum(axis=0) > 0]
+        return replace(self, fills=tuple(fills.tolist()), gaps=tuple(gaps.tolist()))
+
+    def relearn(self, X: Matrix, weights: np.ndarray) -> tuple[Self, Matrix]:
+        """Encode a design again, with fills that owe nothing to its rows of no weight.
+
+        The features stay the same. If none of them is learned, the design is not copied.
+        """
+        if not self.gaps:
+            return self, X
+        if not sparse.issparse(X):
+            require_memory(3 * X.nbytes, "Encoding X again for a fold", "Pass a sparse matrix.")
+        X = sparse.csc_array(X) if sparse.issparse(X) else X.copy(order="K")
+        first, fills = self.first_features[list(self.gaps)], np.array(self.fills)
+        values = emptied(X[:, first], X[:, first + 1])
+        fills[list(self.gaps)] = find_fills(values, weights)
+        schema = replace(self, fills=tuple(fills.tolist()))
+        return schema, schema._derive(overwritten(X, first, values), values)
+
+    def _derive(self, X: Matrix, values: Matrix) -> Matrix:
+        """Complete a design of our own, given the columns in ``gaps`` as they came."""
+        X = overwritten(X, self.first_features[list(self.gaps)] + 1, gaps_of(values))
+        return filled(X, np.take(self.fills, self.feature_columns))
+
+    def _expand(self, table: Table) -> Matrix:
+        """Put each numeric column in its first feature, and indicate the levels of the others."""
         categorical = [factor.column for factor in self.factors]
         for j in table.labels.keys() - categorical:
             table.require_numbers(j)
-        if not categorical:
+        n, source, first = table.shape[0], self.feature_columns, self.first_features
+        if not categorical and len(source) == self.n_columns:
             return table.numbers
         if sparse.issparse(table.numbers) and not any(factor.levels for factor in self.factors):
-            return table.numbers[:, self.feature_columns]
-        n, source = table.shape[0], self.feature_columns
+            used = np.unique(source)
+            return spread_out(table.numbers[:, used], first[used], len(source))
         require_memory(
             8 * n * len(source),
             f"A design of {n:,} rows and {len(source):,} features",
@@ -211,7 +288,6 @@ class Schema:
         )
         design = np.zeros((n, len(source)), order="F")
         numbers = table.numbers.toarray() if sparse.issparse(table.numbers) else table.numbers
-        first = np.searchsorted(source, np.arange(self.n_columns))
         for k, j in enumerate(table.numeric):
             if j not in categorical:
                 design[:, first[j]] = numbers[:, k]
@@ -251,10 +327,11 @@ def find_factors(
     """
     factors, spanned = [Factor(j, (), False) for j in labelling], fit_intercept
     for j in (j for j in table.labels if j not in labelling):
-        levels = tuple(table.levels(j))
+        gaps = (None,) if table.missing == "fill" else ()
+        levels = (*table.levels(j), *(gap for gap in gaps if gap in table.labels[j]))
         redundant = spanned if free[j] else fit_intercept and len(levels) == 2
         has_reference, seen = bool(redundant) and len(levels) > 1, set(levels)
-        absent = tuple(level for level in table.declared.get(j, ()) if level not in seen)
+        absent = tuple(level for level in (*table.declared.get(j, ()), *gaps) if level not in seen)
         # Zeros mean no effect only where every level's effect is shrunk to 0. Elsewhere they mean
         # the reference level, or no intercept, so an absent level gets the mean of the others.
         neutral = 1 / len(levels) if has_reference or free[j] else 0.0

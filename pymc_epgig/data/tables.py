@@ -1,10 +1,11 @@
 """Arrays, sparse matrices and data frames, read as columns of numbers or of labels."""
 
+import math
 import re
 import unicodedata
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Real
@@ -68,11 +69,13 @@ class Table:
         The numeric columns side by side, as float64. This may be the caller's own memory, so
         never write to it. It may hold NaN until :meth:`require_finite` has been called.
     labels : dict
-        The other columns by position: object arrays with no missing value.
+        The other columns by position: object arrays, with None for a missing value to be filled.
     declared : dict
         The levels, in order, of those among ``labels`` that have a categorical dtype.
     index : pandas.Index or None
         The row labels of a pandas object.
+    missing : {"error", "fill"} or None
+        What becomes of missing values. None refuses them where the user has no choice.
     """
 
     name: str
@@ -81,6 +84,7 @@ class Table:
     labels: dict[int, np.ndarray] = field(default_factory=dict)
     declared: dict[int, list[Label]] = field(default_factory=dict)
     index: Any = None
+    missing: str | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -111,20 +115,20 @@ class Table:
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
 
     def require_finite(self) -> None:
-        """Raise an error that locates the first missing or infinite number."""
+        """Raise an error that locates the first infinite number, or gap not to be filled."""
         with np.errstate(all="ignore"):
             suspects = self.numeric[~np.isfinite(self.numbers.sum(axis=0))]
         for j in suspects:
             values = self.column(j)
-            for i in np.flatnonzero(~np.isfinite(values))[:1]:
-                what = "a missing value (NaN)" if np.isnan(values[i]) else "an infinite value"
-                raise ValueError(self._bad_cell(i, j, what))
+            faults = np.isinf(values) if self.missing == "fill" else ~np.isfinite(values)
+            for i in np.flatnonzero(faults)[:1]:
+                raise ValueError(self._bad_cell(i, j, "NaN" if np.isnan(values[i]) else None))
 
     def require_numbers(self, j: int) -> None:
         """Raise an error if a column holds labels, quoting one that is least like a number."""
         if j in self.labels:
             values = self.labels[j]
-            i = next((i for i, v in enumerate(values) if not _reads_as_float(v)), 0)
+            i = next((i for i, v in enumerate(values) if v and not _reads_as_float(v)), 0)
             raise ValueError(
                 f"{self.describe(j)} must be numeric, but holds text or categories, such as "
                 f"{values[i]!r} in row {i}. Convert it to numbers."
@@ -135,7 +139,7 @@ class Table:
 
         Text that was probably not meant as categories is refused.
         """
-        seen = set(self.labels[j])
+        seen = set(self.labels[j]) - {None}
         if j in self.declared:
             return [level for level in self.declared[j] if level in seen]
         levels = sorted(seen, key=str)
@@ -176,24 +180,31 @@ class Table:
                     f"equal, {_OR_DECLARE}"
                 )
 
-    def codes(self, j: int, levels: Sequence[Label]) -> np.ndarray:
+    def codes(self, j: int, levels: Sequence[Label | None]) -> np.ndarray:
         """Return the position in ``levels`` of each value of a column."""
         position = {level: k for k, level in enumerate(levels)}
         values = self.column(j).tolist()
+        if j not in self.labels and None in position:
+            values = [None if math.isnan(value) else value for value in values]
         codes = np.array([position.get(value, -1) for value in values])
         for i in np.flatnonzero(codes < 0)[:1]:
             raise ValueError(
                 f"{self.describe(j)} has the unseen level {values[i]!r} in row {i}. "
-                f"The fit knew {listing(levels)}."
+                f"The fit knew {listing([level for level in levels if level is not None])}."
             )
         return codes
 
-    def _bad_cell(self, i: int, j: int, what: str) -> str:
+    def _bad_cell(self, i: int, j: int, gap: str | None) -> str:
+        """Word the refusal of a missing value of some kind or, with no ``gap``, an infinite one."""
+        what = f"a missing value ({gap})" if gap else "an infinite value"
+        option = ', or fit with missing="fill"' if gap and self.missing else ""
         place = self.describe_row(i)
-        return f"{self.describe(j)} has {what} in {place}. Drop the row or fill it in."
+        return f"{self.describe(j)} has {what} in {place}. Drop the row or fill it in{option}."
 
 
-def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) -> Table:
+def read_table(
+    X: Any, name: str = "X", columns: Sequence[Label] | None = None, missing: str | None = None
+) -> Table:
     """Read an array, a sparse matrix or a data frame, without copying float64 numbers.
 
     Parameters
@@ -204,6 +215,8 @@ def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) 
         The argument's name, for messages.
     columns : sequence, optional
         Take only these columns of a data frame, in this order. Arrays have no names to match.
+    missing : {"error", "fill"}, optional
+        The user's choice for missing values, where there is one.
     """
     if is_pandas_dataframe(X):
         table = _from_pandas(X, name, columns)
@@ -213,6 +226,7 @@ def read_table(X: Any, name: str = "X", columns: Sequence[Label] | None = None) 
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     else:
         table = _from_array(X, name)
+    table = _sort_out(replace(table, missing=missing))
     for size, unit in zip(table.shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
@@ -335,7 +349,7 @@ def _from_pandas(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
         others[j] = series.astype(object).to_numpy(na_value=None)
     block = X if numeric.all() else X.iloc[:, numeric]
     numbers = block.to_numpy(dtype=np.float64, na_value=np.nan)
-    return _sort_out(Table(name, columns, numbers, others, declared, X.index))
+    return Table(name, columns, numbers, others, declared, X.index)
 
 
 def _from_narwhals(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
@@ -354,7 +368,7 @@ def _from_narwhals(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
         elif dtype == nw.Categorical:
             declared[j] = sorted(set(others[j]) - {None})
     numbers = X[:, numeric].to_numpy() if numeric else np.empty((len(X), 0))
-    return _sort_out(Table(name, columns, numbers.astype(np.float64, copy=False), others, declared))
+    return Table(name, columns, numbers.astype(np.float64, copy=False), others, declared)
 
 
 def _from_array(X: Any, name: str) -> Table:
@@ -377,7 +391,7 @@ def _from_array(X: Any, name: str) -> Table:
         return Table(name, None, X)
     if X.dtype.kind in "biuf":
         return Table(name, None, X.astype(np.float64, copy=False))
-    return _sort_out(Table(name, None, np.empty((len(X), 0)), dict(enumerate(X.T.astype(object)))))
+    return Table(name, None, np.empty((len(X), 0)), dict(enumerate(X.T.astype(object))))
 
 
 def _sort_out(table: Table) -> Table:
@@ -385,7 +399,7 @@ def _sort_out(table: Table) -> Table:
     labels, converted = {}, {}
     for j, values in table.labels.items():
         kinds = set(map(type, values))
-        if j not in table.declared and all(issubclass(k, Real | Decimal | np.bool_) for k in kinds):
+        if j not in table.declared and _are_numbers(kinds):
             converted[j] = values.astype(np.float64)
             continue
         # pandas' Period is the one type of time that does not derive from Python's.
@@ -394,20 +408,31 @@ def _sort_out(table: Table) -> Table:
             raise ValueError(f"{table.describe(j)} {_TIMES}")
         # Rows are read one by one only to find a fault, which the distinct texts may rule out.
         sound = kinds == {str} and all(text.strip() for text in set(values))
+        gaps = np.zeros(len(values), dtype=bool)
         for i, value in enumerate(() if sound else values):
             if isinstance(value, Mapping | list | set | np.ndarray | complex):
                 raise TypeError(
                     f"{table.describe(j)} has a {type(value).__name__} in row {i}: each entry of "
                     "the argument must be a string or a real number."
                 )
+            blank = isinstance(value, str) and j not in table.declared and not value.strip()
             # NaN and pandas' NA are the values that do not equal themselves.
-            if value is None or str(value == value) != "True":
-                raise ValueError(table._bad_cell(i, j, "a missing value (NaN or None)"))
-            if isinstance(value, str) and j not in table.declared and not value.strip():
-                raise ValueError(table._bad_cell(i, j, "a missing value (blank text)"))
-        labels[j] = values if kinds == {str} else np.array([plain(v) for v in values], dtype=object)
+            if blank or value is None or str(value == value) != "True":
+                if table.missing != "fill":
+                    gap = "blank text" if blank else "NaN or None"
+                    raise ValueError(table._bad_cell(i, j, gap))
+                gaps[i] = True
+        if gaps.any() and j not in table.declared and _are_numbers(set(map(type, values[~gaps]))):
+            converted[j] = np.where(gaps, np.nan, values).astype(np.float64)
+            continue
+        values = values if kinds == {str} else np.array([plain(v) for v in values], dtype=object)
+        labels[j] = np.where(gaps, np.array(None), values) if gaps.any() else values
     numbers = table.numbers
     if converted:
         order = np.argsort([*table.numeric, *converted])
         numbers = np.column_stack([numbers, *converted.values()])[:, order]
-    return Table(table.name, table.columns, numbers, labels, table.declared, table.index)
+    return replace(table, numbers=numbers, labels=labels)
+
+
+def _are_numbers(kinds: set[type]) -> bool:
+    return all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds)

@@ -7,6 +7,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data.problem import Problem
+from pymc_epgig.data.schema import suffix_of
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.newton import newton
@@ -228,6 +229,6 @@ def _pure_levels(
         for code, level in enumerate(factor.levels):
             rows = (codes == code) & (problem.weights > 0)
             if rows[separated].any() and np.ptp(problem.response.outcome[rows]) == 0:
-                names.append(f"{column}[{level}]")
+                names.append(f"{column}{suffix_of(level)}")
                 marked |= rows
     return names, marked

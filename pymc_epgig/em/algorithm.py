@@ -57,6 +57,7 @@ def em_map(
     groups: Any = None,
     family: str = "gaussian",
     unpenalized: Any = None,
+    missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -87,7 +88,7 @@ def em_map(
         Required for the Gaussian family. ``"joint"`` puts a flat prior on v, whose mode is near
         0 when p > n, whatever the noise.
     family : {"gaussian", "logistic", "poisson", "cox"}
-    groups, unpenalized, sample_weight, offset, trials :
+    groups, unpenalized, missing, sample_weight, offset, trials :
         As in :func:`em_path`. A group shares one η.
     fit_intercept : bool
     init : array-like of shape (n_features,), optional
@@ -115,6 +116,7 @@ def em_map(
         family=family,
         groups=groups,
         unpenalized=unpenalized,
+        missing=missing,
         sample_weight=sample_weight,
         offset=offset,
         trials=trials,

@@ -226,7 +226,8 @@ class Gram(Columns):
         """Return the design of a fold, whose matrix is this one less the rows left out."""
         whole, fold = self.problem, Gram(self.problem.reweighted(weights))
         # The two matrices must describe the same columns.
-        if Rotated in (type(whole), type(fold.problem)) or np.isinf(whole.scale).any():
+        other = Rotated in (type(whole), type(fold.problem)) or fold.problem.raw is not whole.raw
+        if other or np.isinf(whole.scale).any():
             return fold
         removed = whole.weights - weights
         ratios = whole.scale / fold.problem.scale

@@ -78,6 +78,7 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
         concavity: Any = "cv",
         groups: Any = None,
         unpenalized: Any = None,
+        missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
         fit_intercept: bool = True,
@@ -93,6 +94,7 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
             concavity=concavity,
             groups=groups,
             unpenalized=unpenalized,
+            missing=missing,
             cv=cv,
             n_jobs=n_jobs,
             fit_intercept=fit_intercept,
@@ -184,6 +186,7 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
         concavity: Any = "cv",
         groups: Any = None,
         unpenalized: Any = None,
+        missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
         fit_intercept: bool = True,
@@ -199,6 +202,7 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
             concavity=concavity,
             groups=groups,
             unpenalized=unpenalized,
+            missing=missing,
             cv=cv,
             n_jobs=n_jobs,
             fit_intercept=fit_intercept,
@@ -286,7 +290,7 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
         self._check_rows(X, y, sample_weight)
         if trials is None:
             return accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
-        table = read_table(X, columns=self.schema_.columns)
+        table = self.schema_.read(X)
         rows = read_response(self._family, table, y, sample_weight, trials=trials)[0]
         hits = np.where(self._linear(X, offset) > 0, rows.y, rows.trials - rows.y)
         return float(rows.weights @ hits / rows.counts.sum())
@@ -317,7 +321,8 @@ def _count_classes(X: Any, y: Any, sample_weight: Any) -> int:
     """Count the labels in the rows of positive weight."""
     if y is None or isinstance(y, Response):
         return 0 if y is None else int(y.y.max()) + 1 if y.trials.max() <= 1 else 2
-    table = read_table(X)
+    # Only its rows matter here. The fit decides about its gaps.
+    table = read_table(X, missing="fill")
     vector = read_vector(y, "y", table)
     labels = vector.labels[0] if vector.labels else vector.column(0)
     return len(set(labels[read_weights(sample_weight, table) > 0].tolist()))
@@ -365,6 +370,7 @@ class EPGIGSurvival(EPGIGModel):
         concavity: Any = "cv",
         groups: Any = None,
         unpenalized: Any = None,
+        missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
         standardize: bool = True,
@@ -379,6 +385,7 @@ class EPGIGSurvival(EPGIGModel):
             concavity=concavity,
             groups=groups,
             unpenalized=unpenalized,
+            missing=missing,
             cv=cv,
             n_jobs=n_jobs,
             standardize=standardize,
@@ -431,7 +438,7 @@ class EPGIGSurvival(EPGIGModel):
         A pair counts if the earlier time is an event, and by the product of its weights. Equal
         hazards count a half. If no pair counts, the result is NaN.
         """
-        linear, table = self._linear(X, offset), read_table(X, columns=self.schema_.columns)
+        linear, table = self._linear(X, offset), self.schema_.read(X)
         return concordance(read_response(self._family, table, y, sample_weight)[0], linear)
 
     def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:

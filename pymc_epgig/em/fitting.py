@@ -16,7 +16,7 @@ from pymc_epgig.data.folds import Units, make_folds, tabulate
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.response import read_offset
 from pymc_epgig.data.routing import RoutesToSplitter
-from pymc_epgig.data.tables import read_table, read_vector
+from pymc_epgig.data.tables import read_vector
 from pymc_epgig.em.design import Gram, make_design
 from pymc_epgig.em.losses import warn_unsuited
 from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
@@ -49,6 +49,9 @@ SECTIONS = """
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
+    missing : {"error", "fill"}
+        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
+        ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
     cv : int, splitter or iterable of (train, test) pairs
         A number gives shuffled folds, stratified for classes and events.
     n_jobs : int, optional
@@ -103,6 +106,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     """The search and the fit. A subclass picks the family, and predicts."""
 
     family: str
+    # Estimators that were pickled without this argument find it here.
+    missing = "error"
 
     def __init__(
         self,
@@ -112,6 +117,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         concavity: Any = "cv",
         groups: Any = None,
         unpenalized: Any = None,
+        missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
         fit_intercept: bool = True,
@@ -126,6 +132,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self.concavity = concavity
         self.groups = groups
         self.unpenalized = unpenalized
+        self.missing = missing
         self.cv = cv
         self.n_jobs = n_jobs
         self.fit_intercept = fit_intercept
@@ -150,6 +157,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             family=family,
             groups=self.groups,
             unpenalized=self.unpenalized,
+            missing=self.missing,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             **rows,
@@ -275,7 +283,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         lost = (sizes < _SKLEARN_ZERO) & (sizes * self.path_.scale > self.strength_ / 100)
         expanded = len(sizes) != self.n_features_in_
         if expanded or lost.any():
-            fault = "one entry for each level" if expanded else f"effects below {_SKLEARN_ZERO}"
+            fault = "several entries for a column" if expanded else f"effects below {_SKLEARN_ZERO}"
             raise ValueError(
                 f"coef_ has {fault}, so it cannot select columns. Use SelectFromModel(..., "
                 "importance_getter='feature_importances_', threshold=1e-300)."
@@ -285,7 +293,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
         """Refuse a response or weights whose rows are not those of X, as ``fit`` does."""
         check_is_fitted(self)
-        table = read_table(X, columns=self.schema_.columns)
+        table = self.schema_.read(X)
         for name, values in (("y", y), ("sample_weight", sample_weight)):
             if values is not None:
                 read_vector(values, name, table)
@@ -315,12 +323,13 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         coef = self.coef_.T if classes else self.coef_.ravel()
         linear = (self.schema_.encode(X, type(self).__name__) @ coef + self.intercept_).T
         if offset is not None:
-            linear += read_offset(offset, read_table(X, columns=self.schema_.columns), classes)
+            linear += read_offset(offset, self.schema_.read(X), classes)
         return linear
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
         tags.input_tags.sparse = True
+        tags.input_tags.allow_nan = self.missing == "fill"
         return tags
 
 

@@ -77,6 +77,7 @@ def em_path(
     min_ratio: float = 0.01,
     groups: Any = None,
     unpenalized: Any = None,
+    missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
@@ -120,6 +121,9 @@ def em_path(
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
+    missing : {"error", "fill"}
+        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
+        ``column[missing]`` to its group. A missing category is a level.
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
     offset : array-like of shape (n,), optional
@@ -158,6 +162,7 @@ def em_path(
         family=family,
         groups=groups,
         unpenalized=unpenalized,
+        missing=missing,
         sample_weight=sample_weight,
         offset=offset,
         trials=trials,

@@ -33,6 +33,7 @@ def build_model(
     unpenalized: Any = None,
     blocks: Mapping[Any, Any] | None = None,
     random: Any = None,
+    missing: str = "error",
     expected_nonzero: float | None = None,
     global_scale: float | None = None,
     sample_weight: Any = None,
@@ -72,6 +73,9 @@ def build_model(
         Names or positions of columns that label groups of rows, such as subjects. Each level gets
         a normal intercept, with a learned sd. A tuple such as ``("school", "class")`` makes one
         label of several, for classes that are numbered within schools.
+    missing : {"error", "fill"}
+        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
+        ``column[missing]`` to its group. A missing category is a level.
     expected_nonzero : float, optional
         A guess at how many coefficients are non-zero. It centres the prior of the sparsity, which
         is otherwise uniform. Under a prior of fixed shape it centres the half-Cauchy prior of the
@@ -113,7 +117,7 @@ def build_model(
     """
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     terms = {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
-    problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
+    problem = prepare(X, y, family=family, missing=missing, declared_classes=True, **terms, **parts)
     require_memory(
         48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
     )
@@ -127,7 +131,7 @@ def build_model(
     record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
     coords |= record.labels
-    if problem.schema.column_groups is not None or problem.schema.factors:
+    if problem.schema.grouped:
         coords["group"] = problem.schema.group_names
     with BuiltModel(coords=coords, model=None) as model:
         pm.Data(VARIABLE, [FORMAT], dims=DIMENSION)

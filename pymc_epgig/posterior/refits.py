@@ -168,6 +168,8 @@ def _refit[T](
 ) -> tuple[T, float, float]:
     # More threads would change the rounding, and so the result, from one backend to another.
     with stop.watching(), threadpool_limits(1, "blas"):
+        schema, X = record.schema.relearn(rows.X, fold[0] * rows.response.trials)
+        record, rows = replace(record, schema=schema), rows._replace(X=X)
         train, test = (rows.weighted(weights) for weights in fold)
         try:
             model = record.refit(*train)

@@ -1,5 +1,8 @@
 """A result without its training data, for sharing or for storage."""
 
+from dataclasses import replace
+
+import numpy as np
 import xarray as xr
 
 from pymc_epgig.model.record import DIMENSION, Record
@@ -17,7 +20,7 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
 
     X, y, weights, offsets, trials, the pointwise log likelihood, predictions and any other variable
     over the rows are left out. The draws remain, with the names, category levels, standard
-    deviations and coarse bounds of the columns. That is enough for :func:`predict` and
+    deviations, coarse bounds and any fills of the columns. That is enough for :func:`predict` and
     :func:`summary`, but not for cross-validation.
 
     A Cox posterior gains ``baseline_hazard``, the cumulative hazard at a few dozen times. Each
@@ -39,6 +42,12 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     record = Record.read(idata)
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
     groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
+    if (schema := record.schema).fills:
+        # A constant column's fill is some row's own value, and has no effect on a prediction.
+        varies = np.take(record.feature_sd, schema.first_features) > 0
+        schema = replace(schema, fills=tuple(np.where(varies, schema.fills, 0.0).tolist()))
+        label = {DIMENSION: [replace(record, schema=schema).to_json()]}
+        groups["constant_data"] = groups["constant_data"].assign_coords(label)
     kept = _DIMENSIONS | set(record.labels)
     if record.family.censored and "posterior" in groups:
         kept.add(KNOT)

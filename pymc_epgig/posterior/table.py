@@ -119,7 +119,7 @@ def summary(
             members = pd.Series(columns[name]).groupby(np.tile(terms.codes, repeats))
             columns[name] = members.agg(worst).to_numpy()
         columns["n_features"] = terms.widths
-    elif schema.column_groups is not None or schema.factors:
+    elif schema.grouped:
         groups = Terms.of(draws, "group")
         columns["group"] = groups.names[groups.codes].to_numpy()
     if terms.unpenalized.any():

@@ -1,0 +1,103 @@
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from scipy import sparse
+from sklearn.model_selection import KFold, cross_val_score
+
+import pymc_epgig as eg
+from pymc_epgig.em.estimators import estimator_for
+from pymc_epgig.families import FAMILIES
+from pymc_epgig.posterior.refits import Refits
+
+TERMS = {"missing": "fill"}
+
+
+def simulate(n=150):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.uniform(-1, 1, (n, 4)), columns=["a/b", "$x^2", "c", "d"])
+    X.loc[::6, "a/b"] = np.nan
+    signal = (2 * X["a/b"]).fillna(2.0) + 2 * np.cos(np.pi * X["$x^2"])
+    return X, signal.to_numpy() + 0.4 * rng.standard_normal(n)
+
+
+def draw(X, y, **options):
+    model = eg.build_model(X, y, **TERMS, **options)
+    return eg.sample(model, draws=100, chains=2, thin=1, cores=1, random_seed=0, progressbar=False)
+
+
+@pytest.fixture(scope="module")
+def idata():
+    X, y = simulate()
+    return draw(X.assign(lone=[7.654321] + [np.nan] * 149), y)
+
+
+def response(family, y):
+    if family == "cox":
+        return np.column_stack([np.exp(-y), np.arange(len(y)) % 4 > 0])
+    if family in ("poisson", "negative_binomial"):
+        return np.random.default_rng(0).poisson(np.exp(y / 2))
+    cuts = {"logistic": [0], "multinomial": [-1, 1], "ordinal": [-1, 1]}
+    return np.digitize(y, cuts[family]) if family in cuts else y
+
+
+@pytest.mark.filterwarnings("ignore:.*overdispersed")
+@pytest.mark.parametrize("family", sorted(FAMILIES))
+def test_every_family_fits_and_predicts(family):
+    X, signal = simulate()
+    y, X = response(family, signal), X.assign(site=["u", "v", None] * 50)
+    new = X.head(3).assign(d=np.nan)
+    fit = estimator_for(family)(**TERMS, concavity=0.1, cv=3, progressbar=False)
+    fit.family = family
+    assert np.atleast_2d(fit.fit(X, y).coef_)[:, 1].any()
+    assert np.isfinite(fit.score(X, y))
+    assert np.isfinite(fit.predict(new)).all()
+    path = eg.em_path(X, y, family=family, strengths=3, min_ratio=0.3, **TERMS)
+    assert path.feature_names == tuple(fit.feature_names_)
+    linear = eg.predict(draw(X, y, family=family), X).predictions["linear"].mean(["chain", "draw"])
+    assert np.corrcoef(linear.to_numpy().reshape(150, -1)[:, -1], signal)[0, 1] > 0.5
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_the_estimators_folds_score_as_separate_fits_do(kind):
+    X, y = simulate()
+    X, cv = kind(X.to_numpy()), KFold(3)
+    options = TERMS | {"concavity": 0.0, "tol": 1e-9}
+    search = eg.EPGIGRegressor(strength=[0.1, 0.01], cv=cv, **options).fit(X, y)
+    alone = eg.EPGIGRegressor(strength=0.01, **options)
+    scores = cross_val_score(alone, X, y, cv=cv, scoring="neg_mean_squared_error")
+    np.testing.assert_allclose(search.surface_.scores[0, 1], -scores, rtol=1e-6)
+
+
+@pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])
+def test_a_refit_sees_what_a_fit_to_its_rows_alone_would(kind):
+    X, y = simulate()
+    X, cv = X.to_numpy(), KFold(2)
+    options = {"draws": 8, "n_jobs": 1, "random_seed": 0, "progressbar": False}
+    seen = Refits.plan(draw(kind(X), y), cv).map(lambda _, *rows: [r.X for r in rows], **options)
+    for designs, fold in zip(seen, cv.split(X), strict=True):
+        schema = eg.em_path(X[fold[0]], y[fold[0]], strengths=1, **TERMS).schema
+        for design, rows in zip(designs, fold, strict=True):
+            design = sparse.csr_array(design).toarray()
+            np.testing.assert_allclose(design, schema.encode(X[rows]), atol=1e-10)
+
+
+def test_an_indicator_goes_with_its_column(idata):
+    table = eg.summary(idata)
+    assert table.loc["a/b[missing]", "group"] == "a/b"
+    assert table.loc["a/b[missing]", "mean"] == pytest.approx(2, abs=0.7)
+    assert ("a/b", "a/b[missing]") in eg.credible_sets(idata)["features"].tolist()
+    selection = eg.select(idata, cv=3, draws=40, n_jobs=1, random_seed=0, progressbar=False)
+    assert "a/b" in selection.columns
+    predictions = selection.predict(simulate()[0][selection.columns]).predictions
+    assert np.isfinite(predictions["mean"]).all()
+
+
+def test_a_file_without_data_predicts_alike_and_holds_no_rows_value(idata, tmp_path):
+    eg.without_data(idata).to_netcdf(tmp_path / "fit.nc")
+    saved, X = xr.load_datatree(tmp_path / "fit.nc"), simulate()[0].assign(lone=np.nan)
+    before, after = (eg.predict(d, X).predictions["mean"] for d in (idata, saved))
+    np.testing.assert_allclose(before, after)
+    before, after = (d["constant_data"]["epgig_record"].item() for d in (idata, saved))
+    assert "7.654321" in before
+    assert "7.654321" not in after
