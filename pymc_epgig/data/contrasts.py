@@ -47,7 +47,7 @@ def _needed(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
     y /= np.sqrt(shares @ y**2) or 1.0
     # The indicators of a factor are collinear by design.
     schema, numeric = problem.schema, np.zeros(problem.raw.shape[1], dtype=bool)
-    wide = [factor.column for factor in schema.factors if len(factor.indicated) > 1]
+    wide = [factor.column for factor in schema.factors if len(factor.indicated) != 1]
     numeric[np.delete(schema.first_features, wide)] = True
     eligible = problem.penalized & numeric[problem.kept]
     if 2 * p < n and p <= (_MOST_SPARSE if problem.is_sparse else _MOST_DENSE):
