@@ -50,6 +50,7 @@ def build(name: str, **options: object) -> pm.Model:
 def stack(idata: xr.DataTree) -> np.ndarray:
     # Not every form of the model has the derived quantities.
     names = {"coef", "intercept", "sigma", "nu", "alpha", "cutpoints", "global_scale", "sparsity"}
+    names |= {"random_sd", "random_effect"}
     names &= set(idata["posterior"].data_vars)
     parts = (idata["posterior"][name].to_numpy() for name in names)
     return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)

@@ -28,7 +28,7 @@ ROUNDS: list[list[Error]] = [
         ),
         ("exchange", "no proposal ratio", "swaps", "if ratio + offered >", "if offered >"),
         ("scan", "no visit penalty", "scan", "rate < 1, -math.log(rate)", "rate < 1, 0.0"),
-        ("refresh", "no Occam factor", "refresh", "odds = offered *", "odds = 1 + 0 * offered *"),
+        ("refresh", "no Occam factor", "refresh", "odds *= offered *", "odds *= 1 + 0 * offered *"),
         ("conjugate gradients", "no prior noise", "gaussian", "+ prior * rng", "+ 0 * rng"),
     ],
     [
@@ -40,7 +40,7 @@ ROUNDS: list[list[Error]] = [
             "0.0 if reach",
         ),
         ("slab", "s goes astray", "scales", "else beta / new_beta", "else 2 ** (d * d)"),
-        ("shape", "no Jacobian of the map", "shape", "product, slope)", "product, 1.0)"),
+        ("shape", "no Jacobian of the map", "shape", "logs, 1.0, slope)", "logs, 1.0, 1.0)"),
         ("strong group", "no floor", "scales", "math.log(least / state.eta[g]) / law.q", "-9.0"),
         ("block", "no determinant", "gaussian", "root > 0, root, noise", "root > 0, noise, noise"),
         ("leap", "no prior ratio", "block", "ratio + offered.density", "offered.density"),
@@ -57,8 +57,8 @@ ROUNDS: list[list[Error]] = [
             "shape",
             "no Jacobian of the step",
             "shape",
-            "product *= math.sqrt((1",
-            "_ = math.sqrt((1",
+            "logs = add_log(logs, 0.5, (1",
+            "_ = add_log(logs, 0.5, (1",
         ),
         (
             "partial block",
@@ -69,10 +69,45 @@ ROUNDS: list[list[Error]] = [
         ),
     ],
     [("latents", "a wrong order", "latents", "gamma - m / law.q", "gamma - 0.8 * m / law.q")],
-    [("newton", "no proposal ratio", "newton", "if greedy else balance", "if greedy else 0.0")],
-    [("latents", "no Jacobian of nu", "../families/student_t", "NU_SHAPE * math", "1.0 * math")],
     [("scan", "a wrong gamma shape", "../families/student_t", "(nu + 1)) / rate", "nu) / rate")],
     [("scan", "no offset in the rows", "../families/logistic", "[i] + offset[i])", "[i])")],
+    [
+        ("parameters", "no prior", "parameters", "return prior + kernels", "return kernels"),
+        ("everything", "no Jacobian", "scales", "density += d - 0.5", "density -= 0.5"),
+        ("hamiltonian", "no half step", "hamiltonian", "0.5 if end or leap", "0.5 if leap"),
+        (
+            "exchange of classes",
+            "no proposal ratio",
+            "swaps",
+            "if ratio + offered >",
+            "if offered >",
+        ),
+        (
+            "offered scan",
+            "no density of the response",
+            "correction",
+            "total -= (state",
+            "_ = (state",
+        ),
+        ("offered refresh", "no density of the response", "correction", "", ""),
+        ("offered scales", "no density of the response", "correction", "", ""),
+        ("offered sweep", "no density of the response", "correction", "", ""),
+        ("offered block", "no density of the response", "correction", "", ""),
+        ("offered leap", "no density of the response", "correction", "", ""),
+    ],
+    [
+        ("offered scan", "never backwards", "sweep", "rng.random() < 0.5", "rng.random() < 2"),
+        ("team", "sigma ignores the other terms", "law", "density -= law.others", "_ = law.others"),
+    ],
+    [
+        (
+            "team",
+            "no determinant of the levels",
+            "gaussian",
+            "0.5 * np.log(own /",
+            "0.4 * np.log(own /",
+        )
+    ],
 ]
 
 
@@ -88,10 +123,11 @@ def failures(errors: list[Error]) -> list[str]:
             if right and source.count(right) != 1:
                 raise ValueError(f"{path.name} must hold {right!r} once.")
             path.write_text(source.replace(right, wrong), "utf-8")
-        moves = " or ".join(f"[{move.split()[0]}" for move, *_ in errors)
-        command = [sys.executable, "-m", "pytest", "--tb=no", "tests/gibbs/test_exactness.py"]
+        moves = " or ".join(f"[{move.split()[0]}".replace("[team", "team") for move, *_ in errors)
+        command = [sys.executable, "-m", "pytest", "--tb=no", "tests/gibbs"]
         run = subprocess.run([*command, "-k", moves], cwd=folder, capture_output=True, text=True)
-    return re.findall(r"^FAILED .*alone\[([a-z ]+)\|", run.stdout, re.MULTILINE)
+    found = re.findall(r"^FAILED .*(?:alone\[([a-z ]+)\||test_(team))", run.stdout, re.MULTILINE)
+    return [move or team for move, team in found]
 
 
 def table() -> Iterator[tuple]:

@@ -65,7 +65,7 @@ class Description:
         if self.family.axes and (q := next((q for q in orders if q != 2), None)):
             raise ValueError(
                 f"prior has q = {q:g}, but only q = 2 treats the classes of a {self.family.name} "
-                "model alike. Use the default, or such as priors.group_lasso() or priors.cauchy()."
+                "model alike. Use the default, or such as priors.normal() or priors.cauchy()."
             )
         if (self.share or 0) >= 1:
             raise ValueError(
