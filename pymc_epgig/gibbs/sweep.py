@@ -161,7 +161,6 @@ def transitions(
     half of the time, which makes the batch reversible. A row starts with the coefficients and the
     family's other parameters, and ends with the scales.
     """
-    batch = tuning.batch
     for t in range(len(places)):
         # Starting afresh keeps rounding errors from adding up.
         multiply(design, state.coef, room.fit)
@@ -169,12 +168,14 @@ def transitions(
             draw_rows(rng, design, state, room)
         for number in range((first + t) * tuning.sweeps, (first + t + 1) * tuning.sweeps):
             forward, sweep = number >= 0, (design, law, state, room, tuning, tuning.periods, number)
+            batch = tuning.batch * _due(tuning.periods.offer, number)
             for k in range(-1, batch):
                 if k == 0:
                     offer(rng, design, state, room, stand_in)
                     forward = rng.random() < 0.5
                 if k >= 0:
-                    turn = number * batch + (k if forward else batch - 1 - k)
+                    turn = number // tuning.periods.offer * batch
+                    turn += k if forward else batch - 1 - k
                     sweep = (
                         stand_in.design,
                         law,

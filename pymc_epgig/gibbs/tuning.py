@@ -35,6 +35,9 @@ SWEEPS = 3, 8
 OFFERS = 2
 #: Above this share of tether in its weight, a close stand-in still needs help from trajectories.
 GRIPPED = 0.5
+#: Below this share of busy groups, several classes have modes that differ in a few columns. Passing
+#: between those is then the slowest part, and gets so many times as many sweeps.
+FEW, EXCHANGES = 0.03, 5
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
@@ -53,6 +56,8 @@ class Periods(NamedTuple):
         The latent rows are drawn in these sweeps, and after each exact move.
     latents : int
         1 to draw the large groups' variances, and any latent rows that are due.
+    offer : int
+        A batch on the stand-in, if there is one, follows these sweeps.
     """
 
     exact: int = 1
@@ -72,6 +77,7 @@ class Periods(NamedTuple):
     scan: int = 0
     relocate: int = 0
     refresh: int = 0
+    offer: int = 1
 
 
 class Tuning(NamedTuple):
@@ -198,6 +204,8 @@ class Tuner:
             plan = 1, Periods(1, int(data.augmented), whole=1), Periods(), 0
         elif not data.augmented:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
+            if data.X.copies > 1 and periods.exchange and mean.busy < FEW:
+                plan = _favour_exchanges(*plan)
         visible = math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
         return Tuning(
@@ -246,6 +254,18 @@ def _divide(
     own = own._replace(hamiltonian=OFFERS * int(grip > GRIPPED))
     proposed = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)
     return OFFERS, own, proposed, min(batch, 4 * sweeps)
+
+
+def _favour_exchanges(
+    sweeps: int, periods: Periods, proposed: Periods, batch: int
+) -> tuple[int, Periods, Periods, int]:
+    """Add sweeps of only those moves by which a few columns that separate classes give way."""
+    cheap = {
+        name: getattr(periods, name)
+        for name in ("exact", "latents", "everything", "groups", "exchange", "hamiltonian")
+    }
+    slowed = Periods(*(EXCHANGES * period for period in periods))._replace(**cheap)
+    return EXCHANGES * sweeps, slowed, proposed, batch
 
 
 def most_collapsed(design: Design, law: Law) -> int:
