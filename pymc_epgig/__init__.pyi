@@ -24,6 +24,7 @@ from .posterior import credible_sets as credible_sets
 from .posterior import kfold as kfold
 from .posterior import predict as predict
 from .posterior import select as select
+from .posterior import shapes as shapes
 from .posterior import summary as summary
 from .posterior import with_predictive as with_predictive
 from .posterior import without_data as without_data

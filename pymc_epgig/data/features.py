@@ -1,9 +1,14 @@
-"""Writing features into a design, dense or sparse."""
+"""Reading and writing some features of a design, dense or sparse."""
 
 import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data.tables import Matrix
+
+
+def values_of(X: Matrix, feature: int) -> np.ndarray:
+    """Return one column as a vector."""
+    return (X[:, [feature]].toarray() if sparse.issparse(X) else X[:, [feature]])[:, 0]
 
 
 def spread_out(X: Matrix, features: np.ndarray, width: int) -> Matrix:

@@ -14,7 +14,7 @@ from pymc_epgig.data.levels import level_codes, read_random
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.response import read_response
-from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_unpenalized
+from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_mask
 from pymc_epgig.data.tables import Matrix, read_table
 from pymc_epgig.families import Family, Response, get_family
 
@@ -41,7 +41,8 @@ class Problem:
     center, scale : ndarray
         Column ``k`` stands for ``(raw[:, kept[k]] - center[k]) / scale[k]``.
     norms : ndarray
-        The weighted root mean square of each such column: 1 if they are standardised.
+        The weighted root mean square of each such column: 1 if they are standardised, except in
+        a curve, whose rougher directions are smaller.
     groups : ndarray of int
         The group of each column, numbered from 0 with no gaps. Penalized groups come first;
         each unpenalized column then has a number to itself.
@@ -155,7 +156,12 @@ class Problem:
             center=center[self.kept],
             scale=scale,
             norms=np.where(spread == 0, 1.0, spread / scale),
-        )
+        ).damped(schema.damping)
+
+    def damped(self, damping: np.ndarray) -> Self:
+        """Return the problem with each standardised feature multiplied by a factor."""
+        factors = damping[self.kept] if self.standardize else 1.0
+        return replace(self, scale=self.scale / factors, norms=self.norms * factors)
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Return the problem of some columns alone, given as a mask, with no blocks or levels."""
@@ -198,6 +204,13 @@ class Problem:
         scale[self.kept] = self.scale
         return scale
 
+    @property
+    def feature_sd(self) -> np.ndarray:
+        """The root mean square of every feature about its centre, in the user's units."""
+        sd = self.feature_scale
+        sd[self.kept] *= self.norms
+        return sd
+
     def to_user(
         self, coef: np.ndarray, intercept: Any = 0.0, columns: np.ndarray | None = None
     ) -> tuple[np.ndarray, Any]:
@@ -225,6 +238,7 @@ def prepare(
     unpenalized: Any = None,
     blocks: Any = None,
     random: Any = None,
+    smooth: Any = None,
     missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
@@ -251,6 +265,8 @@ def prepare(
         The columns of each block, by its name.
     random : sequence, optional
         Names or positions of columns that label groups of rows. A tuple of them makes one label.
+    smooth : sequence, optional
+        Names, positions or a mask of the columns that get a curve.
     missing : {"error", "fill"}
     sample_weight : array-like of shape (n,), optional
         How many times each row counts.
@@ -272,6 +288,11 @@ def prepare(
     (array([[-1.,  1.]]), array([2., 0.]))
     """
     family = get_family(family)
+    if isinstance(X, str):
+        raise TypeError(
+            f"X must be a table, not the text {X[:60]!r}: there is no formula language. Pass the "
+            "columns and y, or a design made by formulaic. See 'Formulas' in docs/terms.md."
+        )
     if y is None:
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     if not (isinstance(missing, str) and missing in ("error", "fill")):
@@ -283,7 +304,7 @@ def prepare(
     family.require_outcomes(response)
     family = family.adapted(response, len(classes or ()))
     weights = response.counts
-    free = read_unpenalized(unpenalized, table)
+    free = read_mask(unpenalized, table, "unpenalized")
     groupings, labels = read_random(random, table)
     labelling = sorted({j for grouping in groupings for j in grouping.columns})
     if groupings:
@@ -291,8 +312,10 @@ def prepare(
     free[labelling] = True
     factors = find_factors(table, free, fit_intercept, labelling)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
-    schema = replace(schema, column_blocks=read_blocks(blocks, table, free), random=groupings)
-    schema = schema.learn(table, weights)
+    schema = schema.learn(table, weights, read_mask(smooth, table, "smooth"))
+    # The curve of an unpenalized column is shrunk, and so needs a block.
+    unshrunk = free & ~np.isin(np.arange(len(free)), schema.feature_columns[schema.curved])
+    schema = replace(schema, column_blocks=read_blocks(blocks, table, unshrunk), random=groupings)
 
     raw, table = schema.design(table), schema.without_gaps(table)
     if not (sparse.issparse(raw) or raw.flags.forc):
@@ -310,7 +333,7 @@ def prepare(
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 
-    penalized = ~free[schema.feature_columns[kept]]
+    penalized = ~free[schema.feature_columns[kept]] | schema.curved[kept]
     codes = np.where(penalized, schema.feature_groups[kept], table.shape[1] + raw.shape[1] + kept)
     if blocks is not None:
         pairs = np.unique([codes[penalized], schema.feature_blocks[kept][penalized]], axis=1)
@@ -332,7 +355,7 @@ def prepare(
         fit_intercept=bool(fit_intercept),
         standardize=bool(standardize),
         level_labels=labels,
-    )
+    ).damped(schema.damping)
 
 
 def _locate(

@@ -12,7 +12,8 @@ from narwhals.dependencies import is_into_dataframe, is_pandas_series
 from scipy import sparse
 
 from pymc_epgig.data.bounds import Bounds, check_values
-from pymc_epgig.data.features import emptied, overwritten, spread_out
+from pymc_epgig.data.curves import Curve
+from pymc_epgig.data.features import emptied, overwritten, spread_out, values_of
 from pymc_epgig.data.gaps import filled, find_fills, gaps_of
 from pymc_epgig.data.levels import Grouping
 from pymc_epgig.data.memory import require_memory
@@ -67,7 +68,8 @@ class Schema:
     """The map from a user's columns to features, which are the columns of the numeric design.
 
     A numeric column is one feature. A categorical column is one indicator per level, named
-    ``column[level]``. A numeric column that had gaps is followed by ``column[missing]``.
+    ``column[level]``. A numeric column that had gaps is followed by ``column[missing]``, and
+    a smooth one by ``column[curve 1]`` and so on, which form the group ``column[curve]``.
 
     Attributes
     ----------
@@ -92,6 +94,8 @@ class Schema:
         What stands in for a missing number in each column. If empty, missing values are refused.
     gaps : tuple of int
         The numeric columns that have an indicator of missing values, in rising order.
+    curves : tuple of Curve
+        The smooth columns, in rising order.
     """
 
     n_columns: int
@@ -103,6 +107,9 @@ class Schema:
     upper: Bounds = field(default=(), repr=False, compare=False)
     column_blocks: tuple[str | None, ...] | None = None
     random: tuple[Grouping, ...] = ()
+    fills: tuple[float, ...] = field(default=(), repr=False)
+    gaps: tuple[int, ...] = ()
+    curves: tuple[Curve, ...] = field(default=(), repr=False)
 
     @cached_property
     def block_names(self) -> tuple[str, ...]:
@@ -116,9 +123,6 @@ class Schema:
         names = self.column_blocks or [None] * self.n_columns
         return np.array([codes.get(name, -1) for name in names])[self.feature_columns]
 
-    fills: tuple[float, ...] = field(default=(), repr=False)
-    gaps: tuple[int, ...] = ()
-
     @cached_property
     def feature_columns(self) -> np.ndarray:
         """The input column that each feature comes from."""
@@ -126,6 +130,8 @@ class Schema:
         for factor in self.factors:
             widths[factor.column] = len(factor.indicated)
         widths[list(self.gaps)] += 1
+        for curve in self.curves:
+            widths[curve.column] += curve.width
         return np.repeat(np.arange(self.n_columns), widths)
 
     @cached_property
@@ -133,16 +139,58 @@ class Schema:
         """The first feature of each column, which for a numeric one holds its values."""
         return np.searchsorted(self.feature_columns, np.arange(self.n_columns))
 
+    def curve_features(self, curve: Curve) -> np.ndarray:
+        """Return the features of a curve, which are its column's last."""
+        stop = np.searchsorted(self.feature_columns, curve.column, side="right")
+        return np.arange(stop - curve.width, stop)
+
+    @cached_property
+    def curved(self) -> np.ndarray:
+        """Whether each feature belongs to a curve."""
+        curved = np.zeros(len(self.feature_columns), dtype=bool)
+        for curve in self.curves:
+            curved[self.curve_features(curve)] = True
+        return curved
+
+    @property
+    def derived(self) -> np.ndarray:
+        """Whether each feature belongs to a curve or marks a numeric column's gaps."""
+        derived = self.curved.copy()
+        derived[self.first_features[list(self.gaps)] + 1] = True
+        return derived
+
+    @property
+    def damping(self) -> np.ndarray:
+        """The sd to which each feature is standardised: the lower, the more it is shrunk."""
+        damping = np.ones(len(self.feature_columns))
+        for curve in self.curves:
+            damping[self.curve_features(curve)] = curve.damping
+        return damping
+
+    @property
+    def smooth(self) -> list[Label]:
+        """The smooth columns: their names, or positions if they had none."""
+        return [self.columns[c.column] if self.columns else c.column for c in self.curves]
+
+    def parts(self, values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Take a value for each feature; return that of each line, and each curve's greatest."""
+        lines = self.first_features[[curve.column for curve in self.curves]]
+        curves = [values[self.curve_features(curve)].max(initial=0) for curve in self.curves]
+        return values[lines], np.array(curves)
+
     @property
     def grouped(self) -> bool:
         """Whether the groups may be other than the single features."""
-        return self.column_groups is not None or bool(self.factors or self.gaps)
+        return self.column_groups is not None or bool(self.factors or self.gaps or self.curves)
 
     @cached_property
     def feature_names(self) -> tuple[str, ...]:
         """A unique, readable name for each feature. Columns of an array are ``x0``, ``x1``..."""
         suffixes = {f.column: list(map(suffix_of, f.indicated)) for f in self.factors}
         suffixes |= {j: ["", suffix_of(None)] for j in self.gaps}
+        for curve in self.curves:
+            own = suffixes.setdefault(curve.column, [""])
+            own += [f"[curve {k + 1}]" for k in range(curve.width)]
         return _unique(
             name + suffix
             for j, name in enumerate(self._column_names)
@@ -152,15 +200,22 @@ class Schema:
     @cached_property
     def feature_groups(self) -> np.ndarray:
         """The position in ``group_names`` of each feature's group."""
-        if self.column_groups is None:
+        if self.column_groups is None and not self.curves:
             return self.feature_columns
-        return np.array(self._grouping[0])[self.feature_columns]
+        # In the list of all the parts, a column comes after the curves of those before it.
+        earlier = np.searchsorted(self._bent, self.feature_columns)
+        return np.array(self._grouping[0])[self.feature_columns + earlier + self.curved]
 
     @cached_property
     def group_names(self) -> tuple[str, ...]:
         """A unique name for each group. A column in no group forms one under its own name."""
         own = self._column_names
-        return _unique(own[k[0]] if isinstance(k, tuple) else str(k) for k in self._grouping[1])
+        keys = self._grouping[1]
+        return _unique(own[k[0]] + k[1] if isinstance(k, tuple) else str(k) for k in keys)
+
+    @property
+    def _bent(self) -> list[int]:
+        return [curve.column for curve in self.curves if curve.width]
 
     @property
     def _column_names(self) -> list[str]:
@@ -170,9 +225,14 @@ class Schema:
 
     @cached_property
     def _grouping(self) -> tuple[list[int], list]:
-        """Number the groups by first appearance; return each column's number, and the keys."""
+        """Number the groups by first appearance; return each part's number, and the keys.
+
+        The parts are the columns, each followed by its curve if it has one.
+        """
         labels = self.column_groups or [None] * self.n_columns
-        keys = [(j,) if label is None else label for j, label in enumerate(labels)]
+        keys: list = [(j, "") if label is None else label for j, label in enumerate(labels)]
+        for j in reversed(self._bent):
+            keys.insert(j + 1, (j, "[curve]"))
         number = {key: g for g, key in enumerate(dict.fromkeys(keys))}
         return [number[key] for key in keys], list(number)
 
@@ -223,6 +283,9 @@ class Schema:
             upper=tuple(upper.values()),
             fills=tuple(self.fills[j] for j in used if self.fills),
             gaps=tuple(np.flatnonzero(np.isin(used, self.gaps)).tolist()),
+            curves=tuple(
+                replace(c, column=used.index(c.column)) for c in self.curves if c.column in used
+            ),
         )
         encoded = np.flatnonzero(np.isin(self.feature_columns, used))
         return narrow.encode(X)[:, np.searchsorted(encoded, features)]
@@ -234,41 +297,57 @@ class Schema:
 
     def design(self, table: Table) -> Matrix:
         """Return the features of a table whose columns are those of the fit."""
-        X = self._expand(table)
-        if self.gaps:
-            return self._derive(X, X[:, self.first_features[list(self.gaps)]])
-        return filled(X, np.take(self.fills, self.feature_columns)) if self.fills else X
+        return self._derive(self._expand(table))
 
-    def learn(self, table: Table, weights: np.ndarray) -> Self:
-        """Return the schema with the fills of the weighted rows of a table, if it asks for them."""
-        if table.missing != "fill":
-            return self
-        table.require_finite()
-        fills = np.zeros(self.n_columns)
-        fills[table.numeric] = find_fills(table.numbers, weights)
-        gaps = table.numeric[gaps_of(table.numbers)[weights > 0].sum(axis=0) > 0]
-        return replace(self, fills=tuple(fills.tolist()), gaps=tuple(gaps.tolist()))
+    def learn(self, table: Table, weights: np.ndarray, smooth: np.ndarray) -> Self:
+        """Return the schema with the fills, and the curves of a mask of columns, for some rows."""
+        fills, gaps = np.zeros(self.n_columns * (table.missing == "fill")), np.empty(0, dtype=int)
+        if len(fills) or smooth.any():
+            table.require_finite()
+        if len(fills):
+            fills[table.numeric] = find_fills(table.numbers, weights)
+            gaps = table.numeric[gaps_of(table.numbers)[weights > 0].sum(axis=0) > 0]
+        columns = np.flatnonzero(smooth).tolist()
+        for j in set(columns) & {factor.column for factor in self.factors}:
+            raise ValueError(
+                f"{table.describe(j)} is categorical or labels rows, so it cannot be in smooth."
+            )
+        curves = tuple(Curve.of(j, table.column(j), weights) for j in columns)
+        return replace(self, fills=tuple(fills.tolist()), gaps=tuple(gaps.tolist()), curves=curves)
 
     def relearn(self, X: Matrix, weights: np.ndarray) -> tuple[Self, Matrix]:
-        """Encode a design again, with fills that owe nothing to its rows of no weight.
+        """Encode a design again, with fills and curves that owe nothing to rows of no weight.
 
         The features stay the same. If none of them is learned, the design is not copied.
         """
-        if not self.gaps:
+        if not self.derived.any():
             return self, X
-        if not sparse.issparse(X):
-            require_memory(3 * X.nbytes, "Encoding X again for a fold", "Pass a sparse matrix.")
-        X = sparse.csc_array(X) if sparse.issparse(X) else X.copy(order="K")
-        first, fills = self.first_features[list(self.gaps)], np.array(self.fills)
-        values = emptied(X[:, first], X[:, first + 1])
-        fills[list(self.gaps)] = find_fills(values, weights)
-        schema = replace(self, fills=tuple(fills.tolist()))
-        return schema, schema._derive(overwritten(X, first, values), values)
+        X, first, fills = self.unfilled(X), self.first_features, np.array(self.fills)
+        if gaps := list(self.gaps):
+            fills[gaps] = find_fills(X[:, first[gaps]], weights)
+        curves = tuple(c.relearn(values_of(X, first[c.column]), weights) for c in self.curves)
+        schema = replace(self, fills=tuple(fills.tolist()), curves=curves)
+        return schema, schema._derive(X)
 
-    def _derive(self, X: Matrix, values: Matrix) -> Matrix:
-        """Complete a design of our own, given the columns in ``gaps`` as they came."""
-        X = overwritten(X, self.first_features[list(self.gaps)] + 1, gaps_of(values))
-        return filled(X, np.take(self.fills, self.feature_columns))
+    def unfilled(self, X: Matrix) -> Matrix:
+        """Return a copy of a design, with NaN again wherever an indicator marks a gap."""
+        if not sparse.issparse(X):
+            require_memory(3 * X.nbytes, "Encoding X again", "Pass a sparse matrix.")
+        X = sparse.csc_array(X) if sparse.issparse(X) else X.copy(order="K")
+        first = self.first_features[list(self.gaps)]
+        return overwritten(X, first, emptied(X[:, first], X[:, first + 1]))
+
+    def _derive(self, X: Matrix) -> Matrix:
+        """Complete a design whose first features hold the columns as they came, gaps and all."""
+        first = self.first_features
+        if gaps := list(self.gaps):
+            X = overwritten(X, first[gaps] + 1, gaps_of(X[:, first[gaps]]))
+        if len(features := np.flatnonzero(self.curved)):
+            size = X.shape[0] * len(features) * (48 if sparse.issparse(X) else 16)
+            require_memory(size, "The curves, which are dense,", "Name fewer columns in smooth.")
+            bases = [curve.basis(values_of(X, first[curve.column])) for curve in self.curves]
+            X = overwritten(X, features, np.hstack(bases))
+        return filled(X, np.take(self.fills, self.feature_columns)) if self.fills else X
 
     def _expand(self, table: Table) -> Matrix:
         """Put each numeric column in its first feature, and indicate the levels of the others."""
@@ -284,7 +363,7 @@ class Schema:
         require_memory(
             8 * n * len(source),
             f"A design of {n:,} rows and {len(source):,} features",
-            "Encode the categorical columns as a SciPy sparse matrix.",
+            "Encode any categorical columns as a SciPy sparse matrix, or smooth fewer columns.",
         )
         design = np.zeros((n, len(source)), order="F")
         numbers = table.numbers.toarray() if sparse.issparse(table.numbers) else table.numbers
@@ -309,9 +388,8 @@ class Schema:
 
         def build(entries: dict[str, Any]) -> Any:
             entries = {k: tuple(v) if isinstance(v, list) else v for k, v in entries.items()}
-            if "count" in entries:
-                return Grouping(**entries)
-            return Factor(**entries) if "levels" in entries else cls(**entries)
+            kinds: dict[str, Any] = {"count": Grouping, "levels": Factor, "knots": Curve}
+            return next((kinds[key] for key in kinds if key in entries), cls)(**entries)
 
         return json.loads(text, object_hook=build)
 
@@ -366,27 +444,27 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
     )
 
 
-def read_unpenalized(unpenalized: Any, table: Table) -> np.ndarray:
+def read_mask(chosen: Any, table: Table, argument: str) -> np.ndarray:
     """Return a mask of columns, from their names, their positions or a mask."""
     mask = np.zeros(table.shape[1], dtype=bool)
-    if unpenalized is None:
+    if chosen is None:
         return mask
-    if _is_keyed(unpenalized, table):
-        if all(isinstance(plain(flag), bool) for _, flag in unpenalized.items()):
-            unpenalized = [column for column, flag in unpenalized.items() if flag]
-        elif isinstance(unpenalized, Mapping):
-            raise TypeError("unpenalized must map each column to True or False.")
-    single = isinstance(unpenalized, str) or not isinstance(unpenalized, Iterable)
-    keys = [plain(key) for key in ([unpenalized] if single else unpenalized)]
+    if _is_keyed(chosen, table):
+        if all(isinstance(plain(flag), bool) for _, flag in chosen.items()):
+            chosen = [column for column, flag in chosen.items() if flag]
+        elif isinstance(chosen, Mapping):
+            raise TypeError(f"{argument} must map each column to True or False.")
+    single = isinstance(chosen, str) or not isinstance(chosen, Iterable)
+    keys = [plain(key) for key in ([chosen] if single else chosen)]
     if keys and all(isinstance(key, bool) for key in keys):
         if len(keys) != len(mask):
             raise ValueError(
-                f"unpenalized is a mask of length {len(keys)} but X has {len(mask)} columns."
+                f"{argument} is a mask of length {len(keys)} but X has {len(mask)} columns."
             )
         return np.array(keys)
     if len(keys) == len(mask) > len(set(keys)) and set(keys) <= {0, 1}:
-        raise ValueError("unpenalized repeats positions. If it is a mask, give it the dtype bool.")
-    mask[positions_of(keys, table, "unpenalized")] = True
+        raise ValueError(f"{argument} repeats positions. If it is a mask, give it the dtype bool.")
+    mask[positions_of(keys, table, argument)] = True
     return mask
 
 

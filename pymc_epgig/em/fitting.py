@@ -12,6 +12,7 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Problem, prepare
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
+from pymc_epgig.data.curves import name_shape
 from pymc_epgig.data.folds import Units, make_folds, tabulate
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.response import read_offset
@@ -49,6 +50,9 @@ SECTIONS = """
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
+    smooth : sequence, optional
+        Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
+        beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
@@ -79,6 +83,8 @@ SECTIONS = """
         the data decisively need their difference. Usually there are none.
     feature_importances_ : ndarray of shape (n_columns,)
         The size of each input column's standardised coefficients.
+    shapes_ : dict
+        ``"none"``, ``"linear"`` or ``"curved"`` for each ``smooth`` column, from the zeros.
     path_ : PathResult
         Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one
         given.
@@ -106,7 +112,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     """The search and the fit. A subclass picks the family, and predicts."""
 
     family: str
-    # Estimators that were pickled without this argument find it here.
+    # Estimators that were pickled without these arguments find them here.
+    smooth: Any = None
     missing = "error"
 
     def __init__(
@@ -117,6 +124,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         concavity: Any = "cv",
         groups: Any = None,
         unpenalized: Any = None,
+        smooth: Any = None,
         missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -132,6 +140,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self.concavity = concavity
         self.groups = groups
         self.unpenalized = unpenalized
+        self.smooth = smooth
         self.missing = missing
         self.cv = cv
         self.n_jobs = n_jobs
@@ -157,6 +166,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             family=family,
             groups=self.groups,
             unpenalized=self.unpenalized,
+            smooth=self.smooth,
             missing=self.missing,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
@@ -266,8 +276,15 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """The norm of each input column's standardised coefficients: 0 if it is left out."""
-        squares = np.square(np.atleast_2d(self.coef_) * self.path_.scale).sum(axis=0)
+        sd = self.path_.scale * (self.schema_.damping if self.standardize else 1.0)
+        squares = np.square(np.atleast_2d(self.coef_) * sd).sum(axis=0)
         return np.sqrt(np.bincount(self.schema_.feature_columns, squares, self.n_features_in_))
+
+    @property
+    def shapes_(self) -> dict[Any, str]:
+        """The shape of each smooth column's effect, by its name or, if it had none, position."""
+        parts = self.schema_.parts(np.atleast_2d(self.coef_).any(axis=0))
+        return dict(zip(self.schema_.smooth, map(name_shape, *parts), strict=True))
 
     @property
     def penalty(self) -> str:

@@ -77,6 +77,7 @@ def em_path(
     min_ratio: float = 0.01,
     groups: Any = None,
     unpenalized: Any = None,
+    smooth: Any = None,
     missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
@@ -121,6 +122,9 @@ def em_path(
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
+    smooth : sequence, optional
+        Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
+        beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
@@ -162,6 +166,7 @@ def em_path(
         family=family,
         groups=groups,
         unpenalized=unpenalized,
+        smooth=smooth,
         missing=missing,
         sample_weight=sample_weight,
         offset=offset,

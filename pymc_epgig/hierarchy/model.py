@@ -33,6 +33,7 @@ def build_model(
     unpenalized: Any = None,
     blocks: Mapping[Any, Any] | None = None,
     random: Any = None,
+    smooth: Any = None,
     missing: str = "error",
     expected_nonzero: float | None = None,
     global_scale: float | None = None,
@@ -73,6 +74,9 @@ def build_model(
         Names or positions of columns that label groups of rows, such as subjects. Each level gets
         a normal intercept, with a learned sd. A tuple such as ``("school", "class")`` makes one
         label of several, for classes that are numbered within schools.
+    smooth : sequence, optional
+        Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
+        beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
@@ -117,7 +121,8 @@ def build_model(
     """
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     terms = {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
-    problem = prepare(X, y, family=family, missing=missing, declared_classes=True, **terms, **parts)
+    terms |= {"smooth": smooth, "missing": missing}
+    problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
     require_memory(
         48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
     )

@@ -17,7 +17,10 @@ def coefficients_of(description: Description) -> Coefficients | Blocks:
     """Return the law of all the coefficients."""
     if not description.blocks:
         return _coefficients(description, np.arange(len(description.unit)), True)
-    codes = description.problem.schema.feature_blocks.clip(0)
+    problem = description.problem
+    codes = problem.schema.feature_blocks.clip(0)
+    # An unpenalized line goes with the first block, even if its curve is in another.
+    codes[problem.kept[~problem.penalized]] = 0
     rows = [np.flatnonzero(codes == k) for k in range(len(description.blocks))]
     parts = zip(description.parts, rows, strict=True)
     return Blocks([_coefficients(part, own, own is rows[0]) for part, own in parts], rows)

@@ -248,8 +248,8 @@ class Description:
                 X, [0.1, 0.5, 0.9], axis=0, weights=problem.shares, method="inverted_cdf"
             )
             # A normal law has 2.56 sds between these quantiles.
-            spread = np.where(high > low, (high - low) / 2.56, 1.0)
-            shift[some], swelling[some] = np.abs(median) / spread, 1 / spread
+            spread = np.where(high > low, (high - low) / 2.56, problem.norms[some])
+            shift[some], swelling[some] = np.abs(median) / spread, problem.norms[some] / spread
         return shift, swelling
 
     @property

@@ -69,7 +69,7 @@ class Record:
     def of(cls, description: Description, given: tuple[str, ...]) -> Self:
         """Return the record of a model."""
         problem, terms = description.problem, description.terms
-        sd = tuple(problem.feature_scale.tolist())
+        sd = tuple(problem.feature_sd.tolist())
         return cls(problem.schema, problem.family, terms, given, sd, float(problem.y_scale))
 
     @property
@@ -171,7 +171,7 @@ class Record:
         names = [*self.schema.block_names, None]
         blocks = self.schema.column_blocks and tuple(names[k] for k in self.schema.feature_blocks)
         schema = replace(problem.schema, column_blocks=blocks, random=self.schema.random)
-        problem = replace(problem, schema=schema)
+        problem = replace(problem, schema=schema).damped(self.schema.damping)
         # A column may be constant on fewer rows, which must not make the guess invalid.
         guess = self.shrunk.expected_nonzero
         guess = guess and min(guess, problem.penalized.sum() - 0.01)

@@ -1,3 +1,4 @@
+from .curves import plot_curves as plot_curves
 from .forest import plot_forest as plot_forest
 from .loadings import plot_loadings as plot_loadings
 from .paths import plot_cv as plot_cv

@@ -1,5 +1,6 @@
 from .checks import with_predictive as with_predictive
 from .comparison import kfold as kfold
+from .curves import shapes as shapes
 from .prediction import predict as predict
 from .saving import without_data as without_data
 from .selection import Selection as Selection

@@ -133,7 +133,13 @@ def _relabelled(schema: Schema, labels: Any) -> Schema:
         groups = read_groups(labels, Table("X", schema.columns, np.empty((0, schema.n_columns))))
     except (TypeError, ValueError) as error:
         raise type(error)(str(error).replace("groups", "by", 1)) from None
-    return replace(schema, column_groups=groups)
+    schema = replace(schema, column_groups=groups)
+    if not (schema.curves and groups):
+        return schema
+    # A label takes its column whole, curve and all.
+    pairs = zip(schema.feature_columns, schema.feature_groups, strict=True)
+    whole = tuple(schema.group_names[g] if groups[j] is None else groups[j] for j, g in pairs)
+    return Schema(len(features), features, column_groups=whole)
 
 
 def pooled(draws: Draws, most: int) -> np.ndarray:
@@ -184,9 +190,19 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     shape = *record.family.axes, len(schema.feature_names)
     if em is True:
         prior = record.shrunk.prior if isinstance(record.shrunk.prior, ShrinkagePrior) else None
-        em = kind(prior, groups=schema.feature_groups, unpenalized=record.unpenalized)
+        # The estimator derives the same indicators and curves, and so can redo them in its folds.
+        given = np.flatnonzero(~schema.derived)
+        lines = schema.first_features[[curve.column for curve in schema.curves]]
+        em = kind(
+            prior,
+            groups=schema.feature_groups[given],
+            unpenalized=np.isin(given, record.unpenalized),
+            smooth=np.isin(given, lines),
+            missing="fill" if schema.gaps else "error",
+        )
         em.family = record.family.name
         X, response = record.training_data(idata)
+        X = schema.unfilled(X)[:, given] if schema.derived.any() else X
         return em.fit(X, response).coef_.reshape(shape)[..., draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")

@@ -190,7 +190,7 @@ def _refit[T](
         if run.draws.shape[1] < length:
             # The sampler keeps what it has at Ctrl-C, but half a refit is of no use.
             raise KeyboardInterrupt
-        sd, values = model.problem.feature_scale, split_row(run.draws, model.shapes)
+        sd, values = model.problem.feature_sd, split_row(run.draws, model.shapes)
         record = replace(record, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
         coef, own = np.moveaxis(values["coef"], 2, -1), record.family.listed(values)
         draws = Draws(record, np.arange(len(sd)), coef, values["intercept"], own, stop)

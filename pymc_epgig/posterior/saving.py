@@ -20,7 +20,7 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
 
     X, y, weights, offsets, trials, the pointwise log likelihood, predictions and any other variable
     over the rows are left out. The draws remain, with the names, category levels, standard
-    deviations, coarse bounds and any fills of the columns. That is enough for :func:`predict` and
+    deviations, coarse bounds and any fills and knots. That is enough for :func:`predict` and
     :func:`summary`, but not for cross-validation.
 
     A Cox posterior gains ``baseline_hazard``, the cumulative hazard at a few dozen times. Each
@@ -44,7 +44,9 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
     if (schema := record.schema).fills:
         # A constant column's fill is some row's own value, and has no effect on a prediction.
-        varies = np.take(record.feature_sd, schema.first_features) > 0
+        # A column that labels rows has no feature, and loses its fill too.
+        sd = np.where(schema.derived, 0.0, record.feature_sd)
+        varies = np.bincount(schema.feature_columns, sd, schema.n_columns) > 0
         schema = replace(schema, fills=tuple(np.where(varies, schema.fills, 0.0).tolist()))
         label = {DIMENSION: [replace(record, schema=schema).to_json()]}
         groups["constant_data"] = groups["constant_data"].assign_coords(label)
