@@ -218,7 +218,7 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
         raise ValueError(f"em must be a fit of the same family as idata, {record.family.name}.")
     coef, classes = em.coef_.reshape(shape)[..., names.get_indexer(draws.names)], em.schema_.classes
     # The estimator ignores a categorical response's own order, which the builder follows.
-    if classes == schema.classes:
+    if not classes or classes == schema.classes:
         return coef
     if record.family.axes:
         return coef[[classes.index(label) for label in schema.classes or ()]]
