@@ -1,4 +1,4 @@
-"""A Hamiltonian move of the strong and the unpenalized coefficients, under the exact likelihood.
+"""A Hamiltonian move of the visible and the unpenalized coefficients, under the exact likelihood.
 
 Where the classes separate, the likelihood is flat between walls. Gaussian rows then allow only
 steps as short as a wall is thick, whereas a trajectory bounces off the walls and goes on.
@@ -12,7 +12,7 @@ from pymc_epgig._jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import Law, State, columns_of, width_of
 from pymc_epgig.gibbs.likelihood import expand
-from pymc_epgig.gibbs.tuning import LEAPFROG, MOST_ACTIVE, Tuning
+from pymc_epgig.gibbs.tuning import LEAPFROG, Tuning
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.columns import column_add, column_dot
 
@@ -28,21 +28,19 @@ def move_hamiltonian(
     state: State,
     room: Workspace,
     tuning: Tuning,
-    strong: float,
 ) -> None:
     """Follow one trajectory. A coefficient's mass is its prior precision plus the information."""
-    columns, fit, count = room.active.columns, room.per_row, 0
-    position, momentum = room.block.cross[0], room.block.cross[1]
-    precision, mass, energy = room.block.cross[2], room.block.cross[3], 0.0
-    information = (2 * tuning.visible / law.q) ** (-2 / law.q)
+    columns, fit, count, energy = room.flown, room.per_row, 0, 0.0
+    position, momentum = room.flight[0], room.flight[1]
+    precision, mass = room.flight[2], room.flight[3]
     for g in range(len(state.eta), -1, -1):
         free = g == len(state.eta)
-        for j in columns_of(law, g) if free or state.eta[g] > strong else range(0):
-            if count < MOST_ACTIVE:
+        for j in columns_of(law, g) if free or state.eta[g] > tuning.flight.least else range(0):
+            if count < tuning.flight.most:
                 sd = law.free_sd[j - law.bounds[-1]] if free else width_of(state.eta[g], law.q)
                 columns[count], position[count] = j, state.coef[j]
                 precision[count] = (sd if free else sd * state.mixing[j]) ** -2
-                mass[count] = precision[count] + information
+                mass[count] = precision[count] + tuning.flight.information
                 momentum[count] = math.sqrt(mass[count]) * rng.standard_normal()
                 energy += (
                     momentum[count] ** 2 / mass[count] + precision[count] * position[count] ** 2
@@ -50,7 +48,7 @@ def move_hamiltonian(
                 count += 1
     for i in range(len(fit)):
         fit[i] = room.fit[i]
-    step, ratio = tuning.step * (0.3 + rng.random()), 0.5 * energy
+    step, ratio = tuning.flight.step * (0.3 + rng.random()), 0.5 * energy
     for leap in range(LEAPS + 1):
         density, end = expand(design, state, room, fit), leap == LEAPS
         ratio += -density if leap == 0 else density if end else 0.0

@@ -119,7 +119,7 @@ def _move_coefficients(
     if _due(every.exchange * rest, number) and exact:
         exchange(rng, design, law, state, room, STRONG * max(visible, crowd))
     if _due(every.hamiltonian, number):
-        move_hamiltonian(rng, design, law, state, room, tuning, STRONG * max(visible, crowd))
+        move_hamiltonian(rng, design, law, state, room, tuning)
     if _due(every.parameters, number):
         move_parameters(rng, design, state, room, tuning.width)
 

@@ -35,9 +35,12 @@ SWEEPS = 3, 8
 OFFERS = 2
 #: Above this share of tether in its weight, a close stand-in still needs help from trajectories.
 GRIPPED = 0.5
-#: Below this share of busy groups, several classes have modes that differ in a few columns. Passing
-#: between those is then the slowest part, and gets so many times as many sweeps.
-FEW, EXCHANGES = 0.03, 5
+#: Where several classes separate, a stand-in holds the fit so tightly that it gets one sweep in this
+#: many. The rest go to the exact moves, which also pass between modes.
+EXCHANGES = 5
+#: A trajectory takes in up to so many columns whose ``eta`` is above this multiple of the visible.
+#: Where many rows make each one dear, it takes only the strong.
+MOST_FLOWN, FAINT = 1000, 0.03
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
@@ -80,6 +83,15 @@ class Periods(NamedTuple):
     offer: int = 1
 
 
+class Flight(NamedTuple):
+    """A trajectory's step, the least ``eta`` and the most columns on it, and their information."""
+
+    step: float
+    least: float
+    most: int
+    information: float
+
+
 class Tuning(NamedTuple):
     """How a transition spends its effort.
 
@@ -93,8 +105,9 @@ class Tuning(NamedTuple):
         The share of the groups that are not quiet.
     rates : ndarray
         What each group adds to the probability that a scan visits it while it is quiet.
-    stride, step, width : float
-        The length of the shape's steps, of a trajectory's, and of a parameter's first slice.
+    stride, width : float
+        The length of the shape's steps, and of a parameter's first slice.
+    flight : Flight
     sweeps : int
         The number of sweeps in a transition.
     periods, proposed : Periods
@@ -110,8 +123,8 @@ class Tuning(NamedTuple):
     busy: float
     rates: np.ndarray
     stride: float
-    step: float
     width: float
+    flight: Flight
     sweeps: int
     periods: Periods
     proposed: Periods
@@ -204,12 +217,19 @@ class Tuner:
             plan = 1, Periods(1, int(data.augmented), whole=1), Periods(), 0
         elif not data.augmented:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
-            if data.X.copies > 1 and periods.exchange and mean.busy < FEW:
+            if data.X.copies > 1 and periods.exchange:
                 plan = _favour_exchanges(*plan)
         visible = math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
+        # The tether is no information.
+        information = (2 * visible / law.q) ** (-2 / law.q) * max(1 - grip, 0.02)
+        cheap = data.loose or data.n_columns <= MOST_ACTIVE
+        least, most = (FAINT, MOST_FLOWN) if cheap else (STRONG, MOST_ACTIVE)
+        flight = Flight(
+            step, least * 0.5 * law.q * information ** (-0.5 * law.q), most, information
+        )
         return Tuning(
-            visible, mean.crowd, mean.busy, rates, stride, step, width, *plan, interval, count
+            visible, mean.crowd, mean.busy, rates, stride, width, flight, *plan, interval, count
         )
 
 
@@ -259,13 +279,9 @@ def _divide(
 def _favour_exchanges(
     sweeps: int, periods: Periods, proposed: Periods, batch: int
 ) -> tuple[int, Periods, Periods, int]:
-    """Add sweeps of only those moves by which a few columns that separate classes give way."""
-    cheap = {
-        name: getattr(periods, name)
-        for name in ("exact", "latents", "everything", "groups", "exchange", "hamiltonian")
-    }
-    slowed = Periods(*(EXCHANGES * period for period in periods))._replace(**cheap)
-    return EXCHANGES * sweeps, slowed, proposed, batch
+    """Add sweeps that make no offer. Half of them leave out the shape, whose move is dear too."""
+    periods = periods._replace(offer=EXCHANGES, shape=2 * periods.shape, spike=2 * periods.spike)
+    return EXCHANGES * sweeps // 2, periods, proposed, batch
 
 
 def most_collapsed(design: Design, law: Law) -> int:

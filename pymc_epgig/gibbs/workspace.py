@@ -32,6 +32,9 @@ class Workspace(NamedTuple):
     #: A cumulative density, and two rows of quantiles from it.
     cumulative: np.ndarray
     quantiles: np.ndarray
+    #: The columns on a trajectory, and their positions, momenta, precisions and masses.
+    flown: np.ndarray
+    flight: np.ndarray
     active: Active
     block: Block
 
@@ -54,6 +57,8 @@ class Workspace(NamedTuple):
             per_group=np.zeros(groups + 1),
             cumulative=np.zeros(cells + 1),
             quantiles=np.zeros((2, len(LEVELS))),
+            flown=np.zeros(columns, dtype=np.int64),
+            flight=np.zeros((4, columns)),
             active=active,
             block=block,
         )

@@ -25,7 +25,7 @@ from pymc_epgig.gibbs.correction import FOLLOW
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.law import Law, Position, Scales, prior_sd
 from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.gibbs.tuning import Periods, Tuning
+from pymc_epgig.gibbs.tuning import Flight, Periods, Tuning
 
 REPLICATES = int(os.environ.get("GEWEKE_REPLICATES", 3000))
 #: With 35 statistics in each of 250 cases, a correct sampler stays below this 99.5% of the time.
@@ -222,7 +222,19 @@ def worst_z(move, case, likelihood, monkeypatch):
     )
     sweeps = 1 if callable(move) else 8
     tuning = Tuning(
-        VISIBLE, 0.5, 0.02, rates, 1.0, 0.9, 2.0, sweeps, periods, proposed, batch, 1, groups
+        VISIBLE,
+        0.5,
+        0.02,
+        rates,
+        1.0,
+        2.0,
+        Flight(0.9, 2 * VISIBLE, 5, 8.0),
+        sweeps,
+        periods,
+        proposed,
+        batch,
+        1,
+        groups,
     )
 
     # A sparse design's last coefficients are the intercepts of the uncentred columns.
