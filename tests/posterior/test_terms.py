@@ -164,7 +164,7 @@ def test_curves_and_gaps_go_with_blocks_and_random_intercepts():
     assert problem.schema.column_blocks == ("other", "other", "b", "b", None)
     assert not len(needed_contrasts(problem, 150))
     with pytest.raises(ValueError, match="'id' of X is categorical or labels rows"):
-        prepare(X, y, family="gaussian", smooth="id", **options)
+        prepare(X, y, family="gaussian", smooth="id", missing="fill", **options)
     # The free line is in no block, wherever its curve is.
     options["blocks"] = {"b": ["$x^2", "d"]}
     model = eg.build_model(X, y, unpenalized=[1], **TERMS, **options)
