@@ -81,7 +81,7 @@ def compare(count: int, shared: int, store: Path | None) -> Iterator[tuple]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=40)
-    parser.add_argument("--mgcv", type=int, default=4, help="how many of them mgcv fits too")
+    parser.add_argument("--mgcv", type=int, default=5, help="how many of them mgcv fits too")
     parser.add_argument("--store", type=Path, help="a folder that keeps mgcv's slow fits")
     arguments = parser.parse_args()
     # These short runs do not all meet the sampler's own standard of convergence.
