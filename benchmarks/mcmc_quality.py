@@ -2,6 +2,7 @@
 
 import argparse
 import logging
+import time
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -27,7 +28,7 @@ COUNTS = [
 
 
 def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
-    yield "data", "n", "p", "thinning", "worst R-hat", "least ESS", "seconds"
+    yield "data", "n", "p", "thinning", "worst R-hat", "least ESS", "CPU s"
     # Loading the compiled sampler is not timed.
     eg.sample(eg.build_model(np.eye(3), np.arange(3)), draws=5, tune=5, progressbar=False)
     for name in names:
@@ -38,10 +39,12 @@ def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
         else:
             X, y, groups = load(folder, name)
         model = eg.build_model(X, y, family=family, groups=groups)
-        idata = eg.sample(model, random_seed=1, progressbar=False)
+        began = time.process_time()
+        idata = eg.sample(model, random_seed=1, cores=1, progressbar=False)
+        seconds = time.process_time() - began
         (rhat, ess), attrs = diagnose(stack(idata)), idata["posterior"].attrs
         row = name.replace(",", ", "), *X.shape, attrs["thin"], f"{rhat.max():.3f}"
-        yield *row, round(ess.min()), attrs["sampling_time"]
+        yield *row, round(ess.min()), seconds
 
 
 def calibration() -> Iterator[tuple]:
