@@ -5,11 +5,12 @@ This is what mixes when many correlated coefficients matter at once.
 
 import math
 from collections.abc import Callable
+from typing import Any
 
 import numpy as np
 
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.gaussian import Marginal, Solver, choose_solver
+from pymc_epgig.gibbs.gaussian import Marginal, choose_solver
 from pymc_epgig.gibbs.law import Law, Scales, State, eta_law, log_hyperprior, prior_sd
 from pymc_epgig.gibbs.likelihood import ROUNDING
 from pymc_epgig.gibbs.tuning import MOST_ACTIVE
@@ -54,7 +55,7 @@ def move_block(
     state: State,
     count: int,
     steps: np.ndarray = STEPS,
-    solver: Callable[..., Solver] = choose_solver,
+    solver: Callable[..., Any] = choose_solver,
 ) -> None:
     """Update ``sigma`` and ``s``, the ``count`` largest groups and the unpenalized columns.
 

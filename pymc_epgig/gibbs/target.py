@@ -110,9 +110,7 @@ class Target:
         count, width, shrunk = len(rows), design.X.copies, p - len(mix)
         # The axes are the draw, the contrast of classes, and the column.
         coef = rows[:, : design.n_columns].reshape(count, p + 1, width).mT.copy()
-        blocks, groupings = len(model.parts), len(model.problem.schema.random)
-        tail = rows[:, -1 - 2 * blocks - groupings :].T.copy()
-        (sigma,), s, spreads, shape = np.split(tail, np.cumsum([1, blocks, groupings]))
+        sigma, spreads, values = self._scales(rows)
         others = rows[:, design.n_columns :][:, : len(family.start()) - family.scaled].T.copy()
         parameters = [sigma] * family.scaled + list(others)
         mean = coef[..., :p] @ self.shift * bool(design.anchor)
@@ -121,22 +119,11 @@ class Target:
         fit = (coef.reshape(-1, p + 1) @ design.block.T)[:, : len(design.shares)]
         variance = (np.square(fit, out=fit) @ design.shares).reshape(count, width).mean(axis=1)
         noise = np.sqrt(family.latent_sd(parameters) ** 2 + np.square(spreads).sum(axis=0))
-        values = describe_fit(variance, noise, coef[..., :shrunk].mT)
-        if groupings:
-            levels = rows[:, design.n_columns + len(others) :][
-                :, : model.shapes["random_effect"][0] * width
-            ]
-            values["random_effect"] = y_scale * levels.reshape(count, -1, width) @ design.basis.T
-            values["random_sd"] = y_scale * spreads.T
-        # Rounding must not make what is fixed look like a parameter that fails to mix.
-        sizes = [
-            np.where(m.learned, own / sigma, m.global_scale)
-            for m, own in zip(model.parts, s, strict=True)
-        ]
-        empty = [
-            np.where(m.adaptive, 1 - default.fullness(own, m.knee), 0.5)
-            for m, own in zip(model.parts, shape, strict=True)
-        ]
+        values |= describe_fit(variance, noise, coef[..., :shrunk].mT)
+        if model.problem.schema.random:
+            start, size = design.n_columns + len(others), width * model.shapes["random_effect"][0]
+            levels = rows[:, start : start + size].reshape(count, -1, width)
+            values["random_effect"] = y_scale * levels @ design.basis.T
         coef[..., shrunk:p] = coef[..., shrunk:p] @ mix.T
         effects = np.empty((count, width, len(model.unit)))
         if p < len(model.unit):
@@ -150,14 +137,22 @@ class Target:
         intercept = model.level + intercept.reshape(count, *family.axes)
         if family.ordered:
             parameters, intercept = list(others - intercept), 0 * intercept
-        values |= family.named([y_scale * sigma] * family.scaled + parameters[family.scaled :]) | {
-            "coef": effects,
-            "intercept": intercept,
-            "global_scale": np.transpose(sizes),
-            "sparsity": np.transpose(empty),
-        }
+        values |= family.named([y_scale * sigma] * family.scaled + parameters[family.scaled :])
+        values |= {"coef": effects, "intercept": intercept}
         for name, part in split_row(rows, model.shapes).items():
             part[:] = np.reshape(values[name], part.shape)
+
+    def _scales(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray, dict[str, Any]]:
+        """Return sigma, the groupings' sds, and the priors' parameters in the user's units."""
+        parts, groupings = self.model.parts, len(self.model.problem.schema.random)
+        tail = rows[:, -1 - 2 * len(parts) - groupings :].T.copy()
+        (sigma,), sizes, spreads, shapes = np.split(tail, np.cumsum([1, len(parts), groupings]))
+        for part, size, shape in zip(parts, sizes, shapes, strict=True):
+            # Rounding must not make what is fixed look like a parameter that fails to mix.
+            size[:] = size / sigma if part.learned else part.global_scale
+            shape[:] = 1 - default.fullness(shape, part.knee) if part.adaptive else 0.5
+        values = {"global_scale": sizes.T, "sparsity": shapes.T}
+        return sigma, spreads, values | {"random_sd": self.model.problem.y_scale * spreads.T}
 
     def from_user(self, row: np.ndarray) -> Position:
         """Return the position behind a draw in the user's units."""

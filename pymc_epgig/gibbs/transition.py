@@ -10,11 +10,13 @@ from pymc_epgig.gibbs.approximation import Approximation
 from pymc_epgig.gibbs.block import leap, move_block
 from pymc_epgig.gibbs.correction import StandIn, bracket
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.gaussian import Levels, choose_solver, draw_by_conjugate_gradients
+from pymc_epgig.gibbs.gaussian import choose_solver, draw_by_conjugate_gradients
 from pymc_epgig.gibbs.latents import draw_eta
 from pymc_epgig.gibbs.law import Law, Position, State, prior_sd
+from pymc_epgig.gibbs.levels import Levels
 from pymc_epgig.gibbs.sweep import transitions
-from pymc_epgig.gibbs.tuning import ACCEPTANCE, MOST_ACTIVE, Tuner, most_collapsed
+from pymc_epgig.gibbs.tuner import Tuner, most_collapsed
+from pymc_epgig.gibbs.tuning import ACCEPTANCE, MOST_ACTIVE
 from pymc_epgig.gibbs.workspace import Workspace
 
 #: Warm-up revises the tuning after this many transitions. On small data that costs as much as two.

@@ -11,7 +11,8 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig._checks import check_number
-from pymc_epgig.hierarchy.coefficients import Coefficients, uniform_r2_scale
+from pymc_epgig.hierarchy.coefficients import Coefficients
+from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.transforms import SHARPEST, is_sharp
 from pymc_epgig.model.terms import check_prior
 from pymc_epgig.priors import AdaptivePrior

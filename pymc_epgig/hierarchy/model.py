@@ -13,8 +13,8 @@ from pymc_epgig.data import prepare
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
-from pymc_epgig.hierarchy.coefficients import uniform_r2_scale
 from pymc_epgig.hierarchy.levels import add_level
+from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit

@@ -8,7 +8,8 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.data.levels import grouping_of
-from pymc_epgig.hierarchy.coefficients import Affine, Blocks, Coefficients, block_scales
+from pymc_epgig.hierarchy.coefficients import Affine, Blocks, Coefficients
+from pymc_epgig.hierarchy.scales import block_scales
 from pymc_epgig.model.description import Description
 from pymc_epgig.priors import exponential_power
 
