@@ -97,6 +97,7 @@ ROUNDS: list[list[Error]] = [
     ],
     [
         ("offered scan", "never backwards", "sweep", "rng.random() < 0.5", "rng.random() < 2"),
+        ("hamiltonian after size", "a stale eta", "sweep", "if law.eta:", "if law.eta < 0:"),
         ("team", "sigma ignores the other terms", "law", "density -= law.others", "_ = law.others"),
     ],
     [

@@ -55,15 +55,17 @@ def read_survival(y: Any, table: Table) -> tuple[np.ndarray, np.ndarray]:
     if names := getattr(getattr(y, "dtype", None), "names", None):
         flagged = y.dtype[0].kind == "b"
         y = np.column_stack([y[name] for name in names])
+    elif isinstance(y, tuple) and len(y) == 2 != table.shape[0]:
+        y = np.column_stack([read_vector(part, "y", table).column(0) for part in y])
     pair = read_columns(y, "y", table)
     if pair.shape[1] != 2:
         raise ValueError(f"y must have two columns, time and event, but has shape {pair.shape}.")
     for j in range(2):
         pair.require_numbers(j)
     first, second = pair.column(0), pair.column(1)
-    # Times of only 0 and 1, beside events that are not, are the two the other way round.
-    binary = [np.isin(column, (0, 1)).all() for column in (first, second)]
-    return (second, first) if flagged or binary == [True, False] else (first, second)
+    # Two times beside many kinds of event are the columns the other way round.
+    swapped = flagged or len(np.unique(first)) <= 2 < len(np.unique(second))
+    return (second, first) if swapped else (first, second)
 
 
 def read_offset(offset: Any, table: Table, classes: tuple[Label, ...] | None) -> np.ndarray | None:

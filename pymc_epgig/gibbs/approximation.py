@@ -18,7 +18,8 @@ from pymc_epgig.linalg.gram import compress
 #: The least spread as a share of the mean, and that if the curvature between rows is left out.
 LEAST_SPREAD, UNCOUPLED_SPREAD = 0.02, 0.3
 #: The least spread of a row as a share of the rows' mean. Warm-up may have missed its worst.
-FLOOR = 0.003
+#: Compressed rows cover for each other, and a floor would let far rows that say nothing hold them.
+FLOOR, COMPRESSED_FLOOR = 0.003, 1e-9
 #: The share of offers to refuse, if the tether is all of the weight. A slack one can do better.
 REFUSALS = 0.45
 #: The range of the tether, in spreads.
@@ -28,7 +29,9 @@ MOST_COMPRESSED = 2000
 #: Rows are compressed anew once the revisions have grown by this factor.
 GROWTH = 1.5
 #: After so many revisions the mean fit is known well enough to centre a Gaussian on it.
-SETTLED = 10
+SETTLED = 14
+#: The revision at which the moments start again.
+FORGET = 8
 
 
 class Approximation:
@@ -68,13 +71,16 @@ class Approximation:
         if visits := self.ledger[VISITS]:
             self._count += 1
             weight, seen = 4 / (self._count + 4), self.sums.reshape(self._moments.shape) / visits
-            self._moments += weight * (seen - self._moments)
+            # The start is forgotten whole, since a far row's curvature there may dwarf its usual.
+            age = self._count if self._count < FORGET else self._count - FORGET
+            self._moments += 4 / (age + 4) * (seen - self._moments)
             refused = 1 - self.ledger[CHANCES] / self.ledger[OFFERS]
             change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.grip)
             self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
             self.sums[:], self.ledger[: CHANCES + 1] = 0.0, 0.0
         if self._axes is None:
-            mean, spread = (part.ravel() for part in self._rows(design, self.family.coupled))
+            least = UNCOUPLED_SPREAD if self.family.coupled else LEAST_SPREAD
+            mean, spread = (part.ravel() for part in self._rows(design, least, FLOOR))
         else:
             if self._count >= self._due:
                 self._compress(design, state, *self._axes)
@@ -110,20 +116,24 @@ class Approximation:
         )
         return np.ones(len(rows))
 
-    def _rows(self, design: Design, uncoupled: bool) -> tuple[np.ndarray, np.ndarray]:
+    def _rows(self, design: Design, least: float, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean curvature and its spread, with a row for each contrast of classes."""
         (mean, squares), counts = self._moments[:2].copy(), design.response.counts
         spread = np.sqrt(np.maximum(squares - mean**2, 0.0))
-        spread += mean * (UNCOUPLED_SPREAD if uncoupled else LEAST_SPREAD)
+        spread += mean * least
         n = len(counts)
-        spread[:, :n] += FLOOR * counts * min(mean[0, :n].sum() / counts.sum(), 1.0)
+        spread[:, :n] += floor * counts * min(mean[0, :n].sum() / counts.sum(), 1.0)
         mean[:, n:], spread[:, n:] = design.anchor, 0.0
         return mean, spread
 
     def _compress(self, design: Design, state: State, root: np.ndarray, axes: np.ndarray) -> None:
         """Find rows, one for each column, in which the curvature and its spread are diagonal."""
         X, basis = design.block, design.basis
-        (mean, spread), n, width = self._rows(design, False), len(design.response.y), basis.shape[1]
+        (mean, spread), n, width = (
+            self._rows(design, LEAST_SPREAD, COMPRESSED_FLOOR),
+            len(design.response.y),
+            basis.shape[1],
+        )
         rank, response, family = len(root), design.response, self.family
         bent, varied = np.zeros((2, rank, width, rank, width))
         fit = (basis @ self._moments[2, :, :n]).reshape(*family.axes, n)

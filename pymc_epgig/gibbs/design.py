@@ -84,6 +84,12 @@ class Design(NamedTuple):
         """Return ``values @ X``."""
         return (values.reshape(self.X.copies, -1) @ self.block).T.ravel()
 
+    def squares(self, weights: np.ndarray) -> np.ndarray:
+        """Return ``weights @ X**2``."""
+        X, weights = self.block, weights.reshape(self.X.copies, -1)
+        sums = (weights @ X**2).T if self.X.sparse else np.einsum("ij,ij,ci->jc", X, X, weights)
+        return sums.ravel()
+
     def columns(self, columns: np.ndarray) -> np.ndarray:
         """Return a dense copy of some columns."""
         stored, blocks = np.divmod(columns, self.X.copies)
@@ -110,7 +116,9 @@ def make_design(
     """
     (n, p), room, counts = X.shape, 0 if levels else dense_room(X), response.counts
     total, shares, ones = float(response.weights.sum()), counts / counts.sum(), np.ones(n)
-    gram, anchor, loose = np.empty((0, 0)), 0.0, not family.quadratic and p > counts.sum() / 3
+    # Copies of a row do nothing to keep the columns from fitting it.
+    distinct = min(counts.sum(), np.sign(response.weights) @ response.trials)
+    gram, anchor, loose = np.empty((0, 0)), 0.0, not family.quadratic and p > distinct / 3
     if family.quadratic:
         ones = np.sqrt(response.weights)
         if (ones != 1).any():
@@ -131,9 +139,10 @@ def make_design(
         blocks = [[X, ones[:, None]], [offset[None, :], np.ones((1, 1))]]
         matrix, anchor = sparse.block_array(blocks, format="csc"), intercept_sd**-2
     shares = np.full(len(response.y), 1 / total) if family.quadratic else shares
-    few = levels and counts.sum() <= 4 * n
     # Where the likelihood holds the fit tightly, latent rows overstate what a rare outcome says.
-    augmented = type(family).draw_rows is not None and (family.scaled or loose or few)
+    # Their cost grows with the counts.
+    cheap = counts.sum() <= (4 if levels else 30) * n and (loose or levels)
+    augmented = type(family).draw_rows is not None and (family.scaled or cheap)
     flags = family.scaled, family.quadratic, family.separable, family.ordered, loose, augmented
     X = pack(matrix, family.basis.shape[1])
     return Design(X, family.basis, gram, response, shares, total, *map(bool, flags), anchor, levels)  # type: ignore[call-arg]

@@ -105,9 +105,7 @@ def draw_by_conjugate_gradients(
     weights, penalized = state.weights, len(state.mixing)
     # The prior says little about an unpenalized coefficient, so the likelihood sets its unit.
     unit = sd.copy()
-    squares = design.block[:, penalized // design.X.copies :] ** 2
-    information = (weights.reshape(design.X.copies, -1) @ squares).T.ravel()
-    unit[penalized:] = (information + sd[penalized:] ** -2) ** -0.5
+    unit[penalized:] = (design.squares(weights)[penalized:] + sd[penalized:] ** -2) ** -0.5
     prior = unit / sd
     noisy = weights * state.response + np.sqrt(weights) * rng.standard_normal(len(weights))
     target = unit * design.scores(noisy) + prior * rng.standard_normal(len(sd))

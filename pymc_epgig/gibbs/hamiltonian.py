@@ -40,7 +40,7 @@ def move_hamiltonian(
                 sd = law.free_sd[j - law.bounds[-1]] if free else width_of(state.eta[g], law.q)
                 columns[count], position[count] = j, state.coef[j]
                 precision[count] = (sd if free else sd * state.mixing[j]) ** -2
-                mass[count] = precision[count] + tuning.flight.information
+                mass[count] = precision[count] + tuning.flight.information[j]
                 momentum[count] = math.sqrt(mass[count]) * rng.standard_normal()
                 energy += (
                     momentum[count] ** 2 / mass[count] + precision[count] * position[count] ** 2

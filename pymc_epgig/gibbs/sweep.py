@@ -119,6 +119,9 @@ def _move_coefficients(
     if _due(every.exchange * rest, number) and exact:
         exchange(rng, design, law, state, room, STRONG * max(visible, crowd))
     if _due(every.hamiltonian, number):
+        if law.eta:
+            # A fixed eta has yet to follow the scale.
+            draw_eta(rng, law, state, visible)
         move_hamiltonian(rng, design, law, state, room, tuning)
     if _due(every.parameters, number):
         move_parameters(rng, design, state, room, tuning.width)

@@ -123,8 +123,9 @@ class Chain:
         if self.approximation:
             weights = self.approximation.revise(design, self.state, not len(self.law.others))
             self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
-        grip = self.approximation.grip if self.approximation else 0.0
-        self.tuning = self._tuner.update(design, self._gaussian(design), self.law, self.state, grip)
+        own, model = self.approximation, self._gaussian(design)
+        hold = (own.grip, model.squares(self.state.weights - own.tether)) if own else (0.0, None)
+        self.tuning = self._tuner.update(design, model, self.law, self.state, *hold)
         self.state.tallies[:] = 0
 
     def _move_block(self, design: Design) -> None:

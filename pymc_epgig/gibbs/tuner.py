@@ -30,7 +30,8 @@ SWEEPS = 3, 8
 #: How many batches a transition offers, if the stand-in is close.
 OFFERS = 2
 #: Above this share of tether in its weight, a close stand-in still needs help from trajectories.
-GRIPPED = 0.5
+#: Above the second, they do most of the work.
+GRIPPED, CLAMPED = 0.5, 0.75
 #: Where several classes separate, a stand-in holds the fit so tightly that it gets one sweep in
 #: this many. The rest go to the exact moves, which also pass between modes.
 EXCHANGES = 5
@@ -88,11 +89,20 @@ class Tuner:
         self._count, self._strides = 0, np.ones(len(ACCEPTANCE))
         self._means, self._strong = np.zeros(len(Census._fields)), np.zeros(1)
 
-    def update(self, data: Design, design: Design, law: Law, state: State, grip: float) -> Tuning:
+    def update(
+        self,
+        data: Design,
+        design: Design,
+        law: Law,
+        state: State,
+        grip: float,
+        information: np.ndarray | None,
+    ) -> Tuning:
         """Take in a state, and return the tuning that suits those seen so far.
 
         ``design`` is the one in which the Gaussian moves work: that of the data, or a stand-in.
-        ``grip`` is the share of its weight that is tether.
+        ``grip`` is the share of its weight that is tether, and ``information`` what the rest says
+        of each column.
         """
         weight, self._count = 3 / (self._count + 3), self._count + 1
         census, (offered, taken) = Census.of(design, law, state), state.tallies.T
@@ -129,13 +139,11 @@ class Tuner:
                 plan = _favour_exchanges(*plan)
         visible = math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
-        # The tether is no information.
-        information = (2 * visible / law.q) ** (-2 / law.q) * max(1 - grip, 0.02)
-        cheap = data.loose or data.n_columns <= MOST_ACTIVE
+        usual = (2 * visible / law.q) ** (-2 / law.q) * max(1 - grip, 0.02)
+        cheap = data.loose or data.n_columns <= MOST_ACTIVE or grip > CLAMPED
         least, most = (FAINT, MOST_FLOWN) if cheap else (STRONG, MOST_ACTIVE)
-        flight = Flight(
-            step, least * 0.5 * law.q * information ** (-0.5 * law.q), most, information
-        )
+        masses = np.full(data.n_columns, usual) if information is None else information
+        flight = Flight(step, least * 0.5 * law.q * usual ** (-0.5 * law.q), most, masses)
         return Tuning(
             visible, mean.crowd, mean.busy, rates, stride, width, flight, *plan, interval, count
         )

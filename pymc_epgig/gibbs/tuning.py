@@ -60,12 +60,12 @@ class Periods(NamedTuple):
 
 
 class Flight(NamedTuple):
-    """A trajectory's step, the least ``eta`` and the most columns on it, and their information."""
+    """A trajectory's step, the least ``eta`` and most columns on it, and their information."""
 
     step: float
     least: float
     most: int
-    information: float
+    information: np.ndarray
 
 
 class Tuning(NamedTuple):

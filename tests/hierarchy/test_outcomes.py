@@ -131,7 +131,7 @@ def test_only_the_order_of_times_matters_however_they_are_held():
         eg.sample(eg.build_model(X, held, family="cox"), **SHORT | {"draws": 5})["posterior"][
             "coef"
         ]
-        for held in (y, structured, frame, pl.from_numpy(y), y.tolist())
+        for held in (y, structured, frame, pl.from_numpy(y), y.tolist(), tuple(y.T))
     )
     assert all(first.equals(other) for other in others)
 
@@ -177,6 +177,7 @@ def test_an_unpenalized_level_with_one_outcome_stays_finite(family):
         ("cox", [[1, 1], [2, 0], [3, 1], [-4, 1]], "time in y must not be negative.*row 3"),
         ("cox", [[1, 1], [2, 2], [3, 1], [4, 1]], "event in y must be 0 or 1: it is 2 in row 1"),
         ("cox", [[1, 1], [np.nan, 0], [3, 1], [4, 1]], "missing value.*row 1"),
+        ("cox", [[1, 0.5], [2, 3], [1, 7], [1, 9]], "must be 0 or 1: it is 2 in row 1"),
         ("cox", [[1, 0], [2, 0], [3, 0], [4, 0]], "no events"),
         ("cox", [1, 2, 3, 4], "two columns, time and event"),
         ("ordinal", ["low", "mid", "high", "low"], "have no order"),
