@@ -34,7 +34,7 @@ class Units:
     rows, labels : ndarray of int
         The row of each equal part of a row's weight, and the observation that it belongs to.
     classes : ndarray of int, or None
-        The class of each observation, if folds are stratified.
+        The class of each part, if folds are stratified.
 
     Examples
     --------
@@ -50,25 +50,33 @@ class Units:
 
     @classmethod
     def find(
-        cls, X: Matrix, y: np.ndarray | None, weights: np.ndarray, *, stratified: Any = False
+        cls,
+        X: Matrix,
+        y: np.ndarray | None,
+        weights: np.ndarray,
+        *,
+        stratified: Any = False,
+        together: np.ndarray | None = None,
     ) -> Self:
         """Find the observations in a numeric table and its response, if it has one.
 
-        ``stratified`` holds a label for each row, or is true if y does.
+        ``stratified`` holds a label for each row, or is true if y does. ``together`` holds a
+        label for each row too: the rows that share one are then one observation, like a subject's.
         """
         strata = stratified if np.ndim(stratified) else y if stratified else None
         rows = np.flatnonzero(weights)
         counts = weights[rows] if (weights % 1 == 0).all() else np.ones(len(rows))
         classes = np.zeros_like(rows) if strata is None else _by_appearance(strata[rows])
-        keys, coarse = find_repeats(X, y, rows, counts)
+        if together is None:
+            keys, coarse = find_repeats(X, y, rows, counts)
+        else:
+            keys, coarse = np.asarray(together)[rows], False
         labels = np.arange(len(rows)) if keys is None else _by_appearance(keys)
         if coarse:
             copies = np.ceil(counts * min(_MOST_COPIES / counts.sum(), 1)).astype(np.intp)
             rows, labels, classes = (np.repeat(a, copies) for a in (rows, labels, classes))
             labels = _part(labels, classes)
-        of_unit = np.empty(labels.max() + 1, dtype=np.intp)
-        of_unit[labels] = classes
-        return cls(weights, rows, labels, None if strata is None else of_unit)
+        return cls(weights, rows, labels, None if strata is None else classes)
 
     def __len__(self) -> int:
         return int(self.labels.max()) + 1
@@ -80,11 +88,19 @@ class Units:
         shares = np.bincount(self.labels, parts / parts.sum())
         return float(1 / (shares @ shares))
 
+    @property
+    def class_sizes(self) -> np.ndarray:
+        """The number of observations that have a row of each class, or else of them all."""
+        if self.classes is None:
+            return np.array([len(self)])
+        return np.bincount(np.unique(self.classes * len(self) + self.labels) // len(self))
+
     def split(self, count: int, seed: Any) -> list[Fold]:
         """Deal the observations into ``count`` folds.
 
         Where each row is an observation, a seed gives the folds of scikit-learn's shuffled
-        ``KFold`` or ``StratifiedKFold``, whose import would take longer than a small fit.
+        ``KFold`` or ``StratifiedKFold``, whose import would take longer than a small fit. An
+        observation with rows of several classes is dealt with the rarest of them.
         """
         rng: Any = seed
         # Only the legacy generator shuffles as scikit-learn does.
@@ -97,8 +113,12 @@ class Units:
         if self.classes is None:
             fold[rng.permutation(len(self))] = np.sort(turns)
         else:
-            for k, part in enumerate(np.split(turns, np.bincount(self.classes).cumsum()[:-1])):
-                fold[self.classes == k] = rng.permutation(np.sort(part))
+            rarest = np.argsort(self.class_sizes, kind="stable")
+            ranks = np.full(len(self), len(rarest))
+            np.minimum.at(ranks, self.labels, np.argsort(rarest)[self.classes])
+            classes = rarest[ranks]
+            for k, part in enumerate(np.split(turns, np.bincount(classes).cumsum()[:-1])):
+                fold[classes == k] = rng.permutation(np.sort(part))
         n, fold = len(self.weights), fold[self.labels]
         parts = np.maximum(np.bincount(self.rows, minlength=n), 1)
         held = (np.bincount(self.rows[fold == k], minlength=n) for k in range(count))
@@ -149,7 +169,7 @@ def make_folds(
         count = 5 if cv is None else int(cv)
         if count < 2:
             raise ValueError(f"cv must be at least 2, not {count}.")
-        sizes = np.array([len(units)]) if units.classes is None else np.bincount(units.classes)
+        sizes = units.class_sizes
         # With a third class, every fold has two to tell apart.
         if len(sizes) <= 2 and sizes.min() < 2:
             raise ValueError(
@@ -168,9 +188,7 @@ def make_folds(
     for number, (train, _) in enumerate(folds):
         if not train.any():
             raise ValueError(f"Fold {number} of cv has no row of positive weight to train on.")
-        if units.classes is not None and not np.ptp(
-            units.classes[units.labels[train[units.rows] > 0]]
-        ):
+        if units.classes is not None and not np.ptp(units.classes[train[units.rows] > 0]):
             raise ValueError(f"Fold {number} of cv has only one class to train on.")
     if not (folds := [fold for fold in folds if fold[1].any()]):
         raise ValueError("cv holds out no row of positive weight.")

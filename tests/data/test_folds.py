@@ -5,7 +5,7 @@ from scipy import sparse
 from sklearn.model_selection import KFold, StratifiedKFold
 
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor, PottsGraph, potts_path
-from pymc_epgig.data.folds import Units
+from pymc_epgig.data.folds import Units, make_folds
 
 
 def held_out(X, y, weights, stratified=False):
@@ -95,3 +95,15 @@ def test_repeating_noise_does_not_make_it_signal():
     assert not EPGIGRegressor().fit(np.r_[X, X], np.r_[y, y]).coef_.any()
     Z = np.random.default_rng(0).integers(3, size=(200, 10))
     assert not PottsGraph().fit(np.r_[Z, Z, Z]).edges_
+
+
+@pytest.mark.parametrize("cases", [5, 10, 40])
+def test_rows_with_one_label_stay_together_and_a_rare_class_is_spread(cases):
+    subject = np.tile(np.arange(40), 4)
+    X, y = np.ones((160, 1)), 1.0 * (np.arange(160) < cases)
+    units = Units.find(X, y, np.ones(160), stratified=True, together=subject)
+    tests = np.array([test for _, test in make_folds(5, X, y, units, 0)])
+    assert_array_equal(tests.sum(axis=0), 1)
+    assert_array_equal(tests[:, :40], tests.reshape(5, 4, 40).mean(axis=1))
+    assert_array_equal(tests @ y, cases / 5)
+    assert_array_equal(tests.sum(axis=1), 32)
