@@ -35,6 +35,8 @@ class Columns:
         self.ridges = np.zeros(len(self.sizes))
         if isinstance(problem, Rotated):
             self.ridges[problem.groups[~problem.penalized]] = problem.ridges
+        #: Each group's strength over the common one.
+        self.factors = np.ones(len(self.sizes))
         #: What remains to be subtracted from each stored column. Sparse columns that are nearly
         #: constant are stored centred, or their sums would cancel.
         self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)

@@ -18,12 +18,14 @@ from pymc_epgig.data.progress import progress
 from pymc_epgig.data.response import read_offset
 from pymc_epgig.data.routing import RoutesToSplitter
 from pymc_epgig.data.tables import read_vector
+from pymc_epgig.em.blocks import common_prior
 from pymc_epgig.em.design import Gram, make_design
 from pymc_epgig.em.losses import warn_unsuited
 from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
+from pymc_epgig.em.pilot import learn_terms
 from pymc_epgig.em.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.selection import search
-from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
+from pymc_epgig.em.settings import check_values, warn_unconverged
 from pymc_epgig.em.solver import TIGHT, Position, Solver
 from pymc_epgig.families import Family, get_family
 from pymc_epgig.priors.prior import ShrinkagePrior
@@ -53,6 +55,10 @@ SECTIONS = """
     smooth : sequence, optional
         Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
         beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
+    blocks : mapping, optional
+        The columns of each block, by its name. Each block learns how its strength compares with
+        the common one, afresh in every fold. Shrunk columns that are in none form the block
+        ``"other"``. All blocks have the same prior and concavity.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
@@ -78,6 +84,8 @@ SECTIONS = """
     intercept_ : %s
     strength_, concavity_ : float
         The values chosen.
+    block_strengths_ : dict
+        The strength in each block, by its name. It is ``strength_`` where they do not differ.
     contrasts_ : ndarray of str
         The nearly collinear features that a search for the strength left unpenalized, because
         the data decisively need their difference. Usually there are none.
@@ -115,6 +123,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     # Estimators that were pickled without these arguments find them here.
     smooth: Any = None
     missing = "error"
+    blocks: Any = None
 
     def __init__(
         self,
@@ -125,6 +134,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         groups: Any = None,
         unpenalized: Any = None,
         smooth: Any = None,
+        blocks: Any = None,
         missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -141,6 +151,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self.groups = groups
         self.unpenalized = unpenalized
         self.smooth = smooth
+        self.blocks = blocks
         self.missing = missing
         self.cv = cv
         self.n_jobs = n_jobs
@@ -153,7 +164,6 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
 
     def _fit(self, family: Family, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
         keywords = self._split_keywords(params)
-        prior = None if self.prior is None else check_prior(self.prior)
         max_iter = check_count("max_iter", self.max_iter)
         tol = check_number("tol", self.tol, positive=True)
         strengths = _read_grid("strength", self.strength, ("cv", "ebic", "1se"))
@@ -167,11 +177,13 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             groups=self.groups,
             unpenalized=self.unpenalized,
             smooth=self.smooth,
+            blocks=self.blocks,
             missing=self.missing,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             **rows,
         ).single_trials()
+        prior = common_prior(self.prior, problem.schema)
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
         design.separation.warn(stacklevel=3)
@@ -191,6 +203,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         concavity, surface, failed, total = float(concavities[0]), None, 0, 0
 
         with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
+            ratios = learn_terms(design, penalties[concavity], max_iter)
             if strengths is None or len(strengths) > 1 or len(penalties) > 1:
                 folds = None
                 if not self._uses_ebic(penalties[concavity].selects):
@@ -236,6 +249,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             values[best] = chosen.parameters[name][0]  # type: ignore[index]
         self.surface_, self.schema_ = surface, problem.schema
         self.strength_, self.concavity_ = float(strengths[best]), concavity
+        own = (self.strength_ * ratios).tolist()
+        self.block_strengths_ = dict(zip(problem.schema.block_names, own, strict=True))
         self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
         self.n_features_in_ = problem.schema.n_columns
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
@@ -305,7 +320,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
                 f"coef_ has {fault}, so it cannot select columns. Use SelectFromModel(..., "
                 "importance_getter='feature_importances_', threshold=1e-300)."
             )
-        return "l1" if scale_penalty(self.prior, 0.0).selects else "l2"
+        return "l1" if scale_penalty(common_prior(self.prior, self.schema_), 0.0).selects else "l2"
 
     def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
         """Refuse a response or weights whose rows are not those of X, as ``fit`` does."""

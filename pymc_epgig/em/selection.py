@@ -13,6 +13,7 @@ from pymc_epgig.em.design import Columns, Gram
 from pymc_epgig.em.losses import mean_deviance, mean_error
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
 from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.pilot import learn_terms
 from pymc_epgig.em.rotation import effective_rows
 from pymc_epgig.em.solver import Fits, Solver
 
@@ -138,14 +139,21 @@ def search(
 def _score(
     design: Columns,
     fold: Fold | None,
-    positions: list | None,
+    earlier: tuple | None,
     penalties: list[Penalty],
     strengths: np.ndarray,
     tol: float,
     max_iter: int,
-) -> tuple[np.ndarray, list, int]:
+) -> tuple[np.ndarray, tuple, int]:
     """Continue one fold's paths; return their scores, their ends and how many fits failed."""
     design = design if fold is None else design.reweighted(fold[0])
+    positions = None
+    if earlier:
+        positions, design.factors, design.ridges = earlier
+        # joblib hands workers read-only arrays, for which numba would compile afresh.
+        design.ridges = np.array(design.ridges)
+    elif fold:
+        learn_terms(design, penalties[0], max_iter)
     solver, scores, ends, failed = Solver(design, penalties[0], max_iter), [], [], 0
     for k, penalty in enumerate(penalties):
         solver.restart(penalty, positions[k] if positions else None)
@@ -154,7 +162,7 @@ def _score(
         scores.append(_ebic(design, fits) if fold is None else mean_error(problem, fits, fold[1]))
         ends.append(fits.position(-1))
         failed += int((~fits.converged).sum())
-    return np.array(scores), ends, failed
+    return np.array(scores), (ends, design.factors, design.ridges), failed
 
 
 def _ebic(design: Columns, fits: Fits) -> np.ndarray:

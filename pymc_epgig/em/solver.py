@@ -105,8 +105,8 @@ class Solver:
     def use(self, penalty: Penalty) -> None:
         """Take up a penalty of the same order q, lifting it from the unpenalized columns."""
         self.penalty = penalty._replace(
-            factors=np.where(self._free, 0.0, penalty.factors),
-            gates=np.where(self._free, 0.0, penalty.gates),
+            factors=np.where(self._free, 0.0, penalty.factors * self.design.factors),
+            gates=np.where(self._free, 0.0, penalty.gates * self.design.factors),
             powers=np.where(self._free, 1.0, penalty.powers),
             ridges=self.design.ridges,
             # joblib hands workers read-only arrays, for which numba would compile afresh.
