@@ -11,6 +11,7 @@ from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.products import cross_products
 from pymc_epgig.data.unpenalized import separation
 from pymc_epgig.em.descent import Likelihood
+from pymc_epgig.em.levels import Leveled
 from pymc_epgig.em.rotation import Rotated, rotate
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import REFIT_ROOM, Kernels
@@ -26,15 +27,19 @@ class Columns:
 
     def __init__(self, problem: Problem) -> None:
         self.separation = separation(problem)
-        self.problem = problem = rotate(problem, self.separation)
+        #: The problem without the columns of any random intercepts.
+        self.fixed = fixed = rotate(problem, self.separation)
+        self.problem = problem = Leveled.of(fixed) if fixed.schema.random else fixed
         self.shares = problem.shares
         self.sizes = np.bincount(problem.groups)
         self.order = np.argsort(problem.groups, kind="stable")
         self.starts = np.cumsum(self.sizes) - self.sizes
-        #: The curvature that the prior on separating effects adds to each group.
+        #: The curvature that the prior on separating effects or on levels adds to each group.
         self.ridges = np.zeros(len(self.sizes))
-        if isinstance(problem, Rotated):
-            self.ridges[problem.groups[~problem.penalized]] = problem.ridges
+        if isinstance(fixed, Rotated):
+            self.ridges[fixed.groups[~fixed.penalized]] = fixed.ridges
+        #: A level's ridge is this over its variance and the number of rows.
+        self.dispersion = 1.0
         #: Each group's strength over the common one.
         self.factors = np.ones(len(self.sizes))
         #: What remains to be subtracted from each stored column. Sparse columns that are nearly
@@ -259,7 +264,7 @@ def make_design(problem: Problem) -> Columns:
         "Pass a sparse matrix, or fewer rows or columns.",
     )
     tall = problem.family.quadratic and 0 < p <= max(n / 6, min(2 * n, 512))
-    return Gram(problem) if tall else Columns(problem)
+    return Gram(problem) if tall and not problem.schema.random else Columns(problem)
 
 
 def _extend(data: np.ndarray, n_rows: int, length: int) -> np.ndarray:

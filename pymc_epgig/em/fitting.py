@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import replace
+from numbers import Integral
 from typing import Any, Self
 
 import numpy as np
@@ -14,6 +15,7 @@ from pymc_epgig.data import Problem, prepare
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
 from pymc_epgig.data.curves import name_shape
 from pymc_epgig.data.folds import Units, make_folds, tabulate
+from pymc_epgig.data.levels import level_codes, subjects
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.response import read_offset
 from pymc_epgig.data.routing import RoutesToSplitter
@@ -27,6 +29,7 @@ from pymc_epgig.em.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.selection import search
 from pymc_epgig.em.settings import check_values, warn_unconverged
 from pymc_epgig.em.solver import TIGHT, Position, Solver
+from pymc_epgig.em.variances import Intercepts, require_repeats, settle
 from pymc_epgig.families import Family, get_family
 from pymc_epgig.priors.prior import ShrinkagePrior
 
@@ -59,11 +62,16 @@ SECTIONS = """
         The columns of each block, by its name. Each block learns how its strength compares with
         the common one, afresh in every fold. Shrunk columns that are in none form the block
         ``"other"``. All blocks have the same prior and concavity.
+    random : sequence, optional
+        Names or positions of columns that label groups of rows; a tuple of them makes one label.
+        Each level gets a normal intercept, and a new level is predicted with 0. The fitted
+        estimator holds the levels' labels, in ``random_effects_``: clear that before you share it.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
     cv : int, splitter or iterable of (train, test) pairs
-        A number gives shuffled folds, stratified for classes and events.
+        A number gives shuffled folds, stratified for classes and events. They keep whole the
+        levels of the coarsest grouping in ``random`` that has at least 10.
     n_jobs : int, optional
         Folds to fit at once, through joblib: in threads, unless another backend is configured.
     fit_intercept, standardize : bool
@@ -86,6 +94,15 @@ SECTIONS = """
         The values chosen.
     block_strengths_ : dict
         The strength in each block, by its name. It is ``strength_`` where they do not differ.
+    random_sd_ : dict
+        The sd of each grouping's intercepts, by REML with Laplace's approximation.
+    random_effects_ : dict
+        The intercept of each level, by a label such as ``subject[308]``: if multinomial, one for
+        each class.
+    residual_sd_ : float or None
+        The REML scale of Gaussian or Student's noise, in a fit with ``random``.
+    fold_grouping_ : str or None
+        The grouping whose levels the shuffled folds kept whole, if there was one.
     contrasts_ : ndarray of str
         The nearly collinear features that a search for the strength left unpenalized, because
         the data decisively need their difference. Usually there are none.
@@ -124,6 +141,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     smooth: Any = None
     missing = "error"
     blocks: Any = None
+    random: Any = None
 
     def __init__(
         self,
@@ -135,6 +153,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         unpenalized: Any = None,
         smooth: Any = None,
         blocks: Any = None,
+        random: Any = None,
         missing: str = "error",
         cv: Any = 5,
         n_jobs: int | None = None,
@@ -152,6 +171,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self.unpenalized = unpenalized
         self.smooth = smooth
         self.blocks = blocks
+        self.random = random
         self.missing = missing
         self.cv = cv
         self.n_jobs = n_jobs
@@ -178,22 +198,28 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             unpenalized=self.unpenalized,
             smooth=self.smooth,
             blocks=self.blocks,
+            random=self.random,
             missing=self.missing,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             **rows,
         ).single_trials()
         prior = common_prior(self.prior, problem.schema)
+        require_repeats(problem)
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
         design.separation.warn(stacklevel=3)
         family = problem.family
         strata = family.strata(problem.response)
-        units = Units.find(problem.raw, problem.y, problem.weights, stratified=strata)
+        subject, folds = subjects(problem.schema.random), None
+        together = None if subject is None else problem.response.levels[subject]
+        units = Units.find(
+            problem.raw, problem.y, problem.weights, stratified=strata, together=together
+        )
         if strengths is None:
             # The folds of a tall problem share this matrix, so it is no extra work.
             gram = design.matrix if isinstance(design, Gram) else None
-            if len(contrasts := needed_contrasts(design.problem, units.effective_size, gram)):
+            if len(contrasts := needed_contrasts(design.fixed, units.effective_size, gram)):
                 design = make_design(unpenalize(problem, contrasts))
         if concavities is None:
             concavities = (
@@ -203,9 +229,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         concavity, surface, failed, total = float(concavities[0]), None, 0, 0
 
         with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
-            ratios = learn_terms(design, penalties[concavity], max_iter)
+            ratios, variances = learn_terms(design, penalties[concavity], max_iter)
             if strengths is None or len(strengths) > 1 or len(penalties) > 1:
-                folds = None
                 if not self._uses_ebic(penalties[concavity].selects):
                     folds = make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
                 surface, failed = search(
@@ -234,6 +259,11 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             fits = follow(solver, strengths, tol)
             solver.restart(penalties[concavity], fits.position(best))
             refined = solver.solve(strengths[[best]], min(tol, TIGHT))
+            intercepts = Intercepts({}, {}, None)
+            if variances:
+                refined, intercepts = settle(
+                    solver, penalties[concavity], refined, variances, strengths[best]
+                )
         fits.converged[best] &= refined.converged[0]
         failed += int((~fits.converged).sum())
         warn_unconverged(failed, total + len(strengths), max_iter, stacklevel=5)
@@ -251,6 +281,10 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self.strength_, self.concavity_ = float(strengths[best]), concavity
         own = (self.strength_ * ratios).tolist()
         self.block_strengths_ = dict(zip(problem.schema.block_names, own, strict=True))
+        self.random_sd_, self.random_effects_, self.residual_sd_ = intercepts
+        self.fold_grouping_ = None
+        if folds and subject is not None and (self.cv is None or isinstance(self.cv, Integral)):
+            self.fold_grouping_ = problem.schema.random[subject].name
         self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
         self.n_features_in_ = problem.schema.n_columns
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
@@ -354,6 +388,11 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         classes = self.schema_.classes if self._family.axes else None
         coef = self.coef_.T if classes else self.coef_.ravel()
         linear = (self.schema_.encode(X, type(self).__name__) @ coef + self.intercept_).T
+        if self.schema_.random:
+            known = self.random_effects_
+            codes = level_codes(self.schema_.random, list(known), self.schema_.read(X))
+            effects = np.array([*known.values(), np.zeros(linear.shape[:-1])])
+            linear += effects[codes.clip(max=len(known))].sum(axis=0).T
         if offset is not None:
             linear += read_offset(offset, self.schema_.read(X), classes)
         return linear

@@ -10,6 +10,7 @@ from scipy.special import gammaln
 from pymc_epgig.data.folds import Fold, keep_every_class
 from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.em.design import Columns, Gram
+from pymc_epgig.em.held_out import marginal_error
 from pymc_epgig.em.losses import mean_deviance, mean_error
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, top_strength
 from pymc_epgig.em.penalty import Penalty
@@ -27,7 +28,8 @@ class Surface:
     criterion : {"cv", "ebic"}
         Under ``"cv"`` a score is the held-out mean squared error, the mean absolute error for
         Student's t, or else the log loss. That of Cox is what the held-out rows add to the
-        negative log partial likelihood.
+        negative log partial likelihood. With random intercepts, those of new levels are integrated
+        out, and Student's t has the log loss.
     concavities : ndarray of shape (c,)
     strengths : ndarray of shape (k,)
         In falling order.
@@ -149,7 +151,7 @@ def _score(
     design = design if fold is None else design.reweighted(fold[0])
     positions = None
     if earlier:
-        positions, design.factors, design.ridges = earlier
+        positions, design.factors, design.ridges, design.dispersion = earlier
         # joblib hands workers read-only arrays, for which numba would compile afresh.
         design.ridges = np.array(design.ridges)
     elif fold:
@@ -158,17 +160,27 @@ def _score(
     for k, penalty in enumerate(penalties):
         solver.restart(penalty, positions[k] if positions else None)
         fits = solver.solve(strengths, tol) if positions else follow(solver, strengths, tol)
-        problem = design.problem
-        scores.append(_ebic(design, fits) if fold is None else mean_error(problem, fits, fold[1]))
+        if fold is None:
+            scores.append(_ebic(design, fits))
+        elif design.problem.schema.random:
+            scores.append(marginal_error(design, fits, fold[1]))
+        else:
+            scores.append(mean_error(design.problem, fits, fold[1]))
         ends.append(fits.position(-1))
         failed += int((~fits.converged).sum())
-    return np.array(scores), (ends, design.factors, design.ridges), failed
+    return np.array(scores), (ends, design.factors, design.ridges, design.dispersion), failed
 
 
 def _ebic(design: Columns, fits: Fits) -> np.ndarray:
     """Return the extended BIC of Chen and Chen (2008) with γ = 1, counting choices of groups."""
     problem = design.problem
     n, loss = effective_rows(problem), mean_deviance(problem, fits)
+    level = fits.columns >= design.fixed.shape[1]
+    if level.any():
+        # With their prior, the levels count as integrated out, but for a constant.
+        ridges = design.ridges[problem.groups[fits.columns[level]]]
+        costs = (fits.coef[..., level] ** 2 @ ridges).reshape(len(loss), -1).sum(axis=1)
+        loss = loss + costs / (1.0 if problem.family.quadratic else design.dispersion)
     deviance = n * loss
     if problem.family.quadratic:
         deviance = n * np.log(np.maximum(loss / design.unit**2, 1e-16))
@@ -177,7 +189,7 @@ def _ebic(design: Columns, fits: Fits) -> np.ndarray:
     used = fits.coef.any(axis=1) if problem.family.axes else fits.coef != 0
     chosen = np.array([len(set(labels[row & (labels < groups)])) for row in used])
     choices = gammaln(groups + 1) - gammaln(chosen + 1) - gammaln(groups - chosen + 1)
-    size = used.sum(axis=1) * max(design.n_classes - 1, 1)
+    size = used[:, ~level].sum(axis=1) * max(design.n_classes - 1, 1)
     # Each spurious column explains more as the residual's degrees of freedom run out, so the
     # price rises with it, as in the corrected AIC. Without that, wide data is interpolated.
     price = (size * np.log(n) + 2 * choices) * n / np.maximum(n - size - 1, 1)

@@ -26,6 +26,8 @@ _SMALL = 200_000
 _SPAN = 16
 #: The most entries in the dense copy of its columns that speeds up a partial likelihood.
 _MOST_DIFFERENCED = 1 << 23
+#: The most levels of random intercepts in that copy.
+_MOST_LEVELS = 50
 
 #: The non-zero columns of a fit, their coefficients, and its intercept.
 type Position = tuple[np.ndarray, np.ndarray, np.ndarray | float]
@@ -257,7 +259,9 @@ class Solver:
         )
         differenced = loss
         if problem.family.censored:
-            values = np.empty(n * width if n * width <= _MOST_DIFFERENCED else 0)
+            # Dense copies of many levels' indicators would cost more than they save.
+            room = n * width <= _MOST_DIFFERENCED and p - design.fixed.shape[1] <= _MOST_LEVELS
+            values = np.empty(n * width * room)
             dense = Packed(values, n * np.arange(width + 1), self._indices[:0], False)
             differenced = loss._replace(columns=dense, weights=np.empty(n + 1))
         at = Iterate(
