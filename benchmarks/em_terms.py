@@ -1,4 +1,4 @@
-"""What the estimators' blocks gain, and what they cost where the blocks do not differ."""
+"""What the estimators' blocks gain and cost, and the time that random intercepts take."""
 
 import argparse
 from collections.abc import Iterator
@@ -8,7 +8,7 @@ import numpy as np
 
 from benchmarks.simulations import ar1_design
 from benchmarks.tables import print_table
-from pymc_epgig import EPGIGRegressor
+from pymc_epgig import EPGIGClassifier, EPGIGRegressor
 
 N, P = 200, 2040
 #: The size of the first block; how many effects lie among how many first columns; their sd; and
@@ -40,8 +40,22 @@ def blocks(runs: int) -> Iterator[tuple]:
         yield name, *errors, errors[1] / errors[0], *seconds
 
 
+def random(_: int) -> Iterator[tuple]:
+    yield "response", "levels", "seconds", "first sd", "first coefficient"
+    rng, n = np.random.default_rng(0), 20_000
+    for binary, counts in (False, [2000]), (False, [2000, 500]), (True, [2000]):
+        X, codes = rng.standard_normal((n, 50)), [rng.integers(k, size=n) for k in counts]
+        y = X[:, 0] + sum(rng.standard_normal(k)[c] for k, c in zip(counts, codes, strict=True))
+        y = y + rng.logistic(size=n) > 0 if binary else y + rng.standard_normal(n)
+        kind, start = EPGIGClassifier if binary else EPGIGRegressor, process_time()
+        fit = kind(random=range(50, 50 + len(counts)), progressbar=False)
+        fit.fit(np.column_stack([X, *codes]), y)
+        results = process_time() - start, fit.random_sd_["x50"], fit.coef_.flat[0]
+        yield "binary" if binary else "Gaussian", " × ".join(f"{k:,}" for k in counts), *results
+
+
 def main() -> None:
-    studies = {study.__name__: study for study in (blocks,)}
+    studies = {study.__name__: study for study in (blocks, random)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=list(studies), help="default: all")
     parser.add_argument("--runs", type=int, default=20)
