@@ -14,13 +14,13 @@ import pymc as pm
 import xarray as xr
 
 from pymc_epgig._checks import check_count, make_rng
-from pymc_epgig.data.levels import indicators
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.draws import DERIVED, linear_predictor, pointwise_log_likelihood, split_row
+from pymc_epgig.model.draws import DERIVED, pointwise_log_likelihood, split_row
+from pymc_epgig.model.predictor import row_predictor
 
 #: By default the pointwise log likelihood is stored if it has at most this many values.
 MOST_POINTWISE = 20_000_000
@@ -151,11 +151,8 @@ def _expand(draws: np.ndarray, model: Description) -> tuple[tuple, np.ndarray]:
     """Return the family's parameters, and the predictor of the training rows, for some draws."""
     problem, values = model.problem, split_row(draws, model.shapes)
     coef, intercept = np.moveaxis(values["coef"], 2, -1), values["intercept"] - problem.y_center
-    predictor = linear_predictor(problem.raw, coef, intercept)
-    if problem.schema.random:
-        effects = np.moveaxis(values["random_effect"], 2, -1)
-        Z = indicators(problem.response.levels, effects.shape[-1])
-        predictor += linear_predictor(Z, effects, 0 * intercept)
+    effects = np.moveaxis(values["random_effect"], 2, -1) if problem.schema.random else None
+    predictor = row_predictor(problem.raw, problem.response.levels, coef, intercept, effects)
     return problem.family.listed(values), predictor
 
 

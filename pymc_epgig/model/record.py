@@ -166,7 +166,7 @@ class Record:
 
     def refit(self, X: Matrix, response: Response) -> Description:
         """Return the same model on other rows of the encoded design."""
-        groups, free = self.schema.feature_groups, self.unpenalized
+        groups, free = self.schema.feature_groups if self.feature_sd else None, self.unpenalized
         problem = prepare(X, response, family=self.family, groups=groups, unpenalized=free)
         names = [*self.schema.block_names, None]
         blocks = self.schema.column_blocks and tuple(names[k] for k in self.schema.feature_blocks)

@@ -35,6 +35,8 @@ def plot_forest(
 ) -> Axes:
     """Draw the means and intervals of the most important effects, and any separate EM fit.
 
+    A model of groupings alone shows its random intercepts, as ``var_name="random_effect"`` does.
+
     Parameters
     ----------
     idata : xarray.DataTree
@@ -57,6 +59,13 @@ def plot_forest(
     >>> ax = plot_forest(sample(build_model(X, y), draws=200, random_seed=1), em=True)
     """
     source = Source.read(idata, var_name, X)
+    if not source.draws.unit.any() and source.draws.spreads is not None:
+        dim, name = ("level", "effect") if source.draws.levels else ("grouping", "sd")
+        ax = plot_forest(
+            idata, ax, n_top=n_top, var_name=f"random_{name}", ci_prob=ci_prob, ci_kind=ci_kind
+        )
+        ax.set(xlabel=f"random {name}", ylabel=ax.get_ylabel().replace("feature", dim))
+        return ax
     draws, terms = source.draws, Terms.of(source.draws, by)
     if not draws.unit.any():
         raise ValueError("idata has no feature that varies, so there is nothing to draw.")

@@ -1,6 +1,7 @@
 """The traces of the parameters that mixed worst."""
 
 from collections.abc import Sequence
+from itertools import product
 
 import matplotlib.pyplot as plt
 import numpy as np
@@ -48,16 +49,16 @@ def plot_traces(
     draws, posterior = Draws.read(idata), idata["posterior"]
     classes = [f", {c}" for c in draws.record.labels["class"]] if draws.family.axes else [""]
     names = [f"coef[{name}{label}]" for label in classes for name in draws.names]
-    parts = [draws.coef]
+    parts = [draws.coef] if names else []
     own = [parameter.name for parameter in draws.family.parameters]
     for name in filter(
         posterior.__contains__,
-        [*own, "intercept", "global_scale", "sparsity", "random_sd", *DERIVED],
+        [*own, "intercept", "global_scale", "sparsity", "random_sd", "random_effect", *DERIVED],
     ):
         dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         parts.append(read_variable(posterior, name, *dims))
-        entries = [f"{name}[{label}]" for dim in dims for label in posterior[dim].to_numpy()]
-        names += entries or [name]
+        entries = product(*(map(str, posterior[dim].to_numpy()) for dim in dims))
+        names += [f"{name}[{', '.join(entry)}]" if entry else name for entry in entries]
     parts = [part.reshape(*part.shape[:2], -1) for part in parts]
     traces = [trace for part in parts for trace in np.moveaxis(part, -1, 0)]
     rhat, ess = np.concatenate([diagnose(part) for part in parts], axis=1)
@@ -76,7 +77,7 @@ def plot_traces(
         panel.set_title(names[k], loc="left", size="medium", **LITERAL)
         panel.set_title(f"R-hat {rhat[k]:.3f}, ESS {ess[k]:,.0f}", loc="right", size="small")
         panel.margins(x=0)
-        if names[k] == "global_scale":
+        if names[k].startswith("global_scale"):
             panel.set_yscale("log")
     axes[-1].set_xlabel("draw")
     return axes

@@ -10,7 +10,7 @@ from pymc_epgig._checks import make_rng
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.model.draws import pointwise_log_likelihood
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
-from pymc_epgig.posterior.survival import replicate_times
+from pymc_epgig.posterior.survival import bounded, replicate_times
 
 
 def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTree:
@@ -50,7 +50,7 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         f"Replicating {observed.size:,} rows with {draws.size:,} draws",
         "Thin the draws: idata.isel(draw=slice(0, None, 10), missing_dims='ignore').",
     )
-    result, predictor = idata.copy(), draws.predictor(rows.X)
+    result, predictor = idata.copy(), draws.at(rows)
     if caution := family.caution(response, predictor[:, :: 1 + draws.shape[1] // 5]):
         warnings.warn(caution, stacklevel=2)
     coords = {dim: idata["posterior"][dim] for dim in SAMPLE_DIMS} | dict(observed.coords)
@@ -67,7 +67,7 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
             pointwise_log_likelihood(family, response, draws.parameters, predictor),
         )
     predictor += response.offsets
-    y = family.random(rng, draws.parameters, predictor, response.trials)
+    y = family.random(rng, draws.parameters, bounded(family, predictor), response.trials)
     if family.censored:
         y = replicate_times(draws, rows, y, rng)
         # ArviZ looks for the events under the name of the times.

@@ -11,15 +11,12 @@ from scipy.linalg import orth
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.tables import Matrix
+from pymc_epgig.posterior.pooling import Pooling, dense
 
 #: So many directions stand for a group. With all of its own, a wide one could mimic any column.
 DIRECTIONS = 8
 #: A tall design of up to so many columns is replaced by as many rows with the same inner products.
 NARROW = 512
-
-
-def _dense(product: Any) -> np.ndarray:
-    return product.toarray() if sparse.issparse(product) else product
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +30,7 @@ class Columns:
     ----------
     Z : ndarray or csc_array of shape (row, feature)
     explained : ndarray of shape (direction, feature)
-        The first direction is the intercept's.
+        The first direction is the intercept's. Those of any random intercepts come last.
     count : float
         How many observations the rows stand for.
     """
@@ -43,7 +40,7 @@ class Columns:
     count: float
 
     @classmethod
-    def of(cls, X: Matrix, counts: np.ndarray, free: np.ndarray) -> Self:
+    def of(cls, X: Matrix, counts: np.ndarray, free: np.ndarray, pooling: Pooling | None) -> Self:
         """Take a design, how often each row counts, and a mask of the unpenalized features."""
         X = sparse.csc_array(X) if sparse.issparse(X) else X
         mean, variance = column_moments(X, counts)
@@ -56,11 +53,13 @@ class Columns:
             Z = X - mean
             Z *= scale
             Z *= root[:, None]
-        fixed = _dense(Z[:, np.flatnonzero(free)])
+        fixed = dense(Z[:, np.flatnonzero(free)])
         basis = np.column_stack([root, orth(fixed - np.outer(root, root @ fixed))])
         explained = basis.T @ Z
+        if pooling:
+            explained = np.vstack([explained, pooling.beyond(Z, basis)])
         if Z.shape[1] <= min(NARROW, Z.shape[0] / 4):
-            variances, axes = np.linalg.eigh(_dense(Z.T @ Z))
+            variances, axes = np.linalg.eigh(dense(Z.T @ Z))
             Z = np.sqrt(variances.clip(0))[:, None] * axes.T * (scale > 0)
         return cls(Z, explained, float(counts.sum()))
 
@@ -74,13 +73,13 @@ class Columns:
 
     def products(self, other: Self) -> np.ndarray:
         """Return the inner products with other columns."""
-        return _dense(self.Z.T @ other.Z) - self.explained.T @ other.explained
+        return dense(self.Z.T @ other.Z) - self.explained.T @ other.explained
 
     @cached_property
     def norms(self) -> np.ndarray:
         """The length of each column, or infinity for one of which nothing is left."""
-        dense = not sparse.issparse(self.Z)
-        total = np.einsum("ij,ij->j", self.Z, self.Z) if dense else self.Z.power(2).sum(axis=0)
+        Z = self.Z
+        total = Z.power(2).sum(axis=0) if sparse.issparse(Z) else np.einsum("ij,ij->j", Z, Z)
         left = total - np.square(self.explained).sum(axis=0)
         return np.sqrt(np.where(left > 1e-12 * total, left, np.inf))
 

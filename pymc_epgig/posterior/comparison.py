@@ -10,11 +10,13 @@ import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
 
+from pymc_epgig.data.levels import indicators
 from pymc_epgig.families import Response
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.prediction import label_predictions
 from pymc_epgig.posterior.refits import Refits
 from pymc_epgig.posterior.survival import (
+    bounded,
     cumulative_hazard,
     find_knots,
     follow_up,
@@ -29,6 +31,20 @@ class KFoldResult(ELPDDataLOOKFold):
     """ArviZ's result of K-fold validation, with each row's held-out prediction."""
 
     predictions: xr.Dataset
+    #: The grouping whose levels the folds kept whole, if any.
+    together: str | None = None
+
+    def __str__(self) -> str:
+        return super().__str__().rstrip("\n") + describe_folds(self.together)
+
+    __repr__ = __str__
+
+
+def describe_folds(together: str | None) -> str:
+    """Return a line that says which rows the folds kept together, if they did."""
+    if together is None:
+        return ""
+    return f"\nFolds keep the rows of each {together!r} together, so the scores are for new ones."
 
 
 def kfold(
@@ -54,7 +70,8 @@ def kfold(
         sampler drew it, the refits use the Gibbs sampler.
     cv : int, scikit-learn splitter or iterable of (train, test) pairs
         Each row must be held out once. A number gives shuffled folds, stratified for classes, that
-        are the same for every model of the same response unless rows repeat.
+        are the same for every model of the same response unless rows repeat. With random
+        intercepts, they keep whole each level of the coarsest grouping that has ten or more.
     draws : int
         How many draws each refit keeps, over its two chains. They are thinned as ``idata`` was.
     times : array-like, optional
@@ -70,7 +87,8 @@ def kfold(
     arviz_stats.utils.ELPDDataLOOKFold
         With ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. ``az.compare`` takes it.
         Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
-        :func:`predict` draws: ``linear``, ``mean`` and any ``survival``.
+        :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. Its ``together`` names
+        the grouping whose levels the folds kept whole, if any. Those are then the units of ``se``.
 
     Examples
     --------
@@ -107,7 +125,8 @@ def kfold(
     return KFoldResult(
         predictions=_join_predictions(refits, [means for _, means in parts], labels, times),
         elpd=float(pointwise.sum()),
-        se=float(standard_error(pointwise, weights)),
+        together=refits.together,
+        se=float(standard_error(pointwise, weights, refits.subjects)),
         p=float(optimism.sum()),
         n_samples=draws,
         n_data_points=len(pointwise),
@@ -134,8 +153,9 @@ def _predict_means(
     # The baseline's noise is averaged out, so any stream will do.
     rng, depth = np.random.default_rng(0), draws.family.n_classes if times is None else len(times)
     for batch in draws.batches(test.X.shape[0] * (1 + depth)):
-        linear = batch.predictor(test.X) + test.response.offsets
-        values = {"linear": linear, "mean": draws.family.mean(batch.parameters, linear)}
+        linear = batch.at(test) + test.response.offsets
+        mean = draws.family.mean(batch.parameters, bounded(draws.family, linear))
+        values = {"linear": linear, "mean": mean}
         if times is not None:
             values["survival"] = survival(cumulative_hazard(batch, train, times, rng), linear).mT
         means = {k: means.get(k, 0) + v.sum(axis=(0, 1)) / draws.size for k, v in values.items()}
@@ -166,20 +186,20 @@ def _join_predictions(
 
 def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     """Return the log of each test row's density, averaged over the draws, and not yet weighted."""
-    response, parts, n = test.response, [test.X], test.X.shape[0]
+    response, parts, n = test.response, [test], test.X.shape[0]
     shift: Any = 0.0
     if draws.family.censored:
         # A row is judged against the training rows that are at risk with it.
         apart = response._replace(weights=np.zeros(n))
         response = Response.of(*map(np.append, apart[:5], train.response[:5]))
-        parts.append(train.X)
+        parts.append(train)
         # An event is less likely among more rows. This puts it on the scale of the whole table.
         shift = apart.events * math.log1p(
             test.response.weights.sum() / train.response.weights.sum()
         )
     return -shift + _log_mean(
         draws.family.log_predictive(
-            response, batch.parameters, np.concatenate([batch.predictor(X) for X in parts], axis=-1)
+            response, batch.parameters, np.concatenate([batch.at(rows) for rows in parts], axis=-1)
         )[0, :, :n]
         for batch in draws.batches(len(response.y))
     )
@@ -190,7 +210,7 @@ def _fitted_density(draws: Draws, rows: Rows) -> np.ndarray:
     X, response = rows
     weights = np.where(response.weights, response.weights, 1.0)
     return _log_mean(
-        draws.family.log_density(response, batch.parameters, batch.predictor(X))[0] / weights
+        draws.family.log_density(response, batch.parameters, batch.at(rows))[0] / weights
         for batch in draws.batches(X.shape[0])
     )
 
@@ -209,8 +229,16 @@ def _log_mean(batches: Iterable[np.ndarray]) -> np.ndarray:
     return total - math.log(count)
 
 
-def standard_error(pointwise: np.ndarray, weights: np.ndarray) -> np.ndarray:
-    """Return the standard error of a sum of weighted values: ArviZ's, for repeated rows."""
+def standard_error(
+    pointwise: np.ndarray, weights: np.ndarray, subjects: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the standard error of a sum of weighted values: ArviZ's, for repeated rows.
+
+    The rows of one of the ``subjects`` rise and fall together, so they count as one value.
+    """
     values = pointwise / np.where(weights, weights, 1.0)
     mean = pointwise.sum(axis=-1, keepdims=True) / weights.sum()
+    if subjects is not None:
+        totals = (pointwise - mean * weights) @ indicators(subjects[None], subjects.max() + 1)
+        return np.linalg.norm(totals, axis=-1)
     return np.sqrt(np.square(values - mean) @ weights)

@@ -56,7 +56,7 @@ class Divergence:
     @staticmethod
     def of(draws: Draws, rows: Rows, rough: bool = False) -> "Divergence":
         """Return the divergence from some draws, with their chains end to end."""
-        family, predictor = draws.family, draws.predictor(rows.X)
+        family, predictor = draws.family, draws.at(rows)
         predictor = predictor.reshape(draws.size, *predictor.shape[2:])
         parameters = np.reshape(draws.parameters, (-1, draws.size))
         kinds = {

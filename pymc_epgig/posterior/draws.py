@@ -1,9 +1,10 @@
 """The draws of a result as plain arrays, checked against the record of its model."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from operator import itemgetter
 from threading import Event
 from typing import Any, NamedTuple, Self
 
@@ -11,14 +12,18 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
+from pymc_epgig.data.levels import grouping_of
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.families import Family, Response
 from pymc_epgig.model.draws import linear_predictor
+from pymc_epgig.model.predictor import row_predictor
 from pymc_epgig.model.record import Record
 
 SAMPLE_DIMS = ("chain", "draw")
 #: The attribute that marks the posterior of a submodel, which covers only some features.
 PROJECTED = "epgig_projected"
+#: The curvature of the likelihood is averaged over about so many pairs of a draw and a row.
+CURVATURES = 2**14
 
 
 class Rows(NamedTuple):
@@ -54,6 +59,12 @@ class Draws:
         The family's own, in its order, with one for each entry of a vector.
     stop : threading.Event, optional
         Once it is set, long work on these draws ends. Ctrl-C reaches only the main thread.
+    spreads : ndarray of shape (chain, draw, grouping), optional
+        The sd of each grouping's random intercepts.
+    effects : ndarray of shape (chain, draw, *classes, level), optional
+        The intercepts themselves, which a result without its data may lack.
+    levels : tuple of str
+        Their labels. A refit has none.
     """
 
     record: Record
@@ -62,6 +73,9 @@ class Draws:
     intercept: np.ndarray
     parameters: tuple[np.ndarray, ...]
     stop: Event | None = None
+    spreads: np.ndarray | None = None
+    effects: np.ndarray | None = None
+    levels: tuple[str, ...] = ()
 
     @classmethod
     def read(cls, idata: Any) -> Self:
@@ -97,7 +111,8 @@ class Draws:
             intercept = np.zeros(coef.shape[:2])
         else:
             intercept = _read_whole(record, posterior, "intercept", *classes)
-        return cls(record, features, coef, intercept, family.listed(own))
+        random = _read_random(record, posterior, classes)
+        return cls(record, features, coef, intercept, family.listed(own), **random)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -138,8 +153,13 @@ class Draws:
             variables["intercept"] = classes, self.intercept
         for p in self.family.parameters:
             variables[p.name] = (p.dim,) if p.dim else (), own[p.name]
+        if self.spreads is not None:
+            variables["random_sd"] = ("grouping",), self.spreads
+        if self.effects is not None:
+            variables["random_effect"] = ("level", *classes), np.moveaxis(self.effects, -1, 2)
         data = xr.Dataset({k: ((*SAMPLE_DIMS, *d), v.copy()) for k, (d, v) in variables.items()})
-        labels = self.record.labels | {"feature": self.names.astype(str)}
+        labels = self.record.labels | {"feature": self.names.astype(str), "level": [*self.levels]}
+        labels["grouping"] = [grouping.name for grouping in self.record.schema.random]
         return data.assign_coords({dim: labels[dim] for dim in labels if dim in data.dims})
 
     def checkpoint(self) -> None:
@@ -148,8 +168,28 @@ class Draws:
             raise KeyboardInterrupt
 
     def predictor(self, X: Matrix) -> np.ndarray:
-        """Return the predictor of encoded rows, less any offset: (chain, draw, *classes, row)."""
+        """Return the intercept plus the features' part of the predictor. :meth:`at` has it all."""
         return linear_predictor(X, self.coef, self.intercept)
+
+    def at(self, rows: Rows) -> np.ndarray:
+        """Return the predictor of some rows, less any offset: (chain, draw, *classes, row)."""
+        return row_predictor(rows.X, rows.response.levels, self.coef, self.intercept, self.effects)
+
+    def curvature(self, rows: Rows) -> float:
+        """Return that of the rows' log likelihood in a shift of one predictor, on average."""
+        step = max(self.size * rows.X.shape[0] // CURVATURES, 1)
+        some = self._map(lambda values: values[:, ::step])
+        curvature = self.family.derivatives(rows.response, some.parameters, some.at(rows))[1]
+        return float(curvature.sum(axis=-1).mean())
+
+    def averaged(self) -> Self:
+        """Return the posterior mean, as one draw."""
+        return self._map(lambda values: values.mean(axis=(0, 1), keepdims=True))
+
+    def _map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
+        arrays = {k: getattr(self, k) for k in ("coef", "intercept", "spreads", "effects")}
+        changed: Any = {k: change(values) for k, values in arrays.items() if values is not None}
+        return replace(self, parameters=tuple(map(change, self.parameters)), **changed)
 
     def batches(self, width: int) -> Iterator[Self]:
         """Yield the draws in order, so few at a time that ``width`` numbers a class stay small."""
@@ -158,17 +198,33 @@ class Draws:
         for chain in range(chains):
             for start in range(0, length, step):
                 self.checkpoint()
-                part = slice(chain, chain + 1), slice(start, start + step)
-                own = tuple(values[part] for values in self.parameters)
-                yield replace(
-                    self, coef=self.coef[part], intercept=self.intercept[part], parameters=own
-                )
+                yield self._map(itemgetter(np.s_[chain : chain + 1, start : start + step]))
+
+
+def _read_random(record: Record, posterior: Any, classes: tuple[str, ...]) -> dict[str, Any]:
+    """Return the fields of :class:`Draws` for any random intercepts."""
+    if not (groupings := record.schema.random):
+        return {}
+    fields: dict[str, Any] = {"spreads": read_variable(posterior, "random_sd", "grouping")}
+    whole = posterior["grouping"].to_numpy().tolist() == [grouping.name for grouping in groupings]
+    if "random_effect" in posterior.data_vars:
+        fields["effects"] = _read_whole(record, posterior, "random_effect", *classes, "level")
+        levels = fields["levels"] = tuple(posterior["level"].to_numpy().tolist())
+        # The rows refer to levels by position, and the record holds no labels to check them by.
+        keys = [(k, len(v), v) for k, v in zip(grouping_of(groupings), levels, strict=False)]
+        whole &= len(levels) == sum(g.count for g in groupings) and keys == sorted(keys)
+    if not whole:
+        raise ValueError(
+            "The dimensions 'grouping' and 'level' of idata.posterior must be whole and in their "
+            "order. Select from the output instead."
+        )
+    return fields
 
 
 def _read_whole(record: Record, posterior: Any, name: str, *dims: str) -> np.ndarray:
     """Return the draws of a variable whose classes or cutpoints are matched by position."""
     values = read_variable(posterior, name, *dims)
-    if dims and dims[0] != "feature":
+    if dims and dims[0] not in ("feature", "level"):
         labels = record.labels[dims[0]]
         if posterior[dims[0]].to_numpy().tolist() != labels:
             raise ValueError(

@@ -52,6 +52,8 @@ class Directions(NamedTuple):
 
 def p_nonzero(source: Source, terms: Terms) -> np.ndarray:
     """Return the probability that each term holds an effect."""
+    if not len(terms.codes):
+        return np.empty(0)
     if source.rows is not None:
         shares = needed(source, terms).mean(axis=1)
         if terms.unpenalized.any():
@@ -71,7 +73,7 @@ def keepsakes(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
         if (source := Source.read(idata)).rows is not None:
             features, groups = (Terms.of(source.draws, by) for by in KEPT)
             singly = jointly = p_nonzero(source, features)
-            if groups.widths.max() > 1:
+            if groups.widths.max(initial=0) > 1:
                 jointly = p_nonzero(source, groups)[groups.codes]
             return {KEPT["feature"]: ("feature", singly), KEPT["group"]: ("feature", jointly)}
     return {}
@@ -107,10 +109,13 @@ def _freedom(terms: Terms, effects: np.ndarray) -> np.ndarray:
 
 def needed(source: Source, terms: Terms) -> np.ndarray:
     """Return whether each of some draws needs each shrunk term, shaped (term, draw)."""
+    source.require_rows()
+    if not len(terms.codes):
+        return np.zeros((0, 1), dtype=bool)
     columns, effects = source.columns, pooled(terms.draws, MOST_DRAWS)
     effects *= terms.shrunk * math.sqrt(source.information)
     coef, weights, owners = _directions(terms, columns, effects)
-    crowding = np.mean(np.abs(effects) > 1) / (terms.shrunk.mean() or 1.0)
+    crowding = _crowding(terms, columns, effects)[owners]
     # The bars are squares. Chance adds about 2 log m to the best of m coefficients, and as much
     # again where the direction was itself chosen to fit them.
     bars = np.interp(crowding, (0, CROWDED), (1, 4)) + 4 * np.log(_freedom(terms, effects)[owners])
@@ -133,6 +138,21 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
         draw, direction = np.nonzero(kept)
         result[owners[used[direction]], batch[draw]] = True
     return result
+
+
+def _crowding(terms: Terms, columns: Columns, effects: np.ndarray) -> np.ndarray:
+    """Return for each term the share of its block's coefficients beyond one standard error."""
+    draws = terms.draws
+    # Random intercepts leave a column that is constant within subjects a far larger one.
+    errors = 1.0 if draws.spreads is None else 1 / columns.norms.clip(max=1)
+    beyond = np.mean(np.abs(effects) > errors, axis=(0, 1))
+    blocks, crowding = (
+        draws.record.schema.feature_blocks[draws.features] + 1,
+        np.zeros(len(terms.names)),
+    )
+    shares = np.bincount(blocks, beyond) / np.bincount(blocks, terms.shrunk).clip(1)
+    np.maximum.at(crowding, terms.codes, shares[blocks])
+    return crowding
 
 
 def _batches(active: np.ndarray, draws: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:

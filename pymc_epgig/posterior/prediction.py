@@ -1,5 +1,6 @@
 """Draws of the response at new rows."""
 
+import math
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,9 @@ from pymc_epgig.data.response import read_numbers, read_offset
 from pymc_epgig.data.tables import read_table
 from pymc_epgig.families import Response
 from pymc_epgig.model.record import Record
-from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws
-from pymc_epgig.posterior.survival import read_baseline, survival
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
+from pymc_epgig.posterior.levels import predict_levels, read_levels
+from pymc_epgig.posterior.survival import bounded, read_baseline, survival
 
 
 def predict(
@@ -37,6 +39,8 @@ def predict(
     X_new : array-like, sparse matrix or data frame
         Rows in the units of the fit. A data frame's columns are matched by name, and those that
         the model does not use are ignored. A value far outside the training range draws a warning.
+        It needs any grouping columns. A known level gets its own random intercept, and a new one
+        a draw from the population, which all its rows share.
     offset : float or array-like of shape (n,), optional
         A known part of each row's linear predictor. It is required if the model had one.
         That of a multinomial model has a column for each class.
@@ -46,7 +50,7 @@ def predict(
         Where a Cox model's survival curves are wanted. By default, up to 50 round steps over the
         follow-up. After it nothing is known, so survival is NaN, with a warning.
     random_seed : int, SeedSequence, Generator or RandomState, optional
-        For the noise in ``y``, or in a baseline hazard.
+        For the noise in ``y`` or in a baseline hazard, and for the effects of new levels.
 
     Returns
     -------
@@ -60,6 +64,8 @@ def predict(
         which a multinomial ``linear`` has too. A Cox ``mean`` is the hazard ratio to the mean
         training row, and ``survival``, over ``time``, takes the place of ``y``.
 
+        With random intercepts, the coordinate ``new_level`` marks the rows that have a new one.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -71,6 +77,7 @@ def predict(
     (2, 42)
     """
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
+    levels = read_levels(draws, X_new)
     family, X = draws.family, draws.record.schema.encode_features(X_new, draws.features)
     index = X_new.index if is_pandas_dataframe(X_new) else None
     response = _read_rows(draws.record, X.shape[0], index, offset=offset, trials=trials)
@@ -80,6 +87,9 @@ def predict(
     # netCDF has no type for periods, intervals or mixed labels.
     coords["observation"] = rows.astype(str) if rows.dtype == object else rows
     dims, size = tuple(coords), 24 * len(draws.record.labels.get("class", [0])) + labels.itemsize
+    if len(levels):
+        coords["new_level"] = "observation", (levels >= len(draws.levels)).any(axis=0)
+        size += 16 * len(levels) * math.prod(family.axes)
     if family.censored:
         coords["time"], hazard = read_baseline(idata, draws, times, n, rng)
         size += 8 * len(coords["time"])
@@ -90,10 +100,11 @@ def predict(
         f"Predicting {n:,} rows with {draws.size:,} draws",
         "Predict fewer rows at a time, or thin the draws: idata.isel(draw=slice(0, None, 10)).",
     )
-    linear = draws.predictor(X)
+    draws, levels = predict_levels(draws, levels, rng)
+    linear = draws.at(Rows(X, response._replace(levels=levels)))
     linear += response.offsets
     # The mean may be the predictor itself, and a change to one variable must not reach another.
-    mean = family.mean(draws.parameters, linear)
+    mean = family.mean(draws.parameters, bounded(family, linear))
     values = {"linear": linear, "mean": mean.copy() if mean is linear else mean}
     predictions = label_predictions(draws.record, values, dims, coords)
     if family.censored:

@@ -16,6 +16,7 @@ from pymc_epgig.linalg.gram import dense_room, gram_root
 from pymc_epgig.posterior.divergences import Divergence
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.expansion import pair_products
+from pymc_epgig.posterior.pooling import integrate_levels, restore_levels
 
 
 def columns_of(X: Matrix, features: np.ndarray) -> np.ndarray:
@@ -27,14 +28,15 @@ def condense(draws: Draws, rows: Rows) -> Rows:
     """Return what a projection needs of the rows that count, with a weight for the trials.
 
     Least squares needs no offset, and of X only the means and covariances. So tall data
-    become 2p rows, and the cost is then independent of n.
+    become 2p rows, and the cost is then independent of n. Random intercepts are integrated out.
     """
+    rows = integrate_levels(draws, rows)
     if not (counts := rows.response.counts).all():
         rows, counts = rows.weighted(counts), counts[counts > 0]
     X, (n, p), scaled = rows.X, rows.X.shape, draws.family.scaled
     offset = np.zeros(n) if scaled else rows.response.offset
     whole = Rows(X, rows.response._replace(weights=counts, offset=offset, trials=np.ones(n)))
-    if not scaled or n <= 10 * p or p * p > dense_room(X):
+    if not (scaled and p) or n <= 10 * p or p * p > dense_room(X):
         return whole
     shares, sd = counts / counts.sum(), np.array(draws.record.feature_sd)
     mean, roots = shares @ X, np.sqrt(shares)[:, None]
@@ -70,9 +72,10 @@ def project(
     """Project every draw onto the first so many of some features, for each of the rising widths.
 
     What a submodel cannot explain of a draw's mean joins its noise scale or dispersion, if any.
+    The part that differs between levels joins their intercepts instead.
     ``rough`` projections are near enough to be scored.
     """
-    rows = condense(draws, rows)
+    given, rows = rows, condense(draws, rows)
     design, center, scale = standardize(draws, rows, features)
     family, (n, k) = draws.family, design.shape
     # What one draw's fit holds at once: a vector, and for Newton's method what its Hessian takes.
@@ -95,6 +98,7 @@ def project(
         intercept = coef[..., 0] - slopes @ center[:width]
         if family.ordered:
             own, intercept = own - intercept, np.zeros(draws.shape)
-        yield replace(
+        submodel = replace(
             draws, features=features[:width], coef=slopes, intercept=intercept, parameters=(*own,)
         )
+        yield restore_levels(draws, submodel, given)

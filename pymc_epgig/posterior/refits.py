@@ -9,10 +9,12 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
+from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count, make_rng
 from pymc_epgig.data.folds import Fold, Units, make_folds
+from pymc_epgig.data.levels import subjects
 from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.data.progress import progress
 from pymc_epgig.families import Family
@@ -64,12 +66,18 @@ class _Stop(Event):
 
 @dataclass(frozen=True, eq=False)
 class Refits:
-    """A result, its training data, and the weights on which each refit is trained and tested."""
+    """A result, its training data, and the weights on which each refit is trained and tested.
+
+    If the folds keep subjects whole, ``together`` names their grouping and ``subjects`` holds
+    each row's level in it.
+    """
 
     draws: Draws
     rows: Rows
     folds: list[Fold]
     thin: int
+    together: str | None = None
+    subjects: np.ndarray | None = None
 
     @classmethod
     def plan(cls, idata: xr.DataTree, cv: Any) -> "Refits":
@@ -85,8 +93,14 @@ class Refits:
                 "idata was drawn under the default prior of release 0.1. The refits use today's, "
                 "priors.adaptive(), so sample the model again for scores that match its draws."
             )
+        groupings, name, codes = draws.record.schema.random, None, None
+        if (k := subjects(groupings)) is not None:
+            name, codes = groupings[k].name, rows.response.levels[k]
+        folds = _split(cv, rows, draws.family, codes)
+        if codes is not None and any(np.isin(codes[a > 0], codes[b > 0]).any() for a, b in folds):
+            name = codes = None
         # The thinning that the full fit needed is the best guide to how slowly a refit mixes.
-        return cls(draws, rows, _split(cv, rows, draws.family), int(attrs.get("thin", 1)))
+        return cls(draws, rows, folds, int(attrs.get("thin", 1)), name, codes)
 
     def map[T](
         self,
@@ -137,9 +151,14 @@ class Refits:
         return total
 
 
-def _split(cv: Any, rows: Rows, family: Family) -> list[Fold]:
+def _split(cv: Any, rows: Rows, family: Family, together: np.ndarray | None) -> list[Fold]:
     X, (y, weights, _, trials) = rows.X, rows.response[:4]
-    units = Units.find(X, y, weights, stratified=family.strata(rows.response))
+    if together is None and len(levels := rows.response.levels):
+        # Rows of different levels are no copies of each other.
+        stack = sparse.hstack if sparse.issparse(X) else np.hstack
+        X = stack([X, levels.T.astype(np.float64)])
+        X = sparse.csr_array(X) if sparse.issparse(X) else X
+    units = Units.find(X, y, weights, stratified=family.strata(rows.response), together=together)
     # The shuffle is fixed, so that models are compared on the same folds.
     folds = make_folds(cv, X, y, units, np.random.default_rng(0))
     if not np.allclose(sum(test for _, test in folds), weights, atol=0):
@@ -172,7 +191,9 @@ def _refit[T](
         record, rows = replace(record, schema=schema), rows._replace(X=X)
         train, test = (rows.weighted(weights) for weights in fold)
         try:
-            model = record.refit(*train)
+            # A model of groupings alone has no features, for which a constant column stands in.
+            columns = train.X if train.X.shape[1] else np.ones((train.X.shape[0], 1))
+            model = record.refit(columns, train.response)
             model.require_noise()
         except ValueError as error:
             raise ValueError(f"The rows outside fold {number} of cv have no fit. {error}") from None
@@ -190,9 +211,16 @@ def _refit[T](
         if run.draws.shape[1] < length:
             # The sampler keeps what it has at Ctrl-C, but half a refit is of no use.
             raise KeyboardInterrupt
-        sd, values = model.problem.feature_sd, split_row(run.draws, model.shapes)
+        sd, values = model.problem.feature_sd[: X.shape[1]], split_row(run.draws, model.shapes)
         record = replace(record, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
-        coef, own = np.moveaxis(values["coef"], 2, -1), record.family.listed(values)
+        coef, own = (
+            np.moveaxis(values["coef"][:, :, : len(sd)], 2, -1),
+            record.family.listed(values),
+        )
         draws = Draws(record, np.arange(len(sd)), coef, values["intercept"], own, stop)
-        rhat = diagnose(draws.predictor(test.X[:100]).reshape(*draws.shape, -1))[0]
+        if record.schema.random:
+            effects = np.moveaxis(values["random_effect"], 2, -1)
+            draws = replace(draws, spreads=values["random_sd"], effects=effects)
+        some = Rows(test.X[:100], test.response.take(slice(100)))
+        rhat = diagnose(draws.at(some).reshape(*draws.shape, -1))[0]
         return task(draws, train, test), float(np.median(rhat)), _noise(draws)

@@ -1,5 +1,6 @@
 """A result without its training data, for sharing or for storage."""
 
+from contextlib import suppress
 from dataclasses import replace
 
 import numpy as np
@@ -8,14 +9,25 @@ import xarray as xr
 from pymc_epgig.model.record import DIMENSION, Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.inclusion import keepsakes
+from pymc_epgig.posterior.shares import PART, SHARE, variance_shares
+from pymc_epgig.posterior.source import Source
 from pymc_epgig.posterior.survival import BASELINE, KNOT, pooled_baseline
 
 _GROUPS = ("posterior", "sample_stats", "prior", "constant_data")
 # Listing what stays, rather than what goes, also catches what a user has added about the rows.
-_DIMENSIONS = {*SAMPLE_DIMS, "feature", "group", DIMENSION}
+_DIMENSIONS = {
+    *SAMPLE_DIMS,
+    "feature",
+    "group",
+    "block",
+    "adaptive_block",
+    "grouping",
+    PART,
+    DIMENSION,
+}
 
 
-def without_data(idata: xr.DataTree) -> xr.DataTree:
+def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTree:
     """Return a result with nothing in it about single rows.
 
     X, y, weights, offsets, trials, the pointwise log likelihood, predictions and any other variable
@@ -30,6 +42,9 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     ----------
     idata : xarray.DataTree
         A posterior of a model made by :func:`build_model`. It is not changed.
+    keep_levels : bool
+        Whether to keep ``random_effect``: the label and the intercept of each level, which may be
+        a person. Without them :func:`predict` takes every level for a new one.
 
     Examples
     --------
@@ -50,7 +65,9 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
         schema = replace(schema, fills=tuple(np.where(varies, schema.fills, 0.0).tolist()))
         label = {DIMENSION: [replace(record, schema=schema).to_json()]}
         groups["constant_data"] = groups["constant_data"].assign_coords(label)
-    kept = _DIMENSIONS | set(record.labels)
+    kept = _DIMENSIONS | set(record.labels) | ({"level"} if keep_levels else set())
+    if (record.blocks or schema.random) and (source := _with_rows(idata)):
+        groups["posterior"][SHARE] = variance_shares(source.draws, source.require_rows())
     if record.family.censored and "posterior" in groups:
         kept.add(KNOT)
         if "observed_data" in idata.children:
@@ -60,3 +77,12 @@ def without_data(idata: xr.DataTree) -> xr.DataTree:
     return xr.DataTree.from_dict(
         {name: data.drop_dims(set(data.dims) - kept) for name, data in groups.items()}
     )
+
+
+def _with_rows(idata: xr.DataTree) -> Source | None:
+    """Return the draws and their rows, unless the result lacks either."""
+    with suppress(ValueError):
+        source = Source.read(idata)
+        if source.rows and (source.draws.spreads is None or source.draws.effects is not None):
+            return source
+    return None

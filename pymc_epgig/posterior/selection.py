@@ -13,9 +13,10 @@ import xarray as xr
 from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.posterior.comparison import held_out_density, standard_error
+from pymc_epgig.posterior.comparison import describe_folds, held_out_density, standard_error
 from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.effects import Terms
+from pymc_epgig.posterior.levels import grouping_columns
 from pymc_epgig.posterior.prediction import predict
 from pymc_epgig.posterior.projection import project
 from pymc_epgig.posterior.refits import Refits
@@ -49,11 +50,14 @@ class Selection:
         share of folds whose own submodel of that size has it, or another of its credible set.
     elpd : float
         The full model's, on the same folds.
+    together : str or None
+        The grouping whose levels the folds kept whole, as in :func:`kfold`.
 
     Notes
     -----
     A pickle holds no training rows. It holds the submodel of every size instead, so that a loaded
-    selection does all that this one does.
+    selection does all that this one does. But it holds no levels of a grouping, nor their effects,
+    and so predicts every level as a new one.
     """
 
     by: str
@@ -61,6 +65,7 @@ class Selection:
     rule: str
     curve: pd.DataFrame
     elpd: float
+    together: str | None = None
     _idata: xr.DataTree = field(kw_only=True)
     _ranking: Ranking = field(kw_only=True)
     #: The projected draws of each size, which take the place of the rows in a pickle.
@@ -83,9 +88,10 @@ class Selection:
 
     @property
     def columns(self) -> list[Any]:
-        """The columns of X behind ``features``: their names, or positions if they had none."""
+        """The columns of X behind ``features``, then any grouping columns: names, or positions."""
         schema = Draws.read(self._idata).record.schema
         positions = dict.fromkeys(schema.feature_columns[self._features].tolist())
+        positions |= dict.fromkeys(grouping_columns(schema))
         return [schema.columns[j] if schema.columns else j for j in positions]
 
     @property
@@ -96,13 +102,14 @@ class Selection:
     def submodel(self) -> xr.DataTree:
         """Every draw projected onto ``features``, as a result with no training data in it.
 
-        It can be saved, and passed to :func:`predict` and :func:`summary`.
+        It can be saved, and passed to :func:`predict` and :func:`summary`. Its posterior has any
+        random intercepts with their labels, which :func:`without_data` takes out.
         """
         posterior = self._posteriors[self.size] if self._posteriors else self._project(self.size)[0]
         constants = without_data(self._idata)["constant_data"].to_dataset()
         return xr.DataTree.from_dict({"posterior": posterior, "constant_data": constants})
 
-    def _project(self, *sizes: int) -> tuple[xr.Dataset, ...]:
+    def _project(self, *sizes: int, keep_levels: bool = True) -> tuple[xr.Dataset, ...]:
         """Return the posterior of the submodel of each of some rising sizes."""
         full, widths = Draws.read(self._idata), self._ranking.widths[list(sizes)].tolist()
         rows = Rows(*full.record.training_data(self._idata))
@@ -112,15 +119,17 @@ class Selection:
             posterior = draws.to_dataset().assign_coords(coords).assign_attrs({PROJECTED: 1})
             if full.family.censored:
                 posterior[BASELINE] = pooled_baseline(draws, rows.narrowed(draws.features))
-            posteriors.append(posterior)
+            posteriors.append(posterior if keep_levels else _anonymous(posterior))
         return tuple(posteriors)
 
     def __getstate__(self) -> dict[str, Any]:
+        submodel = self.submodel.copy()
+        submodel["posterior"] = _anonymous(submodel["posterior"].to_dataset())
         return vars(self) | {
             "_idata": without_data(self._idata),
-            "_posteriors": self._posteriors or self._project(*self.curve.index),
+            "_posteriors": self._posteriors or self._project(*self.curve.index, keep_levels=False),
             # Projected by itself, it differs by rounding from the one among all the sizes.
-            "submodel": self.submodel,
+            "submodel": submodel,
         }
 
     def predict(
@@ -132,7 +141,7 @@ class Selection:
         times: Any = None,
         random_seed: Any = None,
     ) -> xr.DataTree:
-        """Call :func:`predict` on the submodel. A data frame needs only the selected columns."""
+        """Call :func:`predict` on the submodel. A data frame needs only ``columns``."""
         return predict(
             self.submodel, X_new, offset=offset, trials=trials, times=times, random_seed=random_seed
         )
@@ -147,8 +156,13 @@ class Selection:
         shown = self.curve.iloc[: self.size + 4].to_string(float_format="{:.1f}".format, na_rep="")
         return (
             f"Selected {self.size} {self.by}{'s' * (self.size != 1)}: {self.selected}\n"
-            f"Rule: {self.rule}.\nThe full model's elpd is {self.elpd:.1f}.\n\n{shown}"
+            f"Rule: {self.rule}.\nThe full model's elpd is {self.elpd:.1f}."
+            f"{describe_folds(self.together)}\n\n{shown}"
         )
+
+
+def _anonymous(posterior: xr.Dataset) -> xr.Dataset:
+    return posterior.drop_dims("level", errors="ignore")
 
 
 def select(
@@ -214,7 +228,7 @@ def select(
     if by is None:
         by = (
             "group"
-            if np.bincount(refits.draws.record.schema.feature_groups).max() > 1
+            if np.bincount(refits.draws.record.schema.feature_groups).max(initial=0) > 1
             else "feature"
         )
     terms = Terms.of(refits.draws, by)
@@ -240,16 +254,18 @@ def select(
         {
             "added": [None, *terms.names[ranking.terms]],
             "elpd": scores.sum(axis=1),
-            "se": standard_error(scores, weights),
+            "se": standard_error(scores, weights, refits.subjects),
             "elpd_diff": differences.sum(axis=1),
-            "dse": standard_error(differences, weights),
+            "dse": standard_error(differences, weights, refits.subjects),
             "gain": [np.nan, *ranking.gains],
             "stability": [np.nan, *stability],
         }
     ).rename_axis("size")
     size, rule = choose_size(curve, min_gain)
     elpd = float(pointwise[-1].sum())
-    return Selection(by, size, rule, curve, elpd, _idata=idata.copy(), _ranking=ranking)
+    return Selection(
+        by, size, rule, curve, elpd, refits.together, _idata=idata.copy(), _ranking=ranking
+    )
 
 
 def choose_size(curve: pd.DataFrame, min_gain: float) -> tuple[int, str]:

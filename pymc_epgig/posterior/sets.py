@@ -190,7 +190,7 @@ def tabulate(search: Search, ci_prob: float | None, ci_kind: str | None) -> pd.D
         "purity": np.array([search.neighbours.purity(found) for found in search.sets]),
     }
     columns |= moments(effects) | interval(effects, ci_prob, ci_kind)
-    if terms.widths.max() > 1:
+    if terms.widths.max(initial=0) > 1:
         names = [tuple(terms.names[found]) for found in search.sets]
         columns["groups"] = pd.Series(names, dtype=object)
     table = pd.DataFrame(columns).sort_values("mean", key=abs, ascending=False, ignore_index=True)

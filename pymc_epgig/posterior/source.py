@@ -15,15 +15,12 @@ from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Table, listing, plain, read_table
 from pymc_epgig.families import Response, get_family
-from pymc_epgig.model.draws import linear_predictor
 from pymc_epgig.model.record import VARIABLE, Record
 from pymc_epgig.model.terms import Term
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.effects import pooled
-
-#: The curvature of the likelihood is averaged over about so many pairs of a draw and a row.
-CURVATURES = 2**14
+from pymc_epgig.posterior.pooling import Pooling
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,9 +80,10 @@ class Source:
     @cached_property
     def columns(self) -> Columns:
         """The design."""
-        X, response = self.require_rows()
+        X, response = rows = self.require_rows()
+        pooling = Pooling.of(self.draws, rows) if len(response.levels) else None
         free = np.isin(self.draws.features, self.draws.record.unpenalized)
-        return Columns.of(X, response.counts, free)
+        return Columns.of(X, response.counts, free, pooling)
 
     @cached_property
     def information(self) -> float:
@@ -94,17 +92,13 @@ class Source:
         All the rows get their mean curvature. With each row's own, a column that separates the
         classes would seem to say nothing.
         """
-        draws, (X, response) = self.draws, self.require_rows()
+        draws, rows = self.draws, self.require_rows()
         if self.foreign:
             # No fit is more uncertain than the noise allows, and one that is not shrunk is as much.
             effects = pooled(draws, 1000)
             scores = self.columns.principal(effects - effects.mean(axis=0))[0]
             return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)
-        some = np.s_[:, :: max(draws.size * X.shape[0] // CURVATURES, 1)]
-        predictor = linear_predictor(X, draws.coef[some], draws.intercept[some])
-        parameters = [values[some] for values in draws.parameters]
-        curvature = draws.family.derivatives(response, parameters, predictor)[1]
-        return float(curvature.sum(axis=-1).mean() * draws.record.response_sd**2)
+        return draws.curvature(rows) * draws.record.response_sd**2
 
 
 def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows | None]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_epgig.families import Response
+from pymc_epgig.families import Family, Response
 from pymc_epgig.families.cox import event_times, log_risk
 from pymc_epgig.model.provenance import digest
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
@@ -31,7 +31,7 @@ def cumulative_hazard(
     (events, counts), parts = event_times(rows.response), []
     passed = events.searchsorted(times, "right")
     for batch in draws.batches(rows.X.shape[0]):
-        logs = log_risk(rows.response, batch.predictor(rows.X)[0], events)
+        logs = log_risk(rows.response, batch.at(rows)[0], events)
         jumps = rng.standard_gamma(counts, logs.shape) * np.exp(-logs.clip(-_GREATEST))
         parts.append(np.pad(jumps.cumsum(axis=1), ((0, 0), (1, 0)))[:, passed])
     return np.concatenate(parts).reshape(*draws.shape, len(times))
@@ -41,6 +41,11 @@ def survival(hazard: np.ndarray, linear: np.ndarray) -> np.ndarray:
     """Return curves (..., row, time), from a baseline (..., time) and a predictor (..., row)."""
     curves = -np.exp(linear.clip(max=_GREATEST))[..., None] * hazard[..., None, :]
     return np.exp(curves, out=curves)
+
+
+def bounded(family: Family, linear: np.ndarray) -> np.ndarray:
+    """Return a predictor, cut off if it is a log hazard ratio: separated rows make those huge."""
+    return linear.clip(-_GREATEST, _GREATEST) if family.censored else linear
 
 
 def follow_up(response: Response) -> float:

@@ -1,5 +1,6 @@
 """The table of effects, ranked by importance."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,6 +12,7 @@ from pymc_epgig._checks import check_number
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.posterior.effects import Terms, interval, map_estimate, moments
 from pymc_epgig.posterior.inclusion import p_nonzero
+from pymc_epgig.posterior.shares import block_table, feature_parts
 from pymc_epgig.posterior.source import Source
 
 
@@ -36,7 +38,7 @@ def summary(
     ----------
     idata : xarray.DataTree
         A posterior of a model made by :func:`build_model`, or a submodel from :func:`select`.
-    by : {"feature", "group"}, sequence or mapping
+    by : {"feature", "group", "block"}, sequence or mapping
         What a row stands for. The levels of a categorical column form a group. To group in another
         way, give a label for each column or feature, or a mapping from some of them to labels.
     em : bool, EPGIGRegressor, EPGIGClassifier or EPGIGSurvival
@@ -62,8 +64,9 @@ def summary(
     pandas.DataFrame
         By feature, in the user's units: ``mean``, ``sd``, the interval and any ``em_estimate``.
         Then ``importance`` (the mean size), ``p_sign`` (the probability of the likelier sign),
-        ``p_nonzero``, ``r_hat``, ``ess_bulk`` and any ``group``. A multinomial model has a row for
-        each feature and class. A Cox model also has ``hazard_ratio``, with its interval.
+        ``p_nonzero``, ``r_hat``, ``ess_bulk`` and any ``group`` and ``block``. A multinomial model
+        has a row for each feature and class. A Cox model also has ``hazard_ratio``, with its
+        interval.
 
         ``p_nonzero`` is the probability that the fit needs the feature or group: that the others
         could not make up for it to within a standard error. Near-copies share it, so see
@@ -75,6 +78,11 @@ def summary(
         By group, ``mean``, ``sd``, the interval and ``em_estimate`` describe the group's size,
         and the diagnostics are the worst among its ``n_features``.
 
+        By block, there are also rows for any unpenalized features and for each grouping. ``share``
+        is the part's covariance with the linear predictor over that predictor's variance, so the
+        shares sum to 1. ``scale`` and ``sparsity`` are posterior medians. A grouping's ``scale``
+        is its ``random_sd``.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -85,6 +93,10 @@ def summary(
     ['bmi', 'bp', 's5']
     """
     source = Source.read(idata, var_name, X)
+    if isinstance(by, str) and by == "block":
+        if source.foreign or threshold is not None or not (em is False or em is None):
+            raise ValueError("by='block' cannot go with var_name, em or threshold.")
+        return block_table(idata, source, ci_prob, ci_kind)
     draws, terms = source.draws, Terms.of(source.draws, by)
     estimate = em_estimate(em, idata, source)
     if threshold is not None:
@@ -92,8 +104,8 @@ def summary(
             raise ValueError("threshold is in noise sds, which var_name's model does not state.")
         threshold = check_number("threshold", threshold, positive=True)
     # Any classes come one after the other, each with all the features.
-    coef = draws.coef.reshape(*draws.shape, -1)
-    repeats, grouped = coef.shape[-1] // len(terms.codes), terms.names.name == "group"
+    repeats, grouped = math.prod(draws.coef.shape[2:-1]), terms.names.name == "group"
+    coef = draws.coef.reshape(*draws.shape, repeats * len(terms.codes))
 
     values = np.stack([terms.sizes(chain) for chain in draws.coef]) if grouped else coef
     bounds = interval(values, ci_prob, ci_kind)
@@ -122,6 +134,9 @@ def summary(
     elif schema.grouped:
         groups = Terms.of(draws, "group")
         columns["group"] = groups.names[groups.codes].to_numpy()
+    if schema.block_names and not grouped:
+        parts, codes = feature_parts(draws)
+        columns["block"] = np.array(parts, dtype=object)[codes]
     if terms.unpenalized.any():
         columns["unpenalized"] = terms.unpenalized
 

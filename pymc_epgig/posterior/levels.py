@@ -1,0 +1,61 @@
+"""The random intercepts of new rows: a known level's own, or a draw from the population."""
+
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from narwhals.dependencies import is_into_dataframe
+
+from pymc_epgig.data import Schema
+from pymc_epgig.data.levels import level_codes
+from pymc_epgig.data.tables import listing, plain, read_table
+from pymc_epgig.posterior.draws import Draws
+
+
+def grouping_columns(schema: Schema) -> list[int]:
+    """Return the positions of the columns that label the rows."""
+    return list(dict.fromkeys(j for grouping in schema.random for j in grouping.columns))
+
+
+def read_levels(draws: Draws, X: Any) -> np.ndarray:
+    """Return the codes of new rows' levels, shaped (grouping, row). New ones follow the known."""
+    schema = draws.record.schema
+    groupings, used = schema.random, grouping_columns(schema)
+    if not groupings:
+        return np.empty((0, 0), dtype=np.int64)
+    advice = "Each row needs its level. Any label that the fit has not seen makes a new one."
+    if schema.columns and is_into_dataframe(X):
+        names, given = [schema.columns[j] for j in used], set(map(plain, X.columns))
+        if lacking := [name for name in names if name not in given]:
+            raise ValueError(f"X_new lacks the grouping column {listing(lacking)}. {advice}")
+        table = read_table(X, "X_new", names)
+        groupings = tuple(replace(g, columns=tuple(map(used.index, g.columns))) for g in groupings)
+    elif (table := read_table(X, "X_new")).shape[1] != schema.n_columns:
+        raise ValueError(
+            f"X_new has {table.shape[1]} columns, but the model has {schema.n_columns}, with "
+            f"the grouping columns at {listing(used)}. {advice}"
+        )
+    if draws.effects is None:
+        warnings.warn(
+            f"This result holds no effects of {listing([g.name for g in groupings])}, so every "
+            "level is predicted as a new one. without_data keeps them if keep_levels=True.",
+            stacklevel=3,
+        )
+    return level_codes(groupings, draws.levels, table)
+
+
+def predict_levels(
+    draws: Draws, codes: np.ndarray, rng: np.random.Generator
+) -> tuple[Draws, np.ndarray]:
+    """Return draws with the effects of just these levels, and the rows' codes among them."""
+    if draws.spreads is None:
+        return draws, codes
+    used, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
+    new, basis = used >= len(draws.levels), draws.family.basis
+    spreads = draws.spreads[..., None, first[new] // codes.shape[1]]
+    effects = basis @ (spreads * rng.standard_normal((*draws.shape, basis.shape[1], new.sum())))
+    effects = effects.reshape(*draws.intercept.shape, new.sum())
+    if draws.effects is not None:
+        effects = np.concatenate([draws.effects[..., used[~new]], effects], axis=-1)
+    return replace(draws, effects=effects, levels=()), inverse.reshape(codes.shape)

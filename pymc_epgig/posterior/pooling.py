@@ -1,0 +1,165 @@
+"""What random intercepts take of the columns' information, and of what a submodel leaves out.
+
+With the intercepts integrated out, rows scaled to noise of variance 1 have the covariance
+V = I + AA', where A holds the levels' indicators times their sds. That is exact for a Gaussian
+model with known sds. Other families are taken to second order, at their mean curvature.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from scipy import sparse
+
+from pymc_epgig.data.levels import grouping_of, indicators
+from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.tables import Matrix
+from pymc_epgig.posterior.draws import Draws, Rows
+
+
+def dense(product: Any) -> np.ndarray:
+    """Return a matrix as an array, whether or not it is sparse."""
+    return product.toarray() if sparse.issparse(product) else product
+
+
+@dataclass(frozen=True, eq=False)
+class Pooling:
+    """Factors of V. The grouping with the most levels has orthogonal columns, and so needs none.
+
+    Attributes
+    ----------
+    main, rest : csc_array
+        The columns of A for that grouping, and for the others.
+    main_gain : ndarray of shape (level, 1)
+        The square root of the diagonal of ``I + main.T @ main``.
+    axes, rest_gain : ndarray
+        The eigenvectors of the same for ``rest`` given ``main``, and the roots of its eigenvalues.
+    """
+
+    main: sparse.csc_array
+    rest: sparse.csc_array
+    main_gain: np.ndarray
+    axes: np.ndarray
+    rest_gain: np.ndarray
+
+    @classmethod
+    def of(cls, draws: Draws, rows: Rows) -> Self:
+        """Take the sds at their posterior medians."""
+        assert draws.spreads is not None
+        owner, counts = grouping_of(draws.record.schema.random), rows.response.counts
+        root = np.sqrt(draws.curvature(rows) * counts / counts.sum())
+        A = sparse.diags_array(root) @ indicators(rows.response.levels, len(owner))
+        A = sparse.csc_array(A @ sparse.diags_array(np.median(draws.spreads, axis=(0, 1))[owner]))
+        largest = owner == np.bincount(owner).argmax()
+        main, rest = A[:, largest], A[:, ~largest]
+        require_memory(
+            32 * rest.shape[1] ** 2 + 32 * len(owner) * rows.X.shape[1],
+            f"Allowing for {len(owner):,} levels in {rows.X.shape[1]:,} features",
+            "Screen the columns, or use fewer groupings.",
+        )
+        gain = np.sqrt(1 + main.power(2).sum(axis=0))
+        cross = sparse.diags_array(1 / gain) @ (main.T @ rest)
+        values, axes = np.linalg.eigh((rest.T @ rest - cross.T @ cross).toarray())
+        return cls(main, rest, gain[:, None], axes, np.sqrt(1 + values.clip(0))[:, None])
+
+    def explained(self, Y: Matrix) -> np.ndarray:
+        """Return E, with a row for each level, such that Y'V⁻¹Y = Y'Y − E'E."""
+        first = dense(self.main.T @ Y) / self.main_gain
+        left = dense(self.rest.T @ Y) - (self.rest.T @ self.main) @ (first / self.main_gain)
+        return np.vstack([first, self.axes.T @ left / self.rest_gain])
+
+    def whiten(self, Y: np.ndarray) -> np.ndarray:
+        """Return columns whose inner products are Y'V⁻¹Y: Y less a share of its levels' means."""
+        second = self.explained(Y)[len(self.main_gain) :]
+        Y = Y - self.rest @ (self.axes @ (second / (1 + self.rest_gain)))
+        return Y - self.main @ (self.main.T @ Y / (self.main_gain * (1 + self.main_gain)))
+
+    def beyond(self, Z: Matrix, basis: np.ndarray) -> np.ndarray:
+        """Return the same as :meth:`explained`, for what some orthonormal columns leave of Z.
+
+        Those have flat priors, so they adjust to the intercepts.
+        """
+        fixed = self.explained(basis)
+        left = self.explained(Z) - fixed @ (basis.T @ Z)
+        values, axes = np.linalg.eigh(fixed.T @ fixed)
+        return np.vstack([left, (fixed @ axes / np.sqrt((1 - values).clip(1e-12))).T @ left])
+
+
+def integrate_levels(draws: Draws, rows: Rows) -> Rows:
+    """Return rows with no levels, on which a fit weighs the columns as the mixed model does.
+
+    Free intercepts would take the place of any column that is constant within subjects, and fixed
+    ones would credit it with the information of all the rows. The offset gains the mean of what
+    the predictor has lost, so that each row keeps its curvature.
+    """
+    if not len(rows.response.levels):
+        return rows
+    X, response = rows = rows.weighted(rows.response.weights * (rows.response.counts > 0))
+    require_memory(
+        40 * X.shape[0] * X.shape[1], "Projecting with random intercepts", "Screen the columns."
+    )
+    pooling, shares = Pooling.of(draws, rows), response.counts / response.counts.sum()
+    root, center = np.sqrt(shares)[:, None], shares @ X
+    ones, white = pooling.whiten(root), pooling.whiten(root * (dense(X) - center))
+    white -= ones @ (ones.T @ white / (ones.T @ ones))
+    white /= root
+    white += center - shares @ white
+    mean = draws.averaged()
+    lost = (mean.at(rows) - mean.predictor(white))[0, 0]
+    offset = response.offsets + lost - (lost @ shares)[..., None]
+    return Rows(white, response._replace(offset=offset.ravel(), levels=response.levels[:0]))
+
+
+def restore_levels(full: Draws, submodel: Draws, rows: Rows) -> Draws:
+    """Share out what a submodel misses of each draw's fit, between its intercepts and its noise.
+
+    An analysis of variance says how much of it lies between the levels of each grouping, from the
+    coarsest down. That joins the grouping's variance, and each level gains its own part.
+    """
+    if full.effects is None or full.spreads is None:
+        return submodel
+    groupings, counts = full.record.schema.random, rows.response.counts
+    owner, weights = grouping_of(groupings), counts * (np.count_nonzero(counts) / counts.sum())
+    Z, columns = indicators(rows.response.levels, len(owner)), rows.X[:, submodel.features]
+    sizes, n, width = weights @ Z, weights.sum(), full.family.basis.shape[1]
+    parts = []
+    for whole, part in zip(*(d.batches(len(counts)) for d in (full, submodel)), strict=True):
+        assert whole.effects is not None
+        assert whole.spreads is not None
+        missed = whole.predictor(rows.X) - part.predictor(columns)
+        missed = missed.reshape(whole.size, -1, len(counts))
+        missed -= (missed @ weights / n)[..., None]
+        effects = whole.effects.reshape(whole.size, -1, len(owner)).copy()
+        variances, noise = whole.spreads[0] ** 2, (missed**2 @ weights).sum(axis=1) / (n * width)
+        for k in np.argsort([grouping.count for grouping in groupings], kind="stable"):
+            seen = (owner == k) & (sizes > 0)
+            shift, added = _between(missed, Z[:, seen], weights, width)
+            missed -= (shift.reshape(-1, seen.sum()) @ Z[:, seen].T).reshape(missed.shape)
+            effects[..., seen] += shift
+            added = np.minimum(added, noise)
+            # A level with no rows is a draw from the population, which is now wider.
+            effects[..., (owner == k) & ~seen] *= np.sqrt(1 + added / variances[:, k])[
+                :, None, None
+            ]
+            variances[:, k], noise = variances[:, k] + added, noise - added
+        parts.append((effects, np.sqrt(variances), noise))
+    effects, spreads, noise = (np.concatenate(part) for part in zip(*parts, strict=True))
+    own = submodel.parameters
+    if full.family.scaled:
+        own = np.sqrt(full.parameters[0] ** 2 + noise.reshape(full.shape)), *own[1:]
+    effects, spreads = effects.reshape(full.effects.shape), spreads.reshape(full.spreads.shape)
+    return replace(submodel, parameters=own, effects=effects, spreads=spreads)
+
+
+def _between(
+    values: np.ndarray, Z: sparse.csc_array, weights: np.ndarray, width: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the levels' shrunk means of values (draw, class, row), and their true variance."""
+    sizes, n, count = weights @ Z, weights.sum(), Z.shape[1]
+    sums = ((values * weights).reshape(-1, len(weights)) @ Z).reshape(*values.shape[:2], count)
+    between = (sums**2 / sizes).sum(axis=(1, 2)) / width
+    within = ((values**2 @ weights).sum(axis=1) / width - between).clip(0) / max(n - count, 1)
+    variance = (between - (count - 1) * within).clip(0) / max(n - sizes @ sizes / n, 1)
+    trust = variance[:, None] / (variance[:, None] * sizes + within[:, None] + 1e-300)
+    # The mean squares are of the levels at hand, so a column that is constant in them has its own.
+    return sums * trust[:, None], variance * (1 - sizes @ sizes / n**2)
