@@ -13,6 +13,7 @@ from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.schema import Schema, read_groups
 from pymc_epgig.data.tables import Table, listing
 from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.posterior.levels import hand_on_terms
 from pymc_epgig.priors import ShrinkagePrior
 
 
@@ -203,6 +204,7 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
         em.family = record.family.name
         X, response = record.training_data(idata)
         X = schema.unfilled(X)[:, given] if schema.derived.any() else X
+        X = hand_on_terms(em, schema, given, X, response.levels)
         return em.fit(X, response).coef_.reshape(shape)[..., draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")

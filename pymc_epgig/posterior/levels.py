@@ -1,4 +1,4 @@
-"""The random intercepts of new rows: a known level's own, or a draw from the population."""
+"""Grouping columns after the fit: the levels of new rows, and their random intercepts."""
 
 import warnings
 from dataclasses import replace
@@ -6,10 +6,11 @@ from typing import Any
 
 import numpy as np
 from narwhals.dependencies import is_into_dataframe
+from scipy import sparse
 
 from pymc_epgig.data import Schema
 from pymc_epgig.data.levels import level_codes
-from pymc_epgig.data.tables import listing, plain, read_table
+from pymc_epgig.data.tables import Matrix, listing, plain, read_table
 from pymc_epgig.posterior.draws import Draws
 
 
@@ -59,3 +60,32 @@ def predict_levels(
     if draws.effects is not None:
         effects = np.concatenate([draws.effects[..., used[~new]], effects], axis=-1)
     return replace(draws, effects=effects, levels=()), inverse.reshape(codes.shape)
+
+
+def hand_on_terms(
+    em: Any, schema: Schema, features: np.ndarray, X: Matrix, levels: np.ndarray
+) -> Matrix:
+    """Give an estimator of some features a model's blocks and groupings. Return its whole X."""
+    width, count, codes = X.shape[1], len(levels), schema.feature_blocks[features]
+    blocks = {name: np.flatnonzero(codes == k) for k, name in enumerate(schema.block_names)}
+    terms = {"blocks": blocks, "random": list(range(width, width + count))}
+    terms = {name: value for name, value in terms.items() if value}
+    if lacking := [name for name in terms if name not in em.get_params()]:
+        raise ValueError(
+            f"em=True would fit another model, as {type(em).__name__} takes no {listing(lacking)}. "
+            "Leave em out, or pass a fitted estimator."
+        )
+    em.set_params(**terms)
+    if count:
+        masks = {name: np.pad(getattr(em, name), (0, count)) for name in ("unpenalized", "smooth")}
+        em.set_params(groups=[*em.groups, *[None] * count], **masks)
+    return with_levels(X, levels)
+
+
+def with_levels(X: Matrix, levels: np.ndarray) -> Matrix:
+    """Return a design with the codes of any groupings as its last columns."""
+    if not len(levels):
+        return X
+    if sparse.issparse(X):
+        return sparse.hstack([X, sparse.csr_array(levels.T)], format="csr")
+    return np.hstack([X, levels.T])

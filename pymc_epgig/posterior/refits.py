@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 import xarray as xr
-from scipy import sparse
 from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count, make_rng
@@ -25,6 +24,7 @@ from pymc_epgig.model.draws import split_row
 from pymc_epgig.model.provenance import require_as_built
 from pymc_epgig.model.record import Record
 from pymc_epgig.posterior.draws import PROJECTED, Draws, Rows
+from pymc_epgig.posterior.levels import with_levels
 
 #: The chains of a refit, and their warm-up before any thinning.
 CHAINS, TUNE = 2, 200
@@ -153,11 +153,8 @@ class Refits:
 
 def _split(cv: Any, rows: Rows, family: Family, together: np.ndarray | None) -> list[Fold]:
     X, (y, weights, _, trials) = rows.X, rows.response[:4]
-    if together is None and len(levels := rows.response.levels):
-        # Rows of different levels are no copies of each other.
-        stack = sparse.hstack if sparse.issparse(X) else np.hstack
-        X = stack([X, levels.T.astype(np.float64)])
-        X = sparse.csr_array(X) if sparse.issparse(X) else X
+    # Rows of different levels are no copies of each other.
+    X = with_levels(X, rows.response.levels)
     units = Units.find(X, y, weights, stratified=family.strata(rows.response), together=together)
     # The shuffle is fixed, so that models are compared on the same folds.
     folds = make_folds(cv, X, y, units, np.random.default_rng(0))
