@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -186,6 +186,21 @@ def _join_predictions(
 
 def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     """Return the log of each test row's density, averaged over the draws, and not yet weighted."""
+    if draws.spreads is None or not draws.family.quadratic:
+        return _mean_density(draws, train, test)
+    # A new level's intercept is just more normal noise. Few draws of it would come near a row, if
+    # levels differ by many noise sds.
+    seen, density = np.isin(test.response.levels, train.response.levels), np.empty(test.X.shape[0])
+    for known in np.unique(seen, axis=1).T:
+        alike = np.flatnonzero((known == seen.T).all(axis=1))
+        response = test.response.take(alike)
+        rows = Rows(test.X[alike], response._replace(levels=response.levels[known]))
+        sigma = np.hypot(draws.parameters[0], np.linalg.norm(draws.spreads[..., ~known], axis=-1))
+        density[alike] = _mean_density(replace(draws, parameters=(sigma,)), train, rows)
+    return density
+
+
+def _mean_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     response, parts, n = test.response, [test], test.X.shape[0]
     shift: Any = 0.0
     if draws.family.censored:

@@ -13,6 +13,7 @@ from scipy import sparse, stats
 from sklearn.model_selection import GroupKFold, KFold
 
 import pymc_epgig as eg
+from pymc_epgig.posterior.comparison import held_out_density
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.projection import project
 from pymc_epgig.posterior.source import Source
@@ -122,6 +123,18 @@ def test_folds_keep_subjects_whole_and_say_so(mixed):
     own = list(GroupKFold(2).split(X, groups=X["who"]))
     assert eg.kfold(idata, **QUICK | {"cv": own}).together == "who"
     assert az.compare({"new": new, "known": known}).index[0] == "known"
+
+
+def test_a_new_level_is_integrated_out_of_a_gaussian_score(mixed):
+    X, y, idata = mixed
+    draws, posterior = Draws.read(idata), idata.posterior
+    rows, new = Rows(*draws.record.training_data(idata)), (X["who"] == "Person 7").to_numpy()
+    held = new | (X.index > 190)
+    ours = held_out_density(draws, rows.weighted(1.0 * ~held), rows.weighted(1.0 * held))
+    mean = linear_by_hand(posterior, X) - new * parts_by_hand(posterior, X)["who"]
+    between = posterior["random_sd"].sel(grouping=["who"]).to_numpy()
+    sd = np.hypot(posterior["sigma"].to_numpy()[..., None], new * between)
+    np.testing.assert_allclose(ours, np.log(stats.norm.pdf(y, mean, sd).mean(axis=(0, 1)))[held])
 
 
 def covariance(idata, X):
