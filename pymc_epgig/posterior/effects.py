@@ -45,6 +45,7 @@ class Terms:
         elif by != "group":
             raise ValueError(
                 f"by must be 'feature', 'group' or labels for the columns, not {by!r}."
+                + " Only summary takes 'block'." * (by == "block")
             )
         present, codes = np.unique(schema.feature_groups[draws.features], return_inverse=True)
         return cls(draws, pd.Index(schema.group_names, name="group")[present], codes)

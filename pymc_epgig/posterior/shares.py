@@ -45,10 +45,10 @@ def variance_shares(draws: Draws, rows: Rows) -> xr.DataArray:
             effects = batch.effects.reshape(len(fit), -1)
             parts += [np.vecdot(effects[:, levels], fit) for levels in response.levels]
         results.append(np.reshape(parts, (len(parts), batch.size, -1)).sum(axis=-1).T)
-    parts = np.concatenate(results).reshape(*draws.shape, -1)
-    total = parts.sum(axis=-1, keepdims=True)
+    products = np.concatenate(results).reshape(*draws.shape, -1)
+    total = products.sum(axis=-1, keepdims=True)
     names += [f"random[{grouping.name}]" for grouping in draws.record.schema.random]
-    shares = parts / np.where(total > 0, total, np.nan)
+    shares = products / np.where(total > 0, total, np.nan)
     return xr.DataArray(shares, {PART: names}, (*SAMPLE_DIMS, PART))
 
 
