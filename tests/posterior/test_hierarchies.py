@@ -340,12 +340,12 @@ def test_a_separate_em_fit_has_the_same_terms_or_is_refused(mixed):
             eg.summary(mixed.idata, em=True)
 
 
-def test_a_dense_block_does_not_lower_its_bar_by_a_sparse_one(fit):
+def test_each_block_has_its_own_least_effect(fit):
     rng = np.random.default_rng(0)
-    X = rng.standard_normal((100, 104))
+    X = 10 * np.linalg.qr(stats.zscore(rng.standard_normal((100, 60)))).Q
     idata = fit(X, X[:, 0] + rng.standard_normal(100), blocks={"few": range(4)}).idata.copy()
     # Each effect is of 1.5 standard errors, which counts only where few are that large.
-    effects = np.isin(np.arange(104), [0, 1, 2, 3, 50]) * 0.15 / X.std(axis=0)
+    effects = np.isin(np.arange(60), [0, 1, 2, 3, 50]) * 0.15 / X.std(axis=0)
     idata["posterior"]["coef"] = 0 * idata.posterior["coef"] + effects
     idata["posterior"]["sigma"] = 0 * idata.posterior["sigma"] + 1
     assert eg.summary(idata).query("p_nonzero > 0.5").index.tolist() == ["x50"]
