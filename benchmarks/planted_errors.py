@@ -104,11 +104,12 @@ ROUNDS: list[list[Error]] = [
         (
             "team",
             "no determinant of the levels",
-            "gaussian",
+            "levels",
             "0.5 * np.log(own /",
             "0.4 * np.log(own /",
         )
     ],
+    [("team", "half the prior of a level", "levels", "terms - 0.5 *", "terms - 0.25 *")],
 ]
 
 

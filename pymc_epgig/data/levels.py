@@ -36,7 +36,9 @@ def read_random(random: Any, table: Table) -> tuple[tuple[Grouping, ...], tuple[
     if random is None:
         return (), ()
     entries = (
-        list(random) if isinstance(random, Iterable) and not isinstance(random, str) else [random]
+        list(random)
+        if isinstance(random, Iterable) and not isinstance(random, str | tuple)
+        else [random]
     )
     groupings: dict[str, Grouping] = {}
     labels: list[str] = []

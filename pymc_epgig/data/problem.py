@@ -309,6 +309,11 @@ def prepare(
     labelling = sorted({j for grouping in groupings for j in grouping.columns})
     if groupings:
         response = response._replace(levels=level_codes(groupings, labels, table))
+    for j in (j for j in labelling if free[j]):
+        raise ValueError(
+            f"{table.describe(j)} is in random, so it has no coefficient to leave unpenalized. "
+            "To have both, add a copy of it under another name."
+        )
     free[labelling] = True
     factors = find_factors(table, free, fit_intercept, labelling)
     schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)

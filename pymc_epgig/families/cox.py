@@ -12,6 +12,7 @@ import numpy as np
 
 from pymc_epgig._jit import kernel
 from pymc_epgig.families.base import Family, Fault, Values
+from pymc_epgig.families.counts import Poisson
 from pymc_epgig.families.response import Response
 from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
 
@@ -165,6 +166,16 @@ class Cox(Family):
     def fit_intercept(self, response: Response, parameters: Values) -> float:
         """Return 0, since the baseline takes up any constant."""
         return 0.0
+
+    def apart(
+        self, rng: np.random.Generator, response: Response, predictor: np.ndarray
+    ) -> tuple[Family, Response]:
+        """Draw the baseline hazard, given which each row's event is a Poisson count."""
+        times, counts = event_times(response)
+        jumps = np.log(rng.standard_gamma(counts) + 1e-300) - log_risk(response, predictor, times)
+        last = times.searchsorted(response.y, "right") - 1
+        offset = response.offset + np.logaddexp.accumulate(jumps)[last]
+        return Poisson(), Response.of(response.events, response.weights * (last >= 0), offset)
 
     def log_density(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return what the log partial likelihood would lose without each row.

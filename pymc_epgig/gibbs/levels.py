@@ -1,12 +1,16 @@
-"""The solver for the block of a grouping's levels, whose Gram matrix is diagonal."""
+"""Moves of a grouping's levels, which share no row."""
 
 import numpy as np
 from scipy import sparse
 from scipy.linalg import blas
 
+from pymc_epgig.families import Family
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.gaussian import Marginal
 from pymc_epgig.gibbs.law import State
+
+#: How many steps each level is offered in a transition.
+STEPS = 5
 
 
 class Arrow:
@@ -44,14 +48,53 @@ class Arrow:
 
 
 class Levels:
-    """Gives the solver for all the columns of a design that begins with a grouping's levels."""
+    """A design that begins with a grouping's levels. Calling it gives the solver for its block."""
 
     def __init__(self, design: Design) -> None:
         count, width = design.levels, design.X.copies
         Z = sparse.kron(sparse.eye_array(width), design.block[:, :count].T, format="csr")
         self.Z = Z[np.arange(count * width).reshape(width, count).T.ravel()]
+        self.rows = self.Z[::width, : len(design.response.y)]
         self.F = np.ascontiguousarray(design.columns(np.arange(count * width, design.n_columns)))
 
     def __call__(self, _: Design, state: State, __: np.ndarray, sd: np.ndarray, ___: int) -> Arrow:
         """Take the arguments of ``choose_solver``."""
         return Arrow(self.Z, self.F, np.sqrt(state.weights), sd)
+
+    def walk(
+        self,
+        rng: np.random.Generator,
+        design: Design,
+        family: Family,
+        state: State,
+        information: np.ndarray,
+    ) -> None:
+        """Offer every level random steps under the exact likelihood, and accept each on its own.
+
+        A stand-in takes or refuses all of them together, and so allows only tiny steps.
+        """
+        width, n = design.X.copies, len(design.response.y)
+        effects = state.coef[: design.levels * width].reshape(-1, width)
+
+        def spread(fit: np.ndarray) -> np.ndarray:
+            return (design.basis @ fit).reshape(*family.axes, n)
+
+        predictor = spread(design.times(state.coef).reshape(width, -1)[:, :n])
+        given, response = family.apart(rng, design.response, predictor)
+        sd = (information[: effects.size].reshape(effects.shape) + 1 / state.eta[:, None]) ** -0.5
+
+        def score(effects: np.ndarray, predictor: np.ndarray) -> np.ndarray:
+            terms = given.log_density(response, state.parameters, predictor)
+            return self.rows @ terms - 0.5 * np.square(effects).sum(axis=1) / state.eta
+
+        current = score(effects, predictor)
+        for _ in range(STEPS):
+            step = 2.4 / width**0.5 * sd * rng.standard_normal(effects.shape)
+            offered = score(effects + step, predictor + spread((self.rows.T @ step).T))
+            taken = offered > current - rng.standard_exponential(len(current))
+            step *= taken[:, None]
+            effects += step
+            predictor, current = (
+                predictor + spread((self.rows.T @ step).T),
+                np.where(taken, offered, current),
+            )

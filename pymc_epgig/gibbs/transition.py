@@ -84,6 +84,9 @@ class Chain:
             if self.steps % self.tuning.interval == 0:
                 with self.gaussian(design) as model:
                     self._move_block(model)
+            if isinstance(self._solver, Levels) and self.approximation:
+                information = self.tuning.flight.information
+                self._solver.walk(self.rng, design, self.family, self.state, information)
             if self.contrast is not None:
                 with self.gaussian(design) as model:
                     leap(self.rng, model, self.law, self.state, self.contrast, self._most_collapsed)

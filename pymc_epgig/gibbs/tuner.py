@@ -132,7 +132,7 @@ class Tuner:
         plan = sweeps, periods, Periods(), 0
         if data.levels:
             # The block does the rest.
-            plan = 1, Periods(1, int(data.augmented), whole=1), Periods(), 0
+            plan = 1, Periods(1, int(data.augmented), size=1, whole=1), Periods(), 0
         elif not data.augmented:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
             if data.X.copies > 1 and periods.exchange:

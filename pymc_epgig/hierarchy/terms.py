@@ -8,6 +8,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.data.levels import grouping_of
+from pymc_epgig.data.tables import listing
 from pymc_epgig.hierarchy.coefficients import Affine, Blocks, Coefficients
 from pymc_epgig.hierarchy.scales import block_scales
 from pymc_epgig.model.description import Description
@@ -29,10 +30,20 @@ def coefficients_of(description: Description) -> Coefficients | Blocks:
 
 def add_blocks(description: Description) -> tuple[TensorVariable, TensorVariable]:
     """Add the blocks' global scales and sparsities. Return both with an entry for every block."""
-    model, names = pm.modelcontext(None), description.problem.schema.block_names
+    model, schema = pm.modelcontext(None), description.problem.schema
+    names, features = schema.block_names, np.array(schema.feature_names, dtype=object)
     for name, part in zip(names, description.parts, strict=True):
         if not part.n_groups:
-            raise ValueError(f"Every column of the block {name!r} is constant. Leave them out.")
+            own = features[schema.feature_blocks == names.index(name)]
+            raise ValueError(f"The block {name!r} is constant. Leave out {listing(own.tolist())}.")
+    # No move spans two blocks, so the chains could not reach a mode that needs both.
+    found = np.concatenate([part.problem.kept[part.contrast] for part in description.parts])
+    needed = description.problem.kept[description.contrast]
+    if len(set(schema.feature_blocks[np.setdiff1d(needed, found)])) > 1:
+        raise ValueError(
+            f"y depends on the difference of the nearly collinear {listing(features[needed].tolist())}, "
+            "which lie in different blocks. Put them in one block, or in unpenalized."
+        )
     adaptive = np.array([part.adaptive for part in description.parts])
     medians = np.array([part.global_scale for part in description.parts])
     model.add_coord("block", names)

@@ -77,6 +77,15 @@ class Description:
         """Refuse repeated rows that can all be fitted exactly, which would say that sigma is 0."""
         problem, (n, p) = self.problem, self.problem.shape
         rows, total = np.flatnonzero(problem.weights), problem.weights.sum()
+        for grouping, codes in zip(problem.schema.random, problem.response.levels, strict=True):
+            pairs = np.unique(
+                [codes[rows], problem.y[rows] - problem.response.offset[rows]], axis=1
+            )
+            if self.family.scaled and pairs.shape[1] == len(set(pairs[0])) <= total - 3:
+                raise ValueError(
+                    f"y is the same within every level of {grouping.name!r}, so sigma would sink "
+                    "to 0. Keep one row of each level, and leave it out of random."
+                )
         # The priors outweigh up to three repeats. Large tables are passed over, to bound the cost.
         if (
             not self.family.scaled

@@ -314,7 +314,7 @@ MOVES = {
     "shape": (Periods(shape=1), ALL, [ADAPTIVE, GROUPED, FIXED, Case(groups="many")]),
     "given the rows": (Periods(8, 2, size=1, spike=1, shape=1), ALL[1:], [ADAPTIVE]),
     "large group": (Periods(groups=1), ALL, [Case(2.0, "large")]),
-    "strong group": (Periods(groups=1), CLASSES, [ADAPTIVE, Case(1.0, "grouped")]),
+    "strong group": (Periods(groups=1), ALL[1:2], [ADAPTIVE, Case(1.0, "grouped")]),
     "exchange": (Periods(exchange=1), CLASSES, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
     "scan": (Periods(scan=1), ALL, [ADAPTIVE, Case(1.0, "grouped"), Case(groups="many")]),
     "relocate": (Periods(relocate=1), ALL, [ADAPTIVE, NAMED, Case(1.5, "grouped")]),

@@ -45,7 +45,7 @@ def test_a_ridge_prior_gives_the_closed_form_posterior(n, p, layout, monkeypatch
 
 
 def test_tall_data_are_compressed_to_a_size_that_ignores_n():
-    shapes = {target_of(*regression(n, 10)).design.matrix.shape for n in (50, 5000)}
+    shapes = {target_of(*regression(n, 10)).design.block.shape for n in (50, 5000)}
     assert shapes == {(12, 11)}
 
 

@@ -78,6 +78,7 @@ def test_pymcs_tools_take_the_model(family):
     assert_allclose(density, stats.norm.logpdf(free, 0, sd).sum())
 
 
+@pytest.mark.filterwarnings("ignore:The counts are overdispersed")
 @pytest.mark.parametrize("family", ["poisson", "negative_binomial", "ordinal", "cox"])
 def test_every_family_recovers_the_levels_effects(family):
     X, y, options = simulate(family, 1200)
@@ -122,6 +123,7 @@ def test_labels_give_the_same_model_however_they_are_held():
     [
         ({"random": "nobody"}, "random refers to 'nobody'"),
         ({"random": ["a", "a"]}, "each grouping once"),
+        ({"random": ("a", "b"), "unpenalized": "b"}, "'b'.*no coefficient"),
         ({"random": "same"}, "same in every row"),
         ({"random": "gap"}, "'gap'.*row 2"),
         ({"blocks": {"one": ["a"], "two": ["a", "b"]}}, "'a'.*'one' and 'two'"),
@@ -136,3 +138,13 @@ def test_bad_terms_are_named(options, message):
     X = pd.DataFrame({"a": [0, 1, 0, 1], "b": [1, 2, 4, 3], "same": 1, "gap": [1, 2, None, 1]})
     with pytest.raises(ValueError, match=message):
         eg.build_model(X, [1.0, 3, 2, 5], missing="fill", **options)
+
+
+def test_what_no_chain_could_fit_is_refused():
+    rng = np.random.default_rng(0)
+    X, gap = rng.standard_normal((150, 4)), rng.standard_normal(150)
+    X[:, 1], X[:, 3] = X[:, 0] + 0.03 * gap, np.arange(150) % 30
+    with pytest.raises(ValueError, match="'x0', 'x1', which lie in different blocks"):
+        eg.build_model(X, 2 * gap + 0.5 * rng.standard_normal(150), blocks={"one": [0, 2]})
+    with pytest.raises(ValueError, match="same within every level of 'x3'"):
+        eg.build_model(X, np.sin(X[:, 3]), random=[3])
