@@ -41,7 +41,7 @@ def add_blocks(description: Description) -> tuple[TensorVariable, TensorVariable
     needed = description.problem.kept[description.contrast]
     if len(set(schema.feature_blocks[np.setdiff1d(needed, found)])) > 1:
         raise ValueError(
-            f"y depends on the difference of the nearly collinear {listing(features[needed].tolist())}, "
+            f"y depends on the difference of the collinear {listing(features[needed].tolist())}, "
             "which lie in different blocks. Put them in one block, or in unpenalized."
         )
     adaptive = np.array([part.adaptive for part in description.parts])

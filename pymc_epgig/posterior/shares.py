@@ -9,7 +9,7 @@ import xarray as xr
 
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.model.terms import SHRUNK, UNPENALIZED
-from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
+from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.effects import interval, moments
 from pymc_epgig.posterior.source import Source
 
@@ -59,6 +59,8 @@ def block_table(
     draws, posterior = source.draws, idata["posterior"]
     if source.rows is None and SHARE in posterior.data_vars:
         shares = posterior[SHARE].transpose(*SAMPLE_DIMS, PART)
+    elif PROJECTED in posterior.attrs:
+        raise ValueError("idata is a submodel, which has no table by block. Pass the full result.")
     else:
         shares = variance_shares(draws, source.require_rows())
     values, (names, codes) = shares.to_numpy(), feature_parts(draws)
