@@ -1,6 +1,6 @@
 """The scikit-learn estimators, one for each kind of response."""
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -17,7 +17,6 @@ from pymc_epgig.em.settings import check_values
 from pymc_epgig.em.solver import Position
 from pymc_epgig.em.survival import Baseline, concordance
 from pymc_epgig.families import FAMILIES, Family, Response, get_family
-from pymc_epgig.priors.prior import ShrinkagePrior
 
 _NUMBERS = """\
     family : {"gaussian", "student_t", "poisson", "negative_binomial"}
@@ -46,6 +45,7 @@ def _suited(model: EPGIGModel, name: str) -> Family:
     return get_family(name)
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class EPGIGRegressor(RegressorMixin, EPGIGModel):
     r"""Sparse linear regression: the MAP estimate under an EP-GIG prior.
 
@@ -66,51 +66,8 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
         SECTIONS
         % (_NUMBERS, "0, 0.3, 1 and 3, times the mean count for counts", "(n_features,)", "float")
     )
-    # Estimators that were pickled without a family find it here.
-    family = "gaussian"
-
-    def __init__(
-        self,
-        prior: ShrinkagePrior | None = None,
-        *,
-        family: str = "gaussian",
-        strength: Any = "cv",
-        concavity: Any = "cv",
-        groups: Any = None,
-        unpenalized: Any = None,
-        smooth: Any = None,
-        blocks: Any = None,
-        random: Any = None,
-        missing: str = "error",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 100_000,
-        random_state: Any = 0,
-        progressbar: bool = True,
-    ) -> None:
-        super().__init__(
-            prior,
-            strength=strength,
-            concavity=concavity,
-            groups=groups,
-            unpenalized=unpenalized,
-            smooth=smooth,
-            blocks=blocks,
-            random=random,
-            missing=missing,
-            cv=cv,
-            n_jobs=n_jobs,
-            fit_intercept=fit_intercept,
-            standardize=standardize,
-            tol=tol,
-            max_iter=max_iter,
-            random_state=random_state,
-            progressbar=progressbar,
-        )
-        self.family = family
+    family: str = "gaussian"
+    fit_intercept: bool = True
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any
@@ -151,6 +108,7 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
         return tags
 
 
+@dataclass(eq=False, repr=False, kw_only=True)
 class EPGIGClassifier(ClassifierMixin, EPGIGModel):
     """Sparse logistic regression of any classes: the MAP estimate under an EP-GIG prior.
 
@@ -180,51 +138,8 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
             "ndarray of shape (1,) or (n_classes,)",
         )
     )
-    # Estimators that were pickled without a family find it here.
-    family = "logistic"
-
-    def __init__(
-        self,
-        prior: ShrinkagePrior | None = None,
-        *,
-        family: str = "auto",
-        strength: Any = "cv",
-        concavity: Any = "cv",
-        groups: Any = None,
-        unpenalized: Any = None,
-        smooth: Any = None,
-        blocks: Any = None,
-        random: Any = None,
-        missing: str = "error",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 100_000,
-        random_state: Any = 0,
-        progressbar: bool = True,
-    ) -> None:
-        super().__init__(
-            prior,
-            strength=strength,
-            concavity=concavity,
-            groups=groups,
-            unpenalized=unpenalized,
-            smooth=smooth,
-            blocks=blocks,
-            random=random,
-            missing=missing,
-            cv=cv,
-            n_jobs=n_jobs,
-            fit_intercept=fit_intercept,
-            standardize=standardize,
-            tol=tol,
-            max_iter=max_iter,
-            random_state=random_state,
-            progressbar=progressbar,
-        )
-        self.family = family
+    family: str = "auto"
+    fit_intercept: bool = True
 
     def fit(
         self,
@@ -371,49 +286,6 @@ class EPGIGSurvival(EPGIGModel):
         )
     )
     family = "cox"
-    # The baseline hazard takes up any constant.
-    fit_intercept = True
-
-    def __init__(
-        self,
-        prior: ShrinkagePrior | None = None,
-        *,
-        strength: Any = "cv",
-        concavity: Any = "cv",
-        groups: Any = None,
-        unpenalized: Any = None,
-        smooth: Any = None,
-        blocks: Any = None,
-        random: Any = None,
-        missing: str = "error",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        standardize: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 100_000,
-        random_state: Any = 0,
-        progressbar: bool = True,
-    ) -> None:
-        super().__init__(
-            prior,
-            strength=strength,
-            concavity=concavity,
-            groups=groups,
-            unpenalized=unpenalized,
-            smooth=smooth,
-            blocks=blocks,
-            random=random,
-            missing=missing,
-            cv=cv,
-            n_jobs=n_jobs,
-            standardize=standardize,
-            tol=tol,
-            max_iter=max_iter,
-            random_state=random_state,
-            progressbar=progressbar,
-        )
-        # scikit-learn allows an instance no attribute that is not an argument.
-        del self.fit_intercept
 
     def fit(
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, **params: Any

@@ -1,7 +1,7 @@
 """What the estimators share: a sparse MAP fit, with its strength and concavity tuned."""
 
 import math
-from dataclasses import replace
+from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
 from typing import Any, Self
 
@@ -133,54 +133,32 @@ SECTIONS = """
 """
 
 
+@dataclass(eq=False, repr=False)
 class EPGIGModel(RoutesToSplitter, BaseEstimator):
-    """The search and the fit. A subclass picks the family, and predicts."""
+    """The search and the fit. A subclass picks the family, and predicts.
 
-    family: str
-    # Estimators that were pickled without these arguments find them here.
+    An estimator that was pickled without some of these arguments finds their defaults here.
+    """
+
+    prior: ShrinkagePrior | None = None
+    _: KW_ONLY
+    strength: Any = "cv"
+    concavity: Any = "cv"
+    groups: Any = None
+    unpenalized: Any = None
     smooth: Any = None
-    missing = "error"
     blocks: Any = None
     random: Any = None
-
-    def __init__(
-        self,
-        prior: ShrinkagePrior | None = None,
-        *,
-        strength: Any = "cv",
-        concavity: Any = "cv",
-        groups: Any = None,
-        unpenalized: Any = None,
-        smooth: Any = None,
-        blocks: Any = None,
-        random: Any = None,
-        missing: str = "error",
-        cv: Any = 5,
-        n_jobs: int | None = None,
-        fit_intercept: bool = True,
-        standardize: bool = True,
-        tol: float = 1e-3,
-        max_iter: int = 100_000,
-        random_state: Any = 0,
-        progressbar: bool = True,
-    ) -> None:
-        self.prior = prior
-        self.strength = strength
-        self.concavity = concavity
-        self.groups = groups
-        self.unpenalized = unpenalized
-        self.smooth = smooth
-        self.blocks = blocks
-        self.random = random
-        self.missing = missing
-        self.cv = cv
-        self.n_jobs = n_jobs
-        self.fit_intercept = fit_intercept
-        self.standardize = standardize
-        self.tol = tol
-        self.max_iter = max_iter
-        self.random_state = random_state
-        self.progressbar = progressbar
+    missing: str = "error"
+    cv: Any = 5
+    n_jobs: int | None = None
+    standardize: bool = True
+    tol: float = 1e-3
+    max_iter: int = 100_000
+    random_state: Any = 0
+    progressbar: bool = True
+    # These are arguments only where there is a choice.
+    family, fit_intercept = "", True
 
     def _fit(self, family: Family, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
         keywords = self._split_keywords(params)
@@ -368,7 +346,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     def _family(self) -> Family:
         """The family that was fitted, which the paths of older pickles do not name."""
         check_is_fitted(self)
-        return get_family(self.path_.family or vars(self).get("family", type(self).family))
+        return get_family(self.path_.family or ("logistic" if self.schema_.classes else "gaussian"))
 
     def _uses_ebic(self, selects: bool) -> bool:
         names = [v for v in (self.strength, self.concavity) if isinstance(v, str)]
