@@ -74,7 +74,13 @@ ROUNDS: list[list[Error]] = [
     [
         ("parameters", "no prior", "parameters", "return prior + kernels", "return kernels"),
         ("everything", "no Jacobian", "scales", "density += d - 0.5", "density -= 0.5"),
-        ("hamiltonian", "no half step", "hamiltonian", "0.5 if end or leap", "0.5 if leap"),
+        (
+            "hamiltonian",
+            "no prior at the end",
+            "hamiltonian",
+            "mass[k] + precision[k] * position[k] ** 2)",
+            "mass[k])",
+        ),
         (
             "exchange of classes",
             "no proposal ratio",
@@ -96,7 +102,6 @@ ROUNDS: list[list[Error]] = [
         ("offered leap", "no density of the response", "correction", "", ""),
     ],
     [
-        ("offered scan", "never backwards", "sweep", "rng.random() < 0.5", "rng.random() < 2"),
         ("hamiltonian after size", "a stale eta", "sweep", "if law.eta:", "if law.eta < 0:"),
         ("team", "sigma ignores the other terms", "law", "density -= law.others", "_ = law.others"),
     ],

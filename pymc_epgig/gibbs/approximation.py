@@ -9,7 +9,7 @@ import numpy as np
 from scipy import linalg, sparse
 
 from pymc_epgig.families import Family, Response
-from pymc_epgig.gibbs.correction import CHANCES, DECISIVE, FOLLOW, OFFERS, VISITS
+from pymc_epgig.gibbs.correction import CHANCES, DECISIVE, FOLLOW, GAIN, OFFERS, VISITS
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
 from pymc_epgig.linalg.columns import pack
@@ -57,6 +57,11 @@ class Approximation:
         self._axes = (
             _whiten(design) if small and 2 * size <= design.n_rows and not design.loose else None
         )
+        # With few rows a dispersion is uncertain, and the curvature varies with it many times over.
+        self._follows = self._axes is None and bool(family.parameters) and not family.ordered
+        self.profile, self.ledger[GAIN] = np.empty((0, 0)), usual.sum() if self._follows else 1.0
+        self._moments[0] /= self.ledger[GAIN]
+        self._moments[1] /= self.ledger[GAIN] ** 2
 
     def permit(self, design: Design, *, haste: bool) -> None:
         """Say whether warm-up is on, in which an offer of a decisive gain is taken unseen."""
@@ -89,6 +94,9 @@ class Approximation:
         self.tether, weights = self.tightness * spread, mean + self.tightness * spread
         self.grip, self.ledger[FOLLOW] = self.tether.sum() / weights.sum(), 1.0
         self.pulls = np.zeros(len(weights))
+        if self._follows:
+            units = np.array([weights, self.tether]) / self.ledger[GAIN]
+            self.profile = np.vstack([self._moments[2], units])
         return (
             weights if self._axes is None else self._absorb(design, weights, self._axes[1], alone)
         )
@@ -118,7 +126,8 @@ class Approximation:
 
     def _rows(self, design: Design, least: float, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean curvature and its spread, with a row for each contrast of classes."""
-        (mean, squares), counts = self._moments[:2].copy(), design.response.counts
+        gain, counts = self.ledger[GAIN], design.response.counts
+        mean, squares = gain * self._moments[0], gain**2 * self._moments[1]
         spread = np.sqrt(np.maximum(squares - mean**2, 0.0))
         spread += mean * least
         n = len(counts)

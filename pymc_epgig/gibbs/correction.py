@@ -25,7 +25,7 @@ from pymc_epgig.linalg.cholesky import dot
 from pymc_epgig.linalg.columns import column_dot
 
 #: The entries of ``StandIn.ledger``. The first three are sums since warm-up last looked.
-VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, FOLLOW, DECISIVE = range(7)
+VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, GAIN, FOLLOW, DECISIVE = range(8)
 
 
 class StandIn(NamedTuple):
@@ -41,12 +41,15 @@ class StandIn(NamedTuple):
         It is 0 for a row that is Gaussian already, and has the response 0.
     pulls : ndarray
         The fixed Gaussian's slope in each row, at a fit of 0.
+    profile : ndarray of shape (3, rows), or empty
+        A usual fit, and the weights and the tether for each unit of its total curvature. The
+        family's parameters set that total, which is the *gain*.
     saved : ndarray
         The state to go back to.
     sums : ndarray of shape (4, rows of the data)
         Of the curvature, its square, the fit and the slope, over the visits.
     ledger : ndarray
-        Counts for warm-up; the densities at the saved state; the share of g that is the
+        Counts for warm-up; the densities at the saved state; the gain; the share of g that is the
         likelihood's own slope; and a gain in log likelihood for which an offer is taken unseen,
         which is infinite after warm-up.
     """
@@ -56,6 +59,7 @@ class StandIn(NamedTuple):
     lift: np.ndarray
     tether: np.ndarray
     pulls: np.ndarray
+    profile: np.ndarray
     saved: np.ndarray
     sums: np.ndarray
     ledger: np.ndarray
@@ -101,6 +105,18 @@ def _excess(state: State, stand_in: StandIn) -> float:
 
 
 @inner
+def _follow_parameters(design: Design, state: State, room: Workspace, stand_in: StandIn) -> None:
+    """Scale the weights to the family's parameters, which no move on the stand-in changes."""
+    profile, gain = stand_in.profile, 0.0
+    expand(design, state, room, profile[0])
+    for i in range(len(design.response.y)):
+        gain += room.curvatures[i]
+    for i in range(len(design.response.y)):
+        state.weights[i], stand_in.tether[i] = gain * profile[1, i], gain * profile[2, i]
+    stand_in.ledger[GAIN] = gain
+
+
+@inner
 def offer(
     rng: np.random.Generator, design: Design, state: State, room: Workspace, stand_in: StandIn
 ) -> None:
@@ -112,6 +128,8 @@ def offer(
         stand_in.room.per_row,
     )
     _transfer(state, room, stand_in.saved, False)
+    if len(stand_in.profile):
+        _follow_parameters(design, state, room, stand_in)
     if len(stand_in.lift):
         multiply(stand_in.design, state.coef, fit)
     ledger[LIKELIHOOD] = _expand(design, state, room, stand_in)
@@ -125,8 +143,8 @@ def offer(
     if ledger[DECISIVE] < math.inf:
         ledger[VISITS] += 1
         for i in range(len(room.fit)):
-            sums[0, i] += room.curvatures[i]
-            sums[1, i] += room.curvatures[i] ** 2
+            sums[0, i] += room.curvatures[i] / ledger[GAIN]
+            sums[1, i] += (room.curvatures[i] / ledger[GAIN]) ** 2
             sums[2, i] += room.fit[i]
             sums[3, i] += room.slopes[i]
 

@@ -154,7 +154,9 @@ class Chain:
         design = design._replace(kernels=self.family.kernels(sampling=True))
         if not (own := self.approximation):
             none, nothing = np.empty(0), np.empty((0, 0))
-            return design, StandIn(design, self._room, nothing, none, none, none, nothing, none)
+            return design, StandIn(
+                design, self._room, nothing, none, none, nothing, none, nothing, none
+            )
         model = self._gaussian(design)._replace(kernels=design.kernels)
-        arrays = own.lift, own.tether, own.pulls, own.saved, own.sums, own.ledger
+        arrays = own.lift, own.tether, own.pulls, own.profile, own.saved, own.sums, own.ledger
         return design, StandIn(model, self._gaussian_room, *arrays)

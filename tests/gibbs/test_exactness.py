@@ -228,7 +228,12 @@ def worst_z(move, case, likelihood, monkeypatch):
         rates,
         1.0,
         2.0,
-        Flight(0.9, 2 * VISIBLE, 5, np.resize([8.0, 3.0], 2 * p + 2)),
+        Flight(
+            0.9,
+            0.0 if law.eta else 2 * VISIBLE,
+            8 if law.eta else 5,
+            np.resize([8.0, 3.0], 2 * p + 2),
+        ),
         sweeps,
         periods,
         proposed,
@@ -338,6 +343,11 @@ MOVES = {
     "exchange of classes": (Periods(exchange=1), OTHERS[1:2], [ADAPTIVE, GROUPED]),
     "offered scan": (Proposed(Periods(scan=1)), OTHERS, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
     "offered refresh": (Proposed(Periods(refresh=1)), OTHERS[:2], [ADAPTIVE, GROUPED, TALL]),
+    "offered with parameters": (
+        Proposed(Periods(scan=1), Periods(1, 0, parameters=1)),
+        OTHERS[2:3],
+        [ADAPTIVE],
+    ),
     "offered scales": (Proposed(SHARED), OTHERS[:2], [TALL, ADAPTIVE]),
     "offered sweep": (
         Proposed(SHARED._replace(scan=1, relocate=1, refresh=1), Periods(1, 0, parameters=1)),

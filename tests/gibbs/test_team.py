@@ -14,7 +14,7 @@ from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.law import Position, Scales
+from pymc_epgig.gibbs.law import Position, Scales, log_hyperprior
 from pymc_epgig.gibbs.starts import start_at
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.description import Description
@@ -103,3 +103,18 @@ def test_given_a_drawn_baseline_coxs_slopes_are_poissons_on_average():
     slopes = np.array([family.derivatives(rows, (), predictor)[0] for family, rows in drawn])
     errors = slopes.mean(axis=0) - cox.derivatives(response, (), predictor)[0]
     assert (abs(errors) <= 4 * stats.sem(slopes) + 1e-12).all()
+
+
+def test_sigma_answers_to_the_priors_of_the_other_terms_scales():
+    law = example("gaussian", np.asarray).members[0].law
+    others = law._replace(others=np.array([[0.3, 1], [2.0, 2], [5.0, 0]]))
+
+    def gain(sigma):
+        scales = Scales(sigma, 0.5, 0.0)
+        return log_hyperprior(others, scales) - log_hyperprior(law, scales)
+
+    def expected(sigma):
+        # Of the logs of a half-Cauchy scale, and of one whose R² is uniform.
+        return stats.hypsecant.logpdf(np.log(0.3 / sigma)) + stats.fisk.logpdf(2, 2, scale=sigma)
+
+    assert gain(0.4) - gain(1.7) == pytest.approx(expected(0.4) - expected(1.7))
