@@ -232,7 +232,7 @@ def worst_z(move, case, likelihood, monkeypatch):
             0.9,
             0.0 if law.eta else 2 * VISIBLE,
             8 if law.eta else 5,
-            np.resize([8.0, 3.0], 2 * p + 2),
+            np.resize([1.0, 0.3], 2 * p + 2),
         ),
         sweeps,
         periods,
