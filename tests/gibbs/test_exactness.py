@@ -178,6 +178,8 @@ def statistics(X, family, response, coef, scales, own, eta):
     positive += [eta[:, 0], eta.max(axis=1), eta.max(axis=1) / s**2, ordered[:, -1] / s]
     positive += [first / 10, first * misfit / 10, np.abs(own).sum(axis=1) / 10, first / s]
     positive += [fit.reshape(len(fit), -1).std(axis=1), misfit**3]
+    # This one sees coefficients that follow a stale scale, whose marginals are still right.
+    positive += [np.log(np.mean(size**2, axis=1) / s**2) ** 2]
     bounded = 1 / (1 + np.array(positive))
     # A wrong swap leaves the large coefficients on columns that follow y too well, or too badly.
     # The y of a row of weight 0 is not part of the data.
@@ -232,7 +234,7 @@ def worst_z(move, case, likelihood, monkeypatch):
             0.9,
             0.0 if law.eta else 2 * VISIBLE,
             8 if law.eta else 5,
-            np.resize([1.0, 0.3], 2 * p + 2),
+            np.resize([20.0] if law.eta else [1.0, 0.3], 2 * p + 2),
         ),
         sweeps,
         periods,
