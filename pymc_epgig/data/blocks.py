@@ -29,3 +29,11 @@ def read_blocks(blocks: Any, table: Table, free: np.ndarray) -> tuple[str | None
             if names.setdefault(j, str(name)) != str(name):
                 raise ValueError(f"{table.describe(j)} is in the blocks {names[j]!r} and {name!r}.")
     return tuple(None if free[j] else names.get(j, OTHER) for j in range(len(free)))
+
+
+def priors_by_block(priors: Mapping[Any, Any], names: tuple[str, ...]) -> dict[str, Any]:
+    """Return a mapping from blocks to priors, with its keys checked against the blocks' names."""
+    own = {str(name): prior for name, prior in priors.items()}
+    if unknown := [name for name in own if name not in names]:
+        raise ValueError(f"prior refers to {unknown[0]!r}, but the blocks are {list(names)}.")
+    return own

@@ -12,6 +12,7 @@ import numpy as np
 from scipy.special import expit, logsumexp, ndtr, softmax
 
 from pymc_epgig.data import Schema
+from pymc_epgig.data.blocks import priors_by_block
 from pymc_epgig.em.settings import check_prior
 from pymc_epgig.priors.prior import ShrinkagePrior
 
@@ -67,9 +68,8 @@ def _risk(variance: Any) -> np.ndarray:
 def common_prior(prior: Any, schema: Schema) -> ShrinkagePrior | None:
     """Return the prior of every block, which may be given as a mapping from their names."""
     if isinstance(prior, Mapping):
-        own, names = {str(name): value for name, value in prior.items()}, schema.block_names
-        if unknown := [name for name in own if name not in names]:
-            raise ValueError(f"prior refers to {unknown[0]!r}, but the blocks are {list(names)}.")
+        names = schema.block_names
+        own = priors_by_block(prior, names)
         prior = own.get(names[0]) if names else None
         for name in (name for name in names if own.get(name) != prior):
             raise ValueError(

@@ -57,18 +57,18 @@ def level_members(whole: "Target") -> list[Member]:
         free_sd = np.concatenate([np.ones(len(riders)), model.free[1], [np.inf]]).repeat(width)
         bounds = width * np.arange(len(own) + 1)
         law = Law(
-            2.0,
-            0.0,
-            0.0,
-            0.0,
-            1.0,
-            False,
-            0.0,
-            (1.0, 1.0),
-            model.usual_noise,
-            True,
-            bounds,
-            free_sd,
+            q=2.0,
+            gamma=0.0,
+            beta=0.0,
+            alpha=0.0,
+            eta=1.0,
+            adaptive=False,
+            knee=0.0,
+            sparsity_prior=(1.0, 1.0),
+            global_scale=model.usual_noise,
+            learned=True,
+            bounds=bounds,
+            free_sd=free_sd,
         )
         columns = _contrasts(np.concatenate([p + 1 + own, levels, fixed, [p]]), width)
         members.append(Member(design, design, law, columns, shift, shift, width * len(riders)))

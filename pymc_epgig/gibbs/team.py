@@ -10,6 +10,13 @@ from pymc_epgig.gibbs.law import Law, Position, Scales, prior_sd
 from pymc_epgig.gibbs.transition import Chain
 
 
+def _shifted(coef: np.ndarray, shift: np.ndarray) -> np.ndarray:
+    """Return the coefficients of the same fit once ``shift`` is taken from the columns."""
+    table = coef.reshape(len(shift) + 1, -1).copy()
+    table[-1] += shift @ table[:-1]
+    return table.ravel()
+
+
 @dataclass(frozen=True, eq=False)
 class Member:
     """A term's columns, and then those that move with them, as its chain sees them.
@@ -37,15 +44,12 @@ class Member:
 
     def recentred(self, coef: np.ndarray, sign: int) -> np.ndarray:
         """Make the last coefficients the intercepts of the centred columns, or with -1 undo it."""
-        table = coef.reshape(len(self.shift) + 1, -1).copy()
-        table[-1] += sign * self.shift @ table[:-1]
-        return table.ravel()
+        return _shifted(coef, sign * self.shift)
 
     def fit(self, coef: np.ndarray) -> np.ndarray:
         """Return the fit of the centred columns, with a row for each contrast of classes."""
-        table = coef.reshape(len(self.shift) + 1, -1).copy()
-        table[-1] -= self.full_shift @ table[:-1]
-        return self.full.times(table).reshape(self.full.X.copies, -1)[:, : len(self.full.shares)]
+        fit = self.full.times(_shifted(coef, -self.full_shift))
+        return fit.reshape(self.full.X.copies, -1)[:, : len(self.full.shares)]
 
     def given(self, others: np.ndarray) -> Design:
         """Return the design with the other terms' fit taken as known."""

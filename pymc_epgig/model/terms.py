@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from pymc_epgig._checks import check_number
+from pymc_epgig.data.blocks import priors_by_block
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, adaptive
 from pymc_epgig.priors.default import Prior
 
@@ -62,9 +63,7 @@ class Term:
         cls, blocks: tuple[str, ...], prior: Any, expected_nonzero: Any, global_scale: Any
     ) -> tuple[Self, tuple[Self, ...]]:
         """Return the shrunk term and one for each block. ``prior`` may map blocks to priors."""
-        own = {str(k): v for k, v in prior.items()} if isinstance(prior, Mapping) else {}
-        if unknown := [name for name in own if name not in blocks]:
-            raise ValueError(f"prior refers to {unknown[0]!r}, but the blocks are {list(blocks)}.")
+        own = priors_by_block(prior, blocks) if isinstance(prior, Mapping) else {}
         if blocks and (expected_nonzero is not None or global_scale is not None):
             raise ValueError(
                 "Blocks learn their scales. Leave out expected_nonzero and global_scale."
