@@ -33,7 +33,7 @@ docs: .venv/with-docs
 notebooks: .venv/with-docs
 	$(PYTEST) notebooks
 
-# This rewrites the tables in docs/benchmarks, whose index describes DATA, PAGES and the peers.
+# This rewrites the tables in benchmarks/results. benchmarks/README.md describes DATA, PAGES and the peers.
 export PEERS ?= peers/bin/python
 export ADELIE ?= adelie/bin/python
 export BRIDGE ?= bridge/bin/python

@@ -1,4 +1,4 @@
-"""Run the commands on the manual's benchmark pages, and put the tables they print in place."""
+"""Run the commands on the pages in ``results``, and put the tables they print in place."""
 
 import argparse
 import os
@@ -7,7 +7,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-PAGES = Path(__file__).parents[1] / "docs" / "benchmarks"
+PAGES = Path(__file__).with_name("results")
 COMMAND = re.compile(r"^```sh\npython (-m benchmarks\..*)\n```$", re.MULTILINE)
 TABLE = re.compile(r"(?:^\|.*\n)+", re.MULTILINE)
 

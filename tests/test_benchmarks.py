@@ -19,9 +19,7 @@ def test_a_command_must_print_tables_that_have_a_place(output):
         replace_tables("| old |\n", output)
 
 
-@pytest.mark.parametrize(
-    "page", sorted(set(PAGES.glob("*.md")) - {PAGES / "index.md"}), ids=lambda page: page.stem
-)
+@pytest.mark.parametrize("page", sorted(PAGES.glob("*.md")), ids=lambda page: page.stem)
 def test_every_command_on_a_page_is_one_that_the_runner_finds(page):
     text = page.read_text(encoding="utf-8")
     assert len(COMMAND.findall(text)) == text.count("python -m benchmarks") > 0
