@@ -262,7 +262,7 @@ class EPGIGSurvival(EPGIGModel):
     rows, plus the penalty of :func:`em_path`. Tied times follow Breslow's rule.
     %s    baseline_ : Baseline
         The distinct ``times`` of events, in rising order, and the ``log_hazard`` accumulated by
-        each at the mean training row. They are tied to no row, and no censored time is kept. But
+        each at the mean training row, with the ``end`` of follow-up. They are tied to no row, but
         someone who has X could match rows to the hazard's jumps. Only :meth:`predict_survival`
         needs them, so ``del fit.baseline_`` before you share a fit whose times are private.
 
@@ -315,7 +315,8 @@ class EPGIGSurvival(EPGIGModel):
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> np.ndarray:
         """Return the probability of living beyond each time, of shape (n, n_times).
 
-        Breslow's curves step down at the training events, and are flat after the last.
+        Breslow's curves step down at the training events, and are NaN, with a warning, after the
+        last time at which a training row was at risk.
         """
         linear = self._linear(X, offset)
         if not hasattr(self, "baseline_"):

@@ -7,27 +7,28 @@ import numpy as np
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.families import Response
-from pymc_epgig.families.cox import event_times, log_risk
+from pymc_epgig.families.cox import follow_up, log_jumps, unknown
 
 
 class Baseline(NamedTuple):
-    """The distinct times of events, and the log of the hazard accumulated by each."""
+    """The times of events, the log of the hazard accumulated by each, and the end of follow-up."""
 
     times: np.ndarray
     log_hazard: np.ndarray
+    end: float
 
     @classmethod
     def of(cls, response: Response, predictor: np.ndarray) -> Self:
         """Estimate the hazard of a row whose linear predictor is 0."""
-        times, counts = event_times(response)
-        jumps = np.log(counts) - log_risk(response, predictor, times)
-        return cls(times, np.logaddexp.accumulate(jumps))
+        times, jumps = log_jumps(response, predictor)
+        return cls(times, np.logaddexp.accumulate(jumps), follow_up(response))
 
     def survival(self, linear: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Return the probability that each row outlives each time."""
         what = f"Survival curves of {len(linear):,} rows at {len(times):,} times"
         require_memory(24 * len(linear) * len(times), what, "Ask for fewer at once.")
         logs = np.append(-np.inf, self.log_hazard)[self.times.searchsorted(times, "right")]
+        logs += unknown(times, self.end)
         with np.errstate(over="ignore"):
             return np.exp(-np.exp(linear[:, None] + logs))
 

@@ -5,6 +5,7 @@ each jump. A weight thus repeats its row, as in every other family.
 """
 
 import math
+import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -79,6 +80,35 @@ def event_times(response: Response) -> tuple[np.ndarray, np.ndarray]:
     times, codes = np.unique(response.y, return_inverse=True)
     counts = np.bincount(codes, response.weights * response.events)
     return times[counts > 0], counts[counts > 0]
+
+
+def log_jumps(
+    response: Response, predictor: np.ndarray, rng: np.random.Generator | None = None
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the times of events, and the log of the baseline hazard's jump at each.
+
+    Given the predictor the jumps have gamma laws. With a generator they are drawn, and without one
+    they are at their means, which is Breslow's estimate.
+    """
+    times, counts = event_times(response)
+    logs = log_risk(response, predictor, times)
+    sizes = counts if rng is None else rng.standard_gamma(counts, logs.shape) + 1e-300
+    return times, np.log(sizes) - logs
+
+
+def follow_up(response: Response) -> float:
+    """Return the last time at which a row is at risk."""
+    return float(response.y[response.weights > 0].max())
+
+
+def unknown(times: np.ndarray, end: float) -> np.ndarray:
+    """Return NaN for each time after the baseline's end, with a warning, and 0 for the others."""
+    if (times > end).any():
+        warnings.warn(
+            f"times go beyond {end:g}, where the baseline hazard ends. Survival is NaN there.",
+            stacklevel=4,
+        )
+    return np.where(times > end, np.nan, 0.0)
 
 
 @kernel
@@ -171,8 +201,7 @@ class Cox(Family):
         self, rng: np.random.Generator, response: Response, predictor: np.ndarray
     ) -> tuple[Family, Response]:
         """Draw the baseline hazard, given which each row's event is a Poisson count."""
-        times, counts = event_times(response)
-        jumps = np.log(rng.standard_gamma(counts) + 1e-300) - log_risk(response, predictor, times)
+        times, jumps = log_jumps(response, predictor, rng)
         last = times.searchsorted(response.y, "right") - 1
         offset = response.offset + np.logaddexp.accumulate(jumps)[last]
         return Poisson(), Response.of(response.events, response.weights * (last >= 0), offset)

@@ -1,14 +1,13 @@
 """The baseline hazard of a Cox model, whole or pooled, and the survival curves that follow."""
 
 import math
-import warnings
 from typing import Any
 
 import numpy as np
 import xarray as xr
 
 from pymc_epgig.families import Family, Response
-from pymc_epgig.families.cox import event_times, log_risk
+from pymc_epgig.families.cox import follow_up, log_jumps, unknown
 from pymc_epgig.model.provenance import digest
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 
@@ -27,13 +26,12 @@ _GREATEST = 300.0
 def cumulative_hazard(
     draws: Draws, rows: Rows, times: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
-    """Draw the baseline at some times, shaped (chain, draw, time). Its jumps have gamma laws."""
-    (events, counts), parts = event_times(rows.response), []
-    passed = events.searchsorted(times, "right")
+    """Draw the baseline at some times, shaped (chain, draw, time)."""
+    parts = []
     for batch in draws.batches(rows.X.shape[0]):
-        logs = log_risk(rows.response, batch.at(rows)[0], events)
-        jumps = rng.standard_gamma(counts, logs.shape) * np.exp(-logs.clip(-_GREATEST))
-        parts.append(np.pad(jumps.cumsum(axis=1), ((0, 0), (1, 0)))[:, passed])
+        events, logs = log_jumps(rows.response, batch.at(rows)[0], rng)
+        totals = np.exp(logs.clip(max=_GREATEST)).cumsum(axis=1)
+        parts.append(np.pad(totals, ((0, 0), (1, 0)))[:, events.searchsorted(times, "right")])
     return np.concatenate(parts).reshape(*draws.shape, len(times))
 
 
@@ -46,11 +44,6 @@ def survival(hazard: np.ndarray, linear: np.ndarray) -> np.ndarray:
 def bounded(family: Family, linear: np.ndarray) -> np.ndarray:
     """Return a predictor, cut off if it is a log hazard ratio: separated rows make those huge."""
     return linear.clip(-_GREATEST, _GREATEST) if family.censored else linear
-
-
-def follow_up(response: Response) -> float:
-    """Return the last time at which a row is at risk."""
-    return float(response.y[response.weights > 0].max())
 
 
 def find_knots(response: Response) -> np.ndarray:
@@ -99,16 +92,6 @@ def read_times(times: Any, end: float, n_curves: int) -> np.ndarray:
     for time in values[~(np.isfinite(values) & (values >= 0))][:1]:
         raise ValueError(f"times must be finite and not negative, but holds {time}.")
     return values.astype(np.float64)
-
-
-def unknown(times: np.ndarray, end: float) -> np.ndarray:
-    """Return NaN for each time after the end, with a warning, and 0 for the others."""
-    if (times > end).any():
-        warnings.warn(
-            f"times go beyond {end:g}, where the baseline hazard ends. Survival is NaN there.",
-            stacklevel=4,
-        )
-    return np.where(times > end, np.nan, 0.0)
 
 
 def read_baseline(
