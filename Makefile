@@ -37,6 +37,7 @@ notebooks: .venv/with-docs
 export PEERS ?= peers/bin/python
 export ADELIE ?= adelie/bin/python
 export BRIDGE ?= bridge/bin/python
+export BGLR ?= Rscript
 bench: .venv/with-test
 	@test -d "$(DATA)" || { echo "Name the folder of the data sets: make bench DATA=..."; exit 1; }
 	$(ONE_THREAD) $(BIN)/python -m benchmarks $(PAGES)

@@ -4,16 +4,18 @@ import argparse
 import logging
 import subprocess
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import process_time
 
 import numpy as np
 from joblib import Parallel, delayed
 
 import pymc_epgig as eg
 from benchmarks.sets_designs import STUDIES, posterior, short_posterior, simulate
-from benchmarks.tables import print_table
+from benchmarks.simulations import ar1_design
+from benchmarks.tables import medians, print_table
+from benchmarks.timing import timed
 
 #: The method's constants were chosen on seeds below this.
 FIRST_SEED = 1000
@@ -75,22 +77,25 @@ def accuracy(
             yield study, "susieR", total, *score(susie(designs[0], list(responses)), truths), "", ""
 
 
+def time_sets(folder: Path, study: str, seed: int) -> Iterator[tuple]:
+    if study in STUDIES:
+        X, y, _ = simulate(folder, study, FIRST_SEED + seed)
+    else:
+        rng = np.random.default_rng(FIRST_SEED + seed)
+        X = ar1_design(200, 20_000, 0.95, rng)
+        y = X[:, 2000::4000].sum(axis=1) + rng.standard_normal(200)
+    sampling, idata = timed(partial(posterior, X, y, "gaussian", seed, thin=1))
+    sets = timed(partial(eg.credible_sets, idata))[0]
+    yield study, "{:,} × {:,}".format(*X.shape), sampling, sets, 100 * sets / sampling
+
+
 def speed(folder: Path) -> Iterator[tuple]:
-    yield "design", "shape", "`sample`, seconds", "`credible_sets`, seconds", "share"
-    rng = np.random.default_rng(FIRST_SEED)
-    wide = rng.standard_normal((200, 20_000))
-    for j in range(1, wide.shape[1]):
-        wide[:, j] = 0.95 * wide[:, j - 1] + np.sqrt(1 - 0.95**2) * wide[:, j]
-    problems = {study: simulate(folder, study, FIRST_SEED + 2)[:2] for study in list(STUDIES)[:4]}
-    problems["AR(1), wide"] = wide, wide[:, 2000::4000].sum(axis=1) + rng.standard_normal(200)
     # Neither time should include loading the compiled code.
-    eg.credible_sets(posterior(*problems["independent"], "gaussian", 0, draws=100, chains=1))
-    for name, (X, y) in problems.items():
-        start = process_time()
-        idata, middle = posterior(X, y, "gaussian", 0, thin=1), process_time()
-        eg.credible_sets(idata)
-        sampling, sets = middle - start, process_time() - middle
-        yield name, "{:,} × {:,}".format(*X.shape), sampling, sets, f"{sets / sampling:.1%}"
+    X, y, _ = simulate(folder, "independent", FIRST_SEED + 2)
+    eg.credible_sets(posterior(X, y, "gaussian", 0, draws=100, chains=1))
+    yield "design", "shape", "`sample`, seconds", "`credible_sets`, seconds", "share, %"
+    for study in *list(STUDIES)[:4], "AR(1), wide":
+        yield from medians(partial(time_sets, folder, study))
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ import xarray as xr
 
 import pymc_epgig as eg
 from benchmarks.datasets import load
+from benchmarks.simulations import ar1_design
 
 #: The shares of the response's variance that the effects explain, taken in turn.
 WEAK, STRONG = (0.05, 0.1, 0.2, 0.4), (0.2, 0.4, 0.7, 0.9)
@@ -30,9 +31,7 @@ SHORT, SHORTER = {"tune": 100, "draws": 300}, {"tune": 75, "draws": 200}
 def columns(folder: Path, name: str) -> np.ndarray:
     """Return a standardised design: a public one, or 200 rows of 300 normal columns."""
     if name in ("independent", "AR(1)"):
-        X, r = np.random.default_rng(0).standard_normal((200, 300)), 0.95 * (name == "AR(1)")
-        for j in range(1, X.shape[1]):
-            X[:, j] = r * X[:, j - 1] + np.sqrt(1 - r**2) * X[:, j]
+        X = ar1_design(200, 300, 0.95 * (name == "AR(1)"), np.random.default_rng(0))
     else:
         X = load(folder, name)[0].to_numpy(float)
     return (X - X.mean(axis=0)) / X.std(axis=0)

@@ -4,7 +4,7 @@ Run as ``python -m benchmarks.special``.
 """
 
 import argparse
-import timeit
+import math
 from collections.abc import Callable, Iterator
 from functools import partial
 from pathlib import Path
@@ -16,9 +16,11 @@ import pytensor
 import pytensor.tensor as pt
 from scipy import stats
 from scipy.special import kve
+from scipy.stats import sampling
 
 import pymc_epgig as eg
-from benchmarks.tables import print_table
+from benchmarks.tables import medians, print_table
+from benchmarks.timing import timed
 
 #: A job's name, our call, the peer's name and call, and the share of the elements the peer gets.
 type Case = tuple[str, Callable[[], Any], str, Callable[[], Any], float]
@@ -31,8 +33,29 @@ REFERENCE = Path(__file__).parents[1] / "tests" / "reference"
 def seconds(call: Callable[[], Any]) -> float:
     """Return the best of five timings, after a call that compiles."""
     call()
-    number = max(1, int(0.02 / timeit.timeit(call, number=1)))
-    return min(timeit.repeat(call, number=number, repeat=5)) / number
+    number = math.ceil(0.02 / timed(call)[0])
+
+    def batch() -> None:
+        for _ in range(number):
+            call()
+
+    return timed(batch, math.inf)[0] / number
+
+
+class SharedGIG:
+    """The density of ``geninvgauss(2.3, 1.5)`` up to a constant, as UNU.RAN sets up fastest."""
+
+    def support(self) -> tuple[float, float]:
+        """Return the domain."""
+        return 0.0, math.inf
+
+    def pdf(self, x: float) -> float:
+        """Return the density."""
+        return x**1.3 * math.exp(-0.75 * (x + 1 / x)) if 0 < x < math.inf else 0.0
+
+    def dpdf(self, x: float) -> float:
+        """Return its slope."""
+        return self.pdf(x) and self.pdf(x) * (1.3 / x - 0.75 * (1 - x**-2))
 
 
 def with_gradient(function: Callable[..., Any], *values: np.ndarray) -> Callable[[], Any]:
@@ -49,8 +72,8 @@ def stock_logp(gamma: float, b: Any) -> Any:
     return (gamma - 1) * pt.log(root) + pt.log(pt.kve(gamma - 1, root)) - root
 
 
-def cases(size: int) -> Iterator[Case]:
-    rng = np.random.default_rng(size)
+def cases(size: int, seed: int) -> Iterator[Case]:
+    rng = np.random.default_rng([size, seed])
     nu, few = rng.uniform(-10, 10, size), slice(SCIPY_ELEMENTS)
     share = min(SCIPY_ELEMENTS / size, 1)
     x, even = 10 ** rng.uniform(-4, 2, size), rng.uniform(1e-4, 100, size)
@@ -75,12 +98,19 @@ def cases(size: int) -> Iterator[Case]:
 
     peer = partial(stats.geninvgauss.rvs, nu[few], x[few], random_state=rng)
     ours = partial(eg.special.gig_rvs, nu, x, x, random_state=rng)
-    yield "GIG draws, own parameters", ours, "`geninvgauss`", peer, share
+    yield "GIG draws, own parameters", ours, "`geninvgauss`, a Python loop", peer, share
     ours = pm.compile([], eg.GIG.dist(gamma=nu, beta=x, alpha=x), random_seed=0)
-    yield "the same through PyMC", ours, "`geninvgauss`", peer, share
+    yield "the same through PyMC", ours, "`geninvgauss`, a Python loop", peer, share
     ours = partial(eg.special.gig_rvs, 2.3, 1.5, 1.5, size=size, random_state=rng)
-    peer = partial(stats.geninvgauss.rvs, 2.3, 1.5, size=size, random_state=rng)
-    yield "GIG draws, shared parameters", ours, "`geninvgauss`", peer, 1
+    law = {"dist": SharedGIG(), "center": 2.0, "random_state": rng}
+    rejection = partial(sampling.TransformedDensityRejection, **law)
+    inversion = sampling.NumericalInversePolynomial(**law)
+    for peer_name, peer in {
+        "`geninvgauss`, vectorised": partial(stats.geninvgauss(2.3, 1.5).rvs, size, rng),
+        "`TransformedDensityRejection`, with its set-up": lambda: rejection().rvs(size),
+        "`NumericalInversePolynomial`, set up before": partial(inversion.rvs, size),
+    }.items():
+        yield "GIG draws, shared parameters", ours, peer_name, peer, 1
 
     p, value = rng.uniform(size=size), pt.dvector()
     slow = SCIPY_ELEMENTS, 20
@@ -106,9 +136,8 @@ def cases(size: int) -> Iterator[Case]:
         yield f"{name} draws", ours, peer_name, peer, 1
 
 
-def timings(size: int) -> Iterator[tuple[object, ...]]:
-    yield "job", "elements", "ns each", "peer", "peer's ns each", "speed-up"
-    for name, ours, peer_name, peer, share in cases(size):
+def timings(size: int, seed: int) -> Iterator[tuple[object, ...]]:
+    for name, ours, peer_name, peer, share in cases(size, seed):
         own, other = 1e9 * seconds(ours) / size, 1e9 * seconds(peer) / (size * share)
         yield name, size, own, peer_name, other, other / own
 
@@ -138,8 +167,9 @@ def errors() -> Iterator[tuple[object, ...]]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--sizes", type=int, nargs="+", default=[100_000, 100])
+    header = "job", "elements", "ns each", "peer", "peer's ns each", "speed-up"
     for size in parser.parse_args().sizes:
-        print_table(timings(size))
+        print_table([header, *medians(partial(timings, size))])
     print_table(errors())
 
 

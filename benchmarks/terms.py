@@ -6,12 +6,12 @@ import subprocess
 from collections.abc import Iterator
 from pathlib import Path
 from tempfile import TemporaryDirectory
-from time import process_time
 
 import numpy as np
 
 import pymc_epgig as eg
 from benchmarks.tables import print_table
+from benchmarks.timing import timed
 
 #: The basis was chosen on seeds below this.
 FIRST_SEED = 1000
@@ -31,18 +31,18 @@ def simulate(seed: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
 
 def posterior(seed: int) -> tuple[float, float, np.ndarray]:
     """Return the model error, the CPU seconds of the fit, and the shape of each column."""
-    (X, y, new), start = simulate(seed), process_time()
-    model = eg.build_model(X, y, smooth=range(COLUMNS))
-    idata = eg.sample(model, draws=500, chains=2, cores=1, random_seed=seed, progressbar=False)
-    seconds, mean = process_time() - start, eg.predict(idata, new).predictions["mean"]
+    X, y, new = simulate(seed)
+    run = {"draws": 500, "chains": 2, "cores": 1, "random_seed": seed, "progressbar": False}
+    seconds, idata = timed(lambda: eg.sample(eg.build_model(X, y, smooth=range(COLUMNS)), **run))
+    mean = eg.predict(idata, new).predictions["mean"]
     error = np.mean((mean.mean(["chain", "draw"]).to_numpy() - truth(new)) ** 2)
     return error, seconds, eg.shapes(idata)["shape"].to_numpy()
 
 
 def estimator(seed: int, strength: str) -> tuple[float, float, np.ndarray]:
-    (X, y, new), start = simulate(seed), process_time()
-    fit = eg.EPGIGRegressor(smooth=range(COLUMNS), strength=strength, progressbar=False).fit(X, y)
-    seconds, shapes = process_time() - start, np.array(list(fit.shapes_.values()))
+    X, y, new = simulate(seed)
+    fit = eg.EPGIGRegressor(smooth=range(COLUMNS), strength=strength, progressbar=False)
+    seconds, shapes = timed(lambda: fit.fit(X, y))[0], np.array(list(fit.shapes_.values()))
     return np.mean((fit.predict(new) - truth(new)) ** 2), seconds, shapes
 
 
@@ -81,7 +81,7 @@ def compare(count: int, shared: int, store: Path | None) -> Iterator[tuple]:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--runs", type=int, default=40)
-    parser.add_argument("--mgcv", type=int, default=5, help="how many of them mgcv fits too")
+    parser.add_argument("--mgcv", type=int, default=3, help="how many of them mgcv fits too")
     parser.add_argument("--store", type=Path, help="a folder that keeps mgcv's slow fits")
     arguments = parser.parse_args()
     # These short runs do not all meet the sampler's own standard of convergence.

@@ -1,7 +1,7 @@
 import pytest
 
 from benchmarks.__main__ import COMMAND, PAGES, replace_tables
-from benchmarks.tables import print_table
+from benchmarks.tables import medians, print_table
 
 
 def test_printed_tables_replace_the_first_ones_of_a_section(capsys):
@@ -11,6 +11,13 @@ def test_printed_tables_replace_the_first_ones_of_a_section(capsys):
         "Before.\n\n| job | speed-up |\n| --- | --: |\n| a\\1 | 1,235 |\n| b | 0.123 |\n"
         "\nBetween.\n\n| kept |\n|---|\n"
     )
+
+
+def test_each_number_is_its_own_median_over_the_seeds():
+    def rows(seed):
+        yield "a", [9, 1, 2][seed], [0.5, 0.7, 9.0][seed]
+
+    assert list(medians(rows)) == [("a", 2, 0.7)]
 
 
 @pytest.mark.parametrize("output", ["nothing\n", "| a |\n\n| b |\n"])
