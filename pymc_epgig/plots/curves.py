@@ -15,7 +15,7 @@ from pymc_epgig.data.curves import Curve
 from pymc_epgig.data.moments import column_extremes
 from pymc_epgig.data.tables import listing
 from pymc_epgig.em.fitting import EPGIGModel
-from pymc_epgig.plots.text import LITERAL, add_legend, wrap
+from pymc_epgig.plots.text import LITERAL, add_legend, interval_label, wrap
 from pymc_epgig.posterior.curves import shapes
 from pymc_epgig.posterior.effects import interval
 from pymc_epgig.posterior.source import Source
@@ -96,9 +96,10 @@ def plot_curves(
         for draws in np.moveaxis(_effect(schema, curve, coef, x), 2, 0):
             handles += panel.plot(x, draws.mean(axis=(0, 1)))
             if isinstance(result, xr.DataTree):
-                (name, lower), (_, upper) = interval(draws, ci_prob, ci_kind).items()
+                bounds = interval(draws, ci_prob, ci_kind)
+                lower, upper = bounds.values()
                 panel.fill_between(x, lower, upper, color=handles[-1].get_color(), alpha=0.2, lw=0)
-                band = f",\nwith {name[3:-3]}% {name[:3].upper()}"
+                band = f",\nwith {interval_label(bounds)}"
         panel.axhline(0, color="0.6", linewidth=0.8, zorder=0)
         panel.set_xlabel(wrap(schema.feature_names[line]), **LITERAL)
         panel.set(title=labels[key], ylabel=ylabel + band)

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.plots.text import add_legend, label_ticks, make_room
+from pymc_epgig.plots.text import add_legend, interval_label, label_ticks, make_room
 from pymc_epgig.posterior.effects import Terms, interval
 from pymc_epgig.posterior.inclusion import p_nonzero
 from pymc_epgig.posterior.source import Source
@@ -94,12 +94,11 @@ def plot_forest(
     new, height = ax is None, 1.5 + 0.11 * (lanes + 1) * min(len(top), 60)
     ax = ax or plt.subplots(figsize=(6.4, height), layout="constrained")[1]
     ax.axvline(0, color="0.6", linewidth=0.8)
-    (name, lower), (_, upper) = wide.items()
-    first, third = narrow.values()
+    (lower, upper), (first, third) = wide.values(), narrow.values()
     entries: dict[str, Any] = {
         "mean": ax.scatter(values.mean(axis=(0, 1)), rows, 22, "white", ec=colours, zorder=3),
         "50%": ax.hlines(rows, first, third, colours, linewidth=3.5),
-        f"{name[3:-3]}% {name[:3].upper()}": ax.hlines(rows, lower, upper, colours, lw=1.2),
+        interval_label(wide): ax.hlines(rows, lower, upper, colours, lw=1.2),
     }
     if estimate is not None:
         colour = "k" if classes else "C1"

@@ -13,9 +13,7 @@ from sklearn.utils.validation import check_is_fitted
 from pymc_epgig.em import PathResult
 from pymc_epgig.em.fitting import EPGIGModel
 from pymc_epgig.families import get_family
-from pymc_epgig.plots.text import add_legend
-
-_BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
+from pymc_epgig.plots.text import BESIDE, add_legend
 
 
 def plot_path(
@@ -81,7 +79,7 @@ def plot_path(
     ax.set_ylabel(f"norm of the classes' {label}s" if by_class else label)
     _strength_axis(ax, strengths, f"strength, at concavity {path.concavity:g}")
     if handles:
-        add_legend(ax, handles, labels, **_BESIDE)
+        add_legend(ax, handles, labels, **BESIDE)
     return ax
 
 
@@ -131,7 +129,7 @@ def plot_cv(fit: EPGIGModel, ax: Axes | None = None) -> Axes:
     ax.set_ylabel(f"held-out {loss}" if surface.criterion == "cv" else "extended BIC")
     _strength_axis(ax, strengths, "strength")
     labels = [*(f"concavity {c:g}" for c in surface.concavities), "chosen"]
-    add_legend(ax, handles, labels, **_BESIDE)
+    add_legend(ax, handles, labels, **BESIDE)
     return ax
 
 

@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig._checks import check_count
 from pymc_epgig.data.tables import Label
-from pymc_epgig.plots.text import LITERAL, add_legend
+from pymc_epgig.plots.text import BESIDE, LITERAL, add_legend
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.path import PottsPath
 
@@ -65,7 +65,7 @@ def plot_potts_path(path: PottsPath, ax: Axes | None = None, *, n_labels: int = 
     ax.set_xscale("log" if times[0] > 0 else "linear")
     ax.autoscale_view()
     if handles:
-        add_legend(ax, handles, labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False)
+        add_legend(ax, handles, labels, **BESIDE)
     return ax
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from pymc_epgig.plots.text import add_legend, label_ticks, make_room
+from pymc_epgig.plots.text import BESIDE, add_legend, label_ticks, make_room
 from pymc_epgig.posterior.effects import Terms
 from pymc_epgig.posterior.inclusion import p_nonzero
 from pymc_epgig.posterior.sets import Search, tabulate
@@ -73,7 +73,7 @@ def plot_sets(
 
     ax.set(xlim=(-1 - 0.01 * len(names), 1.01 * len(names)), ylim=(-0.04, 1.04), ylabel="p_nonzero")
     label_ticks(ax.xaxis, names, most=25, rotation=90, size="small")
-    style = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False, "fontsize": "small"}
+    style = BESIDE | {"fontsize": "small"}
     legend = add_legend(ax, handles, [*labels, "in no set"], title="set (error)", **style)
     if new:
         make_room(ax, ax.xaxis, 3.2, legend)

@@ -6,7 +6,7 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.plots.text import add_legend
+from pymc_epgig.plots.text import add_legend, interval_label
 from pymc_epgig.posterior.draws import SAMPLE_DIMS
 from pymc_epgig.posterior.effects import interval
 
@@ -62,8 +62,7 @@ def plot_survival(
         low, high = band.values()
         handles += ax.plot(times, mean)
         ax.fill_between(times, low, high, color=handles[-1].get_color(), alpha=0.2, lw=0)
-    name = next(iter(bands[0])).removesuffix("_lb")
-    ylabel = f"survival, with {name[3:]}% {name[:3].upper()}"
+    ylabel = f"survival, with {interval_label(bands[0])}"
     ax.set(xlabel="time", ylabel=ylabel, xlim=times[[0, -1]], ylim=(0, 1.02))
     add_legend(ax, handles, curves["observation"].to_index().tolist(), loc="best")
     return ax

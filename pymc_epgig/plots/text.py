@@ -1,6 +1,6 @@
 """Users' labels, drawn as they are written."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from textwrap import fill
 from typing import Any, cast
 
@@ -13,12 +13,20 @@ from matplotlib.legend import Legend
 
 #: Text properties that keep matplotlib from reading ``$``, ``^`` or ``\`` as mathematics.
 LITERAL: dict[str, Any] = {"parse_math": False, "usetex": False}
+#: Legend properties that put it to the right of the axes.
+BESIDE: dict[str, Any] = {"loc": "upper left", "bbox_to_anchor": (1, 1), "frameon": False}
 
 
 def wrap(label: Any) -> str:
     """Break a long label into lines, or it would leave the axes no room."""
     text = str(label)
     return fill(text, 36) if len(text) > 36 else text
+
+
+def interval_label(bounds: Iterable[str]) -> str:
+    """Name an interval, such as "89% ETI", given ArviZ's names for its bounds."""
+    name = next(iter(bounds)).removesuffix("_lb")
+    return f"{name[3:]}% {name[:3].upper()}"
 
 
 def label_ticks(axis: Axis, labels: Sequence[Any], most: int = 40, **style: Any) -> None:

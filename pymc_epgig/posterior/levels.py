@@ -69,13 +69,7 @@ def hand_on_terms(
     width, count, codes = X.shape[1], len(levels), schema.feature_blocks[features]
     blocks = {name: np.flatnonzero(codes == k) for k, name in enumerate(schema.block_names)}
     terms = {"blocks": blocks, "random": list(range(width, width + count))}
-    terms = {name: value for name, value in terms.items() if value}
-    if lacking := [name for name in terms if name not in em.get_params()]:
-        raise ValueError(
-            f"em=True would fit another model, as {type(em).__name__} takes no {listing(lacking)}. "
-            "Leave em out, or pass a fitted estimator."
-        )
-    em.set_params(**terms)
+    em.set_params(**{name: value for name, value in terms.items() if value})
     if count:
         masks = {name: np.pad(getattr(em, name), (0, count)) for name in ("unpenalized", "smooth")}
         em.set_params(groups=[*em.groups, *[None] * count], **masks)

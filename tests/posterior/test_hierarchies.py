@@ -331,13 +331,9 @@ def test_separated_survival_does_not_overflow(fit):
     assert np.isfinite(predictions["survival"]).all()
 
 
-def test_a_separate_em_fit_has_the_same_terms_or_is_refused(mixed):
-    if {"blocks", "random"} <= set(eg.EPGIGRegressor().get_params()):
-        table = eg.summary(mixed.idata, em=True)
-        assert (abs(table["em_estimate"] - table["mean"]) < 3 * table["sd"]).all()
-    else:
-        with pytest.raises(ValueError, match="would fit another model"):
-            eg.summary(mixed.idata, em=True)
+def test_a_separate_em_fit_has_the_same_terms(mixed):
+    table = eg.summary(mixed.idata, em=True)
+    assert (abs(table["em_estimate"] - table["mean"]) < 3 * table["sd"]).all()
 
 
 def test_each_block_has_its_own_least_effect(fit):
