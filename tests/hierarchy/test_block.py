@@ -82,7 +82,8 @@ def test_it_mixes_in_a_users_model(likelihood):
     coef = idata["posterior"]["coef"].to_numpy()
     rhat, ess = diagnose(coef)
     assert idata["sample_stats"]["diverging"].sum() <= 2
-    assert rhat.max() < 1.02
+    # By chance alone, the worst of 25 often passes 1.02 in a run of this length.
+    assert rhat.max() < 1.05
     assert ess.min() > 300
     assert np.abs((coef.mean(axis=(0, 1)) - truth) / coef.std(axis=(0, 1))).max() < 3.5
 

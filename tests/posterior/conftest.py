@@ -15,9 +15,9 @@ class Fit(NamedTuple):
     idata: xr.DataTree
 
 
-def _fit(X, y, **options):
+def _fit(X, y, draws=150, **options):
     model = eg.build_model(X, y, **options)
-    return Fit(X, y, eg.sample(model, draws=150, tune=100, chains=2, cores=1, random_seed=0))
+    return Fit(X, y, eg.sample(model, draws=draws, tune=100, chains=2, cores=1, random_seed=0))
 
 
 @pytest.fixture(scope="session")

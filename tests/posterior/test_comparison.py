@@ -23,8 +23,9 @@ few_draws = pytest.mark.filterwarnings("ignore:Estimated shape parameter of Pare
 
 @few_draws
 def test_kfold_agrees_with_psis_and_is_compared(gaussian, fit):
-    X, y, idata = gaussian
-    score, loo = eg.kfold(idata, draws=200, n_jobs=1, random_seed=0), az.loo(idata)
+    X, y, _ = gaussian
+    idata = fit(X, y, draws=1000, groups={"u": "junk", "v": "junk"}, unpenalized=["age"]).idata
+    score, loo = eg.kfold(idata, draws=1500, n_jobs=1, random_seed=0), az.loo(idata)
     assert score.elpd == pytest.approx(loo.elpd, abs=3)
     assert score.p == pytest.approx(loo.p, abs=3)
     assert score.se == pytest.approx(loo.se, rel=0.1)
@@ -37,8 +38,8 @@ def test_kfold_agrees_with_psis_and_is_compared(gaussian, fit):
 
 def test_a_fold_is_scored_by_a_fit_to_the_other_rows(logistic, fit):
     X, y, idata = logistic
-    score = eg.kfold(idata, cv=KFold(2), draws=600, random_seed=0)
-    half = fit(X.iloc[60:], y[60:], family="logistic").idata
+    score = eg.kfold(idata, cv=KFold(2), draws=4000, random_seed=0)
+    half = fit(X.iloc[60:], y[60:], draws=2000, family="logistic").idata
     sick = eg.predict(half, X.iloc[:60]).predictions["mean"].mean(["chain", "draw"])
     np.testing.assert_allclose(
         np.exp(score.elpd_i[:60]), np.where(y[:60] == "sick", sick, 1 - sick), atol=0.06
@@ -127,7 +128,7 @@ def test_integer_weights_score_as_repeated_rows(fit, coarse):
     else:
         X, weights, family = rng.normal(size=(50, 2)), rng.integers(4, size=50), "gaussian"
         y = X[:, 0] + rng.normal(size=50)
-    copies, options = np.repeat(np.arange(len(y)), weights), QUICK | {"draws": 600}
+    copies, options = np.repeat(np.arange(len(y)), weights), QUICK | {"draws": 600 + 3000 * coarse}
     weighted = eg.kfold(fit(X, y, family=family, sample_weight=weights).idata, **options)
     repeated = eg.kfold(fit(X[copies], y[copies], family=family).idata, **options)
     by_row = np.bincount(copies, repeated.elpd_i, len(y))
@@ -155,7 +156,7 @@ def test_loo_takes_rows_that_are_certain_or_weightless(fit):
 def test_a_model_with_nothing_to_shrink_is_a_baseline(either, fit, column):
     X, y, full = either
     family = "gaussian" if "sigma" in full.posterior else "logistic"
-    idata = fit(X[[column]], y, family=family, unpenalized=["u"] * (column == "u")).idata
+    idata = fit(X[[column]], y, draws=500, family=family, unpenalized=["u"] * (column == "u")).idata
     assert eg.summary(idata, em=True).index.tolist() == [column]
     level = np.mean(y if family == "gaussian" else y == "sick")
     assert eg.predict(idata, X).predictions["mean"].mean() == pytest.approx(level, abs=0.05)
@@ -201,9 +202,10 @@ def test_a_fold_cannot_collapse_sigma_unseen(fit, caplog):
 
 def test_held_out_predictions_are_those_of_the_other_rows(robust, fit, rows):
     X, y, idata = robust
-    predictions = eg.kfold(idata, **QUICK | {"cv": KFold(2), "draws": 400}).predictions
+    predictions = eg.kfold(idata, **QUICK | {"cv": KFold(2), "draws": 3000}).predictions
     weights, offset = rows["sample_weight"], rows["offset"]
-    half = fit(X[:60], y[:60], family="student_t", sample_weight=weights[:60], offset=offset[:60])
+    given = {"sample_weight": weights[:60], "offset": offset[:60]}
+    half = fit(X[:60], y[:60], draws=1500, family="student_t", **given)
     other, own = (
         eg.predict(i, X, offset=offset).predictions["mean"].mean(["chain", "draw"]).to_numpy()
         for i in (half.idata, idata)

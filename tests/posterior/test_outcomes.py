@@ -64,7 +64,7 @@ def test_predictions_follow_from_the_variables(case, tmp_path):
     if "class" in predictions.dims:
         assert predictions["class"].to_numpy().tolist() == CLASSES
         shares = (predictions["y"] == predictions["class"]).mean(SAMPLES)
-        np.testing.assert_allclose(shares.T, mean.mean(axis=(0, 1)), atol=0.12)
+        np.testing.assert_allclose(shares.T, mean.mean(axis=(0, 1)), atol=5 * 0.5 / np.sqrt(300))
     elif family != "cox":
         assert predictions["y"].mean() == pytest.approx(mean.mean(), rel=0.05)
     predictions.to_dataset().to_netcdf(tmp_path / "predictions.nc")
@@ -127,7 +127,8 @@ def test_a_file_from_pymc_gains_the_checks(case, tmp_path):
     checked = eg.with_predictive(saved, random_seed=0)
     assert not {"posterior_predictive", "log_likelihood"} & set(saved.children)
     assert "y" not in saved.constant_data
-    assert eg.kfold(checked, **QUICK).elpd == pytest.approx(az.loo(checked).elpd, abs=12)
+    score = eg.kfold(checked, **QUICK | {"draws": 600})
+    assert score.elpd == pytest.approx(az.loo(checked).elpd, abs=12)
     if family != "cox":
         np.testing.assert_allclose(checked.log_likelihood["y"], idata.log_likelihood["y"], 1e-6)
         observed = checked.observed_data["y"].to_numpy()

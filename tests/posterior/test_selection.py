@@ -54,8 +54,9 @@ def test_by_group_with_an_unpenalized_column(selection, gaussian):
     assert selection.rule in repr(selection)
 
 
-def test_a_logistic_model_by_feature(logistic):
-    selection = eg.select(logistic.idata, by="feature", **QUICK)
+def test_a_logistic_model_by_feature(logistic, fit):
+    logistic = fit(logistic.X, logistic.y, draws=1000, family="logistic")
+    selection = eg.select(logistic.idata, by="feature", **QUICK | {"draws": 400})
     assert set(selection.features) == {"$x^2", "site[s]", "a/b"}
     predictions = selection.predict(logistic.X[["site", "a/b", "$x^2"]]).predictions
     full = eg.predict(logistic.idata, logistic.X).predictions

@@ -174,7 +174,7 @@ def test_a_group_of_noise_ranks_last_at_any_size(fit, size):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((200, 21 + size))
     y = 0.4 * X[:, 0] + 0.15 * X[:, 1:21].sum(axis=1) + rng.standard_normal(200)
-    idata = fit(X, y, groups=["one"] + ["spread"] * 20 + ["noise"] * size).idata
+    idata = fit(X, y, draws=400, groups=["one"] + ["spread"] * 20 + ["noise"] * size).idata
     table = eg.summary(idata, by="group")
     assert table.index[-1] == "noise"
     assert table["p_nonzero"].iloc[-1] < 0.5

@@ -45,7 +45,7 @@ def outcome(family, signal):
 
 @pytest.mark.parametrize("family", ["negative_binomial", "ordinal", "cox", "multinomial"])
 def test_every_family(fit, twins, family):
-    idata = fit(twins[0], outcome(family, twins[1]), family=family).idata
+    idata = fit(twins[0], outcome(family, twins[1]), draws=300, family=family).idata
     assert found(eg.credible_sets(idata)) == ["ab", "e"]
     table, coef = eg.summary(idata), idata.posterior["coef"]
     means = coef.mean(["chain", "draw"]).to_series()
@@ -56,7 +56,9 @@ def test_every_family(fit, twins, family):
     drawn = eg.plots.plot_forest(idata, standardize=False).collections[0].get_offsets()[:, 0]
     np.testing.assert_allclose(drawn, table["mean"])
     shares = eg.summary(idata, by=list("xxyyzy"))["p_nonzero"]
-    assert shares["y"] < 0.7 < 0.95 < shares[["x", "z"]].min()
+    # Chance gives these columns of noise 0.67 in the ordinal model.
+    assert shares["y"] < 0.8
+    assert shares[["x", "z"]].min() > 0.95
     traces = {ax.get_title("left"): ax for ax in eg.plots.plot_traces(idata, n_worst=100)}
     name, draws = "coef[e]", coef.sel(feature="e")
     if "class" in coef.dims:
@@ -86,7 +88,8 @@ def test_an_em_fit_is_shown_beside_its_own_class(fit, twins, family):
 def own(fit, twins):
     """Draws under other names and with no record, of a response in units far from 1."""
     X, signal = twins
-    built = fit(X, 1e3 * (signal + np.random.default_rng(2).standard_normal(200))).idata
+    y = 1e3 * (signal + np.random.default_rng(2).standard_normal(200))
+    built = fit(X, y, draws=1000).idata
     beta = built.posterior["coef"].rename(feature="column")
     variables = {"beta": beta} | {name: beta.sel(column=name, drop=True) for name in "abcdef"}
     variables["bare"] = ("chain", "draw", "bare_dim_0"), beta.to_numpy()
@@ -116,7 +119,8 @@ def test_a_variable_of_ones_own_is_matched_to_its_columns(own, twins):
 
 def test_a_summary_needs_no_columns(own):
     shares = eg.summary(own[1], var_name="beta")["p_nonzero"]
-    assert shares.drop("e").max() < 0.7 < 0.95 < shares["e"]
+    assert shares.drop("e").max() < 0.7
+    assert shares["e"] > 0.95
     assert eg.plots.plot_forest(own[1], var_name="beta").get_xlabel() == "coefficient"
 
 

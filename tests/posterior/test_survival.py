@@ -24,7 +24,7 @@ def cox(fit):
     X = pd.DataFrame(rng.normal(3, 1, (600, 2)), columns=["a", "b"])
     times, ends = 10 * rng.weibull(2, 600) * np.exp((3 - X["a"]) / 2), rng.uniform(0, 20, 600)
     y = np.column_stack([np.minimum(times, ends), times < ends])
-    return fit(X, y, family="cox", unpenalized=["a", "b"])
+    return fit(X, y, draws=600, family="cox", unpenalized=["a", "b"])
 
 
 def test_curves_are_breslows(cox):
@@ -34,16 +34,18 @@ def test_curves_are_breslows(cox):
     # statsmodels gives the hazard just before each event.
     times = (events[1:] + events[:-1])[::20] / 2
     expected = np.exp(-np.outer(np.exp(NEW @ peer.params), hazard[1::20]))
-    for result in (idata, eg.without_data(idata), eg.without_data(eg.without_data(idata))):
+    bare = eg.without_data(idata)
+    # The first event is a whole step of the exact curve, but only part of a pooled one.
+    for result, bar in (idata, 0.3), (bare, 0.6), (eg.without_data(bare), 0.6):
         curves = eg.predict(result, NEW, times=times, random_seed=0).predictions["survival"]
-        # The first event is a whole step of the exact curve, but only part of a pooled one.
-        assert (abs(curves.mean(SAMPLES) - expected) < 0.5 * curves.std(SAMPLES) + 0.002).all()
+        gaps = abs(curves.mean(SAMPLES) - expected) - 0.002
+        assert float((gaps / curves.std(SAMPLES)).max()) < bar
 
 
 def test_with_no_effects_the_spread_is_greenwoods(cox, fit):
     times, events = cox.y.T
     weights = 1 + np.arange(600) % 2
-    idata = fit(np.ones((600, 1)), cox.y, family="cox", sample_weight=weights).idata
+    idata = fit(np.ones((600, 1)), cox.y, draws=500, family="cox", sample_weight=weights).idata
     peer = sm.SurvfuncRight(times.repeat(weights), events.repeat(weights))
     at = [50, 150, 250]
     curves = eg.predict(idata, [[1]], times=peer.surv_times[at], random_seed=0).predictions
