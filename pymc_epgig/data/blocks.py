@@ -5,7 +5,8 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.tables import Table, positions_of
+from pymc_epgig.data.arguments import positions_of
+from pymc_epgig.data.tables import Table
 
 #: The block of the shrunk columns that the user put in none.
 OTHER = "other"

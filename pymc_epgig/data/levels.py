@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.tables import Table, plain, positions_of
+from pymc_epgig.data.arguments import positions_of
+from pymc_epgig.data.tables import Table, plain
 
 #: A grouping with at least so many levels marks subjects: new rows will be of new ones.
 FEWEST_SUBJECTS = 10
@@ -31,10 +32,12 @@ class Grouping:
     count: int
 
 
-def read_random(random: Any, table: Table) -> tuple[tuple[Grouping, ...], tuple[str, ...]]:
-    """Return the groupings that ``random`` names, and the labels of all their levels in turn."""
+def read_random(
+    random: Any, table: Table
+) -> tuple[tuple[Grouping, ...], tuple[str, ...], np.ndarray]:
+    """Return the groupings that ``random`` names, all their levels' labels, and the rows' codes."""
     if random is None:
-        return (), ()
+        return (), (), np.empty((0, 0), dtype=np.int64)
     entries = (
         list(random)
         if isinstance(random, Iterable) and not isinstance(random, str | tuple)
@@ -42,6 +45,7 @@ def read_random(random: Any, table: Table) -> tuple[tuple[Grouping, ...], tuple[
     )
     groupings: dict[str, Grouping] = {}
     labels: list[str] = []
+    rows = []
     for entry in entries:
         keys = list(entry) if isinstance(entry, tuple | list) else [entry]
         columns = tuple(j % table.shape[1] for j in positions_of(keys, table, "random"))
@@ -50,11 +54,12 @@ def read_random(random: Any, table: Table) -> tuple[tuple[Grouping, ...], tuple[
             raise ValueError(f"random must name each grouping once, but has {entry!r}.")
         for j in table.labels.keys() & columns:
             table.require_distinct(j, sorted(set(table.labels[j]) - {None}, key=str))
-        levels = sorted(set(_labels_of(name, columns, table)), key=lambda text: (len(text), text))
+        rows.append(_labels_of(name, columns, table))
+        levels = sorted(set(rows[-1]), key=lambda text: (len(text), text))
         if len(levels) < 2:
             raise ValueError(f"random has {name!r}, which is the same in every row.")
         groupings[name], labels = Grouping(name, columns, len(levels)), labels + levels
-    return tuple(groupings.values()), tuple(labels)
+    return tuple(groupings.values()), tuple(labels), _code(rows, labels, table)
 
 
 def level_codes(groupings: Sequence[Grouping], labels: Sequence[str], table: Table) -> np.ndarray:
@@ -62,10 +67,13 @@ def level_codes(groupings: Sequence[Grouping], labels: Sequence[str], table: Tab
 
     Levels that are not among them get the numbers that follow.
     """
+    return _code([_labels_of(g.name, g.columns, table) for g in groupings], labels, table)
+
+
+def _code(rows: list[list[str]], labels: Sequence[str], table: Table) -> np.ndarray:
     known = {label: code for code, label in enumerate(labels)}
-    rows = (_labels_of(grouping.name, grouping.columns, table) for grouping in groupings)
     codes = [[known.setdefault(label, len(known)) for label in own] for own in rows]
-    return np.array(codes, dtype=np.int64).reshape(len(groupings), table.shape[0])
+    return np.array(codes, dtype=np.int64).reshape(len(rows), table.shape[0])
 
 
 def grouping_of(groupings: Sequence[Grouping]) -> np.ndarray:

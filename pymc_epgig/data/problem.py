@@ -7,15 +7,18 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.arguments import read_groups, read_mask
 from pymc_epgig.data.blocks import read_blocks
 from pymc_epgig.data.bounds import find_bounds
+from pymc_epgig.data.factors import find_factors
 from pymc_epgig.data.gather import gather
-from pymc_epgig.data.levels import level_codes, read_random
+from pymc_epgig.data.levels import read_random
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.reading import read_table
 from pymc_epgig.data.response import read_response
-from pymc_epgig.data.schema import Schema, find_factors, read_groups, read_mask
-from pymc_epgig.data.tables import Matrix, read_table
+from pymc_epgig.data.schema import Schema
+from pymc_epgig.data.tables import Matrix
 from pymc_epgig.families import Family, Response, get_family
 
 
@@ -305,10 +308,10 @@ def prepare(
     family = family.adapted(response, len(classes or ()))
     weights = response.counts
     free = read_mask(unpenalized, table, "unpenalized")
-    groupings, labels = read_random(random, table)
+    groupings, labels, levels = read_random(random, table)
     labelling = sorted({j for grouping in groupings for j in grouping.columns})
     if groupings:
-        response = response._replace(levels=level_codes(groupings, labels, table))
+        response = response._replace(levels=levels)
     for j in (j for j in labelling if free[j]):
         raise ValueError(
             f"{table.describe(j)} is in random, so it has no coefficient to leave unpenalized. "

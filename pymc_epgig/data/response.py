@@ -5,7 +5,8 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from pymc_epgig.data.tables import Label, Table, listing, plain, read_columns, read_vector
+from pymc_epgig.data.reading import read_columns, read_vector
+from pymc_epgig.data.tables import Label, Table, listing, plain
 from pymc_epgig.families import Family, Response
 
 

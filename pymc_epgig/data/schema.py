@@ -2,65 +2,24 @@
 
 import json
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field, fields, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe, is_pandas_series
+from narwhals.dependencies import is_into_dataframe
 from scipy import sparse
 
 from pymc_epgig.data.bounds import Bounds, check_values
 from pymc_epgig.data.curves import Curve
+from pymc_epgig.data.factors import Factor, suffix_of
 from pymc_epgig.data.features import emptied, overwritten, spread_out, values_of
 from pymc_epgig.data.gaps import filled, find_fills, gaps_of
 from pymc_epgig.data.levels import Grouping
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import (
-    Label,
-    Matrix,
-    Table,
-    plain,
-    positions_of,
-    read_table,
-    read_vector,
-)
-
-
-@dataclass(frozen=True)
-class Factor:
-    """A categorical column.
-
-    Attributes
-    ----------
-    column : int
-        Its position.
-    levels : tuple
-        The levels in the training rows. None is that of the missing values.
-    has_reference : bool
-        Whether the first of them has no indicator.
-    absent : tuple
-        The levels that only its dtype declared, and None if only new rows can have gaps.
-    neutral : float
-        The value of every indicator for those, which gives them no effect of their own.
-    """
-
-    column: int
-    levels: tuple[Label | None, ...]
-    has_reference: bool
-    absent: tuple[Label | None, ...] = ()
-    neutral: float = 0.0
-
-    @property
-    def indicated(self) -> tuple[Label | None, ...]:
-        """The levels that have a feature."""
-        return self.levels[self.has_reference :]
-
-
-def suffix_of(level: Label | None) -> str:
-    """Return what follows a column's name in that of a level's indicator."""
-    return "[missing]" if level is None else f"[{level}]"
+from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.tables import Label, Matrix, Table
 
 
 @dataclass(frozen=True)
@@ -290,11 +249,6 @@ class Schema:
         encoded = np.flatnonzero(np.isin(self.feature_columns, used))
         return narrow.encode(X)[:, np.searchsorted(encoded, features)]
 
-    def encode_classes(self, y: Any, X: Any) -> np.ndarray:
-        """Return the class labels of the rows of ``X``, coded as in the fit."""
-        table = read_vector(y, "y", self.read(X))
-        return table.codes(0, self.classes or ()).astype(np.float64)
-
     def design(self, table: Table) -> Matrix:
         """Return the features of a table whose columns are those of the fit."""
         return self._derive(self._expand(table))
@@ -392,87 +346,6 @@ class Schema:
             return next((kinds[key] for key in kinds if key in entries), cls)(**entries)
 
         return json.loads(text, object_hook=build)
-
-
-def find_factors(
-    table: Table, free: np.ndarray, fit_intercept: bool, labelling: Sequence[int] = ()
-) -> tuple[Factor, ...]:
-    """Choose the coding of each categorical column, given the mask of unpenalized columns.
-
-    A prior on differences from a reference level would make the fit depend on which level comes
-    first. So a level is dropped only where that cannot matter. Columns that are
-    ``labelling`` the rows get no features.
-    """
-    factors, spanned = [Factor(j, (), False) for j in labelling], fit_intercept
-    for j in (j for j in table.labels if j not in labelling):
-        gaps = (None,) if table.missing == "fill" else ()
-        levels = (*table.levels(j), *(gap for gap in gaps if gap in table.labels[j]))
-        redundant = spanned if free[j] else fit_intercept and len(levels) == 2
-        has_reference, seen = bool(redundant) and len(levels) > 1, set(levels)
-        absent = tuple(level for level in (*table.declared.get(j, ()), *gaps) if level not in seen)
-        # Zeros mean no effect only where every level's effect is shrunk to 0. Elsewhere they mean
-        # the reference level, or no intercept, so an absent level gets the mean of the others.
-        neutral = 1 / len(levels) if has_reference or free[j] else 0.0
-        factors.append(Factor(j, levels, has_reference, absent, neutral))
-        spanned = spanned or free[j]
-    return tuple(factors)
-
-
-def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
-    """Return a label for each column, from a sequence or from a mapping of columns to labels."""
-    if groups is None:
-        return None
-    if _is_keyed(groups, table):
-        if any(isinstance(label, list | np.ndarray) for _, label in groups.items()):
-            raise TypeError("groups must map each column to a label, not to lists of columns.")
-        labels = [None] * table.shape[1]
-        positions = positions_of(list(groups.keys()), table, "groups")
-        for j, (_, label) in zip(positions, groups.items(), strict=True):
-            labels[j] = label
-    elif isinstance(groups, Iterable) and not isinstance(groups, str):
-        labels = groups.tolist() if isinstance(groups, np.ndarray) else list(groups)
-    else:
-        raise TypeError(f"groups must hold a label for each column of X, got {groups!r}.")
-    if len(labels) != table.shape[1]:
-        raise ValueError(f"groups has {len(labels)} labels but X has {table.shape[1]} columns.")
-    if set(map(type, labels)) <= {int, str}:
-        return tuple(labels)
-    if any(isinstance(label, list | np.ndarray) for label in labels):
-        raise TypeError("groups must hold a label for each column of X, not lists of columns.")
-    return tuple(
-        None if label is None or str(label == label) != "True" else plain(label) for label in labels
-    )
-
-
-def read_mask(chosen: Any, table: Table, argument: str) -> np.ndarray:
-    """Return a mask of columns, from their names, their positions or a mask."""
-    mask = np.zeros(table.shape[1], dtype=bool)
-    if chosen is None:
-        return mask
-    if _is_keyed(chosen, table):
-        if all(isinstance(plain(flag), bool) for _, flag in chosen.items()):
-            chosen = [column for column, flag in chosen.items() if flag]
-        elif isinstance(chosen, Mapping):
-            raise TypeError(f"{argument} must map each column to True or False.")
-    single = isinstance(chosen, str) or not isinstance(chosen, Iterable)
-    keys = [plain(key) for key in ([chosen] if single else chosen)]
-    if keys and all(isinstance(key, bool) for key in keys):
-        if len(keys) != len(mask):
-            raise ValueError(
-                f"{argument} is a mask of length {len(keys)} but X has {len(mask)} columns."
-            )
-        return np.array(keys)
-    if len(keys) == len(mask) > len(set(keys)) and set(keys) <= {0, 1}:
-        raise ValueError(f"{argument} repeats positions. If it is a mask, give it the dtype bool.")
-    mask[positions_of(keys, table, argument)] = True
-    return mask
-
-
-def _is_keyed(values: Any, table: Table) -> bool:
-    """Tell whether values belong to columns by name, and not by position."""
-    if is_pandas_series(values) and table.columns is not None:
-        return values.index.dtype.kind not in "iu" or set(values.index) <= set(table.columns)
-    return isinstance(values, Mapping)
 
 
 def _unique(names: Iterable[str]) -> tuple[str, ...]:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.factors import suffix_of
 from pymc_epgig.data.problem import Problem
-from pymc_epgig.data.schema import suffix_of
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.newton import newton

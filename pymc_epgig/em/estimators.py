@@ -9,8 +9,8 @@ from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
 
 from pymc_epgig.data import Problem
+from pymc_epgig.data.reading import read_table, read_vector
 from pymc_epgig.data.response import read_response, read_weights
-from pymc_epgig.data.tables import read_table, read_vector
 from pymc_epgig.em.fitting import SECTIONS, EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values

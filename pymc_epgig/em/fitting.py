@@ -17,9 +17,9 @@ from pymc_epgig.data.curves import name_shape
 from pymc_epgig.data.folds import Units, make_folds, tabulate
 from pymc_epgig.data.levels import level_codes, subjects
 from pymc_epgig.data.progress import progress
+from pymc_epgig.data.reading import read_vector
 from pymc_epgig.data.response import read_offset
 from pymc_epgig.data.routing import RoutesToSplitter
-from pymc_epgig.data.tables import read_vector
 from pymc_epgig.em.blocks import common_prior
 from pymc_epgig.em.design import Gram, make_design
 from pymc_epgig.em.losses import warn_unsuited

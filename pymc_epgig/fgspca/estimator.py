@@ -14,7 +14,8 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 from pymc_epgig._checks import check_count, check_nonnegative, check_number
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.progress import progress
-from pymc_epgig.data.tables import Label, Table, read_table
+from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.tables import Label, Table
 from pymc_epgig.fgspca.objective import dense_numbers
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
 from pymc_epgig.fgspca.pruning import prune

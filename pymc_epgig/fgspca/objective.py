@@ -6,7 +6,8 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import Table, read_table
+from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.tables import Table
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
 
 

@@ -9,8 +9,9 @@ import numpy as np
 import pandas as pd
 from scipy import sparse
 
+from pymc_epgig.data.arguments import read_groups
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.schema import Schema, read_groups
+from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Table, listing
 from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.levels import hand_on_terms

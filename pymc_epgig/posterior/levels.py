@@ -10,7 +10,8 @@ from scipy import sparse
 
 from pymc_epgig.data import Schema
 from pymc_epgig.data.levels import level_codes
-from pymc_epgig.data.tables import Matrix, listing, plain, read_table
+from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.tables import Matrix, listing, plain
 from pymc_epgig.posterior.draws import Draws
 
 

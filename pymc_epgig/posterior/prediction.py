@@ -11,8 +11,8 @@ from narwhals.dependencies import is_pandas_dataframe
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data import Schema
 from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.reading import read_table
 from pymc_epgig.data.response import read_numbers, read_offset
-from pymc_epgig.data.tables import read_table
 from pymc_epgig.families import Response
 from pymc_epgig.model.record import Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows

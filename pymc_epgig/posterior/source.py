@@ -12,8 +12,9 @@ from narwhals.dependencies import is_into_dataframe
 from scipy import sparse
 
 from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.reading import read_table
 from pymc_epgig.data.schema import Schema
-from pymc_epgig.data.tables import Table, listing, plain, read_table
+from pymc_epgig.data.tables import Table, listing, plain
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.model.record import VARIABLE, Record
 from pymc_epgig.model.terms import Term

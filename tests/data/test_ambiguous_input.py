@@ -124,6 +124,9 @@ def test_a_few_dates_as_text_need_a_categorical_dtype(form):
     "levels",
     [
         ["10-19", "20-29", "30-39"],
+        ["<25", "25-29", ">29"],
+        ["<25", "≥25"],
+        ["<25", *(f"{age}-{age + 4}" for age in range(25, 75, 5)), "75+"],
         ["1990-1999", "2000-2009", "2010-2019"],
         ["April", "May", "June"],
         ["marker 10", "marker 11", "decile 10"],

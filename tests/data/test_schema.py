@@ -88,7 +88,6 @@ def test_new_rows_are_matched_by_name():
     schema = read().schema
     shuffled = FRAME.iloc[[2], ::-1].assign(note="extra")
     assert_array_equal(schema.encode(shuffled), schema.encode(FRAME)[[2]])
-    assert schema.encode_classes(["yes"], shuffled).tolist() == [1]
     with pytest.raises(ValueError, match="'grade' of X has the unseen level 7"):
         schema.encode(FRAME.assign(grade=pd.Categorical([7] * 4)))
     with pytest.raises(ValueError, match="'dose' of X must be numeric"):
