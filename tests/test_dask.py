@@ -1,11 +1,12 @@
 """Folds, refits and chains give the same result on a Dask cluster as in this process."""
 
+import dask.array as da
 import joblib
 import numpy as np
 import pytest
 import xarray as xr
 from distributed import Client, LocalCluster, get_task_stream
-from numpy.testing import assert_array_equal
+from numpy.testing import assert_allclose, assert_array_equal
 
 import pymc_epgig as eg
 
@@ -53,6 +54,15 @@ def test_cross_validation(here_and_there, estimator, X):
     here, there = here_and_there(lambda: estimator(n_jobs=-1).fit(X, y), "_score")
     assert_array_equal(there.surface_.scores, here.surface_.scores)
     assert_array_equal(there.coef_, here.coef_)
+
+
+def test_a_dask_table_is_reduced_by_the_workers(client):
+    X, y = da.from_array(TALL, (7, 6)), 2 * TALL[:, 0] + NOISE
+    with get_task_stream(client) as stream:
+        fit = eg.EPGIGRegressor(strength="ebic").fit(X, y)
+    assert sum("read_partition" in str(record["key"]) for record in stream.data) == X.npartitions
+    expected = eg.EPGIGRegressor(strength="ebic").fit(TALL, y).predict(TALL)
+    assert_allclose(fit.predict(X).compute(), expected)
 
 
 def test_potts_cross_validation(here_and_there):

@@ -28,10 +28,11 @@ _PACKAGE = str(Path(__file__).parents[1])
 
 
 def find_bounds(
-    table: Table, mean: np.ndarray, sd: np.ndarray, counted: np.ndarray
+    table: Table, mean: np.ndarray, sd: np.ndarray, counted: np.ndarray | None, count: float
 ) -> tuple[Bounds, Bounds]:
-    """Return the lower and upper bounds, from the numeric columns' moments over some rows.
+    """Return the lower and upper bounds, from the numeric columns' moments over ``count`` rows.
 
+    ``counted`` marks the table's rows that may hold the extremes, unless all do.
     The bounds are shared with a fit, so how far a column reaches, which is a fact about one row,
     is first rounded up to a power of two.
     """
@@ -40,7 +41,7 @@ def find_bounds(
     varies = sd > 0
     reach = np.maximum(greatest - mean, mean - least)[varies] / sd[varies]
     mean, sd = mean[varies], sd[varies]
-    lone = (reach > LONE_REACH) & (2 * reach**2 > counted.sum())
+    lone = (reach > LONE_REACH) & (2 * reach**2 > count)
     width = sd * np.maximum(TAIL_ROOM * power_above(reach) ** 2, LEAST_WIDTH)
     width[lone] *= LONE_FACTOR
     # Round numbers are short in a saved file, and do not give the mean away.

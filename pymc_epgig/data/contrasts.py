@@ -11,6 +11,7 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.products import bands, cross_products
+from pymc_epgig.data.triangles import absorb
 
 #: A column is nearly collinear if the others leave less than this share of its variance.
 _COLLINEAR = 0.01
@@ -154,7 +155,7 @@ def _partial_root(
     for rows, block in bands(problem, shares, columns):
         block = block @ (mix / norms[:, None])
         block[:, m] += np.sqrt(shares[rows]) * y[rows]
-        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+        root = absorb(root, block)
     return root
 
 

@@ -165,10 +165,7 @@ def make_folds(
     weights, if they differ.
     """
     weights = units.weights
-    if cv is None or isinstance(cv, Integral):
-        count = 5 if cv is None else int(cv)
-        if count < 2:
-            raise ValueError(f"cv must be at least 2, not {count}.")
+    if count := count_folds(cv):
         sizes = units.class_sizes
         # With a third class, every fold has two to tell apart.
         if len(sizes) <= 2 and sizes.min() < 2:
@@ -185,10 +182,22 @@ def make_folds(
             return weights * np.bincount(rows, minlength=n)[origins]
 
         folds = [(weigh(a), weigh(b)) for a, b in read_folds(cv, X, y, n, **keywords or {})]
+    return check_folds(folds, units)
+
+
+def count_folds(cv: Any) -> int:
+    """Return how many shuffled folds ``cv`` asks for, or 0 if it has its own."""
+    if isinstance(cv, Integral) and cv < 2:
+        raise ValueError(f"cv must be at least 2, not {cv}.")
+    return 5 if cv is None else int(cv) if isinstance(cv, Integral) else 0
+
+
+def check_folds(folds: list[Fold], units: Units | None = None) -> list[Fold]:
+    """Refuse a fold with nothing to learn from, and drop those that hold out no weight."""
     for number, (train, _) in enumerate(folds):
         if not train.any():
             raise ValueError(f"Fold {number} of cv has no row of positive weight to train on.")
-        if units.classes is not None and not np.ptp(units.classes[train[units.rows] > 0]):
+        if units and units.classes is not None and not np.ptp(units.classes[train[units.rows] > 0]):
             raise ValueError(f"Fold {number} of cv has only one class to train on.")
     if not (folds := [fold for fold in folds if fold[1].any()]):
         raise ValueError("cv holds out no row of positive weight.")

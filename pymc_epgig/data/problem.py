@@ -1,6 +1,6 @@
 """A regression problem, checked and standardised, with the way back to the user's units."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
@@ -15,7 +15,8 @@ from pymc_epgig.data.gather import gather
 from pymc_epgig.data.levels import read_random
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
-from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.reading import is_dask, read_table
+from pymc_epgig.data.reduction import Folding, Reduction, outline_of, reduce_table, refuse_rows
 from pymc_epgig.data.response import read_response
 from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Matrix
@@ -53,6 +54,8 @@ class Problem:
     fit_intercept, standardize : bool
     level_labels : tuple of str
         The name of each level of the groupings, such as ``subject[308]``.
+    reduction : Reduction or None
+        If there is one, the rows only stand in for those of a Dask table.
     """
 
     schema: Schema
@@ -69,6 +72,7 @@ class Problem:
     fit_intercept: bool
     standardize: bool
     level_labels: tuple[str, ...]
+    reduction: Reduction | None = field(default=None, kw_only=True)
 
     @property
     def y(self) -> np.ndarray:
@@ -79,6 +83,12 @@ class Problem:
     def weights(self) -> np.ndarray:
         """How many times each row counts."""
         return self.response.weights
+
+    @property
+    def n_counted(self) -> int:
+        """The number of the user's rows that have a positive weight."""
+        counted = self.weights > 0
+        return round(self.reduction.counts @ counted) if self.reduction else int(counted.sum())
 
     @property
     def shares(self) -> np.ndarray:
@@ -249,13 +259,14 @@ def prepare(
     fit_intercept: bool = True,
     standardize: bool = True,
     declared_classes: bool = False,
+    folding: Folding | None = None,
 ) -> Problem:
     """Check a user's data and describe the standardised problem.
 
     Parameters
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
-        A categorical or text column becomes one group of indicators.
+        A categorical or text column becomes one group of indicators. A Dask table is reduced.
     y : array-like of shape (n,) or (n, 2), or Response
         Numbers, labels that are coded in their order, or times and events. With ``trials``, the
         number of successes. A response that has been read already needs no other part.
@@ -283,6 +294,8 @@ def prepare(
         Whether to scale the columns to a mean square of 1.
     declared_classes : bool
         Whether a categorical y sorts as it declares. scikit-learn's metrics assume not.
+    folding : Folding, optional
+        The folds that the reduction of a Dask table must keep apart.
 
     Examples
     --------
@@ -300,10 +313,24 @@ def prepare(
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     if not (isinstance(missing, str) and missing in ("error", "fill")):
         raise ValueError(f"missing must be 'error' or 'fill', not {missing!r}.")
-    table = read_table(X, missing=missing)
-    response, classes = read_response(
-        family, table, y, sample_weight, offset, trials, declared_classes=declared_classes
-    )
+    rows, reduced = {"y": y, "sample_weight": sample_weight, "offset": offset}, None
+    if is_dask(X):
+        options = {"random": random, "smooth": smooth, "trials": trials}
+        refuse_rows(
+            {f"A {family.name} model": not family.quadratic, 'missing="fill"': missing == "fill"}
+            | {name: value is not None for name, value in options.items()}
+        )
+        table = outline_of(X)
+        # A mistake in these should not wait for the pass over the data.
+        read_groups(groups, table)
+        read_blocks(blocks, table, read_mask(unpenalized, table, "unpenalized"))
+        reduced = reduce_table(X, table, folding, **rows)
+        table, response, classes = reduced.table, reduced.response, None
+    else:
+        table = read_table(X, missing=missing)
+        response, classes = read_response(
+            family, table, **rows, trials=trials, declared_classes=declared_classes
+        )
     family.require_outcomes(response)
     family = family.adapted(response, len(classes or ()))
     weights = response.counts
@@ -325,7 +352,10 @@ def prepare(
     unshrunk = free & ~np.isin(np.arange(len(free)), schema.feature_columns[schema.curved])
     schema = replace(schema, column_blocks=read_blocks(blocks, table, unshrunk), random=groupings)
 
-    raw, table = schema.design(table), schema.without_gaps(table)
+    raw, table = (
+        reduced.design(schema) if reduced else schema.design(table),
+        schema.without_gaps(table),
+    )
     if not (sparse.issparse(raw) or raw.flags.forc):
         raw = raw.copy(order="K")
     mean, variance = column_moments(raw, weights)
@@ -337,7 +367,10 @@ def prepare(
     # A column of labels has no feature, and a spread of 0 gives it no bounds.
     numeric[np.isin(table.numeric, labelling)] = -1
     mean, variance = np.append(mean, 0.0)[numeric], np.append(variance, 0.0)[numeric]
-    lower, upper = find_bounds(table, mean, np.sqrt(variance), weights > 0)
+    counted = (
+        (None, reduced.reduction.counts.sum()) if reduced else (weights > 0, (weights > 0).sum())
+    )
+    lower, upper = find_bounds(table, mean, np.sqrt(variance), *counted)
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 
@@ -363,6 +396,7 @@ def prepare(
         fit_intercept=bool(fit_intercept),
         standardize=bool(standardize),
         level_labels=labels,
+        reduction=reduced.reduction if reduced else None,
     ).damped(schema.damping)
 
 

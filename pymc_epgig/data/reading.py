@@ -1,21 +1,34 @@
 """Arrays, sparse matrices and data frames, read as tables."""
 
+import sys
 from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from datetime import date, time, timedelta
 from decimal import Decimal
 from numbers import Real
-from typing import Any
+from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
 from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
 from scipy import sparse
 
-from pymc_epgig.data.tables import Label, Table, listing, plain
+from pymc_epgig.data.tables import Label, Place, Table, listing, plain
 
 _TIMES = "holds dates or durations. Convert them to numbers, such as days since a start."
+
+
+class Partition(NamedTuple):
+    """Some rows of a Dask table, which are read as any table is, but for their names in errors."""
+
+    rows: Any
+    place: Place
+
+
+def is_dask(values: Any) -> bool:
+    """Tell whether something is a Dask collection, without importing Dask."""
+    return "dask" in sys.modules and sys.modules["dask"].is_dask_collection(values)
 
 
 def read_table(
@@ -34,6 +47,12 @@ def read_table(
     missing : {"error", "fill"}, optional
         The user's choice for missing values, where there is one.
     """
+    X, place = X if isinstance(X, Partition) else (X, None)
+    if is_dask(X):
+        raise TypeError(
+            f"{name} is a Dask collection, but this call needs its rows in memory. If they fit, "
+            f"pass {name}.compute(). docs/cluster.md lists the Gaussian fits that take it as it is."
+        )
     if is_pandas_dataframe(X):
         table = _from_pandas(X, name, columns)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
@@ -42,7 +61,7 @@ def read_table(
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     else:
         table = _from_array(X, name)
-    table = _sort_out(replace(table, missing=missing))
+    table = _sort_out(replace(table, missing=missing, place=place))
     for size, unit in zip(table.shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
@@ -76,10 +95,12 @@ def read_columns(
     elif not isinstance(series, nw.DataFrame) and not sparse.issparse(values):
         values = _as_array(values)
         values = values.reshape(-1, 1) if values.ndim < 2 else values
-    table = read_table(values, name, columns)
+    place = rows_of.place
+    table = read_table(Partition(values, place) if place else values, name, columns)
     if table.shape[0] != rows_of.shape[0]:
+        where = f" in partition {place.number}" if place else ""
         raise ValueError(
-            f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}."
+            f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}{where}."
         )
     index = None if bare else table.index
     if not (index is None or rows_of.index is None or index.equals(rows_of.index)):

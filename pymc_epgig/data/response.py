@@ -9,6 +9,8 @@ from pymc_epgig.data.reading import read_columns, read_vector
 from pymc_epgig.data.tables import Label, Table, listing, plain
 from pymc_epgig.families import Family, Response
 
+ALL_ZERO = "Every sample_weight is zero. At least one must be positive."
+
 
 def read_response(
     family: Family,
@@ -107,8 +109,8 @@ def read_weights(sample_weight: Any, table: Table) -> np.ndarray:
     if weights.min() < 0:
         row = table.describe_row(int(weights.argmin()))
         raise ValueError(f"sample_weight is negative in {row}.")
-    if not weights.any():
-        raise ValueError("Every sample_weight is zero. At least one must be positive.")
+    if not (weights.any() or table.place):
+        raise ValueError(ALL_ZERO)
     return weights
 
 

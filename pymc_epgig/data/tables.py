@@ -4,7 +4,7 @@ import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -31,6 +31,13 @@ def listing(labels: Sequence[Any]) -> str:
     return ", ".join(repr(plain(label)) for label in labels[:5]) + more
 
 
+class Place(NamedTuple):
+    """Which partition of a Dask table some rows are, and the first one's position if known."""
+
+    number: int
+    start: int | None
+
+
 @dataclass(frozen=True, eq=False)
 class Table:
     """The columns of a user's table.
@@ -52,6 +59,8 @@ class Table:
         The row labels of a pandas object.
     missing : {"error", "fill"} or None
         What becomes of missing values. None refuses them where the user has no choice.
+    place : Place or None
+        Where the rows lie, if they are only a partition.
     """
 
     name: str
@@ -61,6 +70,7 @@ class Table:
     declared: dict[int, list[Label]] = field(default_factory=dict)
     index: Any = None
     missing: str | None = None
+    place: Place | None = None
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -80,8 +90,10 @@ class Table:
 
     def describe_row(self, i: int) -> str:
         """Name a row, for a message."""
-        unlabelled = self.index is None or self.index[i] == i
-        return f"row {i}" if unlabelled else f"row {i} (index {self.index[i]})"
+        number, start = self.place or (0, 0)
+        row = f"row {i} of partition {number}" if start is None else f"row {start + i}"
+        unlabelled = self.index is None or self.index[i] == i + (start or 0)
+        return row if unlabelled else f"{row} (index {self.index[i]})"
 
     def column(self, j: int) -> np.ndarray:
         """Return one column, of numbers or of labels."""
@@ -107,7 +119,7 @@ class Table:
             i = next((i for i, v in enumerate(values) if v and not reads_as_float(v)), 0)
             raise ValueError(
                 f"{self.describe(j)} must be numeric, but holds text or categories, such as "
-                f"{values[i]!r} in row {i}. Convert it to numbers."
+                f"{values[i]!r} in {self.describe_row(i)}. Convert it to numbers."
             )
 
     def levels(self, j: int) -> list[Label]:
@@ -163,7 +175,7 @@ class Table:
         codes = np.array([position.get(value, -1) for value in values])
         for i in np.flatnonzero(codes < 0)[:1]:
             raise ValueError(
-                f"{self.describe(j)} has the unseen level {values[i]!r} in row {i}. "
+                f"{self.describe(j)} has the unseen level {values[i]!r} in {self.describe_row(i)}. "
                 f"The fit knew {listing([level for level in levels if level is not None])}."
             )
         return codes

@@ -9,6 +9,7 @@ from scipy import sparse
 from pymc_epgig.data.factors import suffix_of
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.tables import Matrix, listing
+from pymc_epgig.data.triangles import absorb
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.newton import newton
 
@@ -82,7 +83,7 @@ def _root(problem: Problem, columns: np.ndarray) -> np.ndarray:
         # A leading constant takes up the rounding error of the means.
         block = np.column_stack([np.ones(len(some)), block]) * np.sqrt(shares[some])[:, None]
         block[:, 0] *= problem.fit_intercept
-        root = np.linalg.qr(np.vstack([root, block]), mode="r")
+        root = absorb(root, block)
     return root[1:, 1:] if problem.fit_intercept else np.linalg.qr(root[:, 1:], mode="r")
 
 

@@ -263,7 +263,8 @@ def make_design(problem: Problem) -> Columns:
         f"A fit to X ({n:,} by {p:,})",
         "Pass a sparse matrix, or fewer rows or columns.",
     )
-    tall = problem.family.quadratic and 0 < p <= max(n / 6, min(2 * n, 512))
+    rows = max(n, problem.n_counted)
+    tall = problem.family.quadratic and 0 < p <= max(rows / 6, min(2 * n, 512))
     return Gram(problem) if tall and not problem.schema.random else Columns(problem)
 
 

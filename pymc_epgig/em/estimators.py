@@ -1,5 +1,6 @@
 """The scikit-learn estimators, one for each kind of response."""
 
+from copy import copy
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -7,10 +8,14 @@ import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
 from sklearn.base import ClassifierMixin, RegressorMixin
 from sklearn.utils import Tags
+from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig.data import Problem
-from pymc_epgig.data.reading import read_table, read_vector
+from pymc_epgig.data.partitions import map_rows
+from pymc_epgig.data.reading import Partition, is_dask, read_table, read_vector
+from pymc_epgig.data.reduction import reduce_table
 from pymc_epgig.data.response import read_response, read_weights
+from pymc_epgig.data.tables import Table
 from pymc_epgig.em.fitting import SECTIONS, EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values
@@ -77,6 +82,7 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
         Parameters
         ----------
         X : array-like, sparse matrix or data frame of shape (n, p)
+            A Gaussian fit also takes a Dask array or data frame, which it reduces where it lies.
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
             How many times each row counts.
@@ -90,15 +96,38 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
         return self._fit(family, X, y, params, sample_weight=sample_weight, offset=offset)
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
-        """Return the fitted mean of each row. Columns of a data frame are matched by name."""
+        """Return the fitted mean of each row. Columns of a data frame are matched by name.
+
+        A Dask table gives a lazy Dask array.
+        """
+        if is_dask(X):
+            return map_rows(self._frozen().predict, X, offset=offset)
         return self._family.mean((), self._linear(X, offset))
 
     def score(self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None) -> float:
         """Return the R² of the predictions. The indexes of pandas input must match."""
         from sklearn.metrics import r2_score
 
+        if is_dask(X):
+            # R² depends only on the moments of y and the fit, which a reduction keeps.
+            rows = {"y": y, "sample_weight": sample_weight, "offset": offset}
+            fit = reduce_table(X, read_table([[0.0]]), None, self._frozen()._fitted_table, **rows)
+            return r2_score(fit.response.y, fit.rows, sample_weight=fit.response.weights)
         self._check_rows(X, y, sample_weight)
         return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+
+    def _frozen(self) -> Self:
+        """Return a copy for lazy work, which a later fit does not change."""
+        check_is_fitted(self)
+        frozen = copy(self)
+        # Workers have no use for the folds, which may be as long as the table.
+        frozen.cv = None
+        return frozen
+
+    def _fitted_table(self, part: Partition, offset: Any) -> tuple[Table, None]:
+        """Return a partition's predictions as a table, and no offset that is left to apply."""
+        fit = self.predict(part, offset=offset)[:, None]
+        return replace(self.schema_.read(part), columns=None, numbers=fit, labels={}), None
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()

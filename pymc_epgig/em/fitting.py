@@ -14,10 +14,11 @@ from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Problem, prepare
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
 from pymc_epgig.data.curves import name_shape
-from pymc_epgig.data.folds import Units, make_folds, tabulate
+from pymc_epgig.data.folds import Units, check_folds, make_folds, tabulate
 from pymc_epgig.data.levels import level_codes, subjects
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.reading import read_vector
+from pymc_epgig.data.reduction import Folding
 from pymc_epgig.data.response import read_offset
 from pymc_epgig.data.routing import RoutesToSplitter
 from pymc_epgig.em.blocks import common_prior
@@ -71,7 +72,8 @@ SECTIONS = """
         ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
     cv : int, splitter or iterable of (train, test) pairs
         A number gives shuffled folds, stratified for classes and events. They keep whole the
-        levels of the coarsest grouping in ``random`` that has at least 10.
+        levels of the coarsest grouping in ``random`` that has at least 10. Those of a Dask
+        table are shuffled within each partition.
     n_jobs : int, optional
         Folds to fit at once, through joblib: in threads, unless another backend is configured.
     fit_intercept, standardize : bool
@@ -180,6 +182,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             missing=self.missing,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
+            folding=Folding(self.cv, self.random_state, keywords),
             **rows,
         ).single_trials()
         prior = common_prior(self.prior, problem.schema)
@@ -191,7 +194,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         strata = family.strata(problem.response)
         subject, folds = subjects(problem.schema.random), None
         together = None if subject is None else problem.response.levels[subject]
-        units = Units.find(
+        units = problem.reduction or Units.find(
             problem.raw, problem.y, problem.weights, stratified=strata, together=together
         )
         if strengths is None:
@@ -210,7 +213,11 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             ratios, variances = learn_terms(design, penalties[concavity], max_iter)
             if strengths is None or len(strengths) > 1 or len(penalties) > 1:
                 if not self._uses_ebic(penalties[concavity].selects):
-                    folds = make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
+                    folds = (
+                        make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
+                        if isinstance(units, Units)
+                        else check_folds(units.folds)
+                    )
                 surface, failed = search(
                     design,
                     penalties,

@@ -138,4 +138,4 @@ def _pivots(directions: np.ndarray) -> np.ndarray:
 
 def effective_rows(problem: Problem) -> float:
     """Return the number of rows, which weights count unless they sum to less."""
-    return float(max(problem.weights.sum(), np.count_nonzero(problem.weights)))
+    return float(max(problem.weights.sum(), problem.n_counted))

@@ -18,7 +18,7 @@ from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
-from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, VARIABLE, Record
+from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, REDUCED, REDUCED_ROW, VARIABLE, Record
 from pymc_epgig.model.terms import Term
 from pymc_epgig.priors.default import Prior
 
@@ -49,7 +49,8 @@ def build_model(
     Parameters
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
-        A categorical or text column becomes one group of indicators.
+        A categorical or text column becomes one group of indicators. A Gaussian model also takes a
+        Dask array or data frame, which is reduced where it lies. It then has no observed ``y``.
     y : array-like of shape (n,), or (n, 2) for survival
         Numbers, counts or labels. A logistic model is for the label that sorts last, which for a
         categorical is the later category. With ``trials``, y is the number of successes. Ordered
@@ -123,8 +124,13 @@ def build_model(
     terms = {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
     terms |= {"smooth": smooth, "missing": missing}
     problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
+    # Beside the caller's, there are the model's and the sampler's, which has more for each term.
+    several = problem.schema.block_names or problem.schema.random
+    copies = 6 if problem.is_sparse else 5 if several else 3
     require_memory(
-        48 * problem.raw.size, "Modelling X, which takes six copies of it,", "Screen its columns."
+        8 * copies * problem.raw.size,
+        f"Modelling X, which takes {copies} copies of it in all,",
+        "Screen its columns.",
     )
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
@@ -169,10 +175,13 @@ def _add_hierarchy(description: Description, record: Record) -> None:
     classes = ("class",) * len(family.axes)
     coef = coefficients_of(description).register("coef", scale, sparsity, ("feature", *classes))
     level, fit = add_level(description, coef), _multiply(description, coef)
-    given = {
-        name: pm.Data(name, values, dims=("observation", *classes)[: values.ndim])
-        for name, values in record.arguments(problem.response).items()
-    }
+    if problem.reduction:
+        given = {"sample_weight": pm.Data(REDUCED[2], problem.weights, dims=REDUCED_ROW)}
+    else:
+        given = {
+            name: pm.Data(name, values, dims=("observation", *classes)[: values.ndim])
+            for name, values in record.arguments(problem.response).items()
+        }
     counts = pt.ones(fit.shape[0]) * given.get("sample_weight", 1) * given.get("trials", 1)
     shares, unit = counts / counts.sum(), description.unit
     effects = ((coef if classes else coef[:, None]) / unit[:, None])[
@@ -189,6 +198,12 @@ def _add_hierarchy(description: Description, record: Record) -> None:
     parameters, predictor = (
         ([level], predictor) if family.ordered else (parameters, level + predictor)
     )
+    if problem.reduction:
+        # The rows are no observations, so nothing may simulate them or score them one by one.
+        kind, keywords = family.distribution(pm, parameters, predictor, None)
+        density = pm.logp(kind.dist(**keywords), pm.Data(REDUCED[1], observed, dims=REDUCED_ROW))
+        pm.Potential("likelihood", counts @ density)
+        return
     options = {"observed": observed, "dims": "observation", "shape": (fit.shape[0],)}
     family.observe(pm, "y", parameters, predictor.T, given, **options)
 
@@ -197,11 +212,17 @@ def _multiply(description: Description, coef: TensorVariable) -> TensorVariable:
     """Register the design as data, and return its product with the coefficients."""
     X = description.problem.raw
     if not description.problem.is_sparse:
-        return pm.Data("X", X, dims=("observation", "feature")) @ coef
+        name, rows = (
+            (REDUCED[0], REDUCED_ROW) if description.problem.reduction else ("X", "observation")
+        )
+        # pm.Data would make two copies of what is the model's own already.
+        data = pm.Data(name, X[:1], dims=(rows, "feature"))
+        data.set_value(X.astype(data.dtype, copy=False), borrow=True)
+        return data @ coef
     # Triplets work on every backend, and fit in a result's constant_data.
     entries, model = X.tocoo(), pm.modelcontext(None)
     model.add_coord("observation", length=X.shape[0])
-    values, rows, columns = (
+    values, places, columns = (
         pm.Data(f"X_{name}", array, dims="entry")
         for name, array in {
             "values": entries.data,
@@ -210,4 +231,4 @@ def _multiply(description: Description, coef: TensorVariable) -> TensorVariable:
         }.items()
     )
     fit = pt.zeros((model.dim_lengths["observation"], *description.family.axes))
-    return fit[rows].inc((values * coef[columns].T).T)
+    return fit[places].inc((values * coef[columns].T).T)

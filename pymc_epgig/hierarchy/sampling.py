@@ -15,6 +15,8 @@ import xarray as xr
 
 from pymc_epgig._checks import check_count, make_rng
 from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.moments import read_only
+from pymc_epgig.data.reduction import refuse_rows
 from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
@@ -86,7 +88,9 @@ def sample(
     cores = joblib.cpu_count() if cores is None else check_count("cores", cores)
     thin = None if thin is None else check_count("thin", thin)
     pointwise = chains * draws * len(target.model.problem.y)
-    if log_likelihood is None:
+    if target.model.problem.reduction:
+        refuse_rows({"log_likelihood=True": bool(log_likelihood)})
+    elif log_likelihood is None:
         log_likelihood = pointwise <= MOST_POINTWISE
     if log_likelihood:
         size = (
@@ -118,7 +122,7 @@ def sample(
         "tuning_steps": tune,
         "thin": run.thin,
     }
-    return _to_tree(model, target, run.draws, attrs, log_likelihood)
+    return _to_tree(model, target, run.draws, attrs, bool(log_likelihood))
 
 
 def _warn(run: Run, target: Target) -> None:
@@ -187,7 +191,7 @@ def _to_tree(
     }
     if target.model.blocks and "sparsity" in values:
         values["sparsity"] = values["sparsity"][..., [p.adaptive for p in target.model.parts]]
-    posterior, y = dataset(values, sample_dims), model.rvs_to_values[model["y"]].data
+    posterior = dataset(values, sample_dims)
     if added := [v.name for v in model.deterministics if v.name not in drawn]:
         # PyMC would otherwise simulate y for a deterministic that reads it.
         observed = {"givens": {rv: model.rvs_to_values[rv] for rv in model.observed_RVs}}
@@ -195,11 +199,12 @@ def _to_tree(
             posterior, var_names=added, model=model, progressbar=False, compile_kwargs=observed
         )
         posterior = posterior.assign(extra)
-    groups = {
-        "posterior": posterior,
-        "observed_data": dataset({"y": y.copy()}),
-        "constant_data": dataset({data.name: data.get_value() for data in model.data_vars}),
-    }
+    groups = {"posterior": posterior}
+    if not problem.reduction:
+        groups["observed_data"] = dataset({"y": model.rvs_to_values[model["y"]].data.copy()})
+    # Results share the model's data, which pm.set_data replaces and does not overwrite.
+    constants = {data.name: read_only(data.get_value(borrow=True)) for data in model.data_vars}
+    groups["constant_data"] = dataset(constants)
     if pointwise:
         density = pointwise_log_likelihood(
             problem.family, problem.response, *_expand(draws, target.model)

@@ -19,6 +19,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_epgig.data import Schema, prepare
+from pymc_epgig.data.reduction import refuse_rows
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.families import Family, Response, get_family
 from pymc_epgig.model.description import Description
@@ -28,6 +29,8 @@ FORMAT = 2
 VARIABLE, DIMENSION = "epgig_format", "epgig_record"
 #: The parts of a response after y, by the names of their arguments and data variables.
 PARTS = ("sample_weight", "offset", "trials", "events")
+#: The data variables of the weighted rows that stand in for a Dask table, and their dimension.
+REDUCED, REDUCED_ROW = ("reduced_X", "reduced_y", "reduced_weight"), "reduced_row"
 
 
 def _from_format_1(entries: dict[str, Any]) -> dict[str, Any]:
@@ -136,9 +139,18 @@ class Record:
             entries["response_sd"],
         )
 
-    def training_data(self, idata: xr.DataTree) -> tuple[Matrix, Response]:
-        """Return the encoded design of a result, and its response with any classes as codes."""
+    def training_data(
+        self, idata: xr.DataTree, *, reduced: bool = False
+    ) -> tuple[Matrix, Response]:
+        """Return the encoded design of a result, and its response with any classes as codes.
+
+        A caller that needs only means and covariances may accept ``reduced`` rows that have them.
+        """
         data = idata["constant_data"]
+        if set(REDUCED) <= set(data.data_vars):
+            refuse_rows({"This": not reduced})
+            X, y, weights = (data[name].to_numpy() for name in REDUCED)
+            return X.astype(np.float64, copy=False), Response.of(y, weights)
         if "observed_data" not in idata.children or not {"X", "X_values"} & set(data.data_vars):
             raise ValueError("This needs the training data, which idata no longer holds.")
         parts = (

@@ -65,7 +65,7 @@ class Source:
             raise ValueError("X goes with var_name. A result of build_model brings its own.")
         draws, rows = Draws.read(idata), None
         with suppress(ValueError):
-            X, response = draws.record.training_data(idata)
+            X, response = draws.record.training_data(idata, reduced=True)
             whole = len(draws.features) == X.shape[1]
             rows = Rows(X if whole else X[:, draws.features], response)
         return cls(draws, rows, constants=idata["constant_data"].coords)
