@@ -109,10 +109,11 @@ def make_design(
     *,
     levels: int = 0,
     compressed: bool = True,
+    out: np.ndarray | None = None,
 ) -> Design:
     """Lay out the centred design ``X - offset``, where ``offset`` is 0 unless ``X`` is sparse.
 
-    A dense ``X`` may be overwritten.
+    A dense ``X`` may be overwritten. It is not copied if it is all but the last column of ``out``.
     """
     (n, p), room, counts = X.shape, 0 if levels else dense_room(X), response.counts
     total, shares, ones = float(response.weights.sum()), counts / counts.sum(), np.ones(n)
@@ -124,7 +125,7 @@ def make_design(
         if (ones != 1).any():
             X = X * ones[:, None] if sparse.issparse(X) else np.multiply(X, ones[:, None], out=X)
         response = Response.of(ones * (response.y - response.offset))
-    if compressed and family.quadratic and n > p + 2 and p * p <= room:
+    if compressed and family.quadratic and n >= p + 2 and p * p <= room:
         # So few rows have the same likelihood, and then the cost of a sweep does not depend on n.
         require_memory(56 * p * p, f"The Gram matrix of {p:,} columns", "Screen the columns first.")
         X = X.tocsr() if sparse.issparse(X) else X
@@ -132,7 +133,7 @@ def make_design(
         matrix, response = rows[:, :-1], Response.of(rows[:, -1])
         gram = matrix.T @ matrix
     elif n * p <= room:
-        matrix = np.empty((n, p + 1), order="F")
+        matrix = np.empty((n, p + 1), order="F") if out is None else out
         matrix[:, :p] = X.toarray() - np.outer(ones, offset) if sparse.issparse(X) else X
         matrix[:, p] = ones
     else:

@@ -46,14 +46,16 @@ class Target:
 
     def lay_out(self, *, compressed: bool = True) -> Design:
         """Return the design, with few rows if that is allowed and the likelihood lets it."""
-        model = self.model
-        data = self.matrix(), self.shift, model.response, model.family, model.intercept_sd
-        return make_design(*data, compressed=compressed)
+        model, (n, p) = self.model, self.model.problem.shape
+        out = None if model.problem.is_sparse else np.empty((n, p + 1), order="F")
+        X = self.matrix(None if out is None else out[:, :p])
+        data = X, self.shift, model.response, model.family, model.intercept_sd
+        return make_design(*data, compressed=compressed, out=out)
 
-    def matrix(self) -> Matrix:
+    def matrix(self, out: np.ndarray | None = None) -> Matrix:
         """Return a new copy of the standardised columns, which are centred but for ``shift``."""
         problem, mix = self.model.problem, self.model.free[0]
-        X = problem.take(self._order)
+        X = problem.take(self._order, out=out)
         start = X.shape[1] - len(mix)
         if problem.is_sparse:
             ones = sparse.csc_array(np.ones((X.shape[0], 1)))
@@ -116,8 +118,11 @@ class Target:
         mean = coef[..., :p] @ self.shift * bool(design.anchor)
         # A team's intercept is that of the centred columns already.
         centred, coef[..., p] = coef[..., p] + mean * (not model.several), -mean
-        fit = (coef.reshape(-1, p + 1) @ design.block.T)[:, : len(design.shares)]
-        variance = (np.square(fit, out=fit) @ design.shares).reshape(count, width).mean(axis=1)
+        # The fits of all the draws at once could be as large as a tall X.
+        few = np.array_split(coef.reshape(-1, p + 1), 1 + count * design.n_rows // 2**19)
+        fits = ((some @ design.block.T)[:, : len(design.shares)] for some in few)
+        squares = np.concatenate([np.square(fit, out=fit) @ design.shares for fit in fits])
+        variance = squares.reshape(count, width).mean(axis=1)
         noise = np.sqrt(family.latent_sd(parameters) ** 2 + np.square(spreads).sum(axis=0))
         values |= describe_fit(variance, noise, coef[..., :shrunk].mT)
         if model.problem.schema.random:

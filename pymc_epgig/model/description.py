@@ -250,7 +250,7 @@ class Description:
         # would then only let all the coefficients grow.
         counted = ~problem.penalized | (p <= problem.response.counts.sum() / 3)
         columns = np.flatnonzero((not self.family.scaled) & counted & (filled > 0.1 * n))
-        for some in np.array_split(columns, 1 + n * len(columns) // 2**22) if len(columns) else ():
+        for some in np.array_split(columns, 1 + n * len(columns) // 2**19) if len(columns) else ():
             X = problem.take(some)
             X = X.toarray() - problem.offset[some] if problem.is_sparse else X
             low, median, high = np.quantile(

@@ -1,9 +1,12 @@
 import subprocess
 import sys
+import tracemalloc
 from functools import partial
 
+import numpy as np
 import pytest
 
+import pymc_epgig as eg
 from pymc_epgig.data import memory
 from pymc_epgig.data.memory import require_memory
 
@@ -12,6 +15,25 @@ def test_work_beyond_the_memory_is_refused():
     require_memory(1e6, "A small job", "")
     with pytest.raises(MemoryError, match=r"A vast job needs 1,000,000\.0 GB.* Do less\."):
         require_memory(1e15, "A vast job", "Do less.")
+
+
+@pytest.mark.parametrize("shape", [(20_000, 100), (400, 5000)], ids=["tall", "wide"])
+def test_a_model_and_its_sampler_have_one_copy_of_X_each(shape):
+    X = np.random.default_rng(0).standard_normal(shape)
+    y, first = X[:, :2].sum(axis=1), X[0, 0]
+    run = {"draws": 2, "tune": 2, "chains": 1, "log_likelihood": False, "progressbar": False}
+    eg.sample(eg.build_model(X[:200, :: shape[1] // 50], y[:200]), **run)
+    tracemalloc.start()
+    model = eg.build_model(X, y)
+    stored = eg.sample(model, **run)["constant_data"]["X"].to_numpy()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < 2.6 * X.nbytes
+    # The result shares the model's copy, which neither it nor the caller can change.
+    X[0, 0] = 99.0
+    assert model["X"].get_value(borrow=True)[0, 0] == first
+    model.set_data("X", X)
+    assert stored[0, 0] == first and not stored.flags.writeable
 
 
 V1, V2 = "cgroup cgroup rw,memory", "cgroup2 cgroup2 rw"
