@@ -36,6 +36,7 @@ _PACKAGE = Path(__file__).parent
 _IMPORT = re.compile(rf"^from ({_PACKAGE.name}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CONFIG_LOCK = threading.RLock()
 _KERNELS: WeakSet[Any] = WeakSet()
+_CALLBACKS: dict[Callable[..., Any], Any] = {}
 
 _log = logging.getLogger(__name__)
 
@@ -216,10 +217,12 @@ def callback(function: Callable[..., Any], signature: Any) -> Any:
     """Return a C callback that lives as long as the process, cached where a kernel would be."""
     # Without the lock, a callback that lost a race would be freed while its address was in use.
     with _CONFIG_LOCK:
-        return _callback(function, signature)
+        # A function has one signature, whose hash would take longer than a small sweep.
+        if function not in _CALLBACKS:
+            _CALLBACKS[function] = _callback(function, signature)
+        return _CALLBACKS[function]
 
 
-@cache
 def _callback(function: Callable[..., Any], signature: Any) -> Any:
     folder = kernel(function).stats.cache_path  # type: ignore[attr-defined]
     options = {"error_model": "numpy", "fastmath": False, "_nrt": False, "cache": bool(folder)}

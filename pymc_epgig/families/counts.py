@@ -10,6 +10,8 @@ from scipy.special import gammaln
 from pymc_epgig._jit import inner
 from pymc_epgig.families.base import Family, Fault, Parameter, Values, per_row
 from pymc_epgig.families.response import Response
+from pymc_epgig.families.rows import sum_rows
+from pymc_epgig.special.elementary import exp, log1p
 
 #: Stirling's series is exact to rounding from here up.
 _STIRLING = 16.0
@@ -23,6 +25,12 @@ _GREATEST = 32.0
 _LEAST_ALPHA, _MOST_ALPHA = 1e-6, 1e6
 
 
+@inner(forceinline=True)
+def _poisson_row(y: float, trials: float, linear: float, _: float) -> tuple[float, float, float]:
+    mean = exp(linear)
+    return y * linear - mean, y - mean, mean
+
+
 def _evaluate_poisson(
     response: Response,
     parameters: np.ndarray,
@@ -31,18 +39,7 @@ def _evaluate_poisson(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset = response.y, response.weights, response.offset
-    total = 0.0
-    for i in range(len(y)):
-        linear = predictor[i] + offset[i]
-        mean = math.exp(linear) if weights[i] else 0.0
-        term = weights[i] * (y[i] * linear - mean)
-        total += term
-        if len(terms):
-            terms[i] = term
-        if len(gradient):
-            gradient[i], curvature[i] = weights[i] * (y[i] - mean), weights[i] * mean
-    return total
+    return sum_rows(_poisson_row, response, 0.0, predictor, terms, gradient, curvature)
 
 
 @inner(forceinline=True)
@@ -65,6 +62,18 @@ def _log_rising(alpha: float, count: float) -> float:
     return series + (math.log(product) + rest * math.log(low / alpha) if steps else 0.0)
 
 
+@inner(forceinline=True)
+def _dispersed_row(
+    y: float, trials: float, linear: float, alpha: float
+) -> tuple[float, float, float]:
+    excess = linear - math.log(alpha)
+    odds = exp(-abs(excess))
+    term, likelier = y * linear - (y + alpha) * (max(excess, 0.0) + log1p(odds)), 1 / (1 + odds)
+    # The mean's share of the mean plus alpha, and alpha's.
+    share, rest = (likelier, odds * likelier) if excess > 0 else (odds * likelier, likelier)
+    return term, y * rest - alpha * share, (y + alpha) * share * rest
+
+
 def _evaluate_negative_binomial(
     response: Response,
     parameters: np.ndarray,
@@ -73,23 +82,11 @@ def _evaluate_negative_binomial(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset, alpha = response.y, response.weights, response.offset, parameters[0]
-    total, log_alpha = 0.0, math.log(alpha)
-    for i in range(len(y)):
-        linear = predictor[i] + offset[i]
-        excess = linear - log_alpha
-        odds = math.exp(-abs(excess))
-        term = y[i] * linear - (y[i] + alpha) * (max(excess, 0.0) + math.log1p(odds))
-        if len(terms):
-            term += _log_rising(alpha, y[i])
-            terms[i] = weights[i] * term
-        total += weights[i] * term
-        if len(gradient):
-            likelier = 1 / (1 + odds)
-            # The mean's share of the mean plus alpha, and alpha's.
-            share, rest = (likelier, odds * likelier) if excess > 0 else (odds * likelier, likelier)
-            gradient[i] = weights[i] * (y[i] * rest - alpha * share)
-            curvature[i] = weights[i] * (y[i] + alpha) * share * rest
+    alpha = parameters[0]
+    total = sum_rows(_dispersed_row, response, alpha, predictor, terms, gradient, curvature)
+    for i in range(len(terms)):
+        constant = response.weights[i] * _log_rising(alpha, response.y[i])
+        terms[i], total = terms[i] + constant, total + constant
     return total
 
 

@@ -9,41 +9,19 @@ from scipy.special import betaln, expit
 from pymc_epgig._jit import inner
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.response import Response
-from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
+from pymc_epgig.families.rows import sum_rows
+from pymc_epgig.special.elementary import exp, log1p
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 
 
 @inner(forceinline=True)
-def _expand(
-    response: Response,
-    predictor: np.ndarray,
-    terms: np.ndarray,
-    gradient: np.ndarray,
-    curvature: np.ndarray,
-) -> float:
-    y, weights, offset, trials = response[:4]
-    total, logs = 0.0, NO_LOGS
-    for i in range(len(y)):
-        count = weights[i] * trials[i]
-        term = slope = bend = 0.0
-        if count:
-            linear = predictor[i] + offset[i]
-            # Everything is written for the less likely outcome, so that nothing cancels.
-            odds, side = math.exp(-abs(linear)), math.copysign(1.0, linear)
-            surprises = weights[i] * abs(y[i] - trials[i] * (0.5 + 0.5 * side))
-            term = -surprises * abs(linear)
-            total, logs = total + term, add_log(logs, count, 1 + odds)
-            if len(terms):
-                term -= count * math.log1p(odds)
-            if len(gradient):
-                likelier = 1 / (1 + odds)
-                expected = count * odds * likelier
-                slope, bend = side * (expected - surprises), expected * likelier
-        if len(terms):
-            terms[i] = term
-        if len(gradient):
-            gradient[i], curvature[i] = slope, bend
-    return total - sum_of(logs)
+def _row(y: float, trials: float, linear: float, _: float) -> tuple[float, float, float]:
+    # Everything is written for the less likely outcome, so that nothing cancels.
+    odds, side = exp(-abs(linear)), math.copysign(1.0, linear)
+    surprises, likelier = trials - y if side > 0 else y, 1 / (1 + odds)
+    expected = trials * odds * likelier
+    term = -surprises * abs(linear) - trials * log1p(odds)
+    return term, side * (expected - surprises), expected * likelier
 
 
 def _evaluate(
@@ -54,12 +32,7 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    # The engines' two calls each get a copy of the loop, without the tests that they do not need.
-    if len(terms):
-        return _expand(response, predictor, terms, gradient, curvature)
-    if len(gradient):
-        return _expand(response, predictor, terms, gradient, curvature)
-    return _expand(response, predictor, terms, gradient, curvature)
+    return sum_rows(_row, response, 0.0, predictor, terms, gradient, curvature)
 
 
 def _draw_rows(

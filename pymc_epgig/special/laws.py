@@ -19,7 +19,7 @@ from numpy.typing import ArrayLike
 from pymc_epgig._jit import inner, kernel, shared
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import is_proper
-from pymc_epgig.special.variates import draw_exponential_power, draw_gig, fill_gig, suits_strips
+from pymc_epgig.special.variates import STRIPS, draw_exponential_power, draw_gig, fill_gig
 
 POSITIVE, FIXED, MIXED = 0.0, 1.0, 2.0
 
@@ -59,8 +59,7 @@ def draw_array(
         many = kind == POSITIVE and shape and math.prod(shape) >= 500
         if many and not any(map(np.ndim, parameters)):
             _, gamma, beta, alpha = np.array(parameters, dtype=float)
-            if suits_strips(gamma, beta, alpha):
-                out = np.empty(shape or ())
-                fill_gig(rng, gamma, beta, alpha, out.ravel())
-                return out
+            out = np.empty(shape or ())
+            fill_gig(rng, gamma, beta, alpha, out.ravel(), np.empty(STRIPS))
+            return out
         return broadcast(partial(_draw_loop, rng, kind), *parameters, shape=shape)

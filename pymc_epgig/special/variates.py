@@ -7,9 +7,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from pymc_epgig._jit import inner, kernel, shared
+from pymc_epgig.special.elementary import exp
 from pymc_epgig.special.normalizer import concentration, is_proper
 
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
+#: The shape of the room that :func:`fill_gig` needs for its best speed.
+STRIPS = 512, 4
 
 
 @inner(forceinline=True)
@@ -133,43 +136,45 @@ def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) 
     return _representable(draw if gamma >= 0.0 else 1 / draw)
 
 
-@kernel
-def suits_strips(gamma: float, beta: float, alpha: float) -> bool:
-    """Tell whether a law is proper and needs few rectangles: log η is not flat, nor a point."""
-    sharpness = math.hypot(gamma, concentration(beta, alpha))
-    return is_proper(gamma, beta, alpha) and 1e-2 <= sharpness < 1e100
-
-
-@kernel
+@kernel(_nrt=False)
 def fill_gig(
-    rng: np.random.Generator, gamma: float, beta: float, alpha: float, out: NDArray[np.float64]
+    rng: np.random.Generator,
+    gamma: float,
+    beta: float,
+    alpha: float,
+    out: NDArray[np.float64],
+    strips: NDArray[np.float64],
 ) -> None:
-    """Fill a long vector with draws from one GIG law that :func:`suits_strips`.
+    """Fill a vector with draws from one GIG law. ``strips`` is room for rows of four numbers.
 
-    A few hundred rectangles of equal area cover the density of log η (Ahrens's method). Nearly
-    every point lies below the lower end of its rectangle's arc, and is accepted unseen.
+    Rectangles of equal area cover the density of log η (Ahrens's method). Nearly every point lies
+    below the lower end of its rectangle's arc, and is accepted unseen.
     """
-    nu = abs(gamma)
-    root, peak, left, right = _outline(
-        nu, concentration(beta, alpha), alpha if gamma >= 0 else beta
-    )
-    strips = []
-    for area in (left + right) / 256, -(left + right) / 256:
+    nu, x, count = abs(gamma), concentration(beta, alpha), 0
+    root, peak, left, right = _outline(nu, x, alpha if gamma >= 0 else beta)
+    # If log η is flat, or all but a point, the rectangles would be too many.
+    covered = len(out) >= 40 and is_proper(gamma, beta, alpha) and 1e-2 <= math.hypot(nu, x) < 1e100
+    area = (left + right) / min(2 * math.sqrt(len(out)), 0.5 * len(strips))
+    for side in 1.0, -1.0:
         start, height = 0.0, 1.0
-        while height > 1e-30:
-            width = area / height
+        while covered and height > 1e-30:
+            width, row = side * area / height, strips[count]
             end_height = math.exp(-_log_gig_fall(start + width, nu, root)[0])
-            strips.append((start, width, height, end_height))
-            start, height = start + width, end_height
-    i = 0
-    while i < out.size:
-        position = rng.random() * len(strips)
-        start, width, height, end_height = strips[int(position)]
-        u, level = start + width * rng.random(), height * (position - int(position))
-        if level < end_height or level < math.exp(-_log_gig_fall(u, nu, root)[0]):
-            half = math.exp(u / 2) * peak
-            out[i] = _representable(half * half if gamma >= 0.0 else 1 / (half * half))
-            i += 1
+            row[0], row[1], row[2], row[3] = start, width, height, end_height
+            start, height, count = start + width, end_height, count + 1
+            covered = count < len(strips)
+    for i in range(len(out)):
+        while covered:
+            position = rng.random() * count
+            row = strips[int(position)]
+            out[i], level = row[0] + row[1] * rng.random(), row[2] * (position - int(position))
+            if level < row[3] or level < math.exp(-_log_gig_fall(out[i], nu, root)[0]):
+                break
+        else:
+            out[i] = draw_gig(rng, gamma, beta, alpha)
+    for i in range(len(out) * covered):
+        half = exp(out[i] / 2) * peak
+        out[i] = _representable(half * half if gamma >= 0.0 else 1 / (half * half))
 
 
 @inner

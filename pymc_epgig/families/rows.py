@@ -1,0 +1,39 @@
+"""The loops of ``evaluate``, for a family whose rows are independent."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from pymc_epgig._jit import vectorized
+from pymc_epgig.families.response import Response
+
+
+@vectorized
+def sum_rows(
+    row: Callable[[float, float, float, float], tuple[float, float, float]],
+    response: Response,
+    parameter: float,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    """Evaluate ``row(y, trials, linear, parameter)``: a log density, its slope and curvature.
+
+    Each kind of call has its own loop. One that tests for an empty array cannot be vectorised.
+    """
+    (y, weights, offset, trials), total = response[:4], 0.0
+    for i in range(len(terms)):
+        linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
+        terms[i] = term = weights[i] * row(y[i], trials[i], linear, parameter)[0]
+        total += term
+    total = 0.0 if len(gradient) else total
+    for i in range(len(gradient)):
+        linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
+        term, slope, bend = row(y[i], trials[i], linear, parameter)
+        total += weights[i] * term
+        gradient[i], curvature[i] = weights[i] * slope, weights[i] * bend
+    for i in range(0 if len(terms) or len(gradient) else len(y)):
+        linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
+        total += weights[i] * row(y[i], trials[i], linear, parameter)[0]
+    return total
