@@ -12,6 +12,7 @@ from pymc_epgig.families import Family, Response
 from pymc_epgig.gibbs.correction import CHANCES, DECISIVE, FOLLOW, GAIN, OFFERS, VISITS
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
+from pymc_epgig.gibbs.tuning import GRIPPED
 from pymc_epgig.linalg.columns import pack
 from pymc_epgig.linalg.gram import compress
 
@@ -21,7 +22,7 @@ LEAST_SPREAD, UNCOUPLED_SPREAD = 0.02, 0.3
 #: Compressed rows cover for each other, and a floor would let far rows that say nothing hold them.
 FLOOR, COMPRESSED_FLOOR = 0.003, 1e-9
 #: The share of offers to refuse, if the tether is all of the weight. A slack one can do better.
-REFUSALS = 0.45
+REFUSALS = 0.75
 #: The range of the tether, in spreads.
 SLACKEST, TIGHTEST = 0.03, 1e3
 #: More columns are not compressed, since that costs the cube of their number.
@@ -42,7 +43,7 @@ class Approximation:
         self.sums, self.ledger = np.zeros((4, design.n_rows)), np.zeros(DECISIVE + 1)
         self.saved = np.zeros(3 * len(state.coef) + 3 + design.n_rows)
         self.compressed: Design | None = None
-        self.lift, self.grip = np.empty((0, 0)), 1.0
+        self.lift, self.carried, self.grip = np.empty((0, 0)), np.empty((2, 0)), 1.0
         self.permit(design, haste=False)
         # A row that the intercept fits badly may come to have as much curvature as it has slope.
         response, parameters, width = design.response, family.start(), design.X.copies
@@ -97,9 +98,11 @@ class Approximation:
         if self._follows:
             units = np.array([weights, self.tether]) / self.ledger[GAIN]
             self.profile = np.vstack([self._moments[2], units])
-        return (
-            weights if self._axes is None else self._absorb(design, weights, self._axes[1], alone)
-        )
+        if self._axes is not None:
+            weights = self._absorb(design, weights, self._axes[1], alone)
+        if self.carried.shape[1] != len(weights):
+            self.carried = np.zeros((2, len(weights)))
+        return weights
 
     def _absorb(
         self, design: Design, weights: np.ndarray, axes: np.ndarray, alone: bool
@@ -112,7 +115,9 @@ class Approximation:
         centre = axes @ (axes.T @ design.scores(fit).reshape(len(axes), -1))
         self.pulls = self.lift @ design.scores(slopes) + (1 - self.tether) * (rows @ centre.ravel())
         # The true slope brings noise even in the directions where the prior holds the fit still.
-        self.ledger[FOLLOW] = self.grip**2 if self._count >= SETTLED and alone else 1.0
+        # Without any of it, an offer also reads the data once and not twice.
+        follow = self.grip**2 * (self.grip > GRIPPED)
+        self.ledger[FOLLOW] = follow if self._count >= SETTLED and alone else 1.0
         self.compressed = design._replace(
             X=pack(rows),
             gram=gram,

@@ -13,12 +13,16 @@ from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.gaussian import Marginal, choose_solver
 from pymc_epgig.gibbs.law import Law, Scales, State, eta_law, log_hyperprior, prior_sd
 from pymc_epgig.gibbs.likelihood import ROUNDING
+from pymc_epgig.gibbs.shape import transport
 from pymc_epgig.gibbs.tuning import MOST_ACTIVE
+from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
 
 #: The least and the greatest sd of steps in log s and log sigma. Random lengths need no tuning.
 STEPS = np.array([[0.05, 0.0], [0.8, 0.3]])
+#: How many steps of the shape are offered, and the range of the log of their length.
+SHAPE_TRIES, SHAPE_STEPS = 2, (-0.7, 1.4)
 #: A grouping's sd has hardly any other move, and its steps are cheap.
 LEVEL_TRIES = 6
 #: The longest leap in the log of a prior sd: from the size of the data to that of their rounding.
@@ -38,6 +42,8 @@ def _largest(eta: np.ndarray, count: int) -> np.ndarray:
 
 def largest_columns(law: Law, eta: np.ndarray, count: int) -> np.ndarray:
     """Return the columns of the ``count`` largest groups, and the unpenalized ones."""
+    if count >= len(eta):
+        return np.arange(law.bounds[-1] + len(law.free_sd))
     return _columns(law, _largest(eta, count), free=True)
 
 
@@ -91,6 +97,35 @@ def move_block(
     state.eta[:] *= c**law.q
     state.weights[:] /= noise * noise
     state.sigma[0], state.s[0] = sigma * noise, s * c
+
+
+def reshape(
+    rng: np.random.Generator, design: Design, law: Law, state: State, count: int, room: Workspace
+) -> None:
+    """Update the shape, and the same coefficients as :func:`move_block`.
+
+    Every ``eta`` keeps its quantile, and the other coefficients their ratio to their prior sd.
+    """
+    columns, root = largest_columns(law, state.eta, count), np.sqrt(state.weights)
+    solver = choose_solver(design, state, columns, prior_sd(law, state)[columns], 0)
+    rest, fit = split_fit(design, state, columns)
+    marginal = solver.marginal(1.0, 1.0, root * (state.response - fit))
+    for _ in range(SHAPE_TRIES):
+        step = math.copysign(math.exp(rng.uniform(*SHAPE_STEPS)), rng.random() - 0.5)
+        old = Scales(state.sigma[0], state.s[0], state.shape[0])
+        new, ratio = transport(law, old, step, state.eta, room)
+        if not math.isfinite(ratio):
+            continue
+        eta, moved = room.per_group[:-1], rest.copy()
+        moved[: law.bounds[-1]] *= np.sqrt(eta / state.eta).repeat(law.sizes[:-1])
+        fit = design.times(moved) if moved.any() else fit
+        sd = prior_sd(law, state._replace(eta=eta))
+        offered = solver.under(sd[columns]).marginal(1.0, 1.0, root * (state.response - fit))
+        if ratio + offered.density > marginal.density - rng.standard_exponential():
+            marginal, rest, state.eta[:] = offered, moved, eta
+            state.s[0], state.shape[0] = new.s, new.shape
+    state.coef[:] = rest
+    state.coef[columns] = marginal.draw(rng)
 
 
 def leap(

@@ -3,7 +3,7 @@
 import logging
 import math
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from threading import Event
 from time import perf_counter
 
@@ -47,8 +47,20 @@ class Run:
     model: Description
     draws: np.ndarray
     thin: int
-    rhat: np.ndarray
-    ess: np.ndarray
+
+    @cached_property
+    def _diagnostics(self) -> tuple[np.ndarray, np.ndarray]:
+        return diagnose(self.draws)
+
+    @property
+    def rhat(self) -> np.ndarray:
+        """The R-hat of each parameter."""
+        return self._diagnostics[0]
+
+    @property
+    def ess(self) -> np.ndarray:
+        """The bulk ESS of each parameter."""
+        return self._diagnostics[1]
 
     @property
     def drifts(self) -> bool:
@@ -95,6 +107,7 @@ def run_chains(
     tune: int = 200,
     chains: int = 4,
     thin: int | None = None,
+    brevity: int = 1,
     cores: int | None = None,
     progressbar: bool = False,
     stop: Event | None = None,
@@ -103,7 +116,8 @@ def run_chains(
 
     If ``thin`` is None, a full run that has not converged becomes warm-up for another, with as much
     more thinning as it seems to need. Ctrl-C returns the draws so far, if there are any.
-    Setting ``stop`` does the same for a run in another thread.
+    Setting ``stop`` does the same for a run in another thread. Transitions are ``brevity`` times
+    shorter than usual, where they can be.
     """
     width = target.row_length
     require_memory(
@@ -139,10 +153,13 @@ def run_chains(
             converted = min(start + BATCH, filled)
             for noise, rows in zip(streams[1::2], out[:, start:converted], strict=True):
                 target.to_user(noise, rows)
-        return Run(target.model, out[:, :filled], step, *diagnose(out[:, :filled]))
+        return Run(target.model, out[:, :filled], step)
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
         team = start_chains(target, streams[::2])
+        for each in team:
+            for chain in each.chains if target.model.several else [each]:
+                chain.brevity = brevity
         entries = target.design.X.copies * len(target.design.X.values)
         most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * entries)))
         try:
@@ -154,12 +171,14 @@ def run_chains(
                 for end in (draws // 5, draws) if may_go_on else (draws,):
                     run(filled, end, step, label)
                     last = result()
+                    if not may_go_on:
+                        return last
                     aim = AIM_PER_CHAIN * chains * end / draws
                     shortfall = aim / np.nanmin(last.ess, initial=np.inf)
-                    if may_go_on and end < draws and shortfall > HOPELESS:
+                    if end < draws and shortfall > HOPELESS:
                         break
                 else:
-                    if not may_go_on or (last.agrees and last.suffices and not last.drifts):
+                    if last.agrees and last.suffices and not last.drifts:
                         return last
                 filled = converted = 0
                 step = min(math.ceil(step * min(max(shortfall, 1.5), 8)), most)

@@ -9,6 +9,9 @@ The *tether* t is the part of W that the likelihood's curvature does not explain
 near its last value, and takes up the errors in W. Any function of f would do for g. So where the
 likelihood is nearly Gaussian, g is mostly that Gaussian's slope, and t can be all but 0. With few
 columns the stand-in has a row for each column, and only the acceptance reads the data.
+
+The noise in z is part of the chain's state. A fit that has moved leaves z behind it, so the next z
+is put about as far ahead (Adler 1981). That halves the number of offers that a tether costs.
 """
 
 import math
@@ -22,10 +25,12 @@ from pymc_epgig.gibbs.law import State
 from pymc_epgig.gibbs.likelihood import expand, multiply
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot
-from pymc_epgig.linalg.columns import column_dot
+from pymc_epgig.linalg.passes import all_dots
 
 #: The entries of ``StandIn.ledger``. The first three are sums since warm-up last looked.
 VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, GAIN, FOLLOW, DECISIVE = range(8)
+#: The share of its noise that a response keeps, with the sign turned.
+PERSISTENCE = 0.9
 
 
 class StandIn(NamedTuple):
@@ -44,6 +49,8 @@ class StandIn(NamedTuple):
     profile : ndarray of shape (3, rows), or empty
         A usual fit, and the weights and the tether for each unit of its total curvature. The
         family's parameters set that total, which is the *gain*.
+    carried : ndarray of shape (2, rows)
+        From one offer to the next: g, and the response's noise in units of its sd.
     saved : ndarray
         The state to go back to.
     sums : ndarray of shape (4, rows of the data)
@@ -60,6 +67,7 @@ class StandIn(NamedTuple):
     tether: np.ndarray
     pulls: np.ndarray
     profile: np.ndarray
+    carried: np.ndarray
     saved: np.ndarray
     sums: np.ndarray
     ledger: np.ndarray
@@ -82,8 +90,8 @@ def _expand(design: Design, state: State, room: Workspace, stand_in: StandIn) ->
     density = expand(design, state, room, room.fit)
     follow, slopes, fit = stand_in.ledger[FOLLOW], stand_in.room.per_row, stand_in.room.fit
     lift, scores = stand_in.lift, room.per_column
-    for j in range(len(lift) if follow else 0):
-        scores[j] = column_dot(design.X, j, room.slopes)
+    if len(lift) and follow:
+        all_dots(design.X, room.slopes, scores)
     for i in range(len(fit)):
         slopes[i] = fixed = stand_in.pulls[i] - (state.weights[i] - stand_in.tether[i]) * fit[i]
         if follow:
@@ -93,9 +101,9 @@ def _expand(design: Design, state: State, room: Workspace, stand_in: StandIn) ->
 
 
 @inner
-def _excess(state: State, stand_in: StandIn) -> float:
+def _excess(state: State, stand_in: StandIn, slopes: np.ndarray) -> float:
     """Return the log density of the stand-in's response as drawn, over that in its own model."""
-    total, fit, slopes = 0.0, stand_in.room.fit, stand_in.room.per_row
+    total, fit = 0.0, stand_in.room.fit
     for i in range(len(fit)):
         residual = state.response[i] - fit[i]
         total += state.weights[i] * residual * residual
@@ -118,29 +126,34 @@ def _follow_parameters(design: Design, state: State, room: Workspace, stand_in: 
 
 @inner
 def offer(
-    rng: np.random.Generator, design: Design, state: State, room: Workspace, stand_in: StandIn
+    rng: np.random.Generator,
+    design: Design,
+    state: State,
+    room: Workspace,
+    stand_in: StandIn,
+    fresh: bool,
 ) -> None:
-    """Save the state, and draw the stand-in's response. ``room.fit`` must be current."""
-    ledger, sums, fit, slopes = (
-        stand_in.ledger,
-        stand_in.sums,
-        stand_in.room.fit,
-        stand_in.room.per_row,
-    )
+    """Save the state, and draw the stand-in's response. ``room.fit`` must be current.
+
+    Unless the offer is ``fresh``, nothing has moved since :func:`settle`.
+    """
+    ledger, sums, fit = stand_in.ledger, stand_in.sums, stand_in.room.fit
+    slopes, noise = stand_in.carried[0], stand_in.carried[1]
     _transfer(state, room, stand_in.saved, False)
-    if len(stand_in.profile):
-        _follow_parameters(design, state, room, stand_in)
     if len(stand_in.lift):
         multiply(stand_in.design, state.coef, fit)
-    ledger[LIKELIHOOD] = _expand(design, state, room, stand_in)
+    if fresh:
+        if len(stand_in.profile):
+            _follow_parameters(design, state, room, stand_in)
+        ledger[LIKELIHOOD] = _expand(design, state, room, stand_in)
+        for i in range(len(fit)):
+            slopes[i] = stand_in.room.per_row[i]
     for i in range(len(fit)):
-        if stand_in.tether[i]:
-            pull = slopes[i] + math.sqrt(stand_in.tether[i]) * rng.standard_normal()
-            state.response[i] = fit[i] + pull / state.weights[i]
-        else:
-            state.response[i] = 0.0
-    ledger[EXCESS] = _excess(state, stand_in)
-    if ledger[DECISIVE] < math.inf:
+        noise[i] = math.sqrt(1 - PERSISTENCE**2) * rng.standard_normal() - PERSISTENCE * noise[i]
+        pull = slopes[i] + math.sqrt(stand_in.tether[i]) * noise[i]
+        state.response[i] = fit[i] + pull / state.weights[i] if stand_in.tether[i] else 0.0
+    ledger[EXCESS] = _excess(state, stand_in, slopes)
+    if fresh and ledger[DECISIVE] < math.inf:
         ledger[VISITS] += 1
         for i in range(len(room.fit)):
             sums[0, i] += room.curvatures[i] / ledger[GAIN]
@@ -154,19 +167,26 @@ def settle(
     rng: np.random.Generator, design: Design, state: State, room: Workspace, stand_in: StandIn
 ) -> bool:
     """Accept the moves since :func:`offer`, or undo them. The stand-in's fit must be current."""
-    ledger = stand_in.ledger
+    ledger, fit, slopes = stand_in.ledger, stand_in.room.fit, stand_in.room.per_row
     if len(stand_in.lift):
         multiply(design, state.coef, room.fit)
-    gain = _expand(design, state, room, stand_in) - ledger[LIKELIHOOD]
-    ratio = gain + _excess(state, stand_in) - ledger[EXCESS]
+    density = _expand(design, state, room, stand_in)
+    gain = density - ledger[LIKELIHOOD]
+    ratio = gain + _excess(state, stand_in, slopes) - ledger[EXCESS]
     # Far from the posterior's bulk the way back is too improbable, and a chain would stay there.
     ratio = 0.0 if gain > ledger[DECISIVE] else -math.inf if math.isnan(ratio) else ratio
     chance = math.exp(min(ratio, 0.0))
     ledger[OFFERS], ledger[CHANCES] = ledger[OFFERS] + 1, ledger[CHANCES] + chance
-    accepted = rng.random() < chance
-    if not accepted:
+    if rng.random() >= chance:
         _transfer(state, room, stand_in.saved, True)
-    return accepted
+        return False
+    ledger[LIKELIHOOD] = density
+    for i in range(len(fit)):
+        stand_in.carried[0, i] = slopes[i]
+        if stand_in.tether[i]:
+            pull = state.weights[i] * (state.response[i] - fit[i]) - slopes[i]
+            stand_in.carried[1, i] = pull / math.sqrt(stand_in.tether[i])
+    return True
 
 
 @kernel(_nrt=False)
@@ -184,4 +204,4 @@ def bracket(
         settle(rng, design, state, room, stand_in)
     else:
         multiply(design, state.coef, room.fit)
-        offer(rng, design, state, room, stand_in)
+        offer(rng, design, state, room, stand_in, True)

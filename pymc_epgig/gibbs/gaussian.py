@@ -41,6 +41,10 @@ class Tall:
     def __init__(self, X: np.ndarray, sd: np.ndarray, moving: int, gram: np.ndarray | None) -> None:
         self.X, self.sd, self.moving, self.gram = X, sd, moving, gram
 
+    def under(self, sd: np.ndarray) -> "Tall":
+        """Return the solver for other prior standard deviations."""
+        return Tall(self.X, sd, self.moving, self.gram)
+
     def marginal(self, c: float, noise: float, y: np.ndarray) -> Marginal:
         """Integrate the coefficients out: by QR, if there is no Gram matrix that is good enough."""
         root, k = noise / self.sd, len(self.sd)
@@ -68,6 +72,10 @@ class Wide:
     def __init__(self, X: np.ndarray, sd: np.ndarray, moving: int) -> None:
         self.X, self.sd, self.moving = X, sd, moving
         self.moved, self.held = (part @ part.T for part in np.hsplit(X * sd, [moving]))
+
+    def under(self, sd: np.ndarray) -> "Wide":
+        """Return the solver for other prior standard deviations."""
+        return Wide(self.X, sd, self.moving)
 
     def marginal(self, c: float, noise: float, y: np.ndarray) -> Marginal:
         """Integrate the coefficients out."""

@@ -122,10 +122,15 @@ class State(NamedTuple):
     response: np.ndarray
 
 
+@kernel
 def prior_sd(law: Law, state: State) -> np.ndarray:
     """Return the prior standard deviation of every column."""
-    widths = np.maximum(state.eta ** (1 / law.q), LEAST_WIDTH)
-    return np.concatenate([np.repeat(widths, np.diff(law.bounds)) * state.mixing, law.free_sd])
+    sd = np.concatenate((state.mixing, law.free_sd))
+    for g in range(len(state.eta)):
+        width = width_of(state.eta[g], law.q)
+        for j in range(law.bounds[g], law.bounds[g + 1]):
+            sd[j] *= width
+    return sd
 
 
 @inner(forceinline=True)
@@ -161,6 +166,19 @@ def columns_of(law: Law, g: int) -> range:
     """Return the columns of a group. The unpenalized ones count as one after the last."""
     last = g + 1 == len(law.bounds)
     return range(law.bounds[g], law.bounds[g] + len(law.free_sd) if last else law.bounds[g + 1])
+
+
+@inner
+def spread(law: Law, per_group: np.ndarray, per_column: np.ndarray) -> None:
+    """Give each penalized column its group's value."""
+    groups = len(law.bounds) - 1
+    if law.bounds[-1] == groups:
+        for g in range(groups):
+            per_column[g] = per_group[g]
+    else:
+        for g in range(groups):
+            for j in range(law.bounds[g], law.bounds[g + 1]):
+                per_column[j] = per_group[g]
 
 
 @inner(forceinline=True)

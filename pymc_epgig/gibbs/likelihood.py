@@ -9,7 +9,7 @@ from pymc_epgig.families import kernels
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
 from pymc_epgig.gibbs.workspace import Workspace
-from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.linalg.passes import add_product
 
 #: The mean square that rounding leaves in an exact fit. Without it sigma would sink to 0.
 ROUNDING = 1e-16
@@ -20,8 +20,7 @@ def multiply(design: Design, coef: np.ndarray, fit: np.ndarray) -> None:
     """Write the fit of some coefficients."""
     for i in range(len(fit)):
         fit[i] = 0.0
-    for j in range(len(coef)):
-        column_add(design.X, j, coef[j], fit)
+    add_product(design.X, coef, fit)
 
 
 @inner(forceinline=True)

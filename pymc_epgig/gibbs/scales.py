@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner
+from pymc_epgig._jit import inner, vectorized
 from pymc_epgig.families.kernels import log_prior
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.latents import group_size
@@ -25,10 +25,12 @@ from pymc_epgig.gibbs.law import (
     power,
     scales_of,
     set_scales,
+    spread,
 )
 from pymc_epgig.gibbs.likelihood import log_likelihood
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
 from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.linalg.passes import add_product
 from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
 
@@ -148,21 +150,19 @@ def _slide(
     return factor
 
 
-@inner(forceinline=True)
-def _tally(
-    law: Law, state: State, g: int, sums: tuple[float, float, float]
-) -> tuple[float, float, float]:
-    """Add group ``g`` to a count, a sum and an inverse sum of scales."""
-    if law.eta:
-        return sums[0] + law.bounds[g + 1] - law.bounds[g], sums[1] + group_size(law, state, g), 0.0
-    return sums[0] + 1, sums[1] + state.eta[g], sums[2] + 1 / state.eta[g]
-
-
-@inner(forceinline=True)
-def _stretch(law: Law, state: State, g: int, factor: float, growth: float) -> None:
-    state.eta[g] *= growth
-    for j in range(law.bounds[g], law.bounds[g + 1]):
-        state.coef[j] *= factor
+@vectorized
+def _tally(law: Law, state: State, chosen: np.ndarray, side: float) -> tuple[float, float, float]:
+    """Return the count, the sum and the inverse sum of the scales whose ``chosen`` is ``side``."""
+    count = total = inverse = 0.0
+    for g in range(len(state.eta) if law.eta else 0):
+        if chosen[g] == side:
+            count += law.bounds[g + 1] - law.bounds[g]
+            total += group_size(law, state, g)
+    for g in range(0 if law.eta else len(state.eta)):
+        eta, counted = state.eta[g], chosen[g] == side
+        count, total = count + (1.0 if counted else 0.0), total + (eta if counted else 0.0)
+        inverse += 1 / eta if counted else 0.0
+    return count, total, inverse
 
 
 @inner
@@ -199,33 +199,35 @@ def move_scale(
     only two when ``eta`` is fixed. The slab moves alone, so its reach must be 0.
     Everything grows only under the exact likelihood, with an infinite reach.
     """
-    fit, part, chosen = room.fit, room.per_row, room.per_group
-    moving = staying = _NONE
-    # One exponential clock serves a whole run of chosen groups.
-    clock = reach * rng.standard_exponential()
+    chosen, shares, coef, shrunk = room.per_group, room.per_column, state.coef, law.bounds[-1]
     for g in range(len(state.eta)):
-        clock -= state.eta[g]
-        chosen[g] = clock > 0
-        if chosen[g]:
-            moving = _tally(law, state, g, moving)
-        else:
-            clock = reach * rng.standard_exponential()
-            staying = _tally(law, state, g, staying)
+        chosen[g] = reach > 0
+    if 0 < reach < math.inf:
+        # One exponential clock serves a whole run of chosen groups.
+        clock = reach * rng.standard_exponential()
+        for g in range(len(state.eta)):
+            clock -= state.eta[g]
+            if clock <= 0:
+                chosen[g], clock = 0.0, reach * rng.standard_exponential()
+    moving, staying = _tally(law, state, chosen, 1.0), _tally(law, state, chosen, 0.0)
     # The fit of the chosen groups comes from whichever side has fewer columns.
     by_rest = moving[0] > staying[0]
-    for i in range(len(part)):
-        part[i] = fit[i] if by_rest else 0.0
-    for g in range(len(state.eta) + (by_rest and kind != EVERYTHING)):
-        if g == len(state.eta) or chosen[g] != by_rest:
-            for j in columns_of(law, g):
-                column_add(design.X, j, -state.coef[j] if by_rest else state.coef[j], part)
+    spread(law, chosen, shares)
+    for j in range(len(coef)):
+        shares[j] = ((shares[j] if j < shrunk else kind == EVERYTHING) - by_rest) * coef[j]
+    for i in range(len(room.fit)):
+        room.per_row[i] = room.fit[i] if by_rest else 0.0
+    if kind != SLAB:
+        add_product(design.X, shares, room.per_row)
     choice = -moving[1] / reach if reach else 0.0
     ray = Ray(kind, moving, staying, choice, -math.inf, 0 < reach < math.inf, exact)
     factor = _slide(rng, design, law, state, ray, room)
     growth = power(factor, law.q)
+    spread(law, chosen, shares)
     for g in range(len(state.eta)):
-        if chosen[g]:
-            _stretch(law, state, g, factor, growth)
+        state.eta[g] *= growth if chosen[g] else 1.0
+    for j in range(shrunk):
+        coef[j] *= factor if shares[j] else 1.0
     if kind == EVERYTHING:
         for j in columns_of(law, len(state.eta)):
             state.coef[j] *= factor
@@ -259,6 +261,8 @@ def move_groups(
         for j in range(law.bounds[g], law.bounds[g + 1]):
             column_add(design.X, j, state.coef[j], part)
         lowest = math.log(least / state.eta[g]) / law.q
-        ray = Ray(GROUP, _tally(law, state, g, _NONE), _NONE, 0.0, lowest, False, exact)
+        ray = Ray(GROUP, (1.0, state.eta[g], 1 / state.eta[g]), _NONE, 0.0, lowest, False, exact)
         factor = _slide(rng, design, law, state, ray, room)
-        _stretch(law, state, g, factor, power(factor, law.q))
+        state.eta[g] *= power(factor, law.q)
+        for j in range(law.bounds[g], law.bounds[g + 1]):
+            state.coef[j] *= factor

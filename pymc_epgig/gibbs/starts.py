@@ -41,7 +41,7 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Any
         # With the coefficients held, the prior widens to meet them.
         widens = int(law.learned)
         periods = Periods(0, int(design.augmented), **{"slab" if law.adaptive else "size": widens})
-        chain.tuning = chain.tuning._replace(periods=periods, batch=0)
+        chain.tuning = chain.tuning._replace(periods=periods, offers=0)
         chain.sweep(design, place, row)
         chain.revise(design, afresh=True)
         chains.append(chain)

@@ -17,7 +17,8 @@ from pymc_epgig.gibbs.likelihood import expand, log_likelihood
 from pymc_epgig.gibbs.scan import enter, is_active, set_widths
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot, solve_backward, solve_forward
-from pymc_epgig.linalg.columns import column_add, column_dot
+from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.linalg.passes import all_dots
 
 #: How many destinations a swap tries.
 TRIES = 12
@@ -52,7 +53,14 @@ def _weigh_places(
     """
     first, cumulative = law.bounds[holder], room.per_group
     m = law.bounds[holder + 1] - first
+    all_dots(design.X, room.slopes, room.per_column)
     cumulative[0] = 0.0
+    if law.bounds[-1] == len(state.eta):
+        # Without groups the loop is far shorter.
+        for g in range(len(state.eta)):
+            squares = room.per_column[g] ** 2 if g == holder or state.eta[g] <= threshold else 0.0
+            cumulative[g + 1] = cumulative[g] + squares**5
+        return
     for g in range(len(state.eta)):
         squares, shift = 0.0, law.bounds[g] - first
         if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
@@ -60,7 +68,7 @@ def _weigh_places(
                 score = 0.0
                 for j in range(start, start + width):
                     aim = state.coef[j] if width > 1 else 1.0
-                    score += aim * column_dot(design.X, j + shift, room.slopes)
+                    score += aim * room.per_column[j + shift]
                 for j in range(start, start + width):
                     room.per_column[j + shift] = score
                 squares += score * score

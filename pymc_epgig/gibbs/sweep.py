@@ -111,7 +111,7 @@ def _move_coefficients(
     crowd, busy = _expect(law, state, room, tuning)
     # A scan costs a visit for each busy group. The fewer these are, the more it is the scan that
     # moves the fit, and the less a pass over the whole spike matters.
-    rest = min(2 ** round(math.log2(1 + VISIT_COST * busy)), tuning.sweeps * max(tuning.batch, 1))
+    rest = min(2 ** round(math.log2(1 + VISIT_COST * busy)), tuning.longest)
     pause = 1 if busy > BUSY[0] else 2 if busy > BUSY[1] else 4
     scans, relocates = _due(every.scan * rest, number), _due(every.relocate * rest, number)
     if _due(every.groups, number) and (exact or design.quadratic):
@@ -160,8 +160,8 @@ def transitions(
 ) -> None:
     """Make a transition for each of ``places``, and write its result to that row.
 
-    Each sweep on the data may be followed by a batch of sweeps on a stand-in. These run backwards
-    half of the time, which makes the batch reversible. A row starts with the coefficients and the
+    Each sweep on the data may be followed by batches of sweeps on a stand-in. These run backwards
+    half of the time, which makes a batch reversible. A row starts with the coefficients and the
     family's other parameters, and ends with the scales.
     """
     for t in range(len(places)):
@@ -170,24 +170,20 @@ def transitions(
         if design.augmented and (first + t == 0 or len(law.others)):
             draw_rows(rng, design, state, room)
         for number in range((first + t) * tuning.sweeps, (first + t + 1) * tuning.sweeps):
-            forward, sweep = number >= 0, (design, law, state, room, tuning, tuning.periods, number)
-            batch = tuning.batch * _due(tuning.periods.offer, number)
-            for k in range(-1, batch):
+            sweep = design, law, state, room, tuning, tuning.periods, number
+            offers = tuning.offers * _due(tuning.periods.offer, number)
+            # One call serves both kinds of sweep, since a second would be compiled again.
+            forward, batch = number >= 0, tuning.batch
+            for count in range(-1, offers * batch):
+                k = count % batch if count >= 0 else -1
                 if k == 0:
-                    offer(rng, design, state, room, stand_in)
+                    offer(rng, design, state, room, stand_in, count == 0)
                     forward = rng.random() < 0.5
                 if k >= 0:
-                    turn = number // tuning.periods.offer * batch
+                    turn = number // tuning.periods.offer * offers * batch + count - k
                     turn += k if forward else batch - 1 - k
-                    sweep = (
-                        stand_in.design,
-                        law,
-                        state,
-                        stand_in.room,
-                        tuning,
-                        tuning.proposed,
-                        turn,
-                    )
+                    model, own = stand_in.design, stand_in.room
+                    sweep = model, law, state, own, tuning, tuning.proposed, turn
                 for half in in_turn(0, 2, 1, forward):
                     if half:
                         _move_coefficients(rng, *sweep, forward)
@@ -196,9 +192,10 @@ def transitions(
                 if law.eta and not forward and tuning.proposed.latents:
                     # A fixed eta follows the scale, in either order.
                     draw_eta(rng, law, state, tuning.visible)
-            # The shape keeps its heading in both orders, so a refusal must turn it round.
-            if batch and not settle(rng, design, state, room, stand_in) and tuning.proposed.shape:
-                state.heading[0] = -state.heading[0]
+                refused = 0 <= k == batch - 1 and not settle(rng, design, state, room, stand_in)
+                # The shape keeps its heading in both orders, so a refusal must turn it round.
+                if refused and tuning.proposed.shape:
+                    state.heading[0] = -state.heading[0]
         row = rows[places[t]]
         for j in range(len(state.coef)):
             row[j] = state.coef[j]

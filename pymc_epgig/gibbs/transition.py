@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_epgig.families import Family
 from pymc_epgig.gibbs.approximation import Approximation
-from pymc_epgig.gibbs.block import leap, move_block
+from pymc_epgig.gibbs.block import leap, move_block, reshape
 from pymc_epgig.gibbs.correction import StandIn, bracket
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.gaussian import choose_solver, draw_by_conjugate_gradients
@@ -28,6 +28,9 @@ class Chain:
 
     ``contrast`` holds the groups, if any, that a mode far from zero would make huge.
     """
+
+    #: Transitions are this many times shorter than usual, from the next revision on.
+    brevity = 1
 
     def __init__(
         self,
@@ -56,6 +59,7 @@ class Chain:
             response=np.zeros(design.n_rows),
         )
         self._solver = Levels(design) if design.levels else choose_solver
+        self.approximation: Approximation | None = None
         self.place(position)
         self.approximation = None if design.augmented else Approximation(design, family, self.state)
         self.revise(design, afresh=True)
@@ -68,6 +72,8 @@ class Chain:
         state.coef[:], state.parameters[:] = position.coef, position.parameters
         state.sigma[0], state.s[0], state.shape[0] = position.scales
         draw_eta(self.rng, self.law, state, 0.0)
+        if self.approximation:
+            self.rng.standard_normal(out=self.approximation.carried)
 
     def advance(self, design: Design, rows: np.ndarray, thin: int, *, tune: bool = False) -> None:
         """Make ``thin`` transitions for each row, and write the state that they reach to it."""
@@ -84,6 +90,10 @@ class Chain:
             if self.steps % self.tuning.interval == 0:
                 with self.gaussian(design) as model:
                     self._move_block(model)
+                if self.law.adaptive and self.tuning.collapsed <= self._most_collapsed:
+                    with self.gaussian(design) as model:
+                        count = self.tuning.collapsed
+                        reshape(self.rng, model, self.law, self.state, count, self._room)
             if isinstance(self._solver, Levels) and self.approximation:
                 information = self.tuning.flight.information
                 self._solver.walk(self.rng, design, self.family, self.state, information)
@@ -95,7 +105,8 @@ class Chain:
 
     def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
         """Run the compiled part of a transition for each of ``places``, the rows to write."""
-        start, seed = [array.copy() for array in self.state], self.rng.bit_generator.state
+        arrays = [*self.state, *([self.approximation.carried] if self.approximation else [])]
+        start, seed = [array.copy() for array in arrays], self.rng.bit_generator.state
         while True:
             try:
                 data, stand_in = self._bind(design)
@@ -104,7 +115,9 @@ class Chain:
                 break
             except OverflowError:
                 # Replaying the same random numbers with more room leaves the chain exact.
-                self.state, self.rng.bit_generator.state = State(*map(np.copy, start)), seed
+                self.rng.bit_generator.state = seed
+                for array, saved in zip(arrays, start, strict=True):
+                    array[:] = saved
                 self._make_room(design, 2 * len(self._gaussian_room.active.columns))
         self.steps += len(places)
 
@@ -128,7 +141,7 @@ class Chain:
             self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
         own, model = self.approximation, self._gaussian(design)
         hold = (own.grip, model.squares(self.state.weights - own.tether)) if own else (0.0, None)
-        self.tuning = self._tuner.update(design, model, self.law, self.state, *hold)
+        self.tuning = self._tuner.update(design, model, self.law, self.state, *hold, self.brevity)
         self.state.tallies[:] = 0
 
     def _move_block(self, design: Design) -> None:
@@ -155,8 +168,8 @@ class Chain:
         if not (own := self.approximation):
             none, nothing = np.empty(0), np.empty((0, 0))
             return design, StandIn(
-                design, self._room, nothing, none, none, nothing, none, nothing, none
+                design, self._room, nothing, none, none, nothing, nothing, none, nothing, none
             )
         model = self._gaussian(design)._replace(kernels=design.kernels)
-        arrays = own.lift, own.tether, own.pulls, own.profile, own.saved, own.sums, own.ledger
-        return design, StandIn(model, self._gaussian_room, *arrays)
+        arrays = own.lift, own.tether, own.pulls, own.profile, own.carried, own.saved, own.sums
+        return design, StandIn(model, self._gaussian_room, *arrays, own.ledger)

@@ -11,6 +11,7 @@ from pymc_epgig.gibbs.tuning import (
     ACCEPTANCE,
     ACTIVE,
     BUSY,
+    GRIPPED,
     MOST_ACTIVE,
     QUIET,
     STRONG,
@@ -22,16 +23,20 @@ from pymc_epgig.linalg.gram import dense_room
 
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
 UNSEEN = 3.0
-#: The block's share of the time, and how many hidden columns add as much as a sweep takes to that:
-#: under a prior of fixed shape, and under the adaptive one, whose refresh does more of the work.
-BLOCK_SHARE, HIDDEN_PER_SHARE = 0.05, (20, 100)
+#: The block's share of the time, and how many hidden columns add as much as a sweep takes to that.
+BLOCK_SHARE, HIDDEN_PER_SHARE = 0.015, 20
+#: Up to this multiple of the visible ``eta``, the adaptive prior's refresh moves a group well.
+PINNED = 8.0
+#: Where many groups are busy and hardly one is this far above it, scans are so much rarer.
+FIRM, IDLE = 32.0, 4
+#: Above each of these shares of busy groups, the spike moves half as often: its move reads them.
+CROWDED = 0.15, 0.5
 #: The least and the most sweeps in a transition. Beyond that, thinning adds only what is needed.
 SWEEPS = 3, 8
-#: How many batches a transition offers, if the stand-in is close.
-OFFERS = 2
-#: Above this share of tether in its weight, a close stand-in still needs help from trajectories.
-#: Above the second, they do most of the work.
-GRIPPED, CLAMPED = 0.5, 0.75
+#: If the stand-in is close: the sweeps on the data in a transition, and the batches after each.
+ROUNDS, OFFERS = 2, 2
+#: Above this share of tether in a stand-in's weight, trajectories do most of the work.
+CLAMPED = 0.75
 #: Where several classes separate, a stand-in holds the fit so tightly that it gets one sweep in
 #: this many. The rest go to the exact moves, which also pass between modes.
 EXCHANGES = 5
@@ -50,7 +55,9 @@ class Census(NamedTuple):
     busy, needed : float
         The shares of the groups that are not quiet, and that the block needs.
     hidden : float
-        How many columns the data can see, but the scan has no room to integrate out.
+        How many columns need to be integrated out, but find no room in the scan.
+    firm : float
+        How many are far beyond their standard errors.
     """
 
     log_visible: float
@@ -58,6 +65,7 @@ class Census(NamedTuple):
     busy: float
     needed: float
     hidden: float
+    firm: float
     log_largest: float
 
     @classmethod
@@ -70,7 +78,10 @@ class Census(NamedTuple):
         eta = np.sort(np.repeat(state.eta, law.sizes[:-1])) if len(state.eta) else np.ones(1)
         # The margin leaves out a tie, such as a fixed eta gives.
         crowd = 1.001 * eta[-MOST_ACTIVE] if len(eta) > MOST_ACTIVE else 0.0
-        quiet, inactive, uncrowded = eta.searchsorted([QUIET * visible, ACTIVE * visible, crowd])
+        multiples = QUIET, PINNED if law.adaptive else ACTIVE, FIRM
+        quiet, inactive, soft, uncrowded = eta.searchsorted(
+            [*np.multiply(multiples, visible), crowd]
+        )
         variances = (eta / visible) ** (2 / law.q)
         return cls(
             log_visible=math.log(visible),
@@ -78,8 +89,19 @@ class Census(NamedTuple):
             busy=1 - quiet / len(eta),
             needed=1 - variances.cumsum().searchsorted(UNSEEN) / len(eta),
             hidden=max(uncrowded - inactive, 0),
+            firm=len(eta) - soft,
             log_largest=0.5 * math.log1p(variances[-1]),
         )
+
+
+class Plan(NamedTuple):
+    """The fields of the same names in a :class:`Tuning`."""
+
+    sweeps: int
+    periods: Periods
+    proposed: Periods = Periods()
+    offers: int = 0
+    batch: int = 0
 
 
 class Tuner:
@@ -97,12 +119,13 @@ class Tuner:
         state: State,
         grip: float,
         information: np.ndarray | None,
+        brevity: int,
     ) -> Tuning:
         """Take in a state, and return the tuning that suits those seen so far.
 
         ``design`` is the one in which the Gaussian moves work: that of the data, or a stand-in.
         ``grip`` is the share of its weight that is tether, and ``information`` what the rest says
-        of each column.
+        of each column. A transition is cut to about one part in ``brevity``.
         """
         weight, self._count = 3 / (self._count + 3), self._count + 1
         census, (offered, taken) = Census.of(design, law, state), state.tallies.T
@@ -126,17 +149,20 @@ class Tuner:
         if mean.log_largest > math.log(ILL_CONDITIONED) and count <= most_collapsed(design, law):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not law.eta:
-            share = BLOCK_SHARE + mean.hidden / HIDDEN_PER_SHARE[law.adaptive]
+            share = BLOCK_SHARE + mean.hidden / HIDDEN_PER_SHARE
             budget = share * sweeps * _sweep_cost(design, mean.busy)
             interval = math.ceil(_block_cost(design, law, count) / budget)
-        plan = sweeps, periods, Periods(), 0
+        plan = Plan(sweeps, periods)
         if data.levels:
             # The block does the rest.
-            plan = 1, Periods(1, int(data.augmented), size=1, whole=1), Periods(), 0
+            plan = Plan(1, Periods(1, int(data.augmented), size=1, whole=1))
         elif not data.augmented:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
             if data.X.copies > 1 and periods.exchange:
-                plan = _favour_exchanges(*plan)
+                plan = _favour_exchanges(plan)
+        longest, whole = plan.sweeps * max(plan.offers * plan.batch, 1), plan.sweeps
+        plan = plan._replace(sweeps=max(round(whole / brevity), 1))
+        pace = *plan, longest, interval * whole // plan.sweeps, count
         visible = math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
         usual = (2 * visible / law.q) ** (-2 / law.q) * max(1 - grip, 0.02)
@@ -144,9 +170,7 @@ class Tuner:
         least, most = (FAINT, MOST_FLOWN) if cheap else (STRONG, MOST_ACTIVE)
         masses = np.full(data.n_columns, usual) if information is None else information
         flight = Flight(step, least * 0.5 * law.q * usual ** (-0.5 * law.q), most, masses)
-        return Tuning(
-            visible, mean.crowd, mean.busy, rates, stride, width, flight, *plan, interval, count
-        )
+        return Tuning(visible, mean.crowd, mean.busy, rates, stride, width, flight, *pace)
 
 
 def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
@@ -155,49 +179,49 @@ def _schedule(design: Design, law: Law, census: Census, sweeps: int) -> Periods:
     # A quadratic likelihood is its own Gaussian form. Others are dear, and needed only if loose.
     exact = 0 if design.quadratic else 1 if design.loose else sweeps
     separates = design.separable and design.loose
+    crowding = 2 ** sum(census.busy > share for share in CROWDED)
+    idle = IDLE if law.adaptive and crowding > 1 and census.firm < 0.1 else 1
     return Periods(
         exact=exact,
         rows=sweeps if design.quadratic else 2,
         parameters=design.scaled * (not design.quadratic) * min(exact, 2),
         sigma=int(law.learned and design.scaled),
-        size=sized * (4 if law.adaptive else 1),
-        whole=sized * (1 if separates else sweeps),
+        size=sized * (min(4 * crowding, 8) if law.adaptive else 1),
+        whole=sized * (1 if separates or idle > 1 else sweeps),
         everything=int(law.learned and mixed and design.separable),
-        spike=int(law.adaptive),
-        slab=int(law.adaptive and law.learned),
-        shape=int(law.adaptive),
+        spike=law.adaptive * crowding,
+        slab=(law.adaptive and law.learned) * min(crowding, 2),
+        shape=law.adaptive * (1 if census.busy > BUSY[0] else 2),
         groups=int(mixed),
         exchange=int(mixed and separates),
         hamiltonian=int(not design.scaled),
-        scan=1,
-        relocate=int(mixed and not separates) * (1 if census.busy > BUSY[0] else 2),
+        scan=idle,
+        relocate=int(mixed and not separates) * idle,
         refresh=int(mixed),
     )
 
 
-def _divide(
-    data: Design, periods: Periods, sweeps: int, cost: float, grip: float
-) -> tuple[int, Periods, Periods, int]:
+def _divide(data: Design, periods: Periods, sweeps: int, cost: float, grip: float) -> Plan:
     """Share the moves between the data and a stand-in, one of whose sweeps has this cost."""
     local = {name: getattr(periods, name) for name in ("scan", "relocate", "refresh")}
     own = periods._replace(exact=1, rows=0, parameters=1, **dict.fromkeys(local, 0))
     if data.loose:
-        return sweeps, own, Periods(0, 0, 0, **local), 1
+        return Plan(sweeps, own, Periods(0, 0, 0, **local), 1, 1)
     # The stand-in is close, so it moves the scales too, for about as long as its correction takes.
-    batch = max(round(_correction_cost(data) / cost), -(-sweeps // OFFERS))
-    whole, everything = OFFERS * bool(periods.whole), OFFERS * periods.everything
-    own = Periods(1, 0, parameters=1, whole=whole, everything=everything, groups=periods.groups)
-    own = own._replace(hamiltonian=OFFERS * int(grip > GRIPPED))
+    batch = max(round(0.6 * _correction_cost(data) / cost), -(-sweeps // (ROUNDS * OFFERS)))
+    whole = ROUNDS * bool(periods.whole and not periods.everything)
+    own = Periods(1, 0, parameters=1, whole=whole, everything=periods.everything)
+    flies = grip > GRIPPED or data.X.copies > 1
+    own = own._replace(groups=periods.groups, hamiltonian=ROUNDS * flies)
     proposed = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)
-    return OFFERS, own, proposed, min(batch, 4 * sweeps)
+    return Plan(ROUNDS, own, proposed, OFFERS, min(batch, 2 * sweeps))
 
 
-def _favour_exchanges(
-    sweeps: int, periods: Periods, proposed: Periods, batch: int
-) -> tuple[int, Periods, Periods, int]:
+def _favour_exchanges(plan: Plan) -> Plan:
     """Add sweeps that make no offer. Half of them leave out the shape, whose move is dear too."""
-    periods = periods._replace(offer=EXCHANGES, shape=2 * periods.shape, spike=2 * periods.spike)
-    return EXCHANGES * sweeps // 2, periods, proposed, batch
+    old = plan.periods
+    periods = old._replace(offer=EXCHANGES, shape=2 * bool(old.shape), spike=2 * old.spike)
+    return plan._replace(sweeps=EXCHANGES * plan.sweeps // 2, periods=periods)
 
 
 def most_collapsed(design: Design, law: Law) -> int:
@@ -217,8 +241,8 @@ def _sweep_cost(design: Design, busy: float) -> float:
 
 
 def _correction_cost(design: Design) -> float:
-    """Return about how many nanoseconds an offer and the sweep on the data take."""
-    return 100 * design.n_rows + 0.5 * design.X.copies * len(design.X.values)
+    """Return about how many nanoseconds an offer takes."""
+    return 15 * design.n_rows + 0.2 * design.X.copies * len(design.X.values)
 
 
 def _block_cost(design: Design, law: Law, count: int) -> float:
@@ -226,4 +250,4 @@ def _block_cost(design: Design, law: Law, count: int) -> float:
     if count > most_collapsed(design, law):
         return 5e6 + 500 * len(design.X.values)
     rows, columns = design.n_rows, count * law.bounds[-1] / (len(law.bounds) - 1)
-    return 1.5e5 + rows * columns * (4 + 0.04 * min(rows, columns))
+    return (1 + law.adaptive) * (1.5e5 + rows * columns * (4 + 0.04 * min(rows, columns)))

@@ -12,7 +12,10 @@ QUIET, ACTIVE, STRONG = 0.3, 2.0, 3.0
 #: Below each of these shares of busy groups, a pass over the whole spike is needed half as often.
 BUSY = 0.05, 0.01
 #: A visit to a busy group costs about as much as the refresh of this many.
-VISIT_COST = 16
+VISIT_COST = 64
+#: Above this share of tether in its weight, a stand-in follows the likelihood's own slope, and
+#: needs help from trajectories.
+GRIPPED = 0.5
 #: The least probability that a scan visits a quiet group.
 LEAST_RATE = 0.01
 #: The moves whose steps are tuned, and the shares to accept. The shape's speed is level from 0.4
@@ -36,7 +39,7 @@ class Periods(NamedTuple):
     latents : int
         1 to draw the large groups' variances, and any latent rows that are due.
     offer : int
-        A batch on the stand-in, if there is one, follows these sweeps.
+        The batches on the stand-in, if there is one, follow these sweeps.
     """
 
     exact: int = 1
@@ -88,8 +91,11 @@ class Tuning(NamedTuple):
         The number of sweeps in a transition.
     periods, proposed : Periods
         Of the sweeps on the data, and of those on a stand-in.
-    batch : int
-        How many of the latter follow each of the former, to be accepted together.
+    offers, batch : int
+        So many batches of so many of the latter follow each of the former. A batch is accepted or
+        refused as a whole.
+    longest : int
+        The most by which a sweep lengthens a period.
     interval, collapsed : int
         Once in ``interval`` transitions, this many of the largest groups are drawn in one block.
     """
@@ -104,6 +110,8 @@ class Tuning(NamedTuple):
     sweeps: int
     periods: Periods
     proposed: Periods
+    offers: int
     batch: int
+    longest: int
     interval: int
     collapsed: int

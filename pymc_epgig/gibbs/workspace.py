@@ -7,6 +7,7 @@ import numpy as np
 from pymc_epgig.gibbs.active import Active, Block, allocate
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.law import State
+from pymc_epgig.special.variates import STRIPS
 
 #: Larger groups are visited a column at a time, since a jump costs the cube of the size.
 LARGEST_BLOCK = 32
@@ -27,9 +28,11 @@ class Workspace(NamedTuple):
     parameters: np.ndarray
     terms: np.ndarray
     per_column: np.ndarray
-    #: With one entry to spare.
+    #: With one entry to spare, and a second such vector.
     per_group: np.ndarray
-    #: A cumulative density, and two rows of quantiles from it.
+    spare: np.ndarray
+    strips: np.ndarray
+    #: A cumulative density, and two rows of quantiles from it, with the slopes between them.
     cumulative: np.ndarray
     quantiles: np.ndarray
     #: The columns on a trajectory, and their positions, momenta, precisions and masses.
@@ -55,8 +58,10 @@ class Workspace(NamedTuple):
             terms=np.zeros((2, len(design.response.offset))),
             per_column=np.zeros(columns),
             per_group=np.zeros(groups + 1),
+            spare=np.zeros(groups + 1),
+            strips=np.zeros(STRIPS),
             cumulative=np.zeros(cells + 1),
-            quantiles=np.zeros((2, len(LEVELS))),
+            quantiles=np.zeros((3, len(LEVELS))),
             flown=np.zeros(columns, dtype=np.int64),
             flight=np.zeros((4, columns)),
             active=active,

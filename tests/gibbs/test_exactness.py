@@ -20,12 +20,13 @@ from pymc_epgig.families.multinomial import Multinomial
 from pymc_epgig.families.ordinal import Ordinal
 from pymc_epgig.gibbs import block, gaussian
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.block import leap, move_block
+from pymc_epgig.gibbs.block import leap, move_block, reshape
 from pymc_epgig.gibbs.correction import FOLLOW
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.law import Law, Position, Scales, prior_sd
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.gibbs.tuning import Flight, Periods, Tuning
+from pymc_epgig.gibbs.workspace import Workspace
 
 REPLICATES = int(os.environ.get("GEWEKE_REPLICATES", 3000))
 #: With 35 statistics in each of 250 cases, a correct sampler stays below this 99.5% of the time.
@@ -57,7 +58,7 @@ class Case(NamedTuple):
 
 
 class Proposed(NamedTuple):
-    """Moves that are made on a stand-in, three sweeps to an offer, and others on the data."""
+    """Moves that are made on a stand-in, in two offers of three sweeps, and others on the data."""
 
     periods: Periods
     exact: Periods = Periods(1, 0, 0)
@@ -222,7 +223,7 @@ def worst_z(move, case, likelihood, monkeypatch):
     periods = periods._replace(
         exact=periods.exact * (not family.quadratic), rows=periods.rows * augmented
     )
-    sweeps = 1 if callable(move) else 8
+    sweeps = 1 if callable(move) else 4 if batch else 8
     tuning = Tuning(
         VISIBLE,
         0.5,
@@ -239,7 +240,9 @@ def worst_z(move, case, likelihood, monkeypatch):
         sweeps,
         periods,
         proposed,
+        2 * bool(batch),
         batch,
+        1 if batch else 2,
         1,
         groups,
     )
@@ -292,6 +295,12 @@ def block_of(count):
     return lambda *chain: move_block(*chain, count)
 
 
+def reshape_of(count):
+    return lambda rng, design, law, state: reshape(
+        rng, design, law, state, count, Workspace.make(design, state, 1)
+    )
+
+
 def leap_of(*groups):
     return lambda *chain: leap(*chain, np.array(groups), 3)
 
@@ -325,9 +334,10 @@ MOVES = {
     "exchange": (Periods(exchange=1), CLASSES, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
     "scan": (Periods(scan=1), ALL, [ADAPTIVE, Case(1.0, "grouped"), Case(groups="many")]),
     "relocate": (Periods(relocate=1), ALL, [ADAPTIVE, NAMED, Case(1.5, "grouped")]),
-    "refresh": (Periods(refresh=1), ALL, [ADAPTIVE, GROUPED, NAMED]),
+    "refresh": (Periods(refresh=1), ALL, [ADAPTIVE, SPARSE, NAMED, Case(1.0, "many")]),
     "block": (block_of(6), ALL, [ADAPTIVE, Case(1.0, n=14), Case(1.0, learned=False)]),
     "partial block": (block_of(2), ALL, [ADAPTIVE, SPARSE]),
+    "reshape": (reshape_of(3), ALL[:2], [ADAPTIVE, SPARSE, FIXED._replace(n=14)]),
     "leap": (leap_of(0, 1), ALL, [ADAPTIVE, Case(1.5)]),
     "conjugate gradients": (conjugate_gradients, ALL + OTHERS[1:2], [SPARSE]),
     "parameters": (Periods(parameters=1), (ALL[2], *OTHERS[2:4]), [ADAPTIVE]),
@@ -362,6 +372,7 @@ MOVES = {
         [FIXED_ETA._replace(n=18, compressed=True)],
     ),
     "offered block": (block_of(6), OTHERS[:2], [ADAPTIVE, TALL]),
+    "offered reshape": (reshape_of(6), OTHERS[:1], [TALL]),
     "offered leap": (leap_of(0, 1), OTHERS[:1], [TALL]),
 }
 
