@@ -9,7 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_epgig.data import prepare
+from pymc_epgig.data import Problem, prepare
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
@@ -124,14 +124,7 @@ def build_model(
     terms = {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
     terms |= {"smooth": smooth, "missing": missing}
     problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
-    # Beside the caller's, there are the model's and the sampler's, which has more for each term.
-    several = problem.schema.block_names or problem.schema.random
-    copies = 6 if problem.is_sparse else 5 if several else 3
-    require_memory(
-        8 * copies * problem.raw.size,
-        f"Modelling X, which takes {copies} copies of it in all,",
-        "Screen its columns.",
-    )
+    _require_room(problem)
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
     priors = Term.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
@@ -156,6 +149,20 @@ def build_model(
         _add_hierarchy(description, record)
     model.seal(Target(description))
     return model
+
+
+def _require_room(problem: Problem) -> None:
+    """Refuse a model that four chains could not sample."""
+    (n, p), several = problem.raw.shape, problem.schema.block_names or problem.schema.random
+    # Beside the caller's X there are the model's and the sampler's, which has more for each term.
+    copies = 6 if problem.is_sparse else 5 if several else 3
+    # Each chain has some 40 numbers for a row, unless the rows are compressed.
+    state = 0 if problem.family.quadratic and not several else 4 * 40 * n
+    require_memory(
+        8 * (copies * problem.raw.size + state),
+        f"Modelling X ({n:,} by {p:,}), with {copies} copies of it in all,",
+        "Screen its columns or, for a Gaussian model, pass a Dask table.",
+    )
 
 
 def _add_hierarchy(description: Description, record: Record) -> None:
