@@ -1,6 +1,7 @@
 """Work on the partitions of a Dask array or data frame. Dask is imported only once one is given."""
 
 from collections.abc import Callable
+from contextlib import suppress
 from itertools import pairwise
 from typing import Any
 
@@ -26,47 +27,59 @@ def by_rows(X: Any) -> Any:
     return X.rechunk({1: -1})
 
 
-def count_rows(X: Any) -> tuple[int, ...]:
-    """Return the number of rows in each partition, at the cost of a pass if they are unknown."""
-    if is_dask_dataframe(X):
-        return tuple(X.map_partitions(len).compute())
-    return _known_lengths(X) or X.copy().compute_chunk_sizes().chunks[0]
-
-
-def map_partitions(
-    task: Callable[..., Any], X: Any, lengths: tuple[int, ...] | None = None, **vectors: Any
-) -> list[Any]:
-    """Return a delayed ``task(partition, **its rows of the vectors)`` for each partition of X.
+class Partitions:
+    """The partitions of a Dask table, with their rows of some vectors, as delayed values.
 
     A vector may be a Dask collection, be in memory, or be one value for all the rows.
     """
-    from dask import delayed
 
-    lengths, paired, parts = lengths or _known_lengths(X), {"X": X}, {}
-    for name, values in vectors.items():
+    def __init__(self, X: Any, **vectors: Any) -> None:
+        X = by_rows(X)
+        #: The number of rows in each partition, if that is known.
+        self.lengths = _known_lengths(X)
+        paired = {k: v for k, v in vectors.items() if is_dask(v) and not _known_lengths(v)}
+        for name, values in paired.items():
+            if getattr(values, "npartitions", 0) != X.npartitions:
+                raise ValueError(
+                    f"{name} is not in the {X.npartitions} partitions of X. Take both from one "
+                    f"data frame, or make {name} a Dask array with known chunks."
+                )
+        self._parts = dict(zip(["X", *paired], _in_step(X, *paired.values()), strict=True))
+        self._parts |= {k: self._cut(v, k) for k, v in vectors.items() if k not in paired}
+
+    def count(self) -> tuple[int, ...]:
+        """Return ``lengths``, at the cost of a pass if they are not yet known."""
+        from dask import compute
+
+        self.lengths = self.lengths or compute(*(part.shape[0] for part in self._parts["X"]))
+        return self.lengths
+
+    def map(self, task: Callable[..., Any], **more: Any) -> list[Any]:
+        """Return a delayed ``task(partition, **its rows of these and more vectors)`` for each."""
+        from dask import delayed
+
+        @delayed
+        def read_partition(number: int, start: int | None, X: Any, **own: Any) -> Any:
+            return task(Partition(X, Place(number, start)), **own)
+
+        parts = self._parts | {name: self._cut(values, name) for name, values in more.items()}
+        starts = np.cumsum([0, *self.lengths]).tolist() if self.lengths else None
+        return [
+            read_partition(k, starts and starts[k], **{name: own[k] for name, own in parts.items()})
+            for k in range(len(parts["X"]))
+        ]
+
+    def _cut(self, values: Any, name: str) -> list[Any]:
+        from dask import delayed
+
         if values is None or np.isscalar(values):
-            parts[name] = [values] * X.npartitions
-        elif not is_dask(values) or _known_lengths(values):
-            lengths = lengths or count_rows(X)
-            parts[name] = _cut(values, name, lengths)
-        elif getattr(values, "npartitions", 0) == X.npartitions:
-            paired[name] = values
-        else:
-            raise ValueError(
-                f"{name} is not in the {X.npartitions} partitions of X. Take both from one data "
-                f"frame, or make {name} a Dask array with known chunks."
-            )
-    parts |= zip(paired, _in_step(*paired.values()), strict=True)
-    starts = np.cumsum([0, *lengths]).tolist() if lengths else [None] * X.npartitions
-
-    @delayed
-    def read_partition(number: int, start: int | None, X: Any, **own: Any) -> Any:
-        return task(Partition(X, Place(number, start)), **own)
-
-    return [
-        read_partition(k, starts[k], **{name: own[k] for name, own in parts.items()})
-        for k in range(X.npartitions)
-    ]
+            return [values] * len(self._parts["X"])
+        if len(values) != sum(lengths := self.count()):
+            raise ValueError(f"X has {sum(lengths)} rows but {name} has {len(values)}.")
+        if is_dask(values):
+            return _in_step(values.rechunk((lengths, *values.shape[1:])))[0]
+        rows = getattr(values, "iloc", values)
+        return [delayed(rows[a:b], traverse=False) for a, b in pairwise(np.cumsum([0, *lengths]))]
 
 
 def merge_all[T](merge: Callable[..., T], results: list[Any]) -> T:
@@ -86,9 +99,9 @@ def map_rows(function: Callable[..., np.ndarray], X: Any, **vectors: Any) -> Any
     def task(part: Partition, **own: Any) -> np.ndarray:
         return function(part, **own) if part.rows.shape[0] else np.empty(0)
 
-    X = by_rows(X)
-    lengths = _known_lengths(X) or [np.nan] * X.npartitions
-    parts = zip(map_partitions(task, X, **vectors), lengths, strict=True)
+    partitions = Partitions(X, **vectors)
+    results = partitions.map(task)
+    parts = zip(results, partitions.lengths or [np.nan] * len(results), strict=True)
     return da.concatenate([da.from_delayed(part, (n,), np.float64) for part, n in parts])
 
 
@@ -102,25 +115,17 @@ def _known_lengths(values: Any) -> tuple[int, ...] | None:
     return values.chunks[0] if _is_array(values) and not np.isnan(values.shape[0]) else None
 
 
-def _cut(values: Any, name: str, lengths: tuple[int, ...]) -> list[Any]:
-    """Return a vector of known length in delayed parts of these lengths."""
-    from dask import delayed
-
-    if len(values) != sum(lengths):
-        raise ValueError(f"X has {sum(lengths)} rows but {name} has {len(values)}.")
-    if is_dask(values):
-        return _in_step(values.rechunk((lengths, *values.shape[1:])))[0]
-    rows = getattr(values, "iloc", values)
-    return [delayed(rows[a:b], traverse=False) for a, b in pairwise(np.cumsum([0, *lengths]))]
-
-
 def _in_step(*collections: Any) -> list[list[Any]]:
     """Return the delayed partitions of each collection, such that a common source is read once."""
     if any(map(_is_array, collections)):
         # Optimised apart, each would have its own copy of the tasks that they share.
         return [list(np.ravel(c.to_delayed(optimize_graph=False))) for c in collections]
-    # Frames are optimised together, so that the columns which none of them has are not read.
+    # Frames are simplified together, so that the columns which none of them has are not read.
+    # A full optimisation would also join partitions, whose numbers in an error would then mislead.
     options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
     joined = collections[0].map_partitions(lambda *parts: parts, *collections[1:], **options)
-    together = joined.to_delayed()
+    # Dask fails at this for some columns of a categorize(). Reading them all is only slower.
+    with suppress(KeyError):
+        joined = joined.simplify()
+    together = joined.to_delayed(optimize_graph=False)
     return [[parts[k] for parts in together] for k in range(len(collections))]

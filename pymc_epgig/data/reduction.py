@@ -17,7 +17,7 @@ from scipy import sparse
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data.folds import Fold, count_folds, read_folds
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.partitions import by_rows, count_rows, map_partitions, merge_all
+from pymc_epgig.data.partitions import Partitions, by_rows, merge_all
 from pymc_epgig.data.reading import Partition, is_dask, read_table
 from pymc_epgig.data.response import ALL_ZERO, read_response
 from pymc_epgig.data.schema import Schema
@@ -141,14 +141,13 @@ def reduce_table(
 
     ``read`` turns a partition into a table with the columns of ``outline``.
     """
-    X, lengths, cells = by_rows(X), None, None
+    partitions, cells = Partitions(X, **vectors), None
     count, entropy, uses = 1, 0, np.zeros((0, 2, 1))
     if folding and (count := count_folds(folding.cv)):
         entropy = int(make_rng(folding.seed).integers(2**63))
         uses = np.stack([1 - np.eye(count), np.eye(count)], axis=1)
     elif folding:
-        lengths = count_rows(X)
-        cells, uses = _find_cells(folding, sum(lengths), vectors["y"])
+        cells, uses = _find_cells(folding, sum(partitions.count()), vectors["y"])
     m = len(outline.numeric) + sum(map(len, outline.declared.values())) + 2
     require_memory(
         32 * uses.shape[2] * m * m,
@@ -156,7 +155,7 @@ def reduce_table(
         "Use fewer columns or levels, or folds that do not overlap.",
     )
     task = partial(_summarize, read, outline.declared, count, entropy)
-    total = merge_all(_merge, map_partitions(task, X, lengths, cells=cells, **vectors))
+    total = merge_all(_merge, partitions.map(task, cells=cells))
     if not total.cells:
         raise ValueError("X is empty: it has 0 rows." if total.seen is False else ALL_ZERO)
 

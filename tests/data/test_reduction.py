@@ -131,6 +131,25 @@ def test_the_source_is_read_once_and_only_when_needed():
     assert len(reads) == ARRAY.npartitions
 
 
+def test_files_whose_partitions_dask_would_join(tmp_path):
+    frame = FRAME.assign(y=Y).drop(columns=["site", "sex"])
+    dd.from_pandas(frame, 6).to_parquet(tmp_path)
+    table = dd.read_parquet(tmp_path)
+    table, frame = (t[t["stamp"] > 1_700_000_400] for t in (table, frame))
+    eager = eg.EPGIGRegressor(cv=KFold(3)).fit(frame[["a", "b"]], frame["y"])
+    for outcome in table["y"], frame["y"].to_numpy():
+        assert_same_fit(eg.EPGIGRegressor(cv=KFold(3)).fit(table[["a", "b"]], outcome), eager)
+    assert_allclose(eager.predict(table).compute(), eager.predict(frame))
+
+
+def test_some_columns_of_a_frame_whose_levels_dask_found():
+    table = TABLE.astype({"site": str, "sex": str}).categorize()
+    path = eg.em_path(table.drop(columns="y")[["a", "site"]], table["y"] + 1)
+    expected = eg.em_path(FRAME[["a", "site"]].astype({"site": str}), Y + 1)
+    order = [path.feature_names.index(name) for name in expected.feature_names]
+    assert_allclose(path.coef[:, order], expected.coef, atol=1e-6)
+
+
 def test_predictions_and_scores():
     fit = eg.EPGIGRegressor().fit(LAZY, Y)
     lazy, expected = fit.predict(TABLE, offset=OFFSET), fit.predict(FRAME, offset=OFFSET)
