@@ -12,6 +12,7 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -20,35 +21,42 @@ from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV, LogisticRegressionCV
 from sklearn.metrics import log_loss, mean_squared_error
-from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
+from sklearn.model_selection import KFold, RepeatedKFold, RepeatedStratifiedKFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
 from benchmarks.datasets import LOGISTIC, REGRESSION, load
 from benchmarks.em_paths import SHAPES, sparse_problem
-from benchmarks.em_peers import best_time
 from benchmarks.simulations import simulate, wide
 from benchmarks.tables import print_table
+from benchmarks.timing import timed
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor
 
+#: Of the folds on real data, and of the simulated data.
+SEEDS = (0, 1, 2)
 
-def fit_lasso(X: Any, y: Any, logistic: bool = False, scale: bool = True, **options: Any) -> Any:
+
+def fit_lasso(
+    X: Any, y: Any, logistic: bool = False, scale: bool = True, seed: int = 0, **options: Any
+) -> Any:
     """Fit scikit-learn's cross-validated lasso, to standardised columns if ``scale``."""
     model = LassoCV()
     if logistic:
         model = LogisticRegressionCV(
             l1_ratios=[1], solver="liblinear", scoring="neg_log_loss", random_state=0
         )
-    model.set_params(**options)
+    # Some files are sorted, and scikit-learn's own folds are not shuffled.
+    folds = (StratifiedKFold if logistic else KFold)(shuffle=True, random_state=seed)
+    model.set_params(cv=folds, **options)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", ConvergenceWarning)
         warnings.simplefilter("ignore", FutureWarning)
         return (make_pipeline(StandardScaler(), model) if scale else model).fit(X, y)
 
 
-def fit_ours(X: Any, y: Any, logistic: bool = False, groups: Any = None) -> Any:
+def fit_ours(X: Any, y: Any, logistic: bool = False, groups: Any = None, seed: int = 0) -> Any:
     model = EPGIGClassifier if logistic else EPGIGRegressor
-    return model(groups=groups, progressbar=False).fit(X, y)
+    return model(groups=groups, random_state=seed, progressbar=False).fit(X, y)
 
 
 def real_data(folder: Path | None) -> Iterator[tuple[str, np.ndarray, np.ndarray, Any]]:
@@ -64,7 +72,7 @@ def simulation(_: Path | None) -> Iterator[tuple]:
         for name, model in {
             "EPGIGRegressor()": EPGIGRegressor(),
             'EPGIGRegressor(strength="ebic")': EPGIGRegressor(strength="ebic"),
-            "LassoCV()": LassoCV(),
+            "LassoCV()": LassoCV(cv=KFold(shuffle=True, random_state=0)),
         }.items():
             with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):
                 model.fit(data.X, data.y)
@@ -78,8 +86,7 @@ def simulation(_: Path | None) -> Iterator[tuple]:
 
 def held_out(X: np.ndarray, y: np.ndarray, logistic: bool, groups: Any, rows: tuple) -> list[float]:
     """Return our error and the lasso's on one outer fold."""
-    # Some files are sorted, and scikit-learn's own folds are not shuffled.
-    train, test = np.random.default_rng(0).permutation(rows[0]), rows[1]
+    train, test = rows
     models = fit_ours(X[train], y[train], logistic, groups), fit_lasso(X[train], y[train], logistic)
     if logistic:
         return [log_loss(y[test], model.predict_proba(X[test])) for model in models]
@@ -100,14 +107,20 @@ def error(folder: Path | None) -> Iterator[tuple]:
         yield "geometric mean", "", "", np.exp(np.mean(np.log(ratios)))
 
 
+def race(X: Any, y: Any, logistic: bool, groups: Any, seed: int) -> tuple[float, float, float]:
+    """Return our time, the lasso's and the speed-up."""
+    ours = timed(partial(fit_ours, X, y, logistic, groups, seed), 0.5)[0]
+    theirs = timed(partial(fit_lasso, X, y, logistic, seed=seed), 0.5)[0]
+    return ours, theirs, theirs / ours
+
+
 def time(folder: Path | None) -> Iterator[tuple]:
     yield "data", "ours, s", "the lasso, s", "speed-up"
-    simulated = ((f"{n:,} × {p:,}", simulate(n, p)) for n, p in SHAPES)
-    for source in real_data(folder), ((name, d.X, d.y, None) for name, d in simulated):
-        for name, X, y, groups in source:
-            ours = best_time(partial(fit_ours, X, y, name in LOGISTIC, groups), 3.0)[0]
-            theirs = best_time(partial(fit_lasso, X, y, name in LOGISTIC))[0]
-            yield name, ours, theirs, theirs / ours
+    for name, X, y, groups in real_data(folder):
+        yield name, *np.median([race(X, y, name in LOGISTIC, groups, k) for k in SEEDS], axis=0)
+    for n, p in SHAPES:
+        sets = (simulate(n, p, seed=seed) for seed in SEEDS)
+        yield f"{n:,} × {p:,}", *np.median([race(d.X, d.y, False, None, 0) for d in sets], axis=0)
 
 
 def brief_lasso(X: Any, y: Any, logistic: bool) -> Any:
@@ -152,10 +165,10 @@ def startup(_: Path | None) -> Iterator[tuple]:
         run = partial(subprocess.run, check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
         theirs = [sys.executable, "-c", script.format("sklearn.linear_model", "LassoCV")]
         ours = [sys.executable, "-c", script.format("pymc_epgig", "EPGIGRegressor")]
-        reference = best_time(partial(run, theirs), 6.0)[0]
+        reference = timed(partial(run, theirs), 6.0, perf_counter)[0]
         yield "`LassoCV`", reference, 1.0
-        for name, budget in ("empty", 1e-9), ("warm", 6.0):
-            seconds = best_time(partial(run, ours), budget)[0]
+        for name, budget in ("empty", 0.0), ("warm", 6.0):
+            seconds = timed(partial(run, ours), budget, perf_counter)[0]
             yield f"`EPGIGRegressor`, {name} numba cache", seconds, seconds / reference
 
 

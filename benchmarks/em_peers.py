@@ -1,27 +1,21 @@
-"""One peer's path on a problem that ``em_paths`` wrote to a folder.
+"""One peer's paths, on the problems whose folders ``em_paths`` names on standard input.
 
 This runs in the peer's own environment, so it needs only NumPy and SciPy besides the peer.
 """
 
 import sys
 import warnings
-from collections.abc import Callable
+from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
+from benchmarks.timing import timed
 
-def best_time(function: Callable[[], Any], budget: float = 1.0) -> tuple[float, Any]:
-    """Return the least time of up to five calls, made until the budget is spent, and the result."""
-    times: list[float] = []
-    while len(times) < 5 and sum(times) < budget:
-        start = perf_counter()
-        result = function()
-        times.append(perf_counter() - start)
-    return min(times), result
+#: A call is repeated, up to five times, for this many seconds.
+BUDGET = 0.3
 
 
 def skglm(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: float) -> np.ndarray:
@@ -102,9 +96,8 @@ def sklearn(X: Any, y: Any, strengths: Any, *_: Any) -> np.ndarray:
     return np.column_stack([0 * strengths, lasso_path(X, y, alphas=strengths)[1].T])
 
 
-def main(folder: str, family: str, name: str, size: str, concavity: str) -> None:
-    warnings.simplefilter("ignore")
-    here = Path(folder)
+def solve(peer: Any, here: Path) -> None:
+    family, size, concavity = (here / "settings").read_text().split()
     X, y, strengths = (np.fromfile(here / part) for part in ("X", "y", "strengths"))
     y = y.reshape(2, -1).T if family == "cox" else y
     if (here / "indptr").exists():
@@ -112,11 +105,14 @@ def main(folder: str, family: str, name: str, size: str, concavity: str) -> None
         X = sparse.csc_matrix((X, indices, indptr), shape=(len(y), len(indptr) - 1))
     else:
         X = X.reshape(-1, len(y)).T
-    peer, settings = globals()[name], (family, int(size), float(concavity))
+    settings = family, int(size), float(concavity)
     peer(X[:, :100], y, strengths[[0, 20]], *settings)  # Imports and compilation are not timed.
-    seconds, path = best_time(lambda: peer(X, y, strengths, *settings))
+    seconds, path = timed(partial(peer, X, y, strengths, *settings), BUDGET)
     np.r_[seconds, path.ravel()].tofile(here / "result")
 
 
 if __name__ == "__main__":
-    main(*sys.argv[1:])
+    warnings.simplefilter("ignore")
+    for line in sys.stdin:
+        solve(globals()[sys.argv[1]], Path(line.strip()))
+        print("done", flush=True)

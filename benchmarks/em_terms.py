@@ -2,12 +2,13 @@
 
 import argparse
 from collections.abc import Iterator
-from time import process_time
+from functools import partial
 
 import numpy as np
 
 from benchmarks.simulations import ar1_design
 from benchmarks.tables import print_table
+from benchmarks.timing import timed
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor
 
 N, P = 200, 2040
@@ -33,9 +34,9 @@ def blocks(runs: int) -> Iterator[tuple]:
             X, new = (ar1_design(n, P, correlation, rng) for n in (N, 1000))
             y = X @ coef + rng.standard_normal(N)
             for k, given in enumerate([None, {"clinical": range(split)}]):
-                start = process_time()
-                fit = EPGIGRegressor(blocks=given, progressbar=False).fit(X, y)
-                seconds[k] += (process_time() - start) / runs
+                model = EPGIGRegressor(blocks=given, progressbar=False)
+                taken, fit = timed(partial(model.fit, X, y))
+                seconds[k] += taken / runs
                 errors[k] += np.mean((new @ (fit.coef_ - coef) + fit.intercept_) ** 2) / runs
         yield name, *errors, errors[1] / errors[0], *seconds
 
@@ -47,10 +48,10 @@ def random(_: int) -> Iterator[tuple]:
         X, codes = rng.standard_normal((n, 50)), [rng.integers(k, size=n) for k in counts]
         y = X[:, 0] + sum(rng.standard_normal(k)[c] for k, c in zip(counts, codes, strict=True))
         y = y + rng.logistic(size=n) > 0 if binary else y + rng.standard_normal(n)
-        kind, start = EPGIGClassifier if binary else EPGIGRegressor, process_time()
+        kind = EPGIGClassifier if binary else EPGIGRegressor
         fit = kind(random=range(50, 50 + len(counts)), progressbar=False)
-        fit.fit(np.column_stack([X, *codes]), y)
-        results = process_time() - start, fit.random_sd_["x50"], fit.coef_.flat[0]
+        seconds = timed(partial(fit.fit, np.column_stack([X, *codes]), y))[0]
+        results = seconds, fit.random_sd_["x50"], fit.coef_.flat[0]
         yield "binary" if binary else "Gaussian", " × ".join(f"{k:,}" for k in counts), *results
 
 
