@@ -7,7 +7,7 @@ import numpy as np
 from pymc_epgig._jit import inner
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.preconditioner import Factor, append, drop_zeros, precondition
-from pymc_epgig.em.quadratic import Quadratic, force, measure, move
+from pymc_epgig.em.quadratic import Quadratic, forces, measure, moves
 from pymc_epgig.em.steps import (
     BENDING,
     DIRECTION,
@@ -130,16 +130,16 @@ def conjugate_gradients(
             if coef[j]:
                 if loss.diagonal[j] < 0.0:
                     measure(loss, j)
-                work[FORCE, j], work[RESIDUAL, j] = force(loss, at.state, j), 0.0
-                at.free[count] = j
+                work[RESIDUAL, j], at.free[count] = 0.0, j
                 if kink and penalty.factors[g]:
                     at.free[count], at.free[kinked] = at.free[kinked], j
                     kinked += 1
                 count += 1
+    forces(loss, at.state, at.free[:count], work[FORCE])
     _probe(penalty, strength, at, groups, 0.0)
     for j in at.free[: count * factored]:
         if not factor.held[j]:
-            append(factor, loss, j, work[STIFFNESS, j], at.spare)
+            append(factor, loss, j, work[STIFFNESS, j], at.spare, work[BENDING])
     # A group that is heading for zero stalls the method, and only a sweep can remove it.
     previous, max_steps = math.inf, min(max_steps, 20 + 4 * count) if blocks else max_steps
     for steps in range(max_steps):
@@ -167,10 +167,10 @@ def conjugate_gradients(
 
         for i in range(len(at.spare)):
             at.spare[i] = 0.0
+        moves(loss, at.spare, free, work[DIRECTION])
+        forces(loss, at.spare, free, work[BENDING])
         for j in free:
-            move(loss, at.spare, j, work[DIRECTION, j])
-        for j in free:
-            work[BENDING, j] = -force(loss, at.spare, j)
+            work[BENDING, j] *= -1
         limit, blocker = math.inf, 0
         for k in range(kinked):
             reach = -coef[free[k]] / work[DIRECTION, free[k]]

@@ -6,29 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig._jit import inner, kernel, vectorized
-from pymc_epgig.em.conjugate import conjugate_gradients
+from pymc_epgig.em.active import enlist, is_settled, keep_nonzero, minimize
 from pymc_epgig.em.penalty import Penalty
-from pymc_epgig.em.preconditioner import Factor, afford
+from pymc_epgig.em.preconditioner import Factor
 from pymc_epgig.em.quadratic import Quadratic, move, move_predictor
 from pymc_epgig.em.risk_sets import difference_column, difference_rows
 from pymc_epgig.em.steps import (
-    LAST,
     PAST,
     PLAIN,
     SAVED,
     Iterate,
     extrapolate,
-    gradient_norm,
-    sweep,
     total_penalty,
 )
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import Kernels, derivatives, refit
 
-#: A group at zero joins the sweeps once its gradient is within this share of its gate.
-_NEAR = 0.95
-#: A problem that takes no more passes than this earns nothing towards a factor.
-_EASY = 12
 #: The least curvature of an observation. Separated classes have very little, and
 #: Newton's steps crawl if this is more.
 _FLAT = 1e-20
@@ -114,7 +107,9 @@ def _linearize(
 ) -> float:
     """Return the loss, and store its expansion with a curvature of at least ``floor``."""
     response, classes, n = model.response, loss.n_classes, loss.n_rows
-    value = derivatives(model.kernels, response, model.parameters, linear, state, loss.weights)
+    # A family's kernel may take the number of rows from these, so their sums are cut off.
+    slopes, weights = state[: classes * n], loss.weights[: classes * n]
+    value = derivatives(model.kernels, response, model.parameters, linear, slopes, weights)
     shares, damping = response.weights, _DAMPING / model.unit
     # Two classes that move apart meet up to twice the curvature that each does alone.
     stiffness = dispersion * (1.0 if classes == 1 else 2.0 if classes == 2 else 1.5)
@@ -152,22 +147,32 @@ def _step_predictor(
 
 @vectorized(forceinline=False)
 def _acceleration(
-    loss: Quadratic, linear: np.ndarray, trial: np.ndarray, last: np.ndarray, streak: int
-) -> float:
-    """Return how far to go past ``trial`` after a streak of steps, and store this step in ``last``.
+    loss: Quadratic,
+    linear: np.ndarray,
+    trial: np.ndarray,
+    plain: np.ndarray,
+    last: np.ndarray,
+    streak: int,
+) -> tuple[float, int]:
+    """Return how far to go past ``trial`` after a streak of steps, and the new streak.
 
     Anderson's rule, with a memory of one step, soon solves an easy problem. It stalls on a stiff
-    one, where Nesterov's momentum takes over.
+    one, where Nesterov's momentum takes over. ``plain`` is the trial before this one, and ``last``
+    the step to it, which is replaced.
     """
-    along = size = 0.0
+    along = size = agreement = 0.0
     for i in range(loss.n_rows * loss.n_classes):
         step = trial[i] - linear[i]
         change, last[i] = last[i] - step, step
         along += loss.weights[i] * change * step
         size += loss.weights[i] * change * change
+        agreement += loss.weights[i] * step * (trial[i] - plain[i])
     if streak > 2 * _SLOW:
-        return (streak - _SLOW) / (streak - _SLOW + 3)
-    return min(max(along / size, -0.5), 10.0) if streak and size > 0.0 else 0.0
+        # The last digits of a fit do not show in the objective, which then cannot stop momentum.
+        if agreement < 0.0:
+            return 0.0, 2 * _SLOW
+        return (streak - _SLOW) / (streak - _SLOW + 3), streak + 1
+    return min(max(along / size, -0.5), 10.0) if streak and size > 0.0 else 0.0, streak + 1
 
 
 @inner
@@ -178,101 +183,6 @@ def _center(values: np.ndarray, first: int, stride: int, count: int) -> None:
         total += values[first + k * stride]
     for k in range(count):
         values[first + k * stride] -= total / count
-
-
-@inner
-def _enlist(
-    penalty: Penalty, strength: float, groups: np.ndarray, count: int, scores: np.ndarray
-) -> int:
-    """Move the groups near their gates to the end of ``groups[:count]``; return the new count.
-
-    The strongest comes first, so that the order of the user's columns does not pick the minimum.
-    """
-    known = count
-    for k in range(known, len(groups)):
-        g = groups[k]
-        if scores[g] >= _NEAR * strength * penalty.gates[g]:
-            groups[k], place = groups[count], count
-            while (
-                place > known
-                and penalty.gates[g]
-                and _is_before(penalty, scores, g, groups[place - 1])
-            ):
-                groups[place] = groups[place - 1]
-                place -= 1
-            groups[place], count = g, count + 1
-    return count
-
-
-@inner(forceinline=True)
-def _is_before(penalty: Penalty, scores: np.ndarray, g: int, other: int) -> bool:
-    return scores[g] * penalty.gates[other] > scores[other] * penalty.gates[g] * (1 + 1e-9)
-
-
-@inner
-def _keep_nonzero(at: Iterate, groups: np.ndarray) -> int:
-    """Move the non-zero groups to the front, in their order; return how many there are."""
-    count = 0
-    for k in range(len(groups)):
-        g = groups[k]
-        for j in range(at.first[g], at.first[g] + at.sizes[g]):
-            if at.coef[j]:
-                groups[k], groups[count] = groups[count], g
-                count += 1
-                break
-    return count
-
-
-@inner(inline="always")
-def _minimize(
-    loss: Quadratic,
-    penalty: Penalty,
-    strength: float,
-    at: Iterate,
-    groups: np.ndarray,
-    tol: float,
-    reduction: float,
-    max_steps: int,
-    factor: Factor,
-) -> tuple[int, float]:
-    """Minimise the penalised quadratic to ``tol``, or until its gradient is cut by ``reduction``.
-
-    Return the passes over the columns, and the last distance from stationarity.
-    """
-    # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
-    # conjugate gradients are faster from the start.
-    # The curvature varies under a smooth penalty or Newton's method. Near the tip of a group's
-    # cone it varies too fast for a factor to help.
-    patience, varying, cones = 8 + len(groups) // 4, reduction > 0.0, False
-    for g in groups:
-        patience = 3 if penalty.powers[g] != 1.0 else patience
-        varying |= penalty.powers[g] != 1.0
-        cones |= at.sizes[g] > 1 and penalty.q > 1.0 and penalty.powers[g] <= 1.0
-    steps = streak = 0
-    goal, distance = tol, math.inf
-    while steps < max_steps:
-        factored = steps >= 2 and not cones and afford(factor, loss, at.coef, varying)
-        if factored or steps >= patience:
-            allowed = min(max(steps, 8 if factored else 32), max_steps - steps - 1)
-            taken = conjugate_gradients(
-                loss, penalty, strength, at, groups, goal / 2, allowed, factor, factored
-            )
-            steps, streak = steps + taken, 0
-            factor.credit[0] += taken * (varying or not factored)
-        if steps < patience:
-            rate = streak / (streak + 3) if patience > 3 else 0.0
-            extrapolate(
-                loss, at, groups, at.work[LAST], at.state, at.spare, rate, penalty.q <= 1.0, False
-            )
-        factor.credit[0] += steps >= _EASY
-        # A first sweep of an expansion that moves nothing proves the point stationary.
-        least = tol if reduction and steps == 0 else 0.1 * tol
-        distance, agreement = sweep(loss, penalty, strength, at, groups, tol, least)
-        goal = max(tol, reduction * distance) if steps == 0 else goal
-        steps, streak = steps + 1, streak + 1 if agreement >= 0.0 else 0
-        if distance <= goal:
-            break
-    return steps, distance
 
 
 @kernel(_nrt=False)
@@ -319,13 +229,13 @@ def descend(
     for k in range(len(run.strengths)):
         strength, tol = run.strengths[k], run.tolerances[k]
         # The path is extended along its last step, unless that may have been a jump.
-        rate, nonzero = 0.0, _keep_nonzero(at, groups[:count])
+        rate, nonzero = 0.0, keep_nonzero(at, groups[:count])
         if k > 1 and (nonzero == earlier or (penalty.bend == 0.0 and penalty.tables is None)):
             fall = run.strengths[k - 1] - strength
             rate = min(fall / (run.strengths[k - 2] - run.strengths[k - 1]), 1.0)
         image, kinks = linear if newton else state, penalty.q <= 1.0
         extrapolate(loss, at, groups[:count], work[PAST], image, past, rate, kinks, newton)
-        count, earlier = _enlist(penalty, strength, groups, nonzero, at.scores), nonzero
+        count, earlier = enlist(penalty, strength, groups, nonzero, at.scores), nonzero
         stale = stale or (newton and rate > 0.0)
 
         steps, converged, refits = 0, False, _REFITS * len(model.parameters[:1])
@@ -355,7 +265,7 @@ def descend(
                     for j in range(at.first[g], at.first[g] + at.sizes[g]):
                         difference_column(loss, j, rows.order, plain, differenced.columns.values)
             seen, reduction = differenced if exact else loss, 0.3 if inexact else 0.1 * newton
-            taken, distance = _minimize(
+            taken, distance = minimize(
                 seen, penalty, strength, at, listed, tol, reduction, allowed, factor
             )
             steps, budget, converged = steps + taken, budget - taken * count, distance <= tol
@@ -377,7 +287,7 @@ def descend(
                 before = value + total_penalty(penalty, strength, at, listed, work[SAVED])
                 bound = before + 1e-12 * (model.unit**2 + abs(before))
                 if inexact:
-                    rate, streak = _acceleration(loss, linear, trial, last_step, streak), streak + 1
+                    rate, streak = _acceleration(loss, linear, trial, plain, last_step, streak)
                 for _ in range(2):
                     if inexact:
                         extrapolate(
@@ -408,12 +318,8 @@ def descend(
                         coef[j] = work[SAVED, j]
             if converged:
                 streak = 0
-                for g in groups[count:]:
-                    converged &= (
-                        gradient_norm(loss, at, g, at.sizes[g], penalty.q)
-                        <= strength * penalty.gates[g]
-                    )
-                count = _enlist(penalty, strength, groups, count, at.scores)
+                converged = is_settled(loss, penalty, strength, at, groups[count:])
+                count = enlist(penalty, strength, groups, count, at.scores)
 
         shift = 0.0 if loss.gram or newton else state[-1] * loss.weights[-1]
         for c in range(classes):

@@ -5,6 +5,7 @@ from functools import cached_property
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg.blas import ssyrk
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.memory import require_memory
@@ -15,6 +16,13 @@ from pymc_epgig.em.levels import Leveled
 from pymc_epgig.em.rotation import Rotated, rotate
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import REFIT_ROOM, Kernels
+from pymc_epgig.linalg.columns import Packed, pack
+from pymc_epgig.linalg.panels import aligned, sparse_dots
+
+#: A design with fewer entries is not worth screening or rounding.
+SMALL = 200_000
+#: This share of a Gram matrix's rows, loaded a few at a time, costs nearly as much as all.
+MOST_ROWS = 1 / 4
 
 
 class Columns:
@@ -97,21 +105,48 @@ class Columns:
         values **= q
         return largest * np.add.reduceat(values, self.starts, axis=-1) ** (1 / q)
 
-    def load(self, columns: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Append columns to ``data``, in place; return their lengths and their indices."""
-        problem, n = self.problem, len(self.shares)
+    def storage(self, single: bool) -> Packed:
+        """Return a start for :meth:`load`, in single or double precision."""
+        values = np.empty(0, np.float32 if single else np.float64)
+        return Packed(values, np.zeros(1, np.int64), np.empty(0, np.uint32), self.problem.is_sparse)
+
+    def may_round(self, tolerance: float) -> bool:
+        """Tell whether columns in single precision are worth having, and good to this tolerance."""
+        n, p = self.problem.shape
+        return self._fits_single and n * p > SMALL and tolerance > 1e-6 * self.force
+
+    def load(self, columns: np.ndarray, loaded: Packed) -> Packed:
+        """Return the columns that are loaded, followed by these."""
+        problem, (n, p) = self.problem, self.problem.shape
         if not problem.is_sparse:
-            problem.take(columns, out=_extend(data, len(columns), n).T)
-            return np.full(len(columns), n), np.empty(0, dtype=np.uint32)
+            loaded, rows = _extend(loaded, len(columns), (p, n))
+            self._take(columns, rows.T)
+            return loaded
         block = problem.take(columns)
         if (shifts := problem.offset[columns] - self.offset[columns]).any():
             block = block - sparse.csc_array(np.ones((n, 1))) @ sparse.csc_array(shifts[None])
-        _extend(data, 1, block.nnz)[0] = block.data
-        return np.diff(block.indptr), block.indices.astype(np.uint32)
+        return loaded._replace(
+            values=np.append(loaded.values, block.data),
+            starts=np.append(loaded.starts, loaded.starts[-1] + block.indptr[1:]),
+            rows=np.append(loaded.rows, block.indices.astype(np.uint32)),
+        )
 
     def forces(self, states: np.ndarray) -> np.ndarray:
         """Return the negative gradient of the loss in every column, for each state and class."""
-        return self.problem.products(self._residuals(states))
+        problem, residuals = self.problem, self._residuals(states)
+        if type(problem) is not Problem or not problem.is_sparse or len(residuals) < 2:
+            return problem.products(residuals)
+        # SciPy takes as long over two vectors as this does over eight.
+        padded = np.vstack([residuals, np.zeros((-len(residuals) % 4, residuals.shape[1]))])
+        products = np.empty((len(padded), problem.raw.shape[1]))
+        for k in range(0, len(padded), 4):
+            sparse_dots(self._packed, padded[k : k + 4].ravel("F"), products[k : k + 4])
+        products = products[: len(residuals)]
+        if len(problem.kept) < products.shape[1]:
+            products = products[:, problem.kept]
+        products -= np.outer(residuals.sum(axis=1), problem.center)
+        products /= problem.scale
+        return products
 
     def gradient_norms(self, forces: np.ndarray, q: float) -> np.ndarray:
         """Return the q-norm of each group's forces over all the classes, for each state."""
@@ -132,17 +167,16 @@ class Columns:
     def screen(self, states: np.ndarray, q: float) -> np.ndarray:
         """Return a close upper bound on each group's gradient norm, for each row of states."""
         n, p = self.problem.shape
-        if (
-            self.gram
-            or self.problem.is_sparse
-            or p < 4 * n
-            or not self.problem.standardize
-            or not 1e-20 < self.force < 1e20
-        ):
+        if self.gram or p < 4 * n or not self._fits_single:
             return self.gradient_norms(self.forces(states), q)
         # Passes over a wide X are the main cost, and single precision halves them.
         residuals = self._residuals(states)
-        scores = self.gradient_norms(residuals.astype(np.float32) @ self._single, q)
+        single = residuals.astype(np.float32)
+        # BLAS repacks X for a product of matrices, which costs as much as two passes.
+        forces = (
+            (single[:, None] @ self._single)[:, 0] if len(single) < 3 else single @ self._single
+        )
+        scores = self.gradient_norms(forces, q)
         spread = np.linalg.norm((residuals * self._whitening).reshape(len(states), -1), axis=1)
         rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
         scores += rounding[:, None].astype(np.float32)
@@ -171,15 +205,28 @@ class Columns:
     def _in_order(self) -> bool:
         return bool((np.diff(self.problem.groups) >= 0).all())
 
+    @property
+    def _fits_single(self) -> bool:
+        """Whether the columns are dense, and they and the gradients are in that type's range."""
+        problem = self.problem
+        return problem.standardize and not problem.is_sparse and 1e-20 < self.force < 1e20
+
     @cached_property
     def _single(self) -> np.ndarray:
-        problem = self.problem
-        out = np.empty_like(problem.raw, dtype=np.float32, shape=problem.shape)
-        with np.errstate(over="ignore"):
-            problem.take(np.arange(problem.shape[1]), out=out)
-        # A row that does not count may be out of range.
-        out[self.shares == 0] = 0.0
+        out = np.empty_like(self.problem.raw, dtype=np.float32, shape=self.problem.shape)
+        self._take(np.arange(out.shape[1]), out)
         return out
+
+    def _take(self, columns: np.ndarray, out: np.ndarray) -> None:
+        with np.errstate(over="ignore"):
+            self.problem.take(columns, out=out)
+        # A row that does not count may be out of the range of single precision.
+        if out.dtype == np.float32:
+            out[self.shares == 0] = 0.0
+
+    @cached_property
+    def _packed(self) -> Packed:
+        return pack(self.problem.raw)
 
     @cached_property
     def _origin(self) -> np.ndarray:
@@ -209,18 +256,46 @@ class Gram(Columns):
         """The whole Gram matrix."""
         return cross_products(self.problem, self.shares, np.arange(len(self.order)))
 
-    def load(self, columns: np.ndarray, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Append the rows of these columns to ``data``; return their lengths and the columns."""
+    def load(self, columns: np.ndarray, loaded: Packed) -> Packed:
+        """Return the rows that are loaded, followed by those of these columns."""
         p = len(self.order)
-        rows = _extend(data, len(columns), p)
-        # By symmetry, the whole matrix costs as much as half of its rows.
-        if self.complete or len(data) > p * p / 3:
+        loaded, rows = _extend(loaded, len(columns), (p, p))
+        if rows.dtype == np.float32:
+            rows[:] = self._rough_matrix()[columns]
+        elif self.complete or len(loaded.starts) > p * MOST_ROWS:
             self.matrix.take(columns, axis=0, out=rows, mode="clip")
         else:
             block = self.problem.take(columns).T
             block *= self.shares
             rows[:] = super().forces(block)
-        return np.full(len(columns), p), columns.astype(np.uint32)
+        return loaded._replace(rows=np.append(loaded.rows, columns.astype(np.uint32)))
+
+    def may_round(self, tolerance: float) -> bool:
+        """Tell whether a matrix in single precision saves more than :meth:`true_state` costs."""
+        n, p = self.problem.shape
+        large = n >= 4 * p >= 1000 and not self.complete and type(self.problem) is Problem
+        return large and self._fits_single and tolerance > 3e-8 * self.force
+
+    def true_state(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
+        """Return the state of a fit, from X itself."""
+        problem = self.problem
+        slopes, intercept = problem.to_user(coef, -problem.y_center, columns)
+        fit = problem.raw @ slopes + intercept
+        return self._origin - problem.products((self.shares * fit)[None])[0]
+
+    def _rough_matrix(self) -> np.ndarray:
+        """Return the whole matrix from products in single precision, which take half the time."""
+        problem, p, rows = self.problem, len(self.order), np.flatnonzero(self.shares)
+        roots = np.sqrt(self.shares * len(rows)).astype(np.float32)
+        upper, by_rows = np.zeros((p, p), np.float32, "F"), problem.raw.flags.c_contiguous
+        for some in np.array_split(rows, math.ceil(len(rows) / 1024)):
+            block = np.empty((len(some), p), np.float32, "C" if by_rows else "F")
+            problem.take(np.arange(p), some, block)
+            if (roots[some] != 1).any():
+                block *= roots[some, None]
+            ssyrk(1.0, block.T if by_rows else block, 1.0, upper, not by_rows, overwrite_c=True)
+        upper /= len(rows)
+        return upper.T + np.triu(upper, 1)
 
     def forces(self, states: np.ndarray) -> np.ndarray:
         """Return the states, which are the negative gradients."""
@@ -268,8 +343,15 @@ def make_design(problem: Problem) -> Columns:
     return Gram(problem) if tall and not problem.schema.random else Columns(problem)
 
 
-def _extend(data: np.ndarray, n_rows: int, length: int) -> np.ndarray:
-    """Grow a vector in place, which copies nothing, and return the new part as a matrix."""
-    used = len(data)
-    data.resize(used + n_rows * length, refcheck=False)
-    return data[used:].reshape(n_rows, length)
+def _extend(loaded: Packed, count: int, full: tuple[int, int]) -> tuple[Packed, np.ndarray]:
+    """Return dense storage with more columns, and the room for them as the rows of a matrix."""
+    starts = full[1] * np.arange(len(loaded.starts) + count, dtype=np.int64)
+    values, used, needed = loaded.values, loaded.starts[-1], starts[-1]
+    if needed > len(values):
+        # Room takes memory only once it is used. The last copy is of half at most.
+        most = math.prod(full)
+        values = aligned(needed * 3 // 2 if 3 * needed < most else most, values.dtype)
+        values[:used] = loaded.values[:used]
+    return loaded._replace(values=values, starts=starts), values[used:needed].reshape(
+        count, full[1]
+    )

@@ -10,7 +10,7 @@ from typing import NamedTuple, Self
 import numpy as np
 
 from pymc_epgig._jit import inner
-from pymc_epgig.em.quadratic import Quadratic, force, move
+from pymc_epgig.em.quadratic import Quadratic, forces, move
 from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
 
 #: The most columns in a factor, which then takes 8 MB.
@@ -46,6 +46,8 @@ def afford(factor: Factor, loss: Quadratic, coef: np.ndarray, varying: bool) -> 
 
     If the curvature is ``varying``, all of it goes whenever a new factor can be paid for.
     """
+    if not (factor.credit[0] or factor.size[0]):
+        return False
     count = missing = entries = 0
     for j in range(len(coef)):
         if coef[j]:
@@ -76,14 +78,17 @@ def drop_zeros(factor: Factor, coef: np.ndarray, everything: bool) -> None:
 
 
 @inner
-def append(factor: Factor, loss: Quadratic, j: int, stiffness: float, spare: np.ndarray) -> None:
-    """Add column j, whose penalty has a given curvature."""
+def append(
+    factor: Factor, loss: Quadratic, j: int, stiffness: float, spare: np.ndarray, row: np.ndarray
+) -> None:
+    """Add column j, whose penalty has a given curvature. ``spare`` and ``row`` are overwritten."""
     k, cross = factor.size[0], factor.vector
     for i in range(len(spare)):
         spare[i] = 0.0
     move(loss, spare, j, -1.0)
+    forces(loss, spare, factor.columns[:k], row)
     for i in range(k):
-        cross[i] = force(loss, spare, factor.columns[i])
+        cross[i] = row[factor.columns[i]]
     solve_forward(factor.upper, k, cross)
     diagonal = (1 + _JITTER) * (loss.diagonal[j] + stiffness)
     pivot = diagonal - dot(cross, cross, k)

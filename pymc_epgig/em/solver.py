@@ -10,18 +10,17 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig.em.descent import N_SCRATCH, Run, descend
-from pymc_epgig.em.design import Columns
+from pymc_epgig.em.design import MOST_ROWS, SMALL, Columns, Gram
 from pymc_epgig.em.penalty import Penalty
 from pymc_epgig.em.preconditioner import Factor
 from pymc_epgig.em.quadratic import Quadratic
 from pymc_epgig.em.steps import N_ROWS, Iterate
 from pymc_epgig.em.thresholding import dual_order
 from pymc_epgig.linalg.columns import Packed
+from pymc_epgig.linalg.panels import aligned
 
 #: The tolerance of fits that others rest on, or that the user keeps.
 TIGHT = 1e-10
-#: A design with fewer entries is not worth screening.
-_SMALL = 200_000
 #: The most strengths that are solved between two checks.
 _SPAN = 16
 #: The most entries in the dense copy of its columns that speeds up a partial likelihood.
@@ -68,8 +67,11 @@ class Solver:
         self.columns = np.empty(0, dtype=np.intp)
         #: A row for each loaded column, with a coefficient for each class.
         self.coef, self.intercept = np.empty((0, design.n_classes)), design.first_intercepts()
-        self._data, self._indices = np.empty(0), np.empty(0, dtype=np.uint32)
-        self._indptr = np.zeros(1, dtype=np.int64)
+        self._loaded = design.storage(single=False)
+        #: Whether some fit has needed double precision, which is then kept.
+        self._exact = False
+        #: The failed checks so far, each of which widens the working set.
+        self._misses = 0
         self._places = np.empty((0, 3), dtype=np.uint32)
         self._first = np.full(len(free), -1)
         self._spread, self._scores = np.ones(len(free)), np.zeros(len(free))
@@ -126,15 +128,25 @@ class Solver:
             initial=1e-300
         )
         tolerances = np.clip(tol * scale, 1e-14 * design.force, tol * design.force)
-        small = not design.gram and n * p * design.n_classes <= _SMALL
+        small = not design.gram and n * p * design.n_classes <= SMALL
         parts = []
         done = 0
+        self._exact |= not design.may_round(tolerances[-1])
+        if self._exact or not design.gram:
+            self._store(single=not self._exact)
         while done < total:
-            if small or design.complete or not gates.any():
-                groups, batch = (
-                    np.arange(len(gates)),
-                    slice(done, done + (10**8 // (n * p + 1) or 1)),
-                )
+            if design.gram and self._is_filling(strengths[-1]):
+                self._store(single=not self._exact, everything=True)
+            groups = np.arange(len(gates))
+            if isinstance(design, Gram) and self._is_single:
+                # The error grows with the move since the last audit, and the last fits allow least.
+                early = np.count_nonzero(tolerances[done:] > 10 * tolerances[-1])
+                batch = slice(done, done + early if early else total)
+                start = self.coef.copy()
+                run = self._descend(groups, strengths[batch], tolerances[batch], np.inf)
+                passed = self._audit(design, run, start)
+            elif small or self._is_full or design.complete or not gates.any():
+                batch = slice(done, done + (10**8 // (p * p if design.gram else n * p + 1) or 1))
                 self._load(groups)
                 run = self._descend(groups, strengths[batch], tolerances[batch], None)
                 passed = len(run.strengths)
@@ -167,6 +179,45 @@ class Solver:
             intercept[:] = 0.0
         return Fits(self.columns, coef, intercept, *others)
 
+    @property
+    def _is_single(self) -> bool:
+        return self._loaded.values.dtype == np.float32
+
+    @property
+    def _is_full(self) -> bool:
+        return self.design.gram and len(self.columns) == len(self.design.order)
+
+    def _is_filling(self, strength: float) -> bool:
+        """Tell whether the whole Gram matrix looks cheaper than the rows needed by a strength."""
+        # Gradients shrink as the first columns enter.
+        reach = strength * (1 if len(self.columns) > self._free.sum() else 5)
+        needed = (self._scores >= reach * self.penalty.gates) | (self._first >= 0)
+        return not self._is_full and self.design.sizes @ needed > MOST_ROWS * len(self.design.order)
+
+    def _store(self, single: bool, everything: bool = False) -> None:
+        """Hold the loaded columns, or all, in single or double precision."""
+        changed = single != self._is_single
+        if everything:
+            self._load(np.arange(len(self._first)), fetch=not changed)
+        if changed:
+            self._loaded = self.design.storage(single)
+            self._model = self._model._replace(origin=self.design.likelihood().origin)
+            if len(self.columns):
+                self._loaded = self.design.load(self.columns, self._loaded)
+
+    def _audit(self, design: Gram, run: Run, start: np.ndarray) -> int:
+        """Count the fits that stand on a rounded Gram matrix: all of them, or none.
+
+        Its error at the last one is cancelled. If that is too large, the exact matrix takes over.
+        """
+        error = design.true_state(self.columns, run.coef[-1]) - run.states[-1]
+        if (np.abs(error) <= 0.25 * run.tolerances[-1] * design.problem.norms).all():
+            self._model.origin[:] += error
+            return len(run.strengths)
+        self._exact, self.coef = True, start
+        self._store(single=False)
+        return 0
+
     def _check(self, run: Run, groups: np.ndarray) -> int:
         """Count the leading fits that no other group would change; go back to the next one."""
         design, states, last = self.design, run.states, len(run.states) - 1
@@ -188,6 +239,7 @@ class Solver:
         failed = (k for k in doubtful if (scores[k] * inverse).max() > run.strengths[k])
         passed = next((k for k in failed if run.converged[k]), last + 1)
         k = min(passed, last)
+        self._misses += passed <= last
         self._scores, self._state = scores[k].astype(np.float64), states[k]
         self.coef, self.intercept = run.coef[k].reshape(self.coef.shape).copy(), run.intercept[k]
         return passed
@@ -208,21 +260,23 @@ class Solver:
             count = held + (min(due, held) + held // 4 + 12 // design.sizes.max() + 1 if due else 0)
         else:
             # Gradients shrink with the residual, so most that pass a later gate now never will.
-            likely = np.count_nonzero(entry > 0.7 * strengths[-1])
-            count = max(min(likely, 2 * held + len(gates) // 50 + 50), held + 20)
+            width = 2 ** min(self._misses, 2)
+            likely = np.count_nonzero(entry > 0.7 * strengths[-1] / width**0.25)
+            count = max(
+                min(likely, 2 * held + width * (len(gates) // 40 + held // 4) + 50), held + 20
+            )
         if count >= len(entry):
             return np.arange(len(entry))
         return np.sort(np.argpartition(-entry, count)[:count])
 
-    def _load(self, groups: np.ndarray) -> None:
+    def _load(self, groups: np.ndarray, fetch: bool = True) -> None:
         groups = groups[self._first[groups] < 0]
         if not len(groups):
             return
         sizes, columns = self.design.widths[groups], self.design.members(groups)
         self._first[groups] = self.coef.size + np.cumsum(sizes) - sizes
-        lengths, indices = self.design.load(columns, self._data)
-        self._indptr = np.append(self._indptr, self._indptr[-1] + np.cumsum(lengths))
-        self._indices = np.append(self._indices, indices)
+        if fetch:
+            self._loaded = self.design.load(columns, self._loaded)
         n, classes = len(self.design.shares), self.design.n_classes
         places = np.empty((len(columns), classes, 3), dtype=np.uint32)
         places[..., 0] = len(self.columns) + np.arange(len(columns))[:, None]
@@ -243,10 +297,12 @@ class Solver:
         length, columns = p if design.gram else classes * (n + 1), self.columns.repeat(classes)
         norms, offset = problem.norms[columns], design.offset[columns]
         diagonal = np.where(problem.scale[columns] == np.inf, 0.0, norms**2)
-        weights = np.empty(classes * (n + 1))
-        weights[:n], weights[n:] = design.shares, problem.fit_intercept
+        weights = aligned(length)
+        weights[:n], weights[n:] = (1, 1) if design.gram else (design.shares, problem.fit_intercept)
+        loaded, none = self._loaded, np.empty(0, np.float32)
         loss = Quadratic(
-            Packed(self._data, self._indptr, self._indices, problem.is_sparse),
+            loaded._replace(values=np.empty(0)) if self._is_single else loaded,
+            loaded.values if self._is_single else none,
             design.gram,
             n,
             classes,
@@ -262,18 +318,19 @@ class Solver:
             # Dense copies of many levels' indicators would cost more than they save.
             room = n * width <= _MOST_DIFFERENCED and p - design.fixed.shape[1] <= _MOST_LEVELS
             values = np.empty(n * width * room)
-            dense = Packed(values, n * np.arange(width + 1), self._indices[:0], False)
-            differenced = loss._replace(columns=dense, weights=np.empty(n + 1))
+            dense = Packed(values, n * np.arange(width + 1), self._loaded.rows[:0], False)
+            differenced = loss._replace(columns=dense, singles=none, weights=aligned(n + 1))
         at = Iterate(
             self._first,
             design.widths,
             self.coef.reshape(-1),
-            np.empty(length),
-            np.empty(length),
+            aligned(length),
+            aligned(length),
             self._scores,
             self._spread,
             np.zeros((N_ROWS, width)),
             np.empty(width, dtype=np.int64),
+            np.arange(width, dtype=np.int64),
         )
         run = Run(
             np.array(strengths),

@@ -7,7 +7,15 @@ import numpy as np
 
 from pymc_epgig._jit import inner
 from pymc_epgig.em.penalty import SMALLEST, Penalty, cost
-from pymc_epgig.em.quadratic import Quadratic, force, measure, move, move_predictor
+from pymc_epgig.em.quadratic import (
+    Quadratic,
+    force_after,
+    forces,
+    measure,
+    move,
+    move_predictor,
+    moves,
+)
 from pymc_epgig.em.thresholding import (
     dual_order,
     group_threshold,
@@ -38,8 +46,8 @@ class Iterate(NamedTuple):
     spread : ndarray
         For each group, the curvature met within it over the largest along one of its columns.
     work : ndarray of shape (N_ROWS, columns)
-    free : ndarray of int
-        Room for a list of columns.
+    free, every : ndarray of int
+        Room for a list of columns, and the list of them all.
     """
 
     first: np.ndarray
@@ -51,6 +59,7 @@ class Iterate(NamedTuple):
     spread: np.ndarray
     work: np.ndarray
     free: np.ndarray
+    every: np.ndarray
 
 
 @inner(forceinline=True)
@@ -131,16 +140,24 @@ def _propose(
 
 
 @inner(forceinline=True)
-def gradient_norm(loss: Quadratic, at: Iterate, g: int, size: int, q: float) -> float:
-    """Store the forces on a group, and return the norm that its gate is compared with."""
+def gradient_norm(at: Iterate, g: int, size: int, q: float) -> float:
+    """Return the norm of the stored forces on a group, which its gate is compared with."""
     start = max(at.first[g], 0)
-    for i in range(size):
-        at.work[FORCE, start + i] = force(loss, at.state, start + i)
     if size == 1:
         at.scores[g] = abs(at.work[FORCE, start])
     else:
         at.scores[g] = norm(at.work[FORCE, start : start + size], dual_order(q))
     return at.scores[g]
+
+
+@inner
+def list_columns(at: Iterate, groups: np.ndarray) -> int:
+    """Put the columns of some groups at the front of ``at.free``, and return their number."""
+    count = 0
+    for g in groups:
+        for j in range(at.first[g], at.first[g] + at.sizes[g]):
+            at.free[count], count = j, count + 1
+    return count
 
 
 @inner(forceinline=True)
@@ -154,11 +171,14 @@ def _visit(
     tol: float,
     least: float,
 ) -> tuple[float, float]:
-    """Do the work of :func:`sweep` for one group."""
+    """Do the work of :func:`sweep` for a group whose forces are stored.
+
+    The state is left to the caller if the group has one column.
+    """
     coef, work, start = at.coef, at.work, max(at.first[g], 0)
-    excess = gradient_norm(loss, at, g, size, penalty.q) - strength * penalty.gates[g]
+    excess = gradient_norm(at, g, size, penalty.q) - strength * penalty.gates[g]
     r = pull(penalty, g, size, strength, at, coef)
-    distance = curvature = 0.0
+    distance = previous = curvature = 0.0
     for i in range(size):
         j = start + i
         if coef[j]:
@@ -167,6 +187,7 @@ def _visit(
             gap = abs(work[FORCE, j]) - (abs(work[PULL, j]) if penalty.q == 1.0 else 0.0)
         else:
             gap = excess
+        previous = max(previous, work[RESIDUAL, j])
         work[RESIDUAL, j] = gap / loss.norms[j]
         distance = max(distance, work[RESIDUAL, j])
     ignored = least if r else tol if penalty.powers[g] <= 1.0 else 0.0
@@ -176,7 +197,10 @@ def _visit(
         if loss.diagonal[start + i] < 0.0:
             measure(loss, start + i)
         curvature = max(curvature, loss.diagonal[start + i])
-    z, new = work[TRIAL, :size], work[BENDING, :size]
+    z, new, listed = work[TRIAL, :size], work[BENDING, :size], at.every[start : start + size]
+    # Only the columns of one class can be correlated. Steps that are too long for that would not
+    # bring the group nearer to stationarity.
+    trusted = size == 1 or distance < 0.95 * previous
     while curvature:
         step = 1 / (curvature * at.spread[g])
         for i in range(size):
@@ -189,14 +213,16 @@ def _visit(
                 distance = max(distance, work[RESIDUAL, start + i])
         if distance <= ignored:
             break
-        for i in range(size):
-            move(loss, at.state, start + i, new[i] - coef[start + i])
-        # Only the columns of one class can be correlated.
-        safe = size == 1 or at.spread[g] * loss.n_classes >= size
-        for i in range(0 if safe else size):
-            change = new[i] - coef[start + i]
-            length += change * change
-            bending += change * (work[FORCE, start + i] - force(loss, at.state, start + i))
+        if size > 1:
+            for i in range(size):
+                work[DIRECTION, start + i] = new[i] - coef[start + i]
+            moves(loss, at.state, listed, work[DIRECTION])
+        safe = trusted or at.spread[g] * loss.n_classes >= size
+        if not safe:
+            forces(loss, at.state, listed, work[PULL])
+            for j in listed:
+                length += work[DIRECTION, j] ** 2
+                bending += work[DIRECTION, j] * (work[FORCE, j] - work[PULL, j])
         if safe or step * bending <= length:
             for i in range(size):
                 agreement += (new[i] - work[LAST, start + i]) * (new[i] - coef[start + i])
@@ -204,9 +230,19 @@ def _visit(
             return distance, agreement * curvature
         # The step was too long for the correlation within the group, so it is taken back.
         at.spread[g] *= 1.1 * step * bending / length
-        for i in range(size):
-            move(loss, at.state, start + i, coef[start + i] - new[i])
+        for j in listed:
+            work[DIRECTION, j] *= -1
+        moves(loss, at.state, listed, work[DIRECTION])
     return 0.0, 0.0
+
+
+@inner(forceinline=True)
+def is_zero(coef: np.ndarray, start: int, size: int) -> bool:
+    """Tell whether all of a group's coefficients are zero."""
+    k = 0
+    while k < size and not coef[start + k]:
+        k += 1
+    return k == size
 
 
 @inner
@@ -218,19 +254,34 @@ def sweep(
     groups: np.ndarray,
     tol: float,
     least: float,
+    brief: bool,
 ) -> tuple[float, float]:
     """Update each group that is over ``least`` from stationary, or over ``tol`` if it is on a kink.
 
     Return the largest such distance, and the product of these moves with the ones since ``LAST``.
+    A ``brief`` sweep passes over the groups at zero whose gradients were within their gates.
     """
-    worst = agreement = 0.0
+    worst = agreement = owed = 0.0
+    late = 0
     for g in groups:
+        j, size = max(at.first[g], 0), at.sizes[g]
+        if brief and at.scores[g] < strength * penalty.gates[g] and is_zero(at.coef, j, size):
+            continue
         # The constant size lets the compiler drop every loop over a group of one.
-        if at.sizes[g] == 1:
+        if size == 1:
+            # A column's step reaches the state as the next column is read.
+            at.work[FORCE, j], before = force_after(loss, at.state, late, owed, j), at.coef[j]
             distance, product = _visit(loss, penalty, strength, at, g, 1, tol, least)
+            late, owed = j, at.coef[j] - before
         else:
-            distance, product = _visit(loss, penalty, strength, at, g, at.sizes[g], tol, least)
+            if owed:
+                move(loss, at.state, late, owed)
+            owed = 0.0
+            forces(loss, at.state, at.every[j : j + size], at.work[FORCE])
+            distance, product = _visit(loss, penalty, strength, at, g, size, tol, least)
         worst, agreement = max(worst, distance), agreement + product
+    if owed:
+        move(loss, at.state, late, owed)
     return worst, agreement
 
 

@@ -60,9 +60,11 @@ def power_threshold(z: float, weight: float, q: float) -> float:
 @kernel(_nrt=False)
 def norm(z: np.ndarray, q: float) -> float:
     """Return (Σ|z|^q)^(1/q), for any q > 0, infinity included."""
-    largest = total = 0.0
+    largest = total = squares = 0.0
     for value in z:
-        largest = max(largest, abs(value))
+        largest, squares = max(largest, abs(value)), squares + value * value
+    if q == 2.0 and 1e-100 < largest < 1e100:
+        return math.sqrt(squares)
     if largest == 0.0 or len(z) == 1 or q == math.inf:
         return largest
     for value in z:

@@ -13,6 +13,7 @@ from sklearn.linear_model import Ridge, lasso_path
 
 from benchmarks.simulations import simulate
 from pymc_epgig import em_path, priors
+from pymc_epgig.em.design import Gram
 from pymc_epgig.em.scaling import scale_penalty
 
 FAMILIES = ["gaussian", "logistic"]
@@ -20,16 +21,16 @@ FAMILIES = ["gaussian", "logistic"]
 SHAPES = [(40, 100), (80, 3000), (300, 800), (900, 140)]
 
 
-def forces(path, X, y, family):
+def forces(path, X, y, family, balance=1e-7):
     """The negative gradient of the mean loss in the standardised coefficients."""
     linear = path.intercept[:, None] + path.coef @ X.T
     residuals = y - (expit(linear) if family == "logistic" else linear)
-    assert_allclose(residuals.mean(axis=1), 0, atol=1e-7)
+    assert_allclose(residuals.mean(axis=1), 0, atol=balance)
     return residuals @ (X - X.mean(axis=0)) / len(y) / X.std(axis=0)
 
 
-def assert_log_stationary(path, X, y, family, groups, tol=1e-5):
-    force, b = forces(path, X, y, family), path.coef * X.std(axis=0)
+def assert_log_stationary(path, X, y, family, groups, tol=1e-5, balance=1e-7):
+    force, b = forces(path, X, y, family, balance), path.coef * X.std(axis=0)
     for group in np.unique(groups):
         inside = groups == group
         height = path.strengths[:, None] * np.sqrt(inside.sum())
@@ -169,6 +170,43 @@ def test_nearly_collinear_columns_take_few_passes(family):
     path = em_path(data.X, data.y, concavity=0, **options)
     assert path.converged.all()
     assert_log_stationary(path, data.X, data.y, family, np.arange(200))
+
+
+def test_momentum_does_not_run_away_where_there_are_too_many_columns_for_a_factor():
+    data = simulate(6600, 1100, correlation=0.9, signals=1100, smallest=0.0)
+    path = em_path(data.X, data.y, concavity=0, min_ratio=1e-3, strengths=20)
+    assert_log_stationary(path, data.X, data.y, "gaussian", np.arange(1100), tol=1e-2)
+
+
+@pytest.mark.parametrize(
+    ("shape", "family", "size"),
+    [((101, 3000), "gaussian", size) for size in (1, 2, 3, 5)]
+    + [((1500, 180), "logistic", 1), ((1500, 180), "logistic", 6), ((2000, 300), "gaussian", 3)],
+)
+def test_single_precision_keeps_the_default_tolerance(shape, family, size):
+    data = simulate(*shape, family=family, group_size=size, signals=20)
+    groups, counted = np.arange(shape[1]) // size, np.arange(shape[0]) > 0
+    X = data.X + 1e4
+    X[0] = 1e60
+    path = em_path(X, data.y, family=family, groups=groups, concavity=0.05, sample_weight=counted)
+    assert_log_stationary(path, X[1:], data.y[1:], family, groups, tol=1e-2, balance=1e-3)
+
+
+@pytest.mark.parametrize("error", [0.0, 1e-3])
+def test_a_rounded_gram_matrix_is_kept_only_if_it_is_good_enough(error, monkeypatch):
+    rough, designs = Gram._rough_matrix, []
+
+    def spoiled(design):
+        designs.append(design)
+        return rough(design) * (1 + error)
+
+    monkeypatch.setattr(Gram, "_rough_matrix", spoiled)
+    data, counts = simulate(2000, 300, signals=100), np.arange(2000) % 3
+    path = em_path(data.X, data.y, sample_weight=counts, min_ratio=3e-3)
+    (design,) = designs
+    assert design.complete == bool(error)
+    X, y = data.X.repeat(counts, axis=0), data.y.repeat(counts)
+    assert_log_stationary(path, X, y, "gaussian", np.arange(300), tol=1e-2)
 
 
 def test_a_newton_step_that_overflows_leaves_no_trace():
