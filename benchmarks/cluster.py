@@ -19,8 +19,6 @@ WORKERS, LIMIT, COLUMNS, CHUNK = 2, 400_000_000, 100, 10_000
 ROWS = 4 * WORKERS * LIMIT // (8 * COLUMNS)
 NAMES = ["coef", "intercept", "sigma"]
 
-wall = partial(timed, clock=time.perf_counter)
-
 
 def simulate(n: int) -> tuple[da.Array, da.Array]:
     """Return lazy X and y. Column 0 is a time in seconds, and some effects are barely seen."""
@@ -43,13 +41,19 @@ def sample(X: Any, y: Any, seed: int = 1) -> Any:
 
 def costs(client: Client, posteriors: list) -> Iterator[tuple]:
     """Time three sizes, and add each one's posterior to a list."""
+
+    def clock() -> float:
+        return time.process_time() + sum(client.run(lambda: time.process_time()).values())
+
     yield (
-        *("rows", "X over the workers' memory", "EM, s", "s per million rows"),
-        *("`build_model` and `sample`, s", "s per million rows", "a worker's peak, MB"),
+        *("rows", "X over the workers' memory", "EM, CPU s", "per million rows"),
+        *("`build_model` and `sample`, CPU s", "per million rows", "a worker's peak, MB"),
     )
     for n in ROWS // 4, ROWS // 2, ROWS:
         X, y = simulate(n)
-        (em, _), (gibbs, posterior) = (wall(partial(job, X, y)) for job in (fit, sample))
+        (em, _), (gibbs, posterior) = (
+            timed(partial(job, X, y), clock=clock) for job in (fit, sample)
+        )
         posteriors.append(posterior)
         peaks = client.run(lambda: resource.getrusage(resource.RUSAGE_SELF).ru_maxrss)
         share, peak = X.nbytes / (WORKERS * LIMIT), 1024 * max(peaks.values()) / 1e6
