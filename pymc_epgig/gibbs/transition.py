@@ -80,10 +80,11 @@ class Chain:
         places = np.repeat(np.arange(len(rows)), thin)
         if self.approximation:
             self.approximation.permit(design, haste=tune)
+        revision = REVISION * min(self.brevity, 2)
         while len(places):
             interval = 1 if self.contrast is not None else self.tuning.interval
             count = interval - self.steps % interval
-            count = min(count, REVISION - self.steps % REVISION) if tune else count
+            count = min(count, revision - self.steps % revision) if tune else count
             self.sweep(design, places[:count], rows)
             places = places[count:]
             # These moves read the rows' weights, which a sweep has just drawn.
@@ -100,7 +101,7 @@ class Chain:
             if self.contrast is not None:
                 with self.gaussian(design) as model:
                     leap(self.rng, model, self.law, self.state, self.contrast, self._most_collapsed)
-            if tune and self.steps % REVISION == 0:
+            if tune and self.steps % revision == 0:
                 self.revise(design)
 
     def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
@@ -140,8 +141,10 @@ class Chain:
             weights = self.approximation.revise(design, self.state, not len(self.law.others))
             self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
         own, model = self.approximation, self._gaussian(design)
-        hold = (own.grip, model.squares(self.state.weights - own.tether)) if own else (0.0, None)
-        self.tuning = self._tuner.update(design, model, self.law, self.state, *hold, self.brevity)
+        grip = own.grip if own else 0.0
+        information = model.squares(self.state.weights - own.tether) if own else None
+        chain = self.law, self.state, grip, information, self.brevity
+        self.tuning = self._tuner.update(design, model, *chain)
         self.state.tallies[:] = 0
 
     def _move_block(self, design: Design) -> None:

@@ -103,6 +103,17 @@ class Plan(NamedTuple):
     offers: int = 0
     batch: int = 0
 
+    @property
+    def length(self) -> int:
+        """The sweeps in a transition: those on the stand-in, if there is one."""
+        return self.sweeps * max(self.offers * self.batch, 1)
+
+    def shortened(self, brevity: int) -> "Plan":
+        """Return the plan of a transition that is about so many times shorter."""
+        sweeps = max(round(self.sweeps / brevity), 1)
+        offers = math.ceil(self.offers * min(self.sweeps / (brevity * sweeps), 1))
+        return self._replace(sweeps=sweeps, offers=offers)
+
 
 class Tuner:
     """Running averages over the states of one chain, which forget its start."""
@@ -160,9 +171,8 @@ class Tuner:
             plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), grip)
             if data.X.copies > 1 and periods.exchange:
                 plan = _favour_exchanges(plan)
-        longest, whole = plan.sweeps * max(plan.offers * plan.batch, 1), plan.sweeps
-        plan = plan._replace(sweeps=max(round(whole / brevity), 1))
-        pace = *plan, longest, interval * whole // plan.sweeps, count
+        longest, short = plan.length, plan.shortened(brevity)
+        pace = *short, longest, interval * longest // short.length, count
         visible = math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
         usual = (2 * visible / law.q) ** (-2 / law.q) * max(1 - grip, 0.02)

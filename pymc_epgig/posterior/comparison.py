@@ -12,6 +12,7 @@ from arviz_stats.utils import ELPDDataLOOKFold
 
 from pymc_epgig.data.levels import indicators
 from pymc_epgig.families import Response
+from pymc_epgig.families.cox import follow_up, unknown
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.prediction import label_predictions
 from pymc_epgig.posterior.refits import Refits
@@ -19,10 +20,8 @@ from pymc_epgig.posterior.survival import (
     bounded,
     cumulative_hazard,
     find_knots,
-    follow_up,
     read_times,
     survival,
-    unknown,
 )
 
 

@@ -1,6 +1,6 @@
 """The order in which features or groups join a submodel."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import pairwise
 from typing import Any
 
@@ -42,12 +42,13 @@ def candidates(terms: Terms) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     return np.flatnonzero(varies & free), {t: np.array(f) for t, f in members.items() if f}
 
 
-def rank(terms: Terms, rows: Rows, size: int) -> Ranking:
+def rank(terms: Terms, rows: Rows, size: int, *, gains: bool = True) -> Ranking:
     """Rank up to ``size`` terms by how well they reproduce the posterior's mean response.
 
     A forward search picks them, and backward elimination orders them. With many more features than
     rows, a forward search often begins with one that happens to resemble the sum of the true
     effects. That one adds nothing once they have joined, and so is the first to be eliminated.
+    The ``gains`` cost as much as the search, and are left empty unless asked for.
     """
     draws, (free, members) = terms.draws, candidates(terms)
     rows = condense(draws, rows)
@@ -68,9 +69,9 @@ def rank(terms: Terms, rows: Rows, size: int) -> Ranking:
         chosen.insert(last, chosen.pop(search.least_loss(chosen[: last + 1])))
     widths = np.cumsum([len(free), *np.diff(bounds)[chosen]])
     nested = (design[:, search.columns(chosen[:k])] for k in range(len(chosen) + 1))
-    gains = np.array([search.divergence.gain(*pair) for pair in pairwise(nested)])
+    worth = [search.divergence.gain(*pair) for pair in pairwise(nested if gains else ())]
     features = features[search.columns(chosen)[1:] - 1]
-    return Ranking(np.array(pool, int)[chosen], features, widths, gains)
+    return Ranking(np.array(pool, int)[chosen], features, widths, np.array(worth))
 
 
 def _mean_divergence(draws: Draws, rows: Rows) -> Divergence:
@@ -98,6 +99,8 @@ class _Search:
     design: np.ndarray
     bounds: np.ndarray
     divergence: Divergence
+    #: The latest value of the cutpoints, at -1, and of each column's coefficients.
+    _latest: dict[int, np.ndarray] = field(default_factory=dict)
 
     def columns(self, chosen: list[int]) -> np.ndarray:
         blocks = (np.arange(self.bounds[k], self.bounds[k + 1]) for k in chosen)
@@ -106,11 +109,15 @@ class _Search:
     def _fit(self, chosen: list[int]) -> tuple[np.ndarray, np.ndarray, Expansion, np.ndarray]:
         """Return a submodel's columns and coefficients, and the expansion and Hessian there."""
         self.draws.checkpoint()
-        Z, divergence = self.design[:, self.columns(chosen)], self.divergence
-        points, parameters = divergence.project(Z)
+        columns, divergence, latest = self.columns(chosen), self.divergence, self._latest
+        Z, keys, own = self.design[:, columns], [-1, *columns.tolist()], divergence.n_cutpoints
+        start = np.hstack([latest[key] for key in keys if key in latest])[None] if latest else None
+        points, parameters = divergence.project(Z, start)
+        parts = points[0, :own], *points[0, own:].reshape(len(columns), -1)
+        latest.update(zip(keys, parts, strict=True))
         local = replace(divergence, parameters=parameters).expand(points, Z)
         hessian = ridged(local.hessian(Z)[0], divergence.ridge)
-        return Z, points[0, divergence.n_cutpoints :], local, hessian
+        return Z, points[0, own:], local, hessian
 
     def best_addition(self, chosen: list[int]) -> int:
         """Return the candidate that would lower the divergence most."""

@@ -299,7 +299,7 @@ def _score_sizes(
     draws: Draws, train: Rows, test: Rows, *, by: str, limit: int
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return a fold's held-out densities, by size and then in full, and its own ranking."""
-    ranking = rank(Terms.of(draws, by), train, limit)
+    ranking = rank(Terms.of(draws, by), train, limit, gains=False)
     scores = [
         held_out_density(submodel, *(rows.narrowed(submodel.features) for rows in (train, test)))
         for submodel in project(draws, train, ranking.features, ranking.widths.tolist(), rough=True)
