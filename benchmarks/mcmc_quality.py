@@ -2,8 +2,8 @@
 
 import argparse
 import logging
-import time
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -16,6 +16,7 @@ from benchmarks.em_fit import fit_lasso
 from benchmarks.mcmc_speed import stack
 from benchmarks.simulations import ar1_design, tall, wide
 from benchmarks.tables import print_table
+from benchmarks.timing import timed
 from pymc_epgig.gibbs.convergence import diagnose
 
 #: Simulated counts, by their family, shape and mean.
@@ -39,9 +40,7 @@ def convergence(folder: Path, names: list[str]) -> Iterator[tuple]:
         else:
             X, y, groups = load(folder, name)
         model = eg.build_model(X, y, family=family, groups=groups)
-        began = time.process_time()
-        idata = eg.sample(model, random_seed=1, cores=1, progressbar=False)
-        seconds = time.process_time() - began
+        seconds, idata = timed(partial(eg.sample, model, random_seed=1, cores=1, progressbar=False))
         (rhat, ess), attrs = diagnose(stack(idata)), idata["posterior"].attrs
         row = name.replace(",", ", "), *X.shape, attrs["thin"], f"{rhat.max():.3f}"
         yield *row, round(ess.min()), seconds

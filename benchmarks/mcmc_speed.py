@@ -9,9 +9,10 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
+from contextlib import suppress
 from functools import partial
-from itertools import chain
 from pathlib import Path
+from statistics import median
 
 import numpy as np
 import nutpie
@@ -19,31 +20,35 @@ import pymc as pm
 import xarray as xr
 
 import pymc_epgig as eg
-from benchmarks.em_peers import best_time
+from benchmarks import datasets
 from benchmarks.parametrisations import FORMS, rebuild
 from benchmarks.simulations import Simulation, rare, simulate, tall, wide
-from benchmarks.tables import print_table
+from benchmarks.tables import medians, print_table
+from benchmarks.timing import timed
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.hierarchy.built import gibbs_target
 
-CHAINS, DRAWS, SHAPES = 2, 1000, ("tall", "wide")
+HERE = Path(__file__).parent
+#: Nothing was tuned on these seeds.
+SEEDS, CHAINS = (11, 12, 13), 2
+#: nutpie's low-rank adaptation is stopped once it has taken this many times as long as its default.
+PATIENCE = 3
 PROBLEMS: dict[str, Callable[..., Simulation]] = {
     "tall": tall,
     "wide": wide,
     "grouped": partial(simulate, 150, 500, signals=3, group_size=5),
-    "student_t wide": partial(wide, family="student_t"),
-    "logistic rare": rare,
+    "student_t-wide": partial(wide, family="student_t"),
+    "logistic-rare": rare,
 } | {
-    f"{family} {shape.__name__}": partial(shape, family=family)
+    f"{family}-{shape.__name__}": partial(shape, family=family)
     for family in ("logistic", "poisson", "negative_binomial", "ordinal", "multinomial", "cox")
     for shape in (tall, wide)
 }
 
 
-def build(name: str, **options: object) -> pm.Model:
-    # Nothing was tuned on this seed.
-    data, family = PROBLEMS[name](seed=11), name.rpartition(" ")[0] or "gaussian"
+def build(name: str, seed: int, **options: object) -> pm.Model:
+    data, family = PROBLEMS[name](seed=seed), name.rpartition("-")[0] or "gaussian"
     return eg.build_model(data.X, data.y, family=family, groups=data.groups, **options)
 
 
@@ -56,51 +61,106 @@ def stack(idata: xr.DataTree) -> np.ndarray:
     return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
 
 
-#: A sampler's name, its draws, its CPU seconds and its divergences.
-type Run = tuple[str, np.ndarray, float, object]
+def speed(seconds: float, draws: np.ndarray) -> tuple[float, float]:
+    """Return the least ESS a second, and the least ESS."""
+    least = np.nanmin(diagnose(draws)[1])
+    return least / seconds, least
 
 
-def compare(names: list[str], peers: Callable[..., Iterator[Run]], **options: object) -> Iterator:
-    yield "problem", "sampler", "CPU s", "worst R-hat", "divergences", "ESS/s", "our speed-up"
-    for name in names:
-        model, speeds = build(name, **options), []
-        for sampler, draws, seconds, diverging in chain([run_gibbs(model)], peers(name, model)):
-            rhat, ess = diagnose(draws)
-            speeds.append(np.nanmin(ess) / seconds)
-            row = name, sampler, seconds, f"{np.nanmax(rhat):.3f}", diverging
-            yield *row, speeds[-1], speeds[0] / speeds[-1]
-
-
-def run_gibbs(model: pm.Model) -> Run:
+def run_gibbs(model: pm.Model, draws: int, seed: int) -> tuple[float, xr.DataTree]:
     eg.sample(model, draws=5, tune=50, chains=1, progressbar=False)
-    began = time.process_time()
-    idata = eg.sample(model, draws=DRAWS, chains=CHAINS, cores=1, random_seed=1, progressbar=False)
-    return "`sample`", stack(idata), time.process_time() - began, ""
+    options = {"chains": CHAINS, "cores": 1, "thin": 1, "log_likelihood": False}
+    return timed(
+        partial(eg.sample, model, draws=draws, random_seed=seed, progressbar=False, **options)
+    )
 
 
-def run_nutpie(name: str, model: pm.Model) -> Iterator[Run]:
-    target = gibbs_target(model, alone=True)
-    # The other forms are far slower already here, and take hours on wide data.
-    for form in "builder", *(FORMS if name == "tall" else ()):
-        peer = model if form == "builder" else rebuild(target.model, FORMS[form])
-        compiled, began = nutpie.compile_pymc_model(peer), time.process_time()
-        idata = nutpie.sample(
-            compiled, draws=DRAWS, chains=CHAINS, cores=1, seed=1, progress_bar=False
-        )
-        seconds, diverging = time.process_time() - began, idata["sample_stats"]["diverging"]
-        yield f"nutpie, {form}", stack(idata), seconds, diverging.sum().item()
+def run_nutpie(
+    compiled: object, draws: int, seed: int, adaptation: str = "diag", limit: float | None = None
+) -> tuple[float, np.ndarray]:
+    options = {"chains": CHAINS, "cores": 1, "progress_bar": False, "blocking": False}
+
+    def run() -> xr.DataTree:
+        sampler = nutpie.sample(compiled, draws=draws, seed=seed, adaptation=adaptation, **options)
+        try:
+            return sampler.wait(timeout=limit)
+        except TimeoutError:
+            sampler.cancel()
+            raise
+
+    seconds, idata = timed(run)
+    return seconds, stack(idata)
 
 
-def run_bayes_bridge(python: str, name: str, model: pm.Model) -> Iterator[Run]:
-    problem = gibbs_target(model, alone=True).model.problem
-    with tempfile.TemporaryDirectory() as folder:
-        job, result = Path(folder, "job.npz"), Path(folder, "result.npz")
-        data = {"X": problem.X, "y": problem.y, "logistic": problem.family.labelled}
-        np.savez(job, **data, chains=CHAINS, draws=DRAWS, tune=200)
-        script = Path(__file__).with_name("bayes_bridge.py")
-        subprocess.run([python, script, job, result], check=True)
-        with np.load(result) as peer:
-            yield "bayes-bridge", peer["draws"], peer["seconds"].item(), ""
+def against_nutpie(names: list[str], draws: int) -> Iterator[tuple]:
+    """Try both adaptations on the first data set, and run the better on the others."""
+    header = "problem", "our ESS/s", "nutpie's", "its least ESS", "its adaptation"
+    yield *header, "low-rank over diagonal", "our speed-up", "least", "most"
+    for name in names:
+        rows, best, gain = [], "diag", "stopped"
+        for seed in SEEDS:
+            seconds, idata = run_gibbs(model := build(name, seed), draws, seed)
+            ours, compiled = speed(seconds, stack(idata))[0], nutpie.compile_pymc_model(model)
+            theirs = speed(*(run := run_nutpie(compiled, draws, seed, best)))
+            if seed == SEEDS[0]:
+                with suppress(TimeoutError):
+                    other = speed(*run_nutpie(compiled, draws, seed, "low_rank", PATIENCE * run[0]))
+                    gain = other[0] / theirs[0]
+                    best, theirs = ("low_rank", other) if gain > 1 else (best, theirs)
+            rows.append((ours, *theirs, ours / theirs[0]))
+        *middle, ratios = zip(*rows, strict=True)
+        yield name, *map(median, middle), f"`{best}`", gain, *np.quantile(ratios, [0.5, 0, 1])
+
+
+def forms(draws: int) -> Iterator[tuple]:
+    def rows(k: int) -> Iterator[tuple]:
+        model = build("tall", SEEDS[k])
+        description = gibbs_target(model, alone=True).model
+        peers = {"builder": model} | {name: rebuild(description, FORMS[name]) for name in FORMS}
+        for name, peer in peers.items():
+            yield name, *speed(*run_nutpie(nutpie.compile_pymc_model(peer), draws, k))
+
+    yield "form", "nutpie's ESS/s", "least ESS"
+    yield from medians(rows)
+
+
+def against_bayes_bridge(python: str, names: list[str], draws: int) -> Iterator[tuple]:
+    def rows(k: int) -> Iterator[tuple]:
+        for name in names:
+            model = build(name, SEEDS[k], prior=eg.priors.exponential_power(q=0.5, eta=1))
+            seconds, idata = run_gibbs(model, draws, k)
+            ours = speed(seconds, stack(idata))[0]
+            problem = gibbs_target(model, alone=True).model.problem
+            with tempfile.TemporaryDirectory() as folder:
+                job, result = Path(folder, "job.npz"), Path(folder, "result.npz")
+                data = {"X": problem.X, "y": problem.y, "logistic": problem.family.labelled}
+                np.savez(job, **data, chains=CHAINS, draws=draws, tune=200)
+                subprocess.run([python, HERE / "bayes_bridge.py", job, result], check=True)
+                with np.load(result) as peer:
+                    theirs = speed(peer["seconds"].item(), peer["draws"])
+            yield name, ours, *theirs, ours / theirs[0]
+
+    yield "problem", "our ESS/s", "bayes-bridge's", "its least ESS", "our speed-up"
+    yield from medians(rows)
+
+
+def against_bglr(rscript: str, folder: Path, draws: int) -> Iterator[tuple]:
+    """Compare with BayesB on ``wheat``, by the coefficients and the noise, which both have."""
+    X, y, _ = datasets.load(folder, "wheat")
+
+    def rows(seed: int) -> Iterator[tuple]:
+        seconds, idata = run_gibbs(eg.build_model(X, y), draws, seed)
+        ours = speed(seconds, np.dstack([idata["posterior"][name] for name in ("coef", "sigma")]))
+        with tempfile.TemporaryDirectory() as scratch:
+            X.assign(y=y).to_csv(Path(scratch, "data.csv"), index=False)
+            arguments = map(str, (CHAINS, draws, seed))
+            subprocess.run([rscript, HERE / "mcmc_bglr.R", *arguments], cwd=scratch, check=True)
+            seconds, *values = np.fromfile(Path(scratch, "result"))
+        theirs = speed(seconds, np.reshape(values, (CHAINS, -1, draws)).mT)
+        yield "wheat", ours[0], *theirs, ours[0] / theirs[0]
+
+    yield "data", "our ESS/s", "BayesB's", "its least ESS", "our speed-up"
+    yield from medians(rows)
 
 
 def gradient(data: Simulation) -> np.ndarray:
@@ -115,11 +175,10 @@ def scaling() -> Iterator[tuple]:
         tracemalloc.start()
         [sampler], row = start_chains(target, [rng]), np.empty((1, target.row_length))
         sampler.advance(target.design, row, 100, tune=True)
-        peak, began = tracemalloc.get_traced_memory()[1], time.process_time()
+        peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
-        sampler.advance(target.design, row, 100)
-        cost = (time.process_time() - began) / 100 / sampler.tuning.sweeps
-        peer = best_time(partial(gradient, data))[0]
+        seconds = timed(partial(sampler.advance, target.design, row, 100), 1.0)[0]
+        cost, peer = seconds / 100 / sampler.tuning.sweeps, timed(partial(gradient, data), 1.0)[0]
         yield n, p, 1000 * cost, cost / peer, data.X.nbytes / 1e6, peak / 1e6
 
 
@@ -134,7 +193,7 @@ def first_call() -> Iterator[tuple]:
             caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
             command = [sys.executable, "-c", script.format(module)]
             run = partial(subprocess.check_output, command, env=os.environ | caches)
-            times.append([best_time(run, 1e-9)[0] for _ in range(2)])
+            times.append([timed(run, clock=time.perf_counter)[0] for _ in range(2)])
     yield "caches", "`sample`, s", "`pm.sample` with nutpie, s", "our speed-up"
     for name, ours, theirs in zip(("empty", "warm"), *times, strict=True):
         yield name, ours, theirs, theirs / ours
@@ -142,18 +201,19 @@ def first_call() -> Iterator[tuple]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["nutpie", "bayes-bridge", "scaling", "first-call"])
+    parts = "nutpie", "forms", "bayes-bridge", "bglr", "scaling", "first-call"
+    parser.add_argument("part", choices=parts)
+    parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
-    parser.add_argument("--python", help="an interpreter that has bayes-bridge")
+    parser.add_argument("--draws", type=int, default=3000, help="in each chain")
+    parser.add_argument("--peer", help="a Python with bayes-bridge, or an Rscript with BGLR")
     options = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
     tables = {
-        "nutpie": compare(options.problems, run_nutpie),
-        "bayes-bridge": compare(
-            [name for name in options.problems if name.removeprefix("logistic ") in SHAPES],
-            partial(run_bayes_bridge, options.python),
-            prior=eg.priors.exponential_power(q=0.5, eta=1),
-        ),
+        "nutpie": against_nutpie(options.problems, options.draws),
+        "forms": forms(options.draws),
+        "bayes-bridge": against_bayes_bridge(options.peer, options.problems, options.draws),
+        "bglr": against_bglr(options.peer, options.folder, options.draws),
         "scaling": scaling(),
         "first-call": first_call(),
     }

@@ -1,6 +1,7 @@
 """Plant an error in each of the sampler's moves, and check that the move's own test fails.
 
-A copy of the package takes several errors at once, if no test makes two of their moves.
+A copy of the package takes several errors at once, if no test makes two of their moves. Numbers on
+the command line pick some of these rounds.
 """
 
 import re
@@ -40,10 +41,16 @@ ROUNDS: list[list[Error]] = [
             "0.0 if reach",
         ),
         ("slab", "s goes astray", "scales", "else beta / new_beta", "else 2 ** (d * d)"),
-        ("shape", "no Jacobian of the map", "shape", "logs, 1.0, slope)", "logs, 1.0, 1.0)"),
+        ("shape", "no Jacobian of the map", "shape", " + log(own[g])", ""),
         ("strong group", "no floor", "scales", "math.log(least / state.eta[g]) / law.q", "-9.0"),
         ("block", "no determinant", "gaussian", "root > 0, root, noise", "root > 0, noise, noise"),
-        ("leap", "no prior ratio", "block", "ratio + offered.density", "offered.density"),
+        (
+            "leap",
+            "no prior ratio",
+            "block",
+            "ratio + offered.density > current",
+            "offered.density > current",
+        ),
         ("scan", "no proposal density", "scan", "(log_excess(proposal) if mixed else 0.0)", "0.0"),
         ("refresh", "half the curvature", "refresh", "0.5 * changes[j]", "0.25 * changes[j]"),
     ],
@@ -57,8 +64,8 @@ ROUNDS: list[list[Error]] = [
             "shape",
             "no Jacobian of the step",
             "shape",
-            "logs = add_log(logs, 0.5, (1",
-            "_ = add_log(logs, 0.5, (1",
+            "ratio += 0.5 * math.log((1",
+            "_ = 0.5 * math.log((1",
         ),
         (
             "partial block",
@@ -68,6 +75,31 @@ ROUNDS: list[list[Error]] = [
             "state.response - fit",
         ),
     ],
+    [
+        (
+            "reshape",
+            "no prior ratio",
+            "block",
+            "offered.density > marginal",
+            "offered.density > ratio + marginal",
+        ),
+        ("offered reshape", "no prior ratio", "block", "", ""),
+        (
+            "offered scan",
+            "the noise stays as drawn",
+            "correction",
+            "pull / math.sqrt(stand_in.tether[i])",
+            "stand_in.carried[1, i]",
+        ),
+        (
+            "refresh",
+            "no prior of a free column",
+            "refresh",
+            "(norm + law.free_sd",
+            "(norm + 0.3 * law.free_sd",
+        ),
+    ],
+    [("offered scan", "a stale slope", "correction", "stand_in.carried[0, i] = slopes[i]", "pass")],
     [("latents", "a wrong order", "latents", "gamma - m / law.q", "gamma - 0.8 * m / law.q")],
     [("scan", "a wrong gamma shape", "../families/student_t", "(nu + 1)) / rate", "nu) / rate")],
     [("scan", "no offset in the rows", "../families/logistic", "[i] + offset[i])", "[i])")],
@@ -137,14 +169,14 @@ def failures(errors: list[Error]) -> list[str]:
     return [move or team for move, team in found]
 
 
-def table() -> Iterator[tuple]:
+def table(rounds: list[int]) -> Iterator[tuple]:
     yield "move", "planted error", "cases that fail"
-    for errors in ROUNDS:
+    for errors in [ROUNDS[k] for k in rounds] or ROUNDS:
         failed = failures(errors)
         yield from ((move, error, failed.count(move)) for move, error, *_ in errors)
 
 
 if __name__ == "__main__":
-    rows = list(table())
+    rows = list(table(list(map(int, sys.argv[1:]))))
     print_table(rows)
     sys.exit(not all(count for *_, count in rows))

@@ -18,8 +18,8 @@ from scipy.stats import sem
 import pymc_epgig as eg
 from benchmarks import datasets, simulations
 from benchmarks.em_fit import fit_lasso
-from benchmarks.em_peers import best_time
-from benchmarks.tables import print_table
+from benchmarks.tables import medians, print_table
+from benchmarks.timing import timed
 from pymc_epgig.posterior.selection import choose_size
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -32,7 +32,7 @@ def render(plot: Callable, *args: Any, **options: Any) -> None:
 
 
 def once(step: Callable, *args: Any, **options: Any) -> tuple[float, Any]:
-    return best_time(partial(step, *args, **options), 1e-9)
+    return timed(partial(step, *args, **options))
 
 
 def speed(folder: Path, name: str) -> Iterator[tuple]:
@@ -55,9 +55,7 @@ def speed(folder: Path, name: str) -> Iterator[tuple]:
     yield row("summary", seconds, "az.summary", once(az.summary, idata, var_names="coef")[0])
     theirs = once(pm.sample_posterior_predictive, idata, model, **QUIET)[0]
     yield row("predict", once(eg.predict, idata, X)[0], "pm.sample_posterior_predictive", theirs)
-    yield row("kfold", once(eg.kfold, idata, n_jobs=1, **QUIET)[0])
-    seconds, selection = once(eg.select, idata, n_jobs=1, **QUIET)
-    yield row("select", seconds)
+    selection = eg.select(idata, n_jobs=1, **QUIET)
     yield row("Selection.predict", once(selection.predict, X)[0])
     subjects = {"selection": selection, "path": fit, "cv": fit, "traces": idata}
     subjects |= dict.fromkeys(("density", "penalty", "thresholding"), priors)
@@ -69,6 +67,21 @@ def speed(folder: Path, name: str) -> Iterator[tuple]:
     with TemporaryDirectory() as scratch:
         yield row("to_netcdf", once(idata.to_netcdf, file := f"{scratch}/fit.nc")[0])
         yield row("az.from_netcdf", once(lambda: az.from_netcdf(file).load().close())[0])
+
+
+def refits(folder: Path, names: list[str], seed: int) -> Iterator[tuple]:
+    """Time ``kfold`` and ``select`` against the sampling, all at their defaults."""
+    yield "data", "shape", "`sample`, s", "`kfold` over it", "`select` over it", "elpd", "its se"
+    for name in names:
+        X, y, groups = datasets.load(folder, name)
+        model = eg.build_model(X, y, groups=groups, family=datasets.family_of(name))
+        options = QUIET | {"random_seed": seed}
+        # Loading the kernels is not timed.
+        eg.select(eg.sample(model, draws=20, tune=20, **QUIET), cv=2, draws=20, n_jobs=1, **QUIET)
+        sampling, idata = once(eg.sample, model, cores=1, **options)
+        seconds, score = once(eg.kfold, idata, n_jobs=1, **options)
+        ratios = seconds / sampling, once(eg.select, idata, n_jobs=1, **options)[0] / sampling
+        yield name, "{:,} × {:,}".format(*X.shape), sampling, *ratios, score.elpd, score.se
 
 
 def discoveries(seed: int) -> dict[str, tuple[float, float]]:
@@ -103,11 +116,14 @@ def recovery(replicates: int) -> Iterator[tuple]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["speed", "recovery"])
+    parser.add_argument("part", choices=["speed", "refits", "recovery"])
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
-    parser.add_argument("--data", default="riboflavin")
+    parser.add_argument("--data", nargs="+", default=["riboflavin"])
     parser.add_argument("--replicates", type=int, default=10)
     args = parser.parse_args()
-    print_table(
-        speed(args.folder, args.data) if args.part == "speed" else recovery(args.replicates)
-    )
+    tables = {
+        "speed": speed(args.folder, args.data[0]),
+        "refits": medians(partial(refits, args.folder, args.data)),
+        "recovery": recovery(args.replicates),
+    }
+    print_table(tables[args.part])

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy.special import expit
+from scipy.special import expit, ndtri
 
 
 def ar1_design(n: int, p: int, correlation: float, rng: np.random.Generator) -> np.ndarray:
@@ -91,3 +91,12 @@ def rare(seed: int = 0) -> Simulation:
     coef = data.coef / 2
     latent = data.X @ coef + np.random.default_rng(seed).logistic(size=5000)
     return replace(data, y=latent > np.sort(latent)[-56], coef=coef)
+
+
+def polygenic(seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
+    """Simulate 1,600 genotypes at 2,600 linked loci. A fifth of them explain half of a trait."""
+    rng = np.random.default_rng(seed)
+    cuts = ndtri(rng.uniform(0.05, 0.5, 2600))
+    X = sum(1.0 * (ar1_design(1600, 2600, 0.9, rng) < cuts) for _ in range(2))
+    genetic = X @ (rng.standard_normal(2600) * (rng.random(2600) < 0.2))
+    return X, genetic / genetic.std() + rng.standard_normal(1600)
