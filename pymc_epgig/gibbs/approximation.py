@@ -183,7 +183,8 @@ def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:
 
     In those the curvature keeps its digits, however collinear the columns are.
     """
-    X = design.block * _counted(design)[:, None]
+    X, counted = design.block, _counted(design)
+    X = X if counted.all() else X * counted[:, None]
     X = X.tocsr() if sparse.issparse(X) else X
     last = X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1:]
     _, sizes, axes = np.linalg.svd(compress(X[:, :-1], np.zeros(X.shape[1] - 1), last))

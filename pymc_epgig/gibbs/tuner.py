@@ -23,8 +23,8 @@ from pymc_epgig.linalg.gram import dense_room
 
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
 UNSEEN = 3.0
-#: The block's share of the time, and how many hidden columns add as much as a sweep takes to that.
-BLOCK_SHARE, HIDDEN_PER_SHARE = 0.015, 20
+#: The block's time over the sweeps': the least, the hidden columns that add 1, and the most added.
+BLOCK_SHARE, HIDDEN_PER_SHARE, MOST_SHARE = 0.015, 20, 3
 #: Up to this multiple of the visible ``eta``, the adaptive prior's refresh moves a group well.
 PINNED = 8.0
 #: Where many groups are busy and hardly one is this far above it, scans are so much rarer.
@@ -160,7 +160,8 @@ class Tuner:
         if mean.log_largest > math.log(ILL_CONDITIONED) and count <= most_collapsed(design, law):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not law.eta:
-            share = BLOCK_SHARE + mean.hidden / HIDDEN_PER_SHARE
+            # A tether holds a block as it holds one column.
+            share = BLOCK_SHARE + min((1 - grip) * mean.hidden / HIDDEN_PER_SHARE, MOST_SHARE)
             budget = share * sweeps * _sweep_cost(design, mean.busy)
             interval = math.ceil(_block_cost(design, law, count) / budget)
         plan = Plan(sweeps, periods)

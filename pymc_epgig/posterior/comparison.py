@@ -72,7 +72,8 @@ def kfold(
         are the same for every model of the same response unless rows repeat. With random
         intercepts, they keep whole each level of the coarsest grouping that has ten or more.
     draws : int
-        How many draws each refit keeps, over its two chains. They are thinned as ``idata`` was.
+        How many draws each refit keeps, over its two chains. They lie about a quarter as far apart
+        as those of ``idata``, which is enough for predictions.
     times : array-like, optional
         For the held-out survival curves of a Cox model, as in :func:`predict`.
     n_jobs : int, optional

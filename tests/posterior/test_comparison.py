@@ -14,7 +14,7 @@ from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 import pymc_epgig as eg
 from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.posterior.divergences import _Squares
-from pymc_epgig.posterior.refits import Refits
+from pymc_epgig.posterior.refits import TUNE, Refits
 
 QUICK = {"cv": 3, "draws": 100, "n_jobs": 1, "random_seed": 0}
 # From 300 draws, one of 120 Pareto k estimates is often high by chance.
@@ -233,7 +233,7 @@ def test_an_interrupted_refit_is_not_used(gaussian, monkeypatch):
     advance = Chain.advance
 
     def interrupted(self, design, rows, thin, tune):
-        if self.steps > 200:
+        if self.steps > TUNE:
             raise KeyboardInterrupt
         advance(self, design, rows, thin, tune=tune)
 
