@@ -27,17 +27,16 @@ from pymc_epgig import em_path
 SHAPES = ((200, 5000), (1000, 20000), (20000, 500))
 TALL_SHAPES = ((5000, 500), (20000, 1000))
 FAMILY_SHAPES = ((200, 5000), (500, 10000), (10000, 200))
-LASSOS = ("glmnet", "adelie", "celer", "sklearn")
 #: The shapes and the peers of each case.
 CASES = {
     "log-sum": (SHAPES, ("skglm",)),
-    "gaussian": (SHAPES, LASSOS),
+    "gaussian": (SHAPES, ("glmnet", "adelie", "celer", "sklearn")),
     "logistic": (SHAPES, ("glmnet", "adelie", "skglm")),
-    "grouped": (SHAPES, ("adelie", "skglm")),
+    "grouped": (SHAPES, ("adelie",)),
     "sparse": (SHAPES, ("glmnet", "adelie", "skglm")),
-    "few": (TALL_SHAPES, LASSOS),
-    "all": (TALL_SHAPES, LASSOS),
-    "correlated": (TALL_SHAPES, LASSOS),
+    "few": (TALL_SHAPES, ("glmnet", "adelie", "sklearn")),
+    "all": (TALL_SHAPES, ("glmnet", "adelie", "sklearn")),
+    "correlated": (TALL_SHAPES, ("glmnet", "adelie", "sklearn")),
     "poisson": (FAMILY_SHAPES, ("glmnet", "adelie", "skglm")),
     "cox": (FAMILY_SHAPES, ("glmnet", "adelie", "skglm", "sksurv")),
     "multinomial": (FAMILY_SHAPES, ("glmnet", "adelie")),

@@ -26,25 +26,18 @@ def best_time(function: Any, budget: float = 1.0) -> tuple[float, Any]:
 
 def skglm(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: float) -> np.ndarray:
     from skglm import datafits, penalties, solvers
-    from skglm.utils.data import grp_converter
 
     p, logistic = X.shape[1], family == "logistic"
     # Dense Gaussian data is centred already.
     intercept = logistic or family == "poisson" or sparse.issparse(X)
-    indices, starts = grp_converter(size, p)
     datafit = getattr(datafits, "Quadratic" if family == "gaussian" else family.title())()
     solver = solvers.AndersonCD if family == "gaussian" else solvers.ProxNewton
     if family == "cox":
         datafit.initialize(X, y)
-    if size > 1:
-        datafit, solver = datafits.QuadraticGroup(starts, indices), solvers.GroupBCD
     y, coef, path = 2 * y - 1 if logistic else y, np.zeros(p + intercept), []
     linear = np.zeros(len(y))
     for strength in strengths:
-        if size > 1:
-            weights = np.full(p // size, np.sqrt(size))
-            penalty = penalties.WeightedGroupL2(strength, weights, starts, indices)
-        elif concavity:
+        if concavity:
             penalty = penalties.LogSumPenalty(strength**2 / concavity, strength / concavity)
         else:
             penalty = penalties.L1(strength)

@@ -24,8 +24,9 @@ from pymc_epgig.em.steps import (
 
 #: A group at zero joins the sweeps once its gradient is within this share of its gate.
 _NEAR = 0.95
-#: A problem that takes no more passes than this earns nothing towards a factor.
-_EASY = 16
+#: A problem that takes no more passes than this earns nothing towards a factor, which is
+#: cheaper to make from a Gram matrix.
+_EASY, _EASY_GRAM = 30, 12
 #: Sweeps gain momentum only while each leaves more than this share of the distance to go.
 _SLOW = 0.7
 #: One sweep in so many visits the groups at zero, until the end is near.
@@ -125,7 +126,7 @@ def minimize(
     varying = reduction > 0.0 or not corners
     # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
     # conjugate gradients are faster from the start.
-    patience = (200 if cones else 50) + len(groups) // 4 if corners else 3
+    patience = (200 if cones else 100) + len(groups) // 4 if corners else 3
     steps, streak, longest = 0, 0, max_steps
     goal, distance, nearest = tol, math.inf, math.inf
     while steps < max_steps:
@@ -149,7 +150,7 @@ def minimize(
             extrapolate(
                 loss, at, groups, at.work[LAST], at.state, at.spare, rate, penalty.q <= 1.0, False
             )
-        factor.credit[0] += steps >= _EASY
+        factor.credit[0] += steps >= (_EASY_GRAM if loss.gram else _EASY)
         # A first sweep of an expansion that moves nothing proves the point stationary.
         least = tol if reduction and steps == 0 else 0.1 * tol
         before = distance

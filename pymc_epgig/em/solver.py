@@ -189,8 +189,8 @@ class Solver:
 
     def _is_filling(self, strength: float) -> bool:
         """Tell whether the whole Gram matrix looks cheaper than the rows needed by a strength."""
-        # Gradients shrink as the first columns enter.
-        reach = strength * (1 if len(self.columns) > self._free.sum() else 5)
+        # Gradients shrink as the first columns enter, whose rows cost little.
+        reach = strength * (2 if 8 * len(self.columns) > len(self.design.order) else 10)
         needed = (self._scores >= reach * self.penalty.gates) | (self._first >= 0)
         return not self._is_full and self.design.sizes @ needed > MOST_ROWS * len(self.design.order)
 
