@@ -7,7 +7,6 @@ import sys
 import warnings
 from functools import partial
 from pathlib import Path
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -17,11 +16,6 @@ from benchmarks.timing import timed
 
 #: A call is repeated, up to five times, for this many seconds.
 BUDGET = 0.3
-
-
-def best_time(function: Any, budget: float = 1.0) -> tuple[float, Any]:
-    """Return the least wall time of up to five calls, and the result."""
-    return timed(function, budget, perf_counter)
 
 
 def skglm(X: Any, y: Any, strengths: Any, family: str, size: int, concavity: float) -> np.ndarray:
