@@ -65,7 +65,10 @@ def test_gibbs_and_nuts_agree():
 def test_pymcs_tools_take_the_model(family):
     with pytensor.config.change_flags(mode="FAST_COMPILE"), mixed(family) as model:
         step, point = eg.GibbsStep(rng=0), model.initial_point()
-        moved = step.step(step.step(point)[0])[0]
+        moved = point
+        # Metropolis refuses some of a stand-in's offers.
+        for _ in range(12):
+            moved = step.step(moved)[0]
         step.step(point)
         assert all((moved[name] != point[name]).all() for name in point)
         draws = eg.sample(**SHORT | {"draws": 2, "tune": 8})
