@@ -99,7 +99,7 @@ ROUNDS: list[list[Error]] = [
             "(norm + 0.3 * law.free_sd",
         ),
     ],
-    [("offered scan", "a stale slope", "correction", "stand_in.carried[0, i] = slopes[i]", "pass")],
+    [("second offer", "a stale slope", "correction", "stand_in.carried[0, i] = slopes[i]", "pass")],
     [("latents", "a wrong order", "latents", "gamma - m / law.q", "gamma - 0.8 * m / law.q")],
     [("scan", "a wrong gamma shape", "../families/student_t", "(nu + 1)) / rate", "nu) / rate")],
     [("scan", "no offset in the rows", "../families/logistic", "[i] + offset[i])", "[i])")],

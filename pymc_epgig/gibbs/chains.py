@@ -27,8 +27,9 @@ FULL_RUN = 4000
 #: The ESS a chain at which to aim. With less, some R-hat is likely to exceed its limit by chance.
 #: The least ESS of a short run errs low, so the result tends to have half as much again.
 AIM_PER_CHAIN = 170
-#: A run that is this many times short of that aim is given up early.
-HOPELESS = 1.15
+#: After each of these shares of a run, it is given up if it is so many times short of that aim.
+#: The first look is lenient, since one rare excursion can spoil so short an estimate.
+LOOKS = (0.2, 4.0), (0.4, 1.25), (1.0, math.inf)
 #: Running on stops at this thinning, or at this product of transitions and stored entries of X.
 MOST_THINNING, MOST_WORK = 64, 2e11
 #: Chains report back about this often, in seconds, for the progress bar and for Ctrl-C.
@@ -168,14 +169,14 @@ def run_chains(
                 label = "Sampling" if step == 1 else f"Sampling, thinned by {step}"
                 may_go_on = thin is None and chains * draws >= FULL_RUN and step < most
                 # A look at the first part spares the rest of a run that is bound to fail.
-                for end in (draws // 5, draws) if may_go_on else (draws,):
-                    run(filled, end, step, label)
+                for share, hopeless in LOOKS if may_go_on else LOOKS[-1:]:
+                    run(filled, end := round(share * draws), step, label)
                     last = result()
                     if not may_go_on:
                         return last
                     aim = AIM_PER_CHAIN * chains * end / draws
                     shortfall = aim / np.nanmin(last.ess, initial=np.inf)
-                    if end < draws and shortfall > HOPELESS:
+                    if shortfall > hopeless:
                         break
                 else:
                     if last.agrees and last.suffices and not last.drifts:

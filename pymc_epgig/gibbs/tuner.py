@@ -33,6 +33,8 @@ FIRM, IDLE = 32.0, 4
 CROWDED = 0.15, 0.5
 #: The least and the most sweeps in a transition. Beyond that, thinning adds only what is needed.
 SWEEPS = 3, 8
+#: Below this share of busy groups a sweep is cheap and does little, so half as many are added.
+QUIET_SHARE = 0.025
 #: If the stand-in is close: the sweeps on the data in a transition, and the batches after each.
 ROUNDS, OFFERS = 2, 2
 #: Above this share of tether in a stand-in's weight, trajectories do most of the work.
@@ -151,6 +153,7 @@ class Tuner:
         rates = 3 * self._strong
         # The more columns there are, the more slowly the shared scales move in a sweep.
         sweeps = min(max(round(1.4 * law.bounds[-1] ** (1 / 3)), SWEEPS[0]), SWEEPS[1])
+        sweeps += sweeps // 2 * (mean.busy < QUIET_SHARE)
         # Half as many again allows for states with more large groups than the mean.
         count = min(max(round(1.5 * mean.needed * groups), MOST_ACTIVE), groups)
         if law.eta or not groups:

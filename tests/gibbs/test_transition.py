@@ -8,6 +8,7 @@ from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.gibbs.tuning import Periods
 from pymc_epgig.model.description import Description, matching_scale
 from pymc_epgig.model.terms import Term
 
@@ -71,3 +72,20 @@ def test_running_out_of_room_changes_no_draw():
 def test_the_matching_scale_puts_the_share_beyond_the_threshold(share):
     laplace = priors.exponential_power(q=1, eta=0.5)
     assert np.exp(-0.3 / matching_scale(laplace, share, 0.3)) == pytest.approx(share, rel=2e-3)
+
+
+@pytest.mark.parametrize("p", [5, 60], ids=["second offer|tall", "second offer|wide"])
+def test_an_offer_alone(p):
+    """One that reuses the last one's likelihood and slope draws what a fresh one would."""
+    X, y = regression(40, p)
+    problem = prepare(X, np.exp(y / 3).round(), family="poisson")
+    target, rows = Target(Description(problem, Term.shrunk())), np.zeros((2, 30, p + 4))
+    for offers, own in zip((1, 4), rows, strict=True):
+        [chain] = start_chains(target, [np.random.default_rng(0)])
+        chain.advance(target.design, own[:1], 40, tune=True)
+        moves = {"periods": Periods(1, 0, 0), "proposed": Periods(0, 0, refresh=1, scan=1)}
+        chain.tuning = chain.tuning._replace(sweeps=4 // offers, offers=offers, **moves)
+        chain.approximation.permit(target.design, haste=False)
+        chain.sweep(target.design, np.arange(30), own)
+    assert len(np.unique(rows[0, :, 0])) > 15
+    np.testing.assert_allclose(*rows, rtol=1e-6)
