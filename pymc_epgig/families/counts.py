@@ -84,7 +84,7 @@ def _evaluate_negative_binomial(
 ) -> float:
     alpha = parameters[0]
     total = sum_rows(_dispersed_row, response, alpha, predictor, terms, gradient, curvature)
-    for i in range(len(terms)):
+    for i in range(len(response.y) if len(terms) else 0):
         constant = response.weights[i] * _log_rising(alpha, response.y[i])
         terms[i], total = terms[i] + constant, total + constant
     return total
