@@ -8,7 +8,7 @@ from scipy import optimize, stats
 from scipy.special import expit
 
 from pymc_epgig.families import FAMILIES, Response, get_family
-from pymc_epgig.families.kernels import draw_rows
+from pymc_epgig.families.kernels import derivatives, draw_rows
 from pymc_epgig.families.ordinal import Ordinal
 
 ORACLES = {
@@ -172,3 +172,13 @@ def test_a_family_can_be_pickled_but_its_addresses_cannot(family):
         pickle.dumps(kernels)
     with pytest.raises(ValueError, match="does not fit the response"):
         family.log_density(Response.of([0, 1]), family.start(), np.zeros(3))
+
+
+@every_family
+def test_a_kernel_leaves_spare_room_alone(family):
+    response, parameters, predictor = example(family)
+    room = np.full((2, 40), np.nan)
+    total = derivatives(family.kernels(), response, parameters, predictor, *room)
+    assert np.isnan(room[:, 12:]).all()
+    assert_allclose(room[:, :12], family.derivatives(response, parameters, predictor))
+    assert total == pytest.approx(family.log_likelihood(response, parameters, predictor))
