@@ -98,7 +98,8 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the fitted mean of each row. Columns of a data frame are matched by name.
 
-        A Dask table gives a lazy Dask array.
+        A Dask table gives a lazy Dask array, whose columns are checked when it is computed. An
+        ``offset`` in memory makes a Dask data frame count its rows at once.
         """
         if is_dask(X):
             return map_rows(self._frozen().predict, X, offset=offset)

@@ -1,7 +1,7 @@
 """A pass that offers every group a fresh draw from the prior, at a tenth of the cost of a visit.
 
 The data accept it for a group in the spike, which the scan visits too seldom to keep moving, and
-for most groups when all the effects are small.
+for most groups when all the effects are small. The pass also draws the unpenalized coefficients.
 """
 
 import math

@@ -106,7 +106,8 @@ class Chain:
 
     def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
         """Run the compiled part of a transition for each of ``places``, the rows to write."""
-        arrays = [*self.state, *([self.approximation.carried] if self.approximation else [])]
+        own = self.approximation
+        arrays = [*self.state, *((own.carried, own.sums, own.ledger) if own else ())]
         start, seed = [array.copy() for array in arrays], self.rng.bit_generator.state
         while True:
             try:

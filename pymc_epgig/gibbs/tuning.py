@@ -92,8 +92,8 @@ class Tuning(NamedTuple):
     periods, proposed : Periods
         Of the sweeps on the data, and of those on a stand-in.
     offers, batch : int
-        So many batches of so many of the latter follow each of the former. A batch is accepted or
-        refused as a whole.
+        When an offer is due, there are so many batches of so many of the latter. A batch is
+        accepted or refused as a whole.
     longest : int
         The most by which a sweep lengthens a period.
     interval, collapsed : int

@@ -1,6 +1,7 @@
 import pickle
 
 import mpmath
+import numba
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose
@@ -174,11 +175,14 @@ def test_a_family_can_be_pickled_but_its_addresses_cannot(family):
         family.log_density(Response.of([0, 1]), family.start(), np.zeros(3))
 
 
+compiled_derivatives = numba.njit(lambda k, r, p, x, a, b: derivatives(k, r, p, x, a, b))
+
+
 @every_family
 def test_a_kernel_leaves_spare_room_alone(family):
     response, parameters, predictor = example(family)
     room = np.full((2, 40), np.nan)
-    total = derivatives(family.kernels(), response, parameters, predictor, *room)
+    total = compiled_derivatives(family.kernels(), response, parameters, predictor, *room)
     assert np.isnan(room[:, 12:]).all()
     assert_allclose(room[:, :12], family.derivatives(response, parameters, predictor))
     assert total == pytest.approx(family.log_likelihood(response, parameters, predictor))

@@ -56,13 +56,15 @@ def test_a_large_sparse_design_stays_sparse():
     assert len(design.X.values) < 2 * X.nnz
 
 
-def test_running_out_of_room_changes_no_draw():
-    target = target_of(*regression(30, 12))
+@pytest.mark.parametrize("family", ["gaussian", "poisson"])
+def test_running_out_of_room_changes_no_draw(family):
+    X, y = regression(30, 12)
+    target = Target(Description(prepare(X, np.exp(y / 3).round(), family=family), Term.shrunk()))
     ends = []
     for capacity in (1, 13):
         [chain] = start_chains(target, [np.random.default_rng(4)])
         chain._make_room(target.design, capacity)
-        chain.advance(target.design, np.empty((1, target.row_length)), 10)
+        chain.advance(target.design, np.empty((1, target.row_length)), 10, tune=True)
         ends.append(chain.state.coef)
         assert len(chain._room.active.columns) > 1
     np.testing.assert_allclose(*ends, rtol=1e-9)
