@@ -59,7 +59,7 @@ def test_a_large_sparse_design_stays_sparse():
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_running_out_of_room_changes_no_draw(family):
     X, y = regression(30, 12)
-    target = Target(Description(prepare(X, np.exp(y / 3).round(), family=family), Term.shrunk()))
+    target = Target(Description(prepare(X, np.exp(y).round(), family=family), Term.shrunk()))
     ends = []
     for capacity in (1, 13):
         [chain] = start_chains(target, [np.random.default_rng(4)])
