@@ -4,7 +4,6 @@ The method suits the shape of the columns. Each takes rows whose precisions are 
 over ``noise**2``, and prior standard deviations, the first few of them times c.
 """
 
-import math
 from collections.abc import Callable
 from typing import NamedTuple
 
@@ -38,7 +37,7 @@ def cholesky(matrix: np.ndarray, ridge: np.ndarray | float) -> np.ndarray | None
 class Tall:
     """In as many dimensions as there are columns."""
 
-    def __init__(self, X: np.ndarray, sd: np.ndarray, moving: int, gram: np.ndarray | None) -> None:
+    def __init__(self, X: np.ndarray, sd: np.ndarray, moving: int, gram: np.ndarray) -> None:
         self.X, self.sd, self.moving, self.gram = X, sd, moving, gram
 
     def under(self, sd: np.ndarray) -> "Tall":
@@ -46,10 +45,10 @@ class Tall:
         return Tall(self.X, sd, self.moving, self.gram)
 
     def marginal(self, c: float, noise: float, y: np.ndarray) -> Marginal:
-        """Integrate the coefficients out: by QR, if there is no Gram matrix that is good enough."""
+        """Integrate the coefficients out: by QR, if the Gram matrix is not good enough."""
         root, k = noise / self.sd, len(self.sd)
         root[: self.moving] /= c
-        if self.gram is not None and (factor := cholesky(self.gram.copy(), root**2)) is not None:
+        if (factor := cholesky(self.gram.copy(), root**2)) is not None:
             mean = lapack.dpotrs(factor, y @ self.X, lower=1)[0]
         else:
             rows = np.block([[self.X, y[:, None]], [np.diag(root), np.zeros((k, 1))]])
@@ -69,28 +68,47 @@ class Tall:
 class Wide:
     """In as many dimensions as there are rows (Bhattacharya, Chakraborty and Mallick 2016)."""
 
-    def __init__(self, X: np.ndarray, sd: np.ndarray, moving: int) -> None:
-        self.X, self.sd, self.moving = X, sd, moving
-        self.moved, self.held = (part @ part.T for part in np.hsplit(X * sd, [moving]))
+    def __init__(
+        self, design: Design, roots: np.ndarray, columns: np.ndarray, sd: np.ndarray, moving: int
+    ) -> None:
+        self.design, self.roots, self.columns = design, roots, columns
+        self.sd, self.moving = sd, moving
+        self.moved, self.held = self._products(0, moving), self._products(moving, len(sd))
+
+    def _products(self, start: int, stop: int) -> np.ndarray:
+        """Return the rows' covariance from some columns, without a copy of them all."""
+        n = len(self.roots)
+        total, band = np.zeros((n, n), order="F"), max(2**17 // n, 128)
+        for some in (slice(k, min(k + band, stop)) for k in range(start, stop, band)):
+            X = self.design.columns(self.columns[some])
+            X *= self.sd[some]
+            blas.dsyrk(1.0, X, 1.0, total, lower=1, overwrite_c=1)
+        total *= self.roots
+        total *= self.roots[:, None]
+        return total.T
 
     def under(self, sd: np.ndarray) -> "Wide":
         """Return the solver for other prior standard deviations."""
-        return Wide(self.X, sd, self.moving)
+        return Wide(self.design, self.roots, self.columns, sd, self.moving)
 
     def marginal(self, c: float, noise: float, y: np.ndarray) -> Marginal:
         """Integrate the coefficients out."""
+        design, roots, columns, sd = self.design, self.roots, self.columns, self.sd.copy()
+        sd[: self.moving] *= c
         if (factor := cholesky(c * c * self.moved + self.held, noise * noise)) is None:
-            return Tall(self.X, self.sd, self.moving, None).marginal(c, noise, y)
+            # QR finds the same factor without squaring, and so keeps a close fit's digits.
+            rows = np.vstack([(design.columns(columns) * sd).T * roots, noise * np.eye(len(y))])
+            factor = np.linalg.qr(rows, mode="r").T
         white, n = blas.dtrsv(factor, y, lower=1), len(y)
 
         def draw(rng: np.random.Generator) -> np.ndarray:
-            sd = self.sd.copy()
-            sd[: self.moving] *= c
-            prior = sd * rng.standard_normal(len(sd))
-            gap = y - self.X @ prior - noise * rng.standard_normal(n)
-            return prior + sd * sd * (lapack.dpotrs(factor, gap, lower=1)[0] @ self.X)
+            prior = np.zeros(design.n_columns)
+            prior[columns] = sd * rng.standard_normal(len(sd))
+            gap = y - roots * design.times(prior) - noise * rng.standard_normal(n)
+            scores = design.scores(roots * lapack.dpotrs(factor, gap, lower=1)[0])
+            return prior[columns] + sd * sd * scores[columns]
 
-        density = n * math.log(noise) - np.log(factor.diagonal()).sum() - 0.5 * white @ white
+        density = np.log(noise / np.abs(factor.diagonal())).sum() - 0.5 * white @ white
         return Marginal(density, draw)
 
 
@@ -98,10 +116,11 @@ def choose_solver(
     design: Design, state: State, columns: np.ndarray, sd: np.ndarray, moving: int
 ) -> Tall | Wide:
     """Return the solver for some columns, of which c multiplies the first ``moving``."""
+    roots = np.sqrt(state.weights)
+    if len(columns) > len(roots) and not design.anchor:
+        return Wide(design, roots, columns, sd, moving)
     X = design.columns(columns)
-    X *= np.sqrt(state.weights)[:, None]
-    if len(columns) > len(X) and not design.anchor:
-        return Wide(X, sd, moving)
+    X *= roots[:, None]
     known = design.gram[columns][:, columns] / state.sigma[0] ** 2 if design.gram.size else X.T @ X
     return Tall(X, sd, moving, known)
 

@@ -18,17 +18,19 @@ def test_work_beyond_the_memory_is_refused():
 
 
 @pytest.mark.parametrize("shape", [(20_000, 100), (400, 5000)], ids=["tall", "wide"])
-def test_a_model_and_its_sampler_have_one_copy_of_X_each(shape):
+def test_a_model_and_its_sampler_have_one_copy_of_X_each(shape, monkeypatch):
     X = np.random.default_rng(0).standard_normal(shape)
-    y, first = X[:, :2].sum(axis=1), X[0, 0]
+    y, first = X[:, :2].sum(axis=1) + np.random.default_rng(1).normal(size=len(X)), X[0, 0]
     run = {"draws": 2, "tune": 2, "chains": 1, "log_likelihood": False, "progressbar": False}
-    eg.sample(eg.build_model(X[:200, :: shape[1] // 50], y[:200]), **run)
+    # The block draw, the largest move, is made in every transition. A first run compiles it.
+    monkeypatch.setattr("pymc_epgig.gibbs.tuner.BLOCK_SHARE", 1e9)
+    eg.sample(eg.build_model(X, y), random_seed=3, **run)
     tracemalloc.start()
     model = eg.build_model(X, y)
-    stored = eg.sample(model, **run)["constant_data"]["X"].to_numpy()
+    stored = eg.sample(model, random_seed=3, **run)["constant_data"]["X"].to_numpy()
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
-    assert peak < 2.6 * X.nbytes
+    assert peak < 2.6 * X.nbytes + 48 * min(shape) ** 2
     # The result shares the model's copy, which neither it nor the caller can change.
     X[0, 0] = 99.0
     assert model["X"].get_value(borrow=True)[0, 0] == first
