@@ -126,7 +126,9 @@ def minimize(
     varying = reduction > 0.0 or not corners
     # Extrapolation is not monotone, which a cusp would turn into jumps. On a smooth penalty
     # conjugate gradients are faster from the start.
-    patience = (200 if cones else 100) + len(groups) // 4 if corners else 3
+    # They are also needed early where classes all but separate, which makes an expansion stiff.
+    sweeps = 8 if reduction else 200 if cones else 100
+    patience = sweeps + len(groups) // 4 if corners else 3
     steps, streak, longest = 0, 0, max_steps
     goal, distance, nearest = tol, math.inf, math.inf
     while steps < max_steps:
