@@ -152,7 +152,7 @@ def against_bglr(rscript: str, folder: Path, draws: int) -> Iterator[tuple]:
         seconds, idata = run_gibbs(eg.build_model(X, y), draws, seed)
         ours = speed(seconds, np.dstack([idata["posterior"][name] for name in ("coef", "sigma")]))
         with tempfile.TemporaryDirectory() as scratch:
-            X.assign(y=y).to_csv(Path(scratch, "data.csv"), index=False)
+            X.copy().assign(y=y).to_csv(Path(scratch, "data.csv"), index=False)
             arguments = map(str, (CHAINS, draws, seed))
             subprocess.run([rscript, HERE / "mcmc_bglr.R", *arguments], cwd=scratch, check=True)
             seconds, *values = np.fromfile(Path(scratch, "result"))
