@@ -79,6 +79,17 @@ def read_vector(values: Any, name: str, rows_of: Table) -> Table:
     return table
 
 
+def read_numbers(values: Any, name: str, table: Table) -> np.ndarray | None:
+    """Return a finite number for each row of a table, from a vector or from one number for all."""
+    if values is None:
+        return None
+    if np.isscalar(values):
+        values = np.full(table.shape[0], values)
+    vector = read_vector(values, name, table)
+    vector.require_numbers(0)
+    return vector.column(0)
+
+
 def read_columns(
     values: Any, name: str, rows_of: Table, columns: Sequence[Label] | None = None
 ) -> Table:

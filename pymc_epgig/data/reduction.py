@@ -19,10 +19,11 @@ from pymc_epgig.data.folds import Fold, count_folds, read_folds
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.partitions import Partitions, by_rows, merge_all
 from pymc_epgig.data.reading import Partition, is_dask, read_table
-from pymc_epgig.data.response import ALL_ZERO, read_response
+from pymc_epgig.data.response import read_response
 from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Label, Table, plain
 from pymc_epgig.data.triangles import Triangle
+from pymc_epgig.data.weights import ALL_ZERO
 from pymc_epgig.families import Response, get_family
 
 #: Takes a partition and its offset. Returns its table, and the offset that y is still to lose.

@@ -5,11 +5,10 @@ from typing import Any
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from pymc_epgig.data.reading import read_columns, read_vector
+from pymc_epgig.data.reading import read_columns, read_numbers, read_vector
 from pymc_epgig.data.tables import Label, Table, listing, plain
+from pymc_epgig.data.weights import read_weights
 from pymc_epgig.families import Family, Response
-
-ALL_ZERO = "Every sample_weight is zero. At least one must be positive."
 
 
 def read_response(
@@ -89,29 +88,6 @@ def read_offset(offset: Any, table: Table, classes: tuple[Label, ...] | None) ->
     for j in columns.labels:
         columns.require_numbers(j)
     return np.array([columns.column(j) for j in range(len(classes))])
-
-
-def read_numbers(values: Any, name: str, table: Table) -> np.ndarray | None:
-    """Return a finite number for each row of a table, from a vector or from one number for all."""
-    if values is None:
-        return None
-    if np.isscalar(values):
-        values = np.full(table.shape[0], values)
-    vector = read_vector(values, name, table)
-    vector.require_numbers(0)
-    return vector.column(0)
-
-
-def read_weights(sample_weight: Any, table: Table) -> np.ndarray:
-    """Return a checked weight for each row of a table."""
-    if (weights := read_numbers(sample_weight, "sample_weight", table)) is None:
-        return np.ones(table.shape[0])
-    if weights.min() < 0:
-        row = table.describe_row(int(weights.argmin()))
-        raise ValueError(f"sample_weight is negative in {row}.")
-    if not (weights.any() or table.place):
-        raise ValueError(ALL_ZERO)
-    return weights
 
 
 def _code_classes(

@@ -14,8 +14,9 @@ from pymc_epgig.data import Problem
 from pymc_epgig.data.partitions import map_rows
 from pymc_epgig.data.reading import Partition, is_dask, read_table, read_vector
 from pymc_epgig.data.reduction import reduce_table
-from pymc_epgig.data.response import read_response, read_weights
+from pymc_epgig.data.response import read_response
 from pymc_epgig.data.tables import Table
+from pymc_epgig.data.weights import read_weights
 from pymc_epgig.em.fitting import SECTIONS, EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values

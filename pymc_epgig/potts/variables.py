@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.response import read_weights
 from pymc_epgig.data.tables import Label, Table
+from pymc_epgig.data.weights import read_weights
 from pymc_epgig.potts.ordering import sort_levels
 
 

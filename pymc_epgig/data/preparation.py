@@ -1,0 +1,178 @@
+"""A user's data and arguments, checked and made into a standardised problem."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+
+from pymc_epgig.data.arguments import read_groups, read_mask
+from pymc_epgig.data.blocks import read_blocks
+from pymc_epgig.data.bounds import find_bounds
+from pymc_epgig.data.factors import find_factors
+from pymc_epgig.data.levels import read_random
+from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.problem import Problem, locate
+from pymc_epgig.data.reading import is_dask, read_table
+from pymc_epgig.data.reduction import Folding, outline_of, reduce_table, refuse_rows
+from pymc_epgig.data.response import read_response
+from pymc_epgig.data.schema import Schema
+from pymc_epgig.families import Family, get_family
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    *,
+    family: str | Family,
+    groups: Any = None,
+    unpenalized: Any = None,
+    blocks: Any = None,
+    random: Any = None,
+    smooth: Any = None,
+    missing: str = "error",
+    sample_weight: Any = None,
+    offset: Any = None,
+    trials: Any = None,
+    fit_intercept: bool = True,
+    standardize: bool = True,
+    declared_classes: bool = False,
+    folding: Folding | None = None,
+) -> Problem:
+    """Check a user's data and describe the standardised problem.
+
+    Parameters
+    ----------
+    X : array-like, sparse matrix or data frame of shape (n, p)
+        A categorical or text column becomes one group of indicators. A Dask table is reduced.
+    y : array-like of shape (n,) or (n, 2), or Response
+        Numbers, labels that are coded in their order, or times and events. With ``trials``, the
+        number of successes. A response that has been read already needs no other part.
+    family : str or Family
+    groups : sequence or mapping, optional
+        A label for each column, or a mapping from some columns to labels.
+    unpenalized : sequence, optional
+        Names, positions or a mask of the columns that get no shrinkage.
+    blocks : mapping, optional
+        The columns of each block, by its name.
+    random : sequence, optional
+        Names or positions of columns that label groups of rows. A tuple of them makes one label.
+    smooth : sequence, optional
+        Names, positions or a mask of the columns that get a curve.
+    missing : {"error", "fill"}
+    sample_weight : array-like of shape (n,), optional
+        How many times each row counts.
+    offset : array-like of shape (n,) or (n, classes), optional
+        A known part of the linear predictor.
+    trials : array-like of shape (n,), optional
+        The number of trials in each row, for a family that has them.
+    fit_intercept : bool
+        Whether to centre the columns, and a response that has a location.
+    standardize : bool
+        Whether to scale the columns to a mean square of 1.
+    declared_classes : bool
+        Whether a categorical y sorts as it declares. scikit-learn's metrics assume not.
+    folding : Folding, optional
+        The folds that the reduction of a Dask table must keep apart.
+
+    Examples
+    --------
+    >>> problem = prepare([[1, 5], [3, 5]], [0.0, 4.0], family="gaussian")
+    >>> problem.X.T, problem.to_user(np.array([2.0]))[0]
+    (array([[-1.,  1.]]), array([2., 0.]))
+    """
+    family = get_family(family)
+    if isinstance(X, str):
+        raise TypeError(
+            f"X must be a table, not the text {X[:60]!r}: there is no formula language. Pass the "
+            "columns and y, or a design made by formulaic. See 'Formulas' in docs/terms.md."
+        )
+    if y is None:
+        raise ValueError("The fit requires y to be passed, but the target y is None.")
+    if not (isinstance(missing, str) and missing in ("error", "fill")):
+        raise ValueError(f"missing must be 'error' or 'fill', not {missing!r}.")
+    rows, reduced = {"y": y, "sample_weight": sample_weight, "offset": offset}, None
+    if is_dask(X):
+        options = {"random": random, "smooth": smooth, "trials": trials}
+        refuse_rows(
+            {f"A {family.name} model": not family.quadratic, 'missing="fill"': missing == "fill"}
+            | {name: value is not None for name, value in options.items()}
+        )
+        table = outline_of(X)
+        # A mistake in these should not wait for the pass over the data.
+        read_groups(groups, table)
+        read_blocks(blocks, table, read_mask(unpenalized, table, "unpenalized"))
+        reduced = reduce_table(X, table, folding, **rows)
+        table, response, classes = reduced.table, reduced.response, None
+    else:
+        table = read_table(X, missing=missing)
+        response, classes = read_response(
+            family, table, **rows, trials=trials, declared_classes=declared_classes
+        )
+    family.require_outcomes(response)
+    family = family.adapted(response, len(classes or ()))
+    weights = response.counts
+    free = read_mask(unpenalized, table, "unpenalized")
+    groupings, labels, levels = read_random(random, table)
+    labelling = sorted({j for grouping in groupings for j in grouping.columns})
+    if groupings:
+        response = response._replace(levels=levels)
+    for j in (j for j in labelling if free[j]):
+        raise ValueError(
+            f"{table.describe(j)} is in random, so it has no coefficient to leave unpenalized. "
+            "To have both, add a copy of it under another name."
+        )
+    free[labelling] = True
+    factors = find_factors(table, free, fit_intercept, labelling)
+    schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
+    schema = schema.learn(table, weights, read_mask(smooth, table, "smooth"))
+    # The curve of an unpenalized column is shrunk, and so needs a block.
+    unshrunk = free & ~np.isin(np.arange(len(free)), schema.feature_columns[schema.curved])
+    schema = replace(schema, column_blocks=read_blocks(blocks, table, unshrunk), random=groupings)
+
+    raw, table = (
+        reduced.design(schema) if reduced else schema.design(table),
+        schema.without_gaps(table),
+    )
+    if not (sparse.issparse(raw) or raw.flags.forc):
+        raw = raw.copy(order="K")
+    mean, variance = column_moments(raw, weights)
+    center, spread = locate(mean, variance, fit_intercept)
+    for j in schema.feature_columns[~np.isfinite(spread)][:1]:
+        table.require_finite()
+        raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
+    numeric = schema.first_features[table.numeric]
+    # A column of labels has no feature, and a spread of 0 gives it no bounds.
+    numeric[np.isin(table.numeric, labelling)] = -1
+    mean, variance = np.append(mean, 0.0)[numeric], np.append(variance, 0.0)[numeric]
+    counted = (
+        (None, reduced.reduction.counts.sum()) if reduced else (weights > 0, (weights > 0).sum())
+    )
+    lower, upper = find_bounds(table, mean, np.sqrt(variance), *counted)
+    kept = np.flatnonzero(spread)
+    scale = spread[kept] if standardize else np.ones(len(kept))
+
+    penalized = ~free[schema.feature_columns[kept]] | schema.curved[kept]
+    codes = np.where(penalized, schema.feature_groups[kept], table.shape[1] + raw.shape[1] + kept)
+    if blocks is not None:
+        pairs = np.unique([codes[penalized], schema.feature_blocks[kept][penalized]], axis=1)
+        for group in pairs[0, 1:][np.diff(pairs[0]) == 0][:1]:
+            raise ValueError(f"The group {schema.group_names[group]!r} lies in several blocks.")
+    y_center = family.center(response) if fit_intercept else 0.0
+    return Problem(
+        schema=replace(schema, lower=lower, upper=upper),
+        family=family,
+        raw=raw,
+        response=response._replace(y=response.y - y_center),
+        y_center=y_center,
+        kept=kept,
+        center=center[kept],
+        scale=scale,
+        norms=spread[kept] / scale,
+        groups=(np.cumsum(np.bincount(codes) > 0) - 1)[codes],
+        penalized=penalized,
+        fit_intercept=bool(fit_intercept),
+        standardize=bool(standardize),
+        level_labels=labels,
+        reduction=reduced.reduction if reduced else None,
+    ).damped(schema.damping)
