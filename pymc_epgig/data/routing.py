@@ -1,5 +1,6 @@
 """scikit-learn's metadata routing, from an estimator's ``fit`` to its splitter."""
 
+from inspect import signature
 from typing import Any
 
 from sklearn import get_config
@@ -21,11 +22,17 @@ class RoutesToSplitter:
 
     def _split_keywords(self, keywords: dict[str, Any]) -> dict[str, Any]:
         keywords = {name: value for name, value in keywords.items() if value is not None}
-        if keywords and not hasattr(self.cv, "split"):
+        # The splitter may never be called, so it cannot be left to refuse a misspelt name.
+        known = signature(self.cv.split).parameters if hasattr(self.cv, "split") else {}
+        takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in known.values())
+        routed = bool(known) and get_config()["enable_metadata_routing"]
+        unknown = [name for name in keywords if name not in known]
+        if unknown and not (takes_any or routed):
             raise TypeError(
-                f"fit got {', '.join(keywords)}, which it could only pass to a splitter such as "
-                "cv=GroupKFold(). Groups of columns are an argument of the estimator."
+                f"fit got {', '.join(unknown)}, which it could only pass to a splitter that takes "
+                "it, as cv=GroupKFold() takes the groups of the rows. Check the spelling. Groups "
+                "of columns are an argument of the estimator."
             )
-        if keywords and get_config()["enable_metadata_routing"]:
+        if keywords and routed:
             return process_routing(self, "fit", **keywords).splitter.split
         return keywords

@@ -3,7 +3,7 @@
 import math
 from dataclasses import KW_ONLY, dataclass, replace
 from numbers import Integral
-from typing import Any, Self
+from typing import Any, Self, cast
 
 import numpy as np
 from sklearn.base import BaseEstimator
@@ -124,6 +124,8 @@ SECTIONS = """
     parameters_ : dict
         The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``,
         the negative binomial's ``alpha``, or the ``cutpoints`` of ordered classes.
+    row_inputs_ : tuple of str
+        Which of ``"offset"`` and ``"trials"`` the fit was given. New rows then need their own.
     schema_ : Schema
         The names, levels and groups of the input.
     feature_names_ : ndarray of str
@@ -161,6 +163,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     progressbar: bool = True
     # These are arguments only where there is a choice.
     family, fit_intercept = "", True
+    # Older pickles do not say what their fit was given.
+    row_inputs_ = cast(tuple[str, ...], ())
 
     def _fit(self, family: Family, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
         keywords = self._split_keywords(params)
@@ -272,6 +276,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             self.fold_grouping_ = problem.schema.random[subject].name
         self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
         self.n_features_in_ = problem.schema.n_columns
+        self.row_inputs_ = tuple(k for k in ("offset", "trials") if rows.get(k) is not None)
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
         self.contrasts_ = np.array(names, dtype=object)
         self._keep(chosen.coef[0], chosen.intercept[0], problem, refined.position(0))
@@ -371,6 +376,12 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     def _linear(self, X: Any, offset: Any) -> np.ndarray:
         """Return the linear predictor, shaped (*family.axes, rows)."""
         classes = self.schema_.classes if self._family.axes else None
+        if offset is None and "offset" in self.row_inputs_:
+            raise ValueError(
+                "The model was fitted with an offset, so new rows need theirs: pass offset=, or "
+                "offset=0 to leave it out. In cross_val_score or a search, scikit-learn passes it "
+                "on after sklearn.set_config(enable_metadata_routing=True)."
+            )
         coef = self.coef_.T if classes else self.coef_.ravel()
         linear = (self.schema_.encode(X, type(self).__name__) @ coef + self.intercept_).T
         if self.schema_.random:
@@ -381,6 +392,10 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         if offset is not None:
             linear += read_offset(offset, self.schema_.read(X), classes)
         return linear
+
+    def __dir__(self) -> list[str]:
+        # A notebook's display reads all that is listed, and ``penalty`` may refuse.
+        return [name for name in super().__dir__() if name != "penalty"]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
