@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import block_diag, orth
 
 from pymc_epgig.data.factors import suffix_of
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.data.triangles import absorb
 from pymc_epgig.families import Family, Response
+from pymc_epgig.families.logistic import Logistic
 from pymc_epgig.linalg.newton import newton
 
 #: The prior sd of a separated level's log odds about the mean: the usual weak prior for a logit.
@@ -95,7 +97,8 @@ class Separation:
     ----------
     penalty : ndarray of shape (r, k)
         The prior is ``exp(-|penalty @ b|² / 2)``, for the coefficients b of the k standardised
-        unpenalized columns. It has no rows if nothing separates the classes.
+        unpenalized columns. Its rows are independent, and there are none if nothing separates
+        the classes.
     names : tuple of str
         The levels that hold one class only, and any other features that separate the classes.
     """
@@ -124,6 +127,8 @@ def separation(problem: Problem) -> Separation:
     odds less their overall mean, whatever its count and whichever level is the reference. So does
     a level that has no event, no count above 0, or none of one class among several.
 
+    A column may also split the classes into two sets, such as the lower grades and the higher.
+
     Examples
     --------
     >>> from pymc_epgig.data import prepare
@@ -138,9 +143,14 @@ def separation(problem: Problem) -> Separation:
         for family, response in problem.family.views(problem.response):
             view = replace(problem, family=family, response=response)
             parts += filter(None, [_separation(view, free, basis)])
+        if problem.family.axes and len(parts) == 1:
+            for view in _sets_of_classes(problem, basis):
+                parts += filter(None, [_separation(view, free, basis)])
     names = dict.fromkeys(name for part in parts for name in part.names)
     # An effect that separates several classes gets no firmer a prior for it.
     penalty = np.vstack([part.penalty for part in parts]) / np.sqrt(max(len(parts) - 1, 1))
+    if len(penalty):
+        penalty = orth(penalty @ basis, rcond=_NEGLIGIBLE).T @ penalty
     return Separation(penalty, tuple(names))
 
 
@@ -148,11 +158,15 @@ def _separation(problem: Problem, free: np.ndarray, basis: np.ndarray) -> Separa
     rows = np.flatnonzero(problem.weights)
     shares = problem.shares[rows]
     A, mix = _orthonormal_rows(problem, rows, basis)
-    perfect = _fitted_perfectly(A, mix, problem.family, problem.response.take(rows))
-    if not perfect.any():
-        return None
-    values, vectors = np.linalg.eigh(_products(A, mix, shares * ~perfect))
-    directions = vectors[:, values < _NEGLIGIBLE]
+    if problem.family.ordered:
+        directions = _ordered_directions(A, mix, problem.y[rows], shares, problem.fit_intercept)
+        # A row that lies between two cutpoints may move with them.
+        perfect = np.ones(len(rows), dtype=bool)
+    else:
+        perfect = _fitted_perfectly(A, mix, problem.family, problem.response.take(rows))
+        if not perfect.any():
+            return None
+        directions = _unseen(A, mix, shares * ~perfect)
     # The intercept is left out, which centres the predictor.
     slopes = directions[int(problem.fit_intercept) :]
     if not slopes.size:
@@ -170,6 +184,69 @@ def _separation(problem: Problem, free: np.ndarray, basis: np.ndarray) -> Separa
         involved = ((basis @ slopes) ** 2).sum(axis=1) > _NEGLIGIBLE * (basis**2).sum(axis=1)
         names += [problem.schema.feature_names[j] for j in problem.kept[free[involved]]]
     return Separation(penalty, tuple(names))
+
+
+def _unseen(A: Matrix, mix: np.ndarray, weights: np.ndarray) -> np.ndarray:
+    """Return orthonormal coefficients of ``A @ mix`` that move no row that has a weight."""
+    values, vectors = np.linalg.eigh(_products(A, mix, weights))
+    return vectors[:, values < _NEGLIGIBLE]
+
+
+def _ordered_directions(
+    A: Matrix, mix: np.ndarray, y: np.ndarray, shares: np.ndarray, has_intercept: bool
+) -> np.ndarray:
+    """Return orthonormal directions in which the predictor of ordered classes can grow forever.
+
+    The cutpoints may part as it grows. So each row is compared with the cutpoint below its class
+    and the one above, in a logistic model that has an intercept for each cutpoint.
+    """
+    codes = np.unique(y, return_inverse=True)[1]
+    n_cutpoints, slopes = int(codes.max()), mix[:, int(has_intercept) :]
+    # Such a direction separates the rows at every cutpoint, so one cheap fit rules most tables out.
+    middle = min(int(np.median(codes)), n_cutpoints - 1)
+    if not n_cutpoints or not _splits(A, mix, codes > middle).any():
+        return np.empty((mix.shape[1], 0))
+    below, above = np.flatnonzero(codes < n_cutpoints), np.flatnonzero(codes > 0)
+    rows, cutpoints = np.append(below, above), np.append(codes[below], codes[above] - 1)
+    indicators = sparse.eye_array(n_cutpoints, format="csr")[cutpoints]
+    pairs = sparse.hstack([indicators, sparse.csr_array(A[rows])], format="csr")
+    pairs_mix = block_diag(np.diag(np.bincount(cutpoints, shares[rows]) ** -0.5), slopes)
+    perfect = _splits(pairs, pairs_mix, codes[rows] > cutpoints)
+    unseen = _unseen(pairs, pairs_mix, shares[rows] * ~perfect)
+    intercepts = (pairs_mix @ unseen)[:n_cutpoints]
+    directions = np.tile(unseen[n_cutpoints:], n_cutpoints)
+    if has_intercept:
+        directions = np.vstack([intercepts.ravel(), directions])
+    return orth(directions, rcond=_NEGLIGIBLE**0.5)
+
+
+def _sets_of_classes(problem: Problem, basis: np.ndarray) -> list[Problem]:
+    """Return each set of several classes that overlap one another, against several others."""
+    rows = np.flatnonzero(problem.weights)
+    y = problem.y[rows]
+    if len(classes := np.unique(y).tolist()) < 4:
+        return []
+    A, mix = _orthonormal_rows(problem, rows, basis)
+    sets: list[list[float]] = []
+    for label in classes:
+        joined, apart = [label], []
+        for other in sets:
+            both = np.flatnonzero(np.isin(y, joined + other))
+            if _splits(A[both], mix, np.isin(y[both], other)).any():
+                apart.append(other)
+            else:
+                joined += other
+        sets = [*apart, joined]
+    several = [np.isin(problem.y, labels) for labels in sets if 1 < len(labels) < len(classes) - 1]
+    return [
+        replace(problem, family=Logistic(), response=Response.of(inside, problem.weights))
+        for inside in several
+    ]
+
+
+def _splits(A: Matrix, mix: np.ndarray, sides: np.ndarray) -> np.ndarray:
+    """Mark the rows whose side of two the columns of ``A @ mix`` tell for certain."""
+    return _fitted_perfectly(A, mix, Logistic(), Response.of(sides))
 
 
 def _orthonormal_rows(
