@@ -1,36 +1,122 @@
-"""What follows a Cox fit: Breslow's baseline hazard, and Harrell's concordance."""
+"""What follows a Cox fit: a pooled baseline hazard, and Harrell's concordance."""
 
+import math
+from itertools import pairwise
 from typing import NamedTuple, Self
 
 import numpy as np
+from scipy.special import logsumexp
 
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.families import Response
-from pymc_epgig.families.cox import follow_up, log_jumps, unknown
+from pymc_epgig.families.cox import event_times, follow_up, log_jumps, unknown
+
+#: A time that is kept is shared by at least this many subjects, or is the mean of so many.
+POOLED = 5
+#: Beyond ``POOLED``, a knot takes at most this share of all the events, and of those still to come.
+_OF_ALL, _OF_REST = 0.005, 0.05
 
 
 class Baseline(NamedTuple):
-    """The times of events, the log of the hazard accumulated by each, and the end of follow-up."""
+    """Breslow's cumulative hazard, on a grid that gives no subject's time away.
+
+    Attributes
+    ----------
+    times : ndarray
+        The knots, in order. A time at which five or more subjects had events comes twice, for
+        before and after its jump. Any other is 0, ``end``, or the mean of five or more event times.
+    log_hazard : ndarray
+        The log of the cumulative hazard at each.
+    end : float
+        The end of follow-up, rounded up unless five subjects share it.
+    interpolated : bool
+        Whether the hazard is constant between knots. Release 0.2 pickled steps at every event.
+    """
 
     times: np.ndarray
     log_hazard: np.ndarray
     end: float
+    interpolated: bool = False
 
     @classmethod
     def of(cls, response: Response, predictor: np.ndarray) -> Self:
         """Estimate the hazard of a row whose linear predictor is 0."""
         times, jumps = log_jumps(response, predictor)
-        return cls(times, np.logaddexp.accumulate(jumps), follow_up(response))
+        subjects = _count_subjects(response)
+        counts = event_times(subjects)[1]
+        after = np.logaddexp.accumulate(jumps)
+        before = np.append(-np.inf, after[:-1])
+        midway = np.logaddexp(before, after) - math.log(2)
+        passed = np.append(0, counts.cumsum())
+
+        knots, start = [(0.0, -np.inf)], 0
+        for stop in [*np.flatnonzero(counts >= POOLED), len(times)]:
+            pools = _pools(passed, start, stop)
+            for pool in pools:
+                shares = counts[pool] / counts[pool].sum()
+                knots.append((shares @ times[pool], logsumexp(midway[pool], b=shares)))
+            if stop < len(times):
+                # Events too few for a knot join the next jump, or its foot would show them.
+                foot = before[stop] if pools else before[start]
+                knots += [(times[stop], foot), (times[stop], after[stop])]
+            start = stop + 1
+        end = _coarse_end(subjects)
+        grid, logs = np.array([*knots, (end, after[-1])]).T.copy()
+        return cls(grid, logs, end, interpolated=True)
 
     def survival(self, linear: np.ndarray, times: np.ndarray) -> np.ndarray:
         """Return the probability that each row outlives each time."""
         what = f"Survival curves of {len(linear):,} rows at {len(times):,} times"
         require_memory(24 * len(linear) * len(times), what, "Ask for fewer at once.")
-        logs = np.append(-np.inf, self.log_hazard)[self.times.searchsorted(times, "right")]
-        logs += unknown(times, self.end)
+        logs = self._log_hazard_at(times) + unknown(times, self.end)
         with np.errstate(over="ignore"):
             return np.exp(-np.exp(linear[:, None] + logs))
+
+    def _log_hazard_at(self, times: np.ndarray) -> np.ndarray:
+        passed = self.times.searchsorted(times, "right")
+        logs = np.append(-np.inf, self.log_hazard)[passed]
+        if self.interpolated:
+            between = (passed > 0) & (passed < len(self.times))
+            low, high = passed[between] - 1, passed[between]
+            share = (times[between] - self.times[low]) / (self.times[high] - self.times[low])
+            # The hazard itself overflows where a column separates the rows.
+            logs[between] = logsumexp(self.log_hazard[[low, high]], axis=0, b=[1 - share, share])
+        return logs
+
+
+def _count_subjects(response: Response) -> Response:
+    """Return the response with each row's number of subjects as its weight."""
+    if (response.weights % 1 == 0).all():
+        return response
+    return response._replace(weights=(response.weights > 0).astype(np.float64))
+
+
+def _pools(passed: np.ndarray, start: int, stop: int) -> list[slice]:
+    """Split a run of event times into pools of ``POOLED`` events or more, if it has so many.
+
+    ``passed`` is the number of events before each time, and at last the number of all.
+    """
+    edges = [start]
+    while passed[stop] - passed[edges[-1]] >= POOLED:
+        done, total = passed[edges[-1]], passed[-1]
+        # The last pools are smaller, since each event there is a larger jump.
+        size = max(POOLED, min(_OF_ALL * total, _OF_REST * (total - done)))
+        edge = int(passed.searchsorted(done + size))
+        edges.append(edge if edge < stop and passed[stop] - passed[edge] >= POOLED else stop)
+    return [slice(first, last) for first, last in pairwise(edges)]
+
+
+def _coarse_end(subjects: Response) -> float:
+    """Return the end of follow-up if enough subjects share it, or else a round time after it."""
+    last = follow_up(subjects)
+    if subjects.weights[subjects.y == last].sum() >= POOLED:
+        return last
+    # Where times are whole years, say, a step must span two of them to hide which one it was.
+    distinct = np.unique(np.append(0.0, subjects.y[subjects.weights > 0]))
+    least = max(last / 16, 2 * np.diff(distinct).min(initial=last))
+    step = 2.0 ** math.ceil(math.log2(least or 1.0))
+    return step * (last // step + 1)
 
 
 def concordance(response: Response, risks: np.ndarray) -> float:

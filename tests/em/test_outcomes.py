@@ -110,12 +110,16 @@ def test_cox_agrees_with_statsmodels(store):
     assert_allclose(fit.coef_, peer.params, atol=1e-6)
     assert_allclose(fit.predict(X), (X - X.mean(axis=0)) @ peer.params, atol=1e-5)
     (time, event), risk = y.T, np.exp(X @ peer.params + offset)
-    jumps, times = event / ((time >= time[:, None]) @ risk), np.array([1.0, 0.0, 0.25, time.max()])
+    # The baseline is exact at the times that five events share, and at both ends.
+    distinct, counts = np.unique(time[event > 0], return_counts=True)
+    times = np.array([*distinct[counts >= 5][::-1], 0.0, fit.baseline_.end])
+    assert len(times) > 3
+    jumps = event / ((time >= time[:, None]) @ risk)
     expected = np.exp(-np.outer(risk, (time <= times[:, None]) @ jumps))
     assert_allclose(fit.predict_survival(X, times, offset=offset), expected, atol=1e-5)
     with pytest.warns(UserWarning, match="where the baseline hazard ends") as caught:
-        late = fit.predict_survival(X, [0.25, 1.01 * time.max()], offset=offset)
-    assert_allclose(late, expected[:, 2:] * [1, np.nan], atol=1e-5)
+        late = fit.predict_survival(X, [times[0], 1.01 * times[-1]], offset=offset)
+    assert_allclose(late, expected[:, :2] * [1, np.nan], atol=1e-5)
     assert caught[0].filename == __file__
 
 
@@ -285,7 +289,7 @@ def test_the_score_is_the_concordance_of_all_pairs():
     assert np.isnan(fit.score(X, y * [1, 0]))
 
 
-def test_survival_works_in_searches_and_keeps_times_only_in_its_baseline():
+def test_survival_works_in_searches_and_keeps_no_times():
     X, y, _ = draw("cox", 150, 10)
     y[:, 0] += np.random.default_rng(0).random(150) / 100
     records = np.rec.fromarrays([y[:, 1] > 0, y[:, 0]], names=["event", "time"])
@@ -293,10 +297,8 @@ def test_survival_works_in_searches_and_keeps_times_only_in_its_baseline():
     search = GridSearchCV(pipeline, {"epgigsurvival__strength": [9.0, 0.02]}).fit(X, records)
     assert search.best_score_ > 0.7 and search.cv_results_["mean_test_score"][0] == 0.5
     fit = EPGIGSurvival().fit(X, y)
-    kept = (y[:, 1] > 0) | (y[:, 0] == y[:, 0].max())
-    assert_array_equal([time.tobytes() in pickle.dumps(fit) for time in y[:, 0]], kept)
-    del fit.baseline_
     assert not any(time.tobytes() in pickle.dumps(fit) for time in y[:, 0])
+    del fit.baseline_
     with pytest.raises(ValueError, match="need baseline_"):
         fit.predict_survival(X, 1.0)
 
