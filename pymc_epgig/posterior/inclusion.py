@@ -26,6 +26,8 @@ from pymc_epgig.posterior.source import Source
 CROWDED = 0.2
 #: A coefficient under this share of the least effect is dropped at once, which saves time.
 SCREEN = 0.4
+#: A column with this correlation to the dropped one takes its coefficient over.
+HANDED_ON = 0.99
 #: So many draws leave a probability near 0.95 a standard error of 0.005.
 MOST_DRAWS = 2000
 #: Draws with hundreds of effects are thinned to about so many operations, but to no fewer draws.
@@ -34,6 +36,9 @@ MOST_WORK, FEWEST_DRAWS = 2e9, 250
 MOST_COLUMNS = 2048
 #: This makes exact copies invertible. The smaller coefficient of the two is then the one dropped.
 RIDGE = 1e-9
+#: An inverse by LU has errors of about its entries' square times 1e-16. Elimination must cancel
+#: those entries to well under 1, which it cannot once they are larger than this.
+LARGEST_INVERSE = 1e5
 #: The coordinates along ``feature`` in which a result without its rows keeps ``p_nonzero``.
 KEPT = {"feature": "p_nonzero", "group": "group_p_nonzero"}
 
@@ -75,7 +80,9 @@ def keepsakes(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
             singly = jointly = p_nonzero(source, features)
             if groups.widths.max(initial=0) > 1:
                 jointly = p_nonzero(source, groups)[groups.codes]
-            return {KEPT["feature"]: ("feature", singly), KEPT["group"]: ("feature", jointly)}
+            coords = {KEPT["feature"]: singly, KEPT["group"]: jointly}
+            coords["feature"] = source.draws.names.astype(str)
+            return {name: ("feature", values) for name, values in coords.items()}
     return {}
 
 
@@ -85,7 +92,10 @@ def _recall(source: Source, terms: Terms) -> np.ndarray | None:
         same = np.array_equal(Terms.of(terms.draws, by).codes, terms.codes)
         if same and name in source.constants:
             shares = np.zeros(len(terms.names))
-            shares[terms.codes] = source.constants[name].to_numpy()[terms.draws.features]
+            kept = source.constants[name]
+            # Release 0.2 left these unlabelled if X was sparse.
+            labels = terms.draws.names if "feature" in kept.indexes else terms.draws.features
+            shares[terms.codes] = kept.sel(feature=labels).to_numpy()
             return shares
     return None
 
@@ -134,7 +144,9 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
         part = columns.combine(weights[:, used])
         kept = np.ascontiguousarray(active[np.ix_(batch, used)])
         values = np.ascontiguousarray(coef[batch[0] : batch[-1] + 1][..., used])
-        _eliminate(np.ascontiguousarray(part.products(part)), values, bars[used], kept)
+        gram = np.ascontiguousarray(part.products(part))
+        _pass_to_copies(gram, values, kept)
+        _eliminate(gram, values, bars[used], kept)
         draw, direction = np.nonzero(kept)
         result[owners[used[direction]], batch[draw]] = True
     return result
@@ -184,6 +196,49 @@ def _directions(terms: Terms, columns: Columns, coef: np.ndarray) -> Directions:
 
 
 @kernel
+def _pass_to_copies(gram: np.ndarray, coef: np.ndarray, active: np.ndarray) -> None:
+    """Add each draw's inactive coefficients to those of their closest active near-copies.
+
+    The small coefficients of many copies add up. Dropping them could lose an effect, or invent one
+    out of the large coefficients that they cancel.
+    """
+    copies = np.empty(len(gram), dtype=np.int64)
+    for j in range(len(gram)):
+        count = 0
+        for k in range(len(gram)):
+            close = gram[j, k] ** 2 > HANDED_ON**2 * gram[j, j] * gram[k, k]
+            # Of a column that the unpenalized ones explain, only rounding error is left.
+            if close and k != j and gram[k, k] > RIDGE:
+                copies[count] = k
+                count += 1
+        for draw in range(len(coef)):
+            if active[draw, j]:
+                continue
+            closest, best = -1, 0.0
+            for k in copies[:count]:
+                if active[draw, k] and gram[j, k] ** 2 / gram[k, k] > best:
+                    closest, best = k, gram[j, k] ** 2 / gram[k, k]
+            if closest >= 0:
+                for c in range(coef.shape[1]):
+                    coef[draw, c, closest] += (
+                        coef[draw, c, j] * gram[j, closest] / gram[closest, closest]
+                    )
+
+
+@kernel
+def _invert(gram: np.ndarray) -> np.ndarray:
+    """Return an inverse from which columns can be eliminated, even if some are copies."""
+    inverse = np.linalg.inv(gram).T
+    for i in range(len(gram)):
+        if not 0 < inverse[i, i] < LARGEST_INVERSE:
+            # This is slower, but it is the inverse of one nearby positive definite matrix.
+            values, vectors = np.linalg.eigh(gram)
+            root = vectors / np.sqrt(np.maximum(values, RIDGE))
+            return root @ root.T
+    return inverse
+
+
+@kernel
 def _eliminate(gram: np.ndarray, coef: np.ndarray, bars: np.ndarray, active: np.ndarray) -> None:
     """Switch off in each draw, one by one, the direction whose loss moves the fit least."""
     for draw in range(len(coef)):
@@ -197,7 +252,7 @@ def _eliminate(gram: np.ndarray, coef: np.ndarray, bars: np.ndarray, active: np.
                 block[i, j] = gram[index[i], index[j]] + RIDGE * (i == j)
             for c in range(classes):
                 b[i, c] = coef[draw, c, index[i]]
-        inverse, pivot = np.linalg.inv(block).T, np.empty(size)
+        inverse, pivot = _invert(block), np.empty(size)
         while size:
             k, least = -1, 1.0
             for i in range(size):

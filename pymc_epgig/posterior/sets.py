@@ -21,6 +21,9 @@ from pymc_epgig.posterior.source import Source
 RELATED = 0.25, 0.9
 #: The correlation from which two columns are near-copies.
 COPY = 0.9
+#: The data cannot tell two terms apart if moving an effect from one to the other changes the fit by
+#: less than this many standard errors.
+INDISTINCT = 0.3
 
 
 def credible_sets(
@@ -108,8 +111,36 @@ class Search:
             raise ValueError(f"fdr must lie between 0 and 1, not {fdr}.")
         holds, neighbours = needed(source, terms), Neighbours.of(source.columns, terms)
         chosen, shares = choose(candidates(holds, neighbours.related, fdr), fdr), holds.mean(axis=1)
-        sets = [np.array(sorted(found, key=lambda t: (-shares[t], t))) for found in chosen]
-        return cls(source, terms, neighbours, sets, list(chosen.values()))
+        sets, errors, taken = [], [], set().union(*chosen)
+        for found, error in chosen.items():
+            # Only Monte Carlo error would decide which of some copies a set leaves out.
+            least = _indistinct(source, terms, sorted(found))
+            copies = neighbours.copies(np.array(sorted(found)), least) - taken
+            taken |= copies
+            members = np.array(sorted(found | copies, key=lambda t: (-shares[t], t)))
+            missed = float(np.mean(~holds[members].any(axis=0)))
+            if not neighbours.copies(members[:1], least) >= found:
+                # The error allowed for the draws' having picked the members, and still must.
+                missed += error - np.mean(~holds[list(found)].any(axis=0))
+            sets.append(members)
+            errors.append(max(missed, 0.0))
+        return cls(source, terms, neighbours, sets, errors)
+
+
+def _indistinct(source: Source, terms: Terms, found: list[int]) -> float:
+    """Return the correlation from which a term could carry a set's effect in a member's place."""
+    features = np.concatenate([terms.members[term] for term in found])
+    features = features[terms.shrunk[features]]
+    mean = terms.draws.coef[..., features].mean(axis=(0, 1)) * terms.draws.unit[features]
+    fit = source.columns.take(features).combine(np.atleast_2d(mean).T)
+    squared_size = max(source.information * fit.products(fit).trace(), 1.0)
+    # However large the effect, exact copies must pass in spite of rounding.
+    return math.sqrt(1 - max(INDISTINCT**2 / squared_size, 1e-12))
+
+
+def _batches(terms: np.ndarray) -> list[np.ndarray]:
+    """Split some terms, so that the correlations of each part with all take little memory."""
+    return np.array_split(terms, 1 + len(terms) // 256)
 
 
 def stand_ins(idata: xr.DataTree, terms: Terms, chosen: np.ndarray) -> list[set[int]]:
@@ -151,11 +182,20 @@ class Neighbours:
 
     def closeness(self, terms: np.ndarray) -> np.ndarray:
         """Return that of some terms to all."""
+        return self._compare(terms, np.maximum)
+
+    def copies(self, terms: np.ndarray, least: float) -> set[int]:
+        """Return the terms that match every feature of one of these, to a least correlation."""
+        matches = [self._compare(part, np.minimum).max(axis=0) for part in _batches(terms)]
+        return set(np.flatnonzero(np.max(matches, axis=0) >= least).tolist())
+
+    def _compare(self, terms: np.ndarray, over_own: np.ufunc) -> np.ndarray:
+        """Find each feature's best match in every term, and reduce those over its own term."""
         some = self.take(terms)
         close = np.abs(some.columns.correlations(self.columns))
-        for axis, owners in enumerate((some.owners, self.owners)):
+        for axis, owners, reduction in (1, self.owners, np.maximum), (0, some.owners, over_own):
             if len(starts := np.unique(owners, return_index=True)[1]) < len(owners):
-                close = np.maximum.reduceat(close, starts, axis)
+                close = reduction.reduceat(close, starts, axis)
         return close[np.argsort(np.argsort(terms))]
 
     def related(self, terms: np.ndarray) -> np.ndarray:
@@ -169,9 +209,7 @@ class Neighbours:
         if len(terms) == 1:
             return 1.0
         some = self.take(terms)
-        return min(
-            some.closeness(part).min() for part in np.array_split(terms, 1 + len(terms) // 256)
-        )
+        return min(some.closeness(part).min() for part in _batches(terms))
 
 
 def tabulate(search: Search, ci_prob: float | None, ci_kind: str | None) -> pd.DataFrame:
