@@ -14,6 +14,7 @@ from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.model.draws import DERIVED
 from pymc_epgig.plots.text import LITERAL
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, read_variable
+from pymc_epgig.posterior.layout import in_order
 
 
 def plot_traces(
@@ -46,6 +47,7 @@ def plot_traces(
     >>> len(plot_traces(idata, n_worst=3))
     3
     """
+    idata = in_order(idata)
     draws, posterior = Draws.read(idata), idata["posterior"]
     classes = [f", {c}" for c in draws.record.labels["class"]] if draws.family.axes else [""]
     names = [f"coef[{name}{label}]" for label in classes for name in draws.names]

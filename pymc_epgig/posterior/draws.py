@@ -12,16 +12,17 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_epgig.data.levels import grouping_of
 from pymc_epgig.data.tables import Matrix, listing
 from pymc_epgig.families import Family, Response
 from pymc_epgig.model.draws import linear_predictor
 from pymc_epgig.model.predictor import row_predictor
 from pymc_epgig.model.record import Record
+from pymc_epgig.posterior.layout import PROJECTED as PROJECTED
+from pymc_epgig.posterior.layout import THINNING, in_order, require_labels, require_whole_data
 
 SAMPLE_DIMS = ("chain", "draw")
-#: The attribute that marks the posterior of a submodel, which covers only some features.
-PROJECTED = "epgig_projected"
+#: The attribute that holds the number of a submodel's features. Older submodels lack it.
+WIDTH = "epgig_n_features"
 #: The curvature of the likelihood is averaged over about so many pairs of a draw and a row.
 CURVATURES = 2**14
 
@@ -31,6 +32,14 @@ class Rows(NamedTuple):
 
     X: Matrix
     response: Response
+
+    @classmethod
+    def read(cls, idata: xr.DataTree) -> "Rows":
+        """Return the training rows of a result, or raise an error if it lacks some or all."""
+        idata = in_order(idata)
+        record = Record.read(idata)
+        require_whole_data(idata, record)
+        return cls(*record.training_data(idata))
 
     def narrowed(self, features: np.ndarray) -> "Rows":
         """Return the rows with only some columns."""
@@ -80,6 +89,7 @@ class Draws:
     @classmethod
     def read(cls, idata: Any) -> Self:
         """Return the draws of a result, or raise an error that says what it lacks."""
+        idata = in_order(idata)
         record = Record.read(idata)
         if "posterior" not in idata.children:
             raise ValueError("idata has no posterior group. Sample the model first.")
@@ -97,9 +107,11 @@ class Draws:
         if PROJECTED not in posterior.attrs:
             if lost := names.difference(labels, sort=False).tolist():
                 raise ValueError(f"idata.posterior lacks the features {listing(lost)}.")
-            if not np.array_equal(features, np.arange(len(names))):
-                features, first = np.unique(features, return_index=True)
-                coef = coef[..., first]
+        elif not len(set(features)) == len(features) == posterior.attrs.get(WIDTH, len(features)):
+            raise ValueError(
+                "idata is a submodel whose features were cut or repeated, so its coefficients no "
+                "longer fit together. For a smaller one, use selection.resize."
+            )
         # The draws of a constant column's effect are rounding noise, kept for the samplers' sake.
         if not (varies := np.take(record.feature_sd, features) > 0).all():
             coef = np.where(varies, coef, 0.0)
@@ -206,18 +218,15 @@ def _read_random(record: Record, posterior: Any, classes: tuple[str, ...]) -> di
     if not (groupings := record.schema.random):
         return {}
     fields: dict[str, Any] = {"spreads": read_variable(posterior, "random_sd", "grouping")}
-    whole = posterior["grouping"].to_numpy().tolist() == [grouping.name for grouping in groupings]
+    require_labels(posterior, "grouping", [grouping.name for grouping in groupings])
     if "random_effect" in posterior.data_vars:
         fields["effects"] = _read_whole(record, posterior, "random_effect", *classes, "level")
-        levels = fields["levels"] = tuple(posterior["level"].to_numpy().tolist())
-        # The rows refer to levels by position, and the record holds no labels to check them by.
-        keys = [(k, len(v), v) for k, v in zip(grouping_of(groupings), levels, strict=False)]
-        whole &= len(levels) == sum(g.count for g in groupings) and keys == sorted(keys)
-    if not whole:
-        raise ValueError(
-            "The dimensions 'grouping' and 'level' of idata.posterior must be whole and in their "
-            "order. Select from the output instead."
-        )
+        fields["levels"] = tuple(posterior["level"].to_numpy().tolist())
+        if len(fields["levels"]) != (count := sum(grouping.count for grouping in groupings)):
+            raise ValueError(
+                f"The dimension 'level' of idata must be whole, with {count} levels, but has "
+                f"{len(fields['levels'])}. Select from the output instead."
+            )
     return fields
 
 
@@ -225,12 +234,7 @@ def _read_whole(record: Record, posterior: Any, name: str, *dims: str) -> np.nda
     """Return the draws of a variable whose classes or cutpoints are matched by position."""
     values = read_variable(posterior, name, *dims)
     if dims and dims[0] not in ("feature", "level"):
-        labels = record.labels[dims[0]]
-        if posterior[dims[0]].to_numpy().tolist() != labels:
-            raise ValueError(
-                f"The dimension {dims[0]!r} of idata.posterior must be whole and in its order, "
-                f"{listing(labels)}. Select from the output instead."
-            )
+        require_labels(posterior, dims[0], record.labels[dims[0]])
     return values
 
 
@@ -240,9 +244,10 @@ def read_variable(posterior: Any, name: str, *dims: str) -> np.ndarray:
         raise ValueError(f"idata.posterior has no {name!r}. Keep it when you sample or subset.")
     variable, dims = posterior[name], (*SAMPLE_DIMS, *dims)
     if set(variable.dims) != set(dims):
+        advice = "To keep a dimension, select with a list, as in idata.sel(chain=[0])."
         raise ValueError(
-            f"{name!r} must have the dimensions {dims}, not {variable.dims}. To keep a "
-            "dimension, select with a list, as in idata.sel(chain=[0])."
+            f"{name!r} must have the dimensions {dims}, not {variable.dims}. "
+            + (THINNING if "sample" in variable.dims else advice)
         )
     if not variable.sizes["chain"] * variable.sizes["draw"]:
         raise ValueError("idata.posterior has no draws.")

@@ -13,7 +13,7 @@ from pymc_epgig.data.arguments import read_groups
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Table, listing
-from pymc_epgig.posterior.draws import Draws
+from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.levels import hand_on_terms
 from pymc_epgig.priors import ShrinkagePrior
 
@@ -204,7 +204,7 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
             missing="fill" if schema.gaps else "error",
         )
         em.family = record.family.name
-        X, response = record.training_data(idata)
+        X, response = Rows.read(idata)
         X = schema.unfilled(X)[:, given] if schema.derived.any() else X
         X = hand_on_terms(em, schema, given, X, response.levels)
         return em.fit(X, response).coef_.reshape(shape)[..., draws.features]

@@ -9,6 +9,7 @@ import xarray as xr
 from pymc_epgig.model.record import DIMENSION, Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.inclusion import keepsakes
+from pymc_epgig.posterior.layout import in_order, require_whole_data
 from pymc_epgig.posterior.shares import PART, SHARE, variance_shares
 from pymc_epgig.posterior.source import Source
 from pymc_epgig.posterior.survival import BASELINE, KNOT, pooled_baseline
@@ -54,7 +55,9 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     >>> list(without_data(idata).children)
     ['posterior', 'constant_data']
     """
+    idata = in_order(idata)
     record = Record.read(idata)
+    require_whole_data(idata, record)
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
     groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
     if (schema := record.schema).fills:
@@ -71,11 +74,12 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     if record.family.censored and "posterior" in groups:
         kept.add(KNOT)
         if "observed_data" in idata.children:
-            baseline = pooled_baseline(Draws.read(idata), Rows(*record.training_data(idata)))
+            baseline = pooled_baseline(Draws.read(idata), Rows.read(idata))
             groups["posterior"] = groups["posterior"].drop_dims(KNOT, errors="ignore")
             groups["posterior"][BASELINE] = baseline
+    # A lazy variable would still point to the file, which has the rows.
     return xr.DataTree.from_dict(
-        {name: data.drop_dims(set(data.dims) - kept) for name, data in groups.items()}
+        {name: data.drop_dims(set(data.dims) - kept).compute() for name, data in groups.items()}
     )
 
 

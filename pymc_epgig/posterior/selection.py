@@ -14,8 +14,9 @@ from threadpoolctl import threadpool_limits
 
 from pymc_epgig._checks import check_count
 from pymc_epgig.posterior.comparison import describe_folds, held_out_density, standard_error
-from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws, Rows
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, WIDTH, Draws, Rows
 from pymc_epgig.posterior.effects import Terms
+from pymc_epgig.posterior.layout import PROJECTED, in_order
 from pymc_epgig.posterior.levels import grouping_columns
 from pymc_epgig.posterior.prediction import predict
 from pymc_epgig.posterior.projection import project
@@ -112,11 +113,12 @@ class Selection:
     def _project(self, *sizes: int, keep_levels: bool = True) -> tuple[xr.Dataset, ...]:
         """Return the posterior of the submodel of each of some rising sizes."""
         full, widths = Draws.read(self._idata), self._ranking.widths[list(sizes)].tolist()
-        rows = Rows(*full.record.training_data(self._idata))
+        rows = Rows.read(self._idata)
         coords = {dim: self._idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
         posteriors = []
         for draws in project(full, rows, self._ranking.features[: widths[-1]], widths):
-            posterior = draws.to_dataset().assign_coords(coords).assign_attrs({PROJECTED: 1})
+            marks = {PROJECTED: 1, WIDTH: len(draws.features)}
+            posterior = draws.to_dataset().assign_coords(coords).assign_attrs(marks)
             if full.family.censored:
                 posterior[BASELINE] = pooled_baseline(draws, rows.narrowed(draws.features))
             posteriors.append(posterior if keep_levels else _anonymous(posterior))
@@ -224,6 +226,7 @@ def select(
     """
     if not min_gain > 0:
         raise ValueError(f"min_gain must be positive, not {min_gain}.")
+    idata = in_order(idata)
     refits = Refits.plan(idata, cv)
     if by is None:
         by = (

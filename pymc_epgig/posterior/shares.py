@@ -9,8 +9,9 @@ import xarray as xr
 
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.model.terms import SHRUNK, UNPENALIZED
-from pymc_epgig.posterior.draws import PROJECTED, SAMPLE_DIMS, Draws, Rows, read_variable
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.effects import interval, moments
+from pymc_epgig.posterior.layout import PROJECTED, require_labels
 from pymc_epgig.posterior.source import Source
 
 #: The draws of the shares that a result without its rows keeps, and their dimension.
@@ -26,6 +27,12 @@ def feature_parts(draws: Draws) -> tuple[list[str], np.ndarray]:
     else:
         names, codes = [] if free.all() else [SHRUNK], np.zeros_like(codes)
     return names + [UNPENALIZED] * bool(free.any()), np.where(free, len(names), codes)
+
+
+def _parts(draws: Draws) -> list[str]:
+    """Return the names of the features' parts, and then of the groupings."""
+    groupings = [f"random[{grouping.name}]" for grouping in draws.record.schema.random]
+    return feature_parts(draws)[0] + groupings
 
 
 def variance_shares(draws: Draws, rows: Rows) -> xr.DataArray:
@@ -47,9 +54,8 @@ def variance_shares(draws: Draws, rows: Rows) -> xr.DataArray:
         results.append(np.reshape(parts, (len(parts), batch.size, -1)).sum(axis=-1).T)
     products = np.concatenate(results).reshape(*draws.shape, -1)
     total = products.sum(axis=-1, keepdims=True)
-    names += [f"random[{grouping.name}]" for grouping in draws.record.schema.random]
     shares = products / np.where(total > 0, total, np.nan)
-    return xr.DataArray(shares, {PART: names}, (*SAMPLE_DIMS, PART))
+    return xr.DataArray(shares, {PART: _parts(draws)}, (*SAMPLE_DIMS, PART))
 
 
 def block_table(
@@ -58,7 +64,11 @@ def block_table(
     """Return the table of ``summary(by="block")``."""
     draws, posterior = source.draws, idata["posterior"]
     if source.rows is None and SHARE in posterior.data_vars:
-        shares = posterior[SHARE].transpose(*SAMPLE_DIMS, PART)
+        parts, shares = _parts(draws), posterior[SHARE]
+        if PART in shares.dims and set(shares[PART].to_numpy()) == set(parts):
+            shares = shares.sel({PART: parts})
+        require_labels(shares, PART, parts)
+        shares = shares.transpose(*SAMPLE_DIMS, PART)
     elif PROJECTED in posterior.attrs:
         raise ValueError("idata is a submodel, which has no table by block. Pass the full result.")
     else:

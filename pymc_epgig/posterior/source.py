@@ -21,6 +21,7 @@ from pymc_epgig.model.terms import Term
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.effects import pooled
+from pymc_epgig.posterior.layout import in_order, require_tree, require_whole_data
 from pymc_epgig.posterior.pooling import Pooling
 
 
@@ -48,11 +49,10 @@ class Source:
     @classmethod
     def read(cls, idata: Any, var_name: str | Sequence[str] | None = None, X: Any = None) -> Self:
         """Read the coefficients of a built model, or else the variables named."""
-        if not isinstance(idata, xr.DataTree):
-            raise TypeError(
-                f"idata must be the DataTree that sample returns, not {type(idata).__name__}."
-            )
+        require_tree(idata)
         built = "constant_data" in idata.children and VARIABLE in idata["constant_data"]
+        if built:
+            idata = in_order(idata)
         names = [var_name] if isinstance(var_name, str) else list(var_name or ())
         if names and not (built and names == ["coef"] and X is None):
             return cls(*_read_own(idata, names, X), foreign=True)
@@ -64,6 +64,7 @@ class Source:
         if X is not None:
             raise ValueError("X goes with var_name. A result of build_model brings its own.")
         draws, rows = Draws.read(idata), None
+        require_whole_data(idata, draws.record)
         with suppress(ValueError):
             X, response = draws.record.training_data(idata, reduced=True)
             whole = len(draws.features) == X.shape[1]
@@ -112,6 +113,11 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
             f"var_name has {listing(unknown)}, but idata.posterior has only "
             f"{listing(list(posterior.data_vars))}."
         )
+    # The columns of X follow the order in which PyMC numbered a dimension that it had to name.
+    unnamed = [f"{name}_dim_{axis}" for name in names for axis in (0, 1)]
+    for dim in posterior.indexes.keys() & unnamed:
+        if not posterior.indexes[dim].is_monotonic_increasing:
+            posterior = posterior.sortby(dim)
     labels: list[Any] = []
     parts, classes, numbered = [], set(), False
     for name in names:

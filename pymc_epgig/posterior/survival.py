@@ -6,15 +6,15 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
+from pymc_epgig.em.survival import POOLED
 from pymc_epgig.families import Family, Response
 from pymc_epgig.families.cox import follow_up, log_jumps, unknown
 from pymc_epgig.model.provenance import digest
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
+from pymc_epgig.posterior.layout import in_order
 
 #: The cumulative hazard that a result without its rows keeps, and the dimension of its times.
 BASELINE, KNOT = "baseline_hazard", "knot"
-#: A knot is the mean time of this many rows, and a step between two has at least as many events.
-POOLED = 5
 #: The most steps of the default times, and about the most of a pooled baseline.
 STEPS = 50
 #: The default times are fewer, if the curves would otherwise have more values than this (256 MB).
@@ -47,7 +47,10 @@ def bounded(family: Family, linear: np.ndarray) -> np.ndarray:
 
 
 def find_knots(response: Response) -> np.ndarray:
-    """Return rising times that are no single row's, the last of them near the end of follow-up."""
+    """Return rising times that are no single row's, the last of them near the end of follow-up.
+
+    A knot is the mean time of ``POOLED`` rows, and a step between two has at least as many events.
+    """
 
     def pool(times: np.ndarray) -> np.ndarray:
         # Rounding must not move the mean of tied times to just before them.
@@ -98,9 +101,9 @@ def read_baseline(
     idata: xr.DataTree, draws: Draws, times: Any, n_rows: int, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
     """Return the times for some new rows, and draws of a result's cumulative hazard at them."""
-    posterior = idata["posterior"]
+    posterior = in_order(idata)["posterior"]
     if KNOT not in posterior.dims or "observed_data" in idata.children:
-        rows = Rows(*draws.record.training_data(idata))
+        rows = Rows.read(idata)
         times = read_times(times, find_knots(rows.response)[-1], draws.size * n_rows)
         gaps = unknown(times, follow_up(rows.response))
         return times, cumulative_hazard(draws, rows, times, rng) + gaps

@@ -104,9 +104,8 @@ def test_bad_input_is_named(mixed):
         eg.predict(idata, X.drop(columns="who"))
     with pytest.raises(ValueError, match=r"who.*missing"):
         eg.predict(idata, X[:2].assign(who=["Person 1", None]))
-    for part in slice(5), slice(None, None, -1):
-        with pytest.raises(ValueError, match="whole and in their order"):
-            eg.predict(idata.isel(level=part, missing_dims="ignore"), X)
+    with pytest.raises(ValueError, match="'level' of idata must be whole"):
+        eg.predict(idata.isel(level=slice(5), missing_dims="ignore"), X)
     with pytest.raises(ValueError, match="cannot go with"):
         eg.summary(idata, by="block", em=True)
 

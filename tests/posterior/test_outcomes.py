@@ -174,8 +174,8 @@ def test_misuse_is_named(case):
     with pytest.raises(ValueError, match="times must be" if family == "cox" else "Leave times out"):
         eg.predict(idata, X, offset=offset, times=[-1])
     for dim in {"class", "cutpoint"} & set(idata.posterior.dims):
-        with pytest.raises(ValueError, match=f"'{dim}' of idata.posterior must be whole"):
-            eg.predict(idata.isel({dim: [1, 0]}, missing_dims="ignore"), X, offset=offset)
+        with pytest.raises(ValueError, match=f"'{dim}' of idata must be whole"):
+            eg.predict(idata.isel({dim: [0]}, missing_dims="ignore"), X, offset=offset)
     if family == "multinomial":
         with pytest.raises(ValueError, match="a column for each of the classes"):
             eg.predict(idata, X, offset=offset[:, 0])
