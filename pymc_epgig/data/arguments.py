@@ -30,9 +30,12 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
             raise TypeError("groups must map each column to a label, not to lists of columns.")
         labels = [None] * table.shape[1]
         positions = positions_of(list(groups.keys()), table, "groups")
+        if len({j % len(labels) for j in positions}) < len(positions):
+            raise ValueError("groups refers to a column more than once. Give each one label.")
         for j, (_, label) in zip(positions, groups.items(), strict=True):
             labels[j] = label
     elif isinstance(groups, Iterable) and not isinstance(groups, str):
+        _require_in_order(groups, "groups")
         labels = groups.tolist() if isinstance(groups, np.ndarray) else list(groups)
     else:
         raise TypeError(f"groups must hold a label for each column of X, got {groups!r}.")
@@ -64,11 +67,25 @@ def read_mask(chosen: Any, table: Table, argument: str) -> np.ndarray:
             raise ValueError(
                 f"{argument} is a mask of length {len(keys)} but X has {len(mask)} columns."
             )
+        _require_in_order(chosen, argument)
         return np.array(keys)
     if len(keys) == len(mask) > len(set(keys)) and set(keys) <= {0, 1}:
         raise ValueError(f"{argument} repeats positions. If it is a mask, give it the dtype bool.")
     mask[positions_of(keys, table, argument)] = True
     return mask
+
+
+def _require_in_order(values: Any, argument: str) -> None:
+    """Refuse a series to be read by position, if its index holds the positions in another order."""
+    if not is_pandas_series(values):
+        return
+    index, positions = values.index.tolist(), list(range(len(values)))
+    if index != positions and set(index) == set(positions):
+        raise ValueError(
+            f"The index of {argument} has the positions of X's columns in another order. Pass "
+            f"{argument}.sort_index() to match by that index, or {argument}.to_numpy() to match "
+            "by position."
+        )
 
 
 def _is_keyed(values: Any, table: Table) -> bool:

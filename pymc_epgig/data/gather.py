@@ -15,7 +15,8 @@ def gather(
     out: np.ndarray,
 ) -> None:
     """Write ``(X[rows][:, columns] - center) / scale`` to ``out``. Both must be contiguous."""
-    source, target = (np.array(a.strides, dtype=np.uintp) // a.itemsize for a in (X, out))
+    # An axis of length 1 is contiguous whatever its stride, which may even be negative.
+    source, target = (np.abs(a.strides).astype(np.uintp) // a.itemsize for a in (X, out))
     _copy(
         read_only(X.ravel("K")),
         rows.astype(np.uintp) * source[0],

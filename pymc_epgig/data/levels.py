@@ -1,14 +1,18 @@
 """The columns that label groups of rows, whose levels each get a random intercept."""
 
-from collections.abc import Iterable, Sequence
+import warnings
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data.arguments import positions_of
-from pymc_epgig.data.tables import Table, plain
+from pymc_epgig.data.labels import former_name_of, is_rounded, name_of, text_of
+from pymc_epgig.data.tables import Table
+from pymc_epgig.data.text import loose_spelling, spelling
 
 #: A grouping with at least so many levels marks subjects: new rows will be of new ones.
 FEWEST_SUBJECTS = 10
@@ -54,7 +58,7 @@ def read_random(
             raise ValueError(f"random must name each grouping once, but has {entry!r}.")
         for j in table.labels.keys() & columns:
             table.require_distinct(j, sorted(set(table.labels[j]) - {None}, key=str))
-        rows.append(_labels_of(name, columns, table))
+        rows.append(_labels_of(name, columns, table, known=()))
         levels = sorted(set(rows[-1]), key=lambda text: (len(text), text))
         if len(levels) < 2:
             raise ValueError(f"random has {name!r}, which is the same in every row.")
@@ -65,9 +69,14 @@ def read_random(
 def level_codes(groupings: Sequence[Grouping], labels: Sequence[str], table: Table) -> np.ndarray:
     """Return the position in ``labels`` of each row's level, shaped (grouping, row).
 
-    Levels that are not among them get the numbers that follow.
+    Levels that are not among them get the numbers that follow, unless they are known ones that
+    have been respelt.
     """
-    return _code([_labels_of(g.name, g.columns, table) for g in groupings], labels, table)
+    known = dict.fromkeys(labels)
+    rows = [_labels_of(g.name, g.columns, table, known) for g in groupings]
+    for grouping, own in zip(groupings, rows, strict=True):
+        _check_new_levels(grouping, own, known, table)
+    return _code(rows, labels, table)
 
 
 def _code(rows: list[list[str]], labels: Sequence[str], table: Table) -> np.ndarray:
@@ -93,22 +102,75 @@ def subjects(groupings: Sequence[Grouping]) -> int | None:
     return min(counts, key=counts.__getitem__, default=None)
 
 
-def _labels_of(name: str, columns: tuple[int, ...], table: Table) -> list[str]:
-    """Return each row's label, as text that is the same for 308, 308.0 and "308"."""
-    parts = []
-    for j in columns:
-        values = [plain(value) if value is not None else np.nan for value in table.column(j)]
-        for i, value in enumerate(values):
-            if isinstance(value, float) and not abs(value) < 2**53:
-                fault = "is missing" if np.isnan(value) else "is too large a number. Make it text"
-                raise ValueError(
-                    f"{table.describe(j)} labels rows, but {table.describe_row(i)} {fault}."
-                )
-        parts.append(
-            [f"{v:.0f}" if isinstance(v, float) and v.is_integer() else str(v) for v in values]
-        )
-    # A colon within a label must not read as the one between two.
-    return [
-        f"{name}[{':'.join(t.replace(':', '::') if len(row) > 1 else t for t in row)}]"
-        for row in zip(*parts, strict=True)
-    ]
+def _labels_of(
+    name: str, columns: tuple[int, ...], table: Table, known: Collection[str]
+) -> list[str]:
+    """Return each row's label, such as ``subject[308]``."""
+    parts = [table.read_labels(j) for j in columns]
+
+    def refuse(j: int, i: Any, fault: str) -> ValueError:
+        return ValueError(f"{table.describe(j)} labels rows, but {table.describe_row(i)} {fault}.")
+
+    def join(naming: Callable[[Any], Any]) -> list[str]:
+        texts = []
+        for part in parts:
+            own = [text_of(naming(value)) for value in part.given]
+            if len(parts) > 1:
+                # A colon within a label must not read as the one between two.
+                own = [text.replace(":", "::") for text in own]
+            texts.append(np.array(own, dtype=object)[part.codes])
+        return [f"{name}[{':'.join(row)}]" for row in zip(*texts, strict=True)]
+
+    for j, part in zip(columns, parts, strict=True):
+        for k, value in enumerate(part.names):
+            if value is None or is_rounded(value):
+                too_large = "is too large a float. Make it an integer or text"
+                fault = "is missing" if value is None else too_large
+                raise refuse(j, np.argmax(part.codes == k), fault)
+    rows = join(name_of)
+    if not all(label in known for label in rows) and known:
+        formerly = zip(rows, join(former_name_of), strict=True)
+        rows = [old if new not in known and old in known else new for new, old in formerly]
+    # Blank text is a gap, unless the fit learned it as a category.
+    for j in table.labels.keys() & columns:
+        for i in np.flatnonzero(np.equal(table.labels[j], np.array(None))):
+            if rows[i] not in known:
+                raise refuse(j, i, "is missing")
+    return rows
+
+
+def _check_new_levels(
+    grouping: Grouping, rows: list[str], known: Collection[str], table: Table
+) -> None:
+    """Refuse a new level that a fit would refuse beside a known one. Warn of other near matches."""
+    new = [label for label in dict.fromkeys(rows) if label not in known]
+    if not new:
+        return
+    prefix = f"{grouping.name}["
+
+    def parts_of(label: str) -> list[str]:
+        text = label[len(prefix) : -1]
+        return text.split(":") if len(grouping.columns) > 1 else [text]
+
+    def spelt(label: str, rule: Callable[[str], str]) -> tuple[str, ...]:
+        return tuple(map(rule, parts_of(label)))
+
+    declared = {text_of(level) for j in grouping.columns for level in table.declared.get(j, ())}
+    own = [label for label in known if label.startswith(prefix)]
+    for rule in (spelling, loose_spelling):
+        by_spelling = {spelt(label, rule): label for label in own}
+        for label in new:
+            near = by_spelling.get(spelt(label, rule))
+            # A dtype that declares both spellings says that they differ.
+            if near is None or set(parts_of(near)) - set(parts_of(label)) <= declared:
+                continue
+            message = (
+                f"{table.name} has {label!r} in {table.describe_row(rows.index(label))}, which "
+                f"would be predicted as a new level, but the fit knew {near!r}. If they are the "
+                "same, write the labels as in the fit (read_csv keeps leading zeros with "
+                "dtype=str). If not, give the column a categorical dtype that declares both."
+            )
+            if rule is spelling:
+                raise ValueError(message)
+            warnings.warn(message, skip_file_prefixes=(str(Path(__file__).parents[1]),))
+            return

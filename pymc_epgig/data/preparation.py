@@ -36,7 +36,7 @@ def prepare(
     trials: Any = None,
     fit_intercept: bool = True,
     standardize: bool = True,
-    declared_classes: bool = False,
+    declared_classes: bool = True,
     folding: Folding | None = None,
 ) -> Problem:
     """Check a user's data and describe the standardised problem.
@@ -71,7 +71,7 @@ def prepare(
     standardize : bool
         Whether to scale the columns to a mean square of 1.
     declared_classes : bool
-        Whether a categorical y sorts as it declares. scikit-learn's metrics assume not.
+        Whether a categorical y sorts as it declares. A scikit-learn classifier's must not.
     folding : Folding, optional
         The folds that the reduction of a Dask table must keep apart.
 
@@ -100,6 +100,8 @@ def prepare(
         )
         table = outline_of(X)
         # A mistake in these should not wait for the pass over the data.
+        for j in table.labels.keys() - table.declared:
+            table.require_numbers(j)
         read_groups(groups, table)
         read_blocks(blocks, table, read_mask(unpenalized, table, "unpenalized"))
         reduced = reduce_table(X, table, folding, **rows)
@@ -124,8 +126,8 @@ def prepare(
         )
     free[labelling] = True
     factors = find_factors(table, free, fit_intercept, labelling)
-    schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table), classes)
-    schema = schema.learn(table, weights, read_mask(smooth, table, "smooth"))
+    schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table))
+    schema = schema.with_classes(classes).learn(table, weights, read_mask(smooth, table, "smooth"))
     # The curve of an unpenalized column is shrunk, and so needs a block.
     unshrunk = free & ~np.isin(np.arange(len(free)), schema.feature_columns[schema.curved])
     schema = replace(schema, column_blocks=read_blocks(blocks, table, unshrunk), random=groupings)

@@ -1,22 +1,23 @@
 """Arrays, sparse matrices and data frames, read as tables."""
 
 import sys
-from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import replace
-from datetime import date, time, timedelta
 from decimal import Decimal
+from functools import partial
 from numbers import Real
 from typing import Any, NamedTuple
 
 import narwhals.stable.v2 as nw
 import numpy as np
-from narwhals.dependencies import get_pandas, is_pandas_dataframe, is_pandas_series
+from narwhals.dependencies import is_pandas_dataframe, is_pandas_series
 from scipy import sparse
 
-from pymc_epgig.data.tables import Label, Place, Table, listing, plain
+from pymc_epgig.data.frames import as_frame, from_narwhals, from_pandas
+from pymc_epgig.data.labels import EXACT_INTEGERS, Labels, is_blank
+from pymc_epgig.data.tables import Label, Place, Table
 
-_TIMES = "holds dates or durations. Convert them to numbers, such as days since a start."
+_NOT_SCALAR = Mapping | list | set | np.ndarray | complex
 
 
 class Partition(NamedTuple):
@@ -32,7 +33,12 @@ def is_dask(values: Any) -> bool:
 
 
 def read_table(
-    X: Any, name: str = "X", columns: Sequence[Label] | None = None, missing: str | None = None
+    X: Any,
+    name: str = "X",
+    columns: Sequence[Label] | None = None,
+    missing: str | None = None,
+    *,
+    known: Collection[int] = (),
 ) -> Table:
     """Read an array, a sparse matrix or a data frame, without copying float64 numbers.
 
@@ -46,6 +52,9 @@ def read_table(
         Take only these columns of a data frame, in this order. Arrays have no names to match.
     missing : {"error", "fill"}, optional
         The user's choice for missing values, where there is one.
+    known : collection of int
+        The columns whose labels a fit has learned. Blank text may be one of those, so it is left
+        for the caller to judge.
     """
     X, place = X if isinstance(X, Partition) else (X, None)
     if is_dask(X):
@@ -54,14 +63,14 @@ def read_table(
             f"pass {name}.compute(). docs/cluster.md lists the Gaussian fits that take it as it is."
         )
     if is_pandas_dataframe(X):
-        table = _from_pandas(X, name, columns)
+        table = from_pandas(X, name, columns)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
-        table = _from_narwhals(frame, name, columns)
+        table = from_narwhals(frame, name, columns)
     elif isinstance(frame, nw.LazyFrame):
         raise TypeError(f"{name} is a lazy frame. Collect it first.")
     else:
         table = _from_array(X, name)
-    table = _sort_out(replace(table, missing=missing, place=place))
+    table = _sort_out(replace(table, missing=missing, place=place), known)
     for size, unit in zip(table.shape, ("sample", "feature"), strict=True):
         if size == 0:
             raise ValueError(
@@ -71,9 +80,9 @@ def read_table(
     return table
 
 
-def read_vector(values: Any, name: str, rows_of: Table) -> Table:
+def read_vector(values: Any, name: str, rows_of: Table, *, known: Collection[int] = ()) -> Table:
     """Read one value for each row of a table, as a table of one column."""
-    table = read_columns(values, name, rows_of)
+    table = read_columns(values, name, rows_of, known=known)
     if table.shape[1] != 1:
         raise ValueError(f"{name} must be one-dimensional, but has shape {table.shape}.")
     return table
@@ -91,37 +100,62 @@ def read_numbers(values: Any, name: str, table: Table) -> np.ndarray | None:
 
 
 def read_columns(
-    values: Any, name: str, rows_of: Table, columns: Sequence[Label] | None = None
+    values: Any,
+    name: str,
+    rows_of: Table,
+    columns: Sequence[Label] | None = None,
+    *,
+    known: Collection[int] = (),
 ) -> Table:
     """Read a vector or a table of finite values, whose rows are those of another table."""
-    # A bare pandas Categorical has no index, but as an array it would lose its order.
-    bare = hasattr(values, "categories") and not is_pandas_series(values)
-    if bare:
-        values = get_pandas().Series(values)
-    series = nw.from_native(values, allow_series=True, pass_through=True)
-    if is_pandas_series(values):
-        values = values.to_frame()
-    elif isinstance(series, nw.Series):
-        values = series.to_frame().to_native()
-    elif not isinstance(series, nw.DataFrame) and not sparse.issparse(values):
+    index = _index_of(values)
+    if (frame := as_frame(values)) is not None:
+        values = frame
+    elif not sparse.issparse(values):
         values = _as_array(values)
         values = values.reshape(-1, 1) if values.ndim < 2 else values
     place = rows_of.place
-    table = read_table(Partition(values, place) if place else values, name, columns)
+    table = read_table(Partition(values, place) if place else values, name, columns, known=known)
     if table.shape[0] != rows_of.shape[0]:
         where = f" in partition {place.number}" if place else ""
         raise ValueError(
             f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}{where}."
         )
-    index = None if bare else table.index
-    if not (index is None or rows_of.index is None or index.equals(rows_of.index)):
-        raise ValueError(
-            f"{rows_of.name} and {name} have different indexes, so their rows may not match. "
-            f"Align them with {name}.loc[{rows_of.name}.index], or pass {name}.to_numpy() to "
-            "match by position."
-        )
+    _require_one_index({rows_of.name: rows_of.index, name: index})
     table.require_finite()
     return table
+
+
+def require_aligned(**arguments: Any) -> None:
+    """Raise an error if the tables and pandas objects among some arguments differ in index.
+
+    The members of a pair, such as times and events, count as arguments of their own.
+    """
+    indexes: dict[str, Any] = {}
+    for name, values in arguments.items():
+        if isinstance(values, tuple) and len(values) == 2:
+            indexes |= {f"{name}[{k}]": _index_of(part) for k, part in enumerate(values)}
+        else:
+            indexes[name] = _index_of(values)
+    _require_one_index(indexes)
+
+
+def _index_of(values: Any) -> Any:
+    has_index = isinstance(values, Table) or is_pandas_series(values) or is_pandas_dataframe(values)
+    return values.index if has_index else None
+
+
+def _require_one_index(indexes: dict[str, Any]) -> None:
+    names = [name for name, index in indexes.items() if index is not None]
+    for name in names[1:]:
+        first, index = indexes[names[0]], indexes[name]
+        # A wrong length has a plainer message of its own.
+        if len(index) == len(first) and not index.equals(first):
+            raise ValueError(
+                f"{names[0]} and {name} have different indexes, so their rows may not match. "
+                f"Align them with {name}.loc[{names[0]}.index], or pass {name}.to_numpy() to "
+                "match by position."
+            )
 
 
 def _as_array(values: Any) -> np.ndarray:
@@ -130,60 +164,12 @@ def _as_array(values: Any) -> np.ndarray:
         filled[values.mask] = None
         return filled
     array = np.asarray(values)
-    # NumPy would turn the numbers in a list that also holds text into text.
-    return np.asarray(values, dtype=object) if array.dtype.kind == "U" else array
-
-
-def _select(
-    names: Sequence[Any], wanted: Sequence[Label] | None, name: str
-) -> tuple[tuple[Label, ...], list[int] | None]:
-    """Return the names to read, and their positions unless they are all the columns in order."""
-    found = tuple(label if type(label) is str else plain(label) for label in names)
-    chosen = found if wanted is None else tuple(wanted)
-    counts = Counter(found)
-    if repeated := [label for label in dict.fromkeys(chosen) if counts[label] > 1]:
-        raise ValueError(f"{name} has several columns named {listing(repeated)}. Rename them.")
-    if missing := [label for label in chosen if label not in counts]:
-        raise ValueError(f"{name} lacks columns that the fit had: {listing(missing)}.")
-    position = {label: j for j, label in enumerate(found)}
-    return chosen, None if chosen == found else [position[label] for label in chosen]
-
-
-def _from_pandas(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
-    # pandas is read directly: narwhals visits columns one by one, which is slow on wide frames.
-    columns, positions = _select(X.columns.tolist(), wanted, name)
-    X = X if positions is None else X.iloc[:, positions]
-    numeric = np.array([dtype.kind in "biuf" for dtype in X.dtypes], dtype=bool)
-    others, declared = {}, {}
-    for j in np.flatnonzero(~numeric).tolist():
-        series = X.iloc[:, j]
-        if series.dtype.kind in "mM":
-            raise ValueError(f"Column {columns[j]!r} of {name} {_TIMES}")
-        if series.dtype.name == "category":
-            declared[j] = [plain(level) for level in series.cat.categories]
-        others[j] = series.astype(object).to_numpy(na_value=None)
-    block = X if numeric.all() else X.iloc[:, numeric]
-    numbers = block.to_numpy(dtype=np.float64, na_value=np.nan)
-    return Table(name, columns, numbers, others, declared, X.index)
-
-
-def _from_narwhals(X: Any, name: str, wanted: Sequence[Label] | None) -> Table:
-    columns, positions = _select(X.columns, wanted, name)
-    X = X if positions is None else X[:, positions]
-    numeric, others, declared = [], {}, {}
-    for j, (column, dtype) in enumerate(X.schema.items()):
-        if dtype.is_temporal():
-            raise ValueError(f"Column {column!r} of {name} {_TIMES}")
-        if dtype.is_integer() or dtype.is_float():
-            numeric.append(j)
-            continue
-        others[j] = np.fromiter(X[column].to_list(), dtype=object)
-        if dtype == nw.Enum:
-            declared[j] = list(dtype.categories)
-        elif dtype == nw.Categorical:
-            declared[j] = sorted(set(others[j]) - {None})
-    numbers = X[:, numeric].to_numpy() if numeric else np.empty((len(X), 0))
-    return Table(name, columns, numbers.astype(np.float64, copy=False), others, declared)
+    # NumPy turns a list's numbers into text if it also holds text, and rounds its long integers
+    # if it also holds floats.
+    is_list_of_floats = isinstance(values, list | tuple) and array.dtype.kind == "f"
+    if array.dtype.kind == "U" or (is_list_of_floats and (abs(array) >= EXACT_INTEGERS).any()):
+        return np.asarray(values, dtype=object)
+    return array
 
 
 def _from_array(X: Any, name: str) -> Table:
@@ -196,58 +182,68 @@ def _from_array(X: Any, name: str) -> Table:
         )
     if X.dtype.kind == "c":
         raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
-    if X.dtype.kind in "mM":
-        raise ValueError(f"{name} {_TIMES}")
     if sparse.issparse(X):
         # A matrix that is not canonical is copied, since summing duplicates works in place.
         shared = X.format == "csc" and not X.has_canonical_format
         X = sparse.csc_array(X, dtype=np.float64, copy=shared)
         X.sum_duplicates()
         return Table(name, None, X)
+    if X.dtype.kind not in "biufmM":
+        X = X.astype(object, copy=False)
+    source = partial(_array_values, X)
     if X.dtype.kind in "biuf":
-        return Table(name, None, X.astype(np.float64, copy=False))
-    return Table(name, None, np.empty((len(X), 0)), dict(enumerate(X.T.astype(object))))
+        return Table(name, None, X.astype(np.float64, copy=False), source=source)
+    return Table(name, None, np.empty((len(X), 0)), dict(enumerate(X.T)), source=source)
 
 
-def _sort_out(table: Table) -> Table:
-    """Check the columns of Python objects, and move those that hold only numbers to ``numbers``."""
-    labels, converted = {}, {}
+def _array_values(X: np.ndarray, j: int) -> np.ndarray:
+    return X[:, j]
+
+
+def _sort_out(table: Table, known: Collection[int]) -> Table:
+    """Name the labels in the columns of objects. Move those of mere numbers to ``numbers``."""
+    names, parsed, converted = {}, {}, {}
     for j, values in table.labels.items():
-        kinds = set(map(type, values))
+        kinds = set(map(type, values)) if values.dtype == object else {values.dtype.type}
         if j not in table.declared and _are_numbers(kinds):
             converted[j] = values.astype(np.float64)
             continue
-        # pandas' Period is the one type of time that does not derive from Python's.
-        times = (issubclass(k, date | time | timedelta) or k.__name__ == "Period" for k in kinds)
-        if j not in table.declared and any(times):
-            raise ValueError(f"{table.describe(j)} {_TIMES}")
-        # Rows are read one by one only to find a fault, which the distinct texts may rule out.
-        sound = kinds == {str} and all(text.strip() for text in set(values))
-        gaps = np.zeros(len(values), dtype=bool)
-        for i, value in enumerate(() if sound else values):
-            if isinstance(value, Mapping | list | set | np.ndarray | complex):
-                raise TypeError(
-                    f"{table.describe(j)} has a {type(value).__name__} in row {i}: each entry of "
-                    "the argument must be a string or a real number."
-                )
-            blank = isinstance(value, str) and j not in table.declared and not value.strip()
-            # NaN and pandas' NA are the values that do not equal themselves.
-            if blank or value is None or str(value == value) != "True":
-                if table.missing != "fill":
-                    gap = "blank text" if blank else "NaN or None"
-                    raise ValueError(table.bad_cell(i, j, gap))
-                gaps[i] = True
-        if gaps.any() and j not in table.declared and _are_numbers(set(map(type, values[~gaps]))):
-            converted[j] = np.where(gaps, np.nan, values).astype(np.float64)
+        if any(issubclass(kind, _NOT_SCALAR) for kind in kinds):
+            i = next(i for i, value in enumerate(values) if isinstance(value, _NOT_SCALAR))
+            raise TypeError(
+                f"{table.describe(j)} has a {type(values[i]).__name__} in row {i}: each entry of "
+                "the argument must be a string or a real number."
+            )
+        labels = Labels.of(values)
+        gaps = _find_gaps(table, j, labels, j in known)
+        present = {type(value) for value, gap in zip(labels.given, gaps, strict=True) if not gap}
+        if j not in table.declared and j not in known and _are_numbers(present):
+            numbers = np.where(gaps, np.nan, np.fromiter(labels.given, dtype=object))
+            converted[j] = numbers.astype(np.float64)[labels.codes]
             continue
-        values = values if kinds == {str} else np.array([plain(v) for v in values], dtype=object)
-        labels[j] = np.where(gaps, np.array(None), values) if gaps.any() else values
+        own = np.fromiter(labels.names, dtype=object)
+        own[gaps] = None
+        names[j], parsed[j] = own[labels.codes], labels
     numbers = table.numbers
     if converted:
         order = np.argsort([*table.numeric, *converted])
         numbers = np.column_stack([numbers, *converted.values()])[:, order]
-    return replace(table, numbers=numbers, labels=labels)
+    return replace(table, numbers=numbers, labels=names, parsed=parsed)
+
+
+def _find_gaps(table: Table, j: int, labels: Labels, may_be_blank: bool) -> np.ndarray:
+    """Return which of a column's distinct values are missing, or raise an error if none may be."""
+    absent = np.array([name is None for name in labels.names], dtype=bool)
+    blank = np.array([j not in table.declared and is_blank(n) for n in labels.names], dtype=bool)
+    refused = absent if may_be_blank else absent | blank
+    if table.missing != "fill" and refused.any():
+        i = int(refused[labels.codes].argmax())
+        gap = "blank text" if blank[labels.codes[i]] else "NaN or None"
+        raise ValueError(table.bad_cell(i, j, gap))
+    return absent | blank
 
 
 def _are_numbers(kinds: set[type]) -> bool:
-    return all(issubclass(kind, Real | Decimal | np.bool_) for kind in kinds)
+    # NumPy derives its durations from its integers.
+    numbers = (issubclass(kind, Real | Decimal | np.bool_) for kind in kinds)
+    return all(numbers) and np.timedelta64 not in kinds

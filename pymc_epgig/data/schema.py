@@ -16,6 +16,7 @@ from pymc_epgig.data.curves import Curve
 from pymc_epgig.data.factors import Factor, suffix_of
 from pymc_epgig.data.features import emptied, overwritten, spread_out, values_of
 from pymc_epgig.data.gaps import filled, find_fills, gaps_of
+from pymc_epgig.data.labels import name_of, time_dtype
 from pymc_epgig.data.levels import Grouping
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.reading import read_table
@@ -45,7 +46,7 @@ class Schema:
     random : tuple of Grouping
         The groupings of the rows. Their columns are factors with no levels, and so no features.
     classes : tuple or None
-        The labels of a response of classes, which codes them from 0.
+        The names of a response's classes, which codes them from 0: numbers, or else text.
     lower, upper : tuple
         Bounds on each column, far outside its training range, beyond which a new value draws a
         warning; ``None`` for a constant or categorical column. If empty, nothing is checked.
@@ -55,6 +56,10 @@ class Schema:
         The numeric columns that have an indicator of missing values, in rising order.
     curves : tuple of Curve
         The smooth columns, in rising order.
+    class_dtype : str or None
+        NumPy's dtype of the classes if they are dates or durations, whose names are text.
+    given_classes : tuple or None
+        The classes as y held them, where ``classes`` has their names. JSON does not keep these.
     """
 
     n_columns: int
@@ -69,6 +74,15 @@ class Schema:
     fills: tuple[float, ...] = field(default=(), repr=False)
     gaps: tuple[int, ...] = ()
     curves: tuple[Curve, ...] = field(default=(), repr=False)
+    class_dtype: str | None = field(default=None, repr=False)
+    given_classes: tuple[Any, ...] | None = field(default=None, repr=False, compare=False)
+
+    def with_classes(self, given: tuple[Any, ...] | None) -> Self:
+        """Return the schema of a response with these classes, if it has any."""
+        if given is None:
+            return self
+        names: tuple = tuple(map(name_of, given))
+        return replace(self, classes=names, class_dtype=time_dtype(given), given_classes=given)
 
     @cached_property
     def block_names(self) -> tuple[str, ...]:
@@ -197,7 +211,8 @@ class Schema:
 
     def read(self, X: Any) -> Table:
         """Read new rows, with the columns of the fit and its choice for missing values."""
-        return read_table(X, columns=self.columns, missing="fill" if self.fills else "error")
+        missing, known = "fill" if self.fills else "error", {f.column for f in self.factors}
+        return read_table(X, columns=self.columns, missing=missing, known=known)
 
     def encode(self, X: Any, model: str = "the model") -> Matrix:
         """Return the numeric design of new rows, in the user's units, one column per feature.
@@ -334,7 +349,11 @@ class Schema:
 
     def to_json(self) -> str:
         """Return the schema as JSON text."""
-        return json.dumps({f.name: getattr(self, f.name) for f in fields(self)}, default=vars)
+        entries = {f.name: getattr(self, f.name) for f in fields(self) if f.name != "given_classes"}
+        # Release 0.2 reads this format too, but refuses a field that it does not know.
+        if self.class_dtype is None:
+            del entries["class_dtype"]
+        return json.dumps(entries, default=vars)
 
     @classmethod
     def from_json(cls, text: str) -> Self:

@@ -1,17 +1,23 @@
 """A user's table, as columns of numbers or of labels."""
 
-import math
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.text import are_amounts, reads_as_date, reads_as_float, spelling
+from pymc_epgig.data.labels import Label as Label
+from pymc_epgig.data.labels import Labels, is_blank, is_rounded, is_time
+from pymc_epgig.data.text import (
+    are_amounts,
+    loose_spelling,
+    reads_as_date,
+    reads_as_float,
+    spelling,
+)
 
-type Label = str | int | float | bool
 #: A float64 array, or a float64 SciPy array in canonical CSC form.
 type Matrix = Any
 
@@ -19,7 +25,7 @@ _OR_DECLARE = "or give it a categorical dtype if these are categories."
 
 
 def plain(label: Any) -> Label:
-    """Return a name or level as a value that JSON keeps; intervals, dates and such become text."""
+    """Return a column's name as a value that JSON keeps; intervals, dates and such become text."""
     if isinstance(label, np.number | np.bool_ | np.str_):
         label = label.item()
     return label if isinstance(label, str | int | float) else str(label)
@@ -52,7 +58,7 @@ class Table:
         The numeric columns side by side, as float64. This may be the caller's own memory, so
         never write to it. It may hold NaN until :meth:`require_finite` has been called.
     labels : dict
-        The other columns by position: object arrays, with None for a missing value to be filled.
+        The other columns by position: object arrays of their labels' names, with None for a gap.
     declared : dict
         The levels, in order, of those among ``labels`` that have a categorical dtype.
     index : pandas.Index or None
@@ -61,6 +67,12 @@ class Table:
         What becomes of missing values. None refuses them where the user has no choice.
     place : Place or None
         Where the rows lie, if they are only a partition.
+    ordered : set
+        Those among ``declared`` whose dtype ranks the levels.
+    source : callable or None
+        Returns a column as it was given, which ``numbers`` may have rounded.
+    parsed : dict
+        The columns that :meth:`read_labels` need not read again.
     """
 
     name: str
@@ -71,6 +83,9 @@ class Table:
     index: Any = None
     missing: str | None = None
     place: Place | None = None
+    ordered: Set[int] = frozenset()
+    source: Callable[[int], np.ndarray] | None = None
+    parsed: dict[int, Labels] = field(default_factory=dict)
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -102,6 +117,12 @@ class Table:
         values = self.numbers[:, [j - sum(k < j for k in self.labels)]]
         return (values.toarray() if sparse.issparse(values) else values)[:, 0]
 
+    def read_labels(self, j: int) -> Labels:
+        """Return any column as labels. Classes, levels and subjects are all read through this."""
+        if j in self.parsed:
+            return self.parsed[j]
+        return Labels.of(self.source(j) if self.source else self.column(j))
+
     def require_finite(self) -> None:
         """Raise an error that locates the first infinite number, or gap not to be filled."""
         with np.errstate(all="ignore"):
@@ -115,6 +136,7 @@ class Table:
     def require_numbers(self, j: int) -> None:
         """Raise an error if a column holds labels, quoting one that is least like a number."""
         if j in self.labels:
+            self._refuse_times(j)
             values = self.labels[j]
             i = next((i for i, v in enumerate(values) if v and not reads_as_float(v)), 0)
             raise ValueError(
@@ -130,6 +152,7 @@ class Table:
         seen = set(self.labels[j]) - {None}
         if j in self.declared:
             return [level for level in self.declared[j] if level in seen]
+        self._refuse_times(j)
         levels = sorted(seen, key=str)
         dates = [level for level in levels if reads_as_date(level)]
         if 2 * len(dates) >= len(levels):
@@ -168,17 +191,36 @@ class Table:
 
     def codes(self, j: int, levels: Sequence[Label | None]) -> np.ndarray:
         """Return the position in ``levels`` of each value of a column."""
-        position = {level: k for k, level in enumerate(levels)}
-        values = self.column(j).tolist()
-        if j not in self.labels and None in position:
-            values = [None if math.isnan(value) else value for value in values]
-        codes = np.array([position.get(value, -1) for value in values])
-        for i in np.flatnonzero(codes < 0)[:1]:
+        labels = self.read_labels(j)
+        if any(map(is_rounded, labels.names)) and not any(map(is_rounded, levels)):
             raise ValueError(
-                f"{self.describe(j)} has the unseen level {values[i]!r} in {self.describe_row(i)}. "
-                f"The fit knew {listing([level for level in levels if level is not None])}."
+                f"{self.describe(j)} has floats that are too large to tell its levels apart. Pass "
+                "them as integers."
             )
+        codes = labels.find(levels)
+        if codes.min() < 0:
+            i = int(codes.argmin())
+            raise ValueError(self.unseen(i, j, labels.names[labels.codes[i]], levels))
         return codes
+
+    def unseen(self, i: int, j: int, name: Label | None, levels: Sequence[Label | None]) -> str:
+        """Word the refusal of a label that is not among some levels, with any near match."""
+        if name is None or (is_blank(name) and j not in self.declared):
+            return self.bad_cell(i, j, "NaN or None" if name is None else "blank text")
+        known = [level for level in levels if level is not None]
+        near = [level for level in known if loose_spelling(level) == loose_spelling(name)]
+        advice = f" If it stands for {near[0]!r}, write it so." if near else ""
+        return (
+            f"{self.describe(j)} has the unseen level {name!r} in {self.describe_row(i)}. "
+            f"The fit knew {listing(known)}.{advice}"
+        )
+
+    def _refuse_times(self, j: int) -> None:
+        if j not in self.declared and any(map(is_time, self.read_labels(j).given)):
+            raise ValueError(
+                f"{self.describe(j)} holds dates or durations. Convert them to numbers, such as "
+                "days since a start."
+            )
 
     def bad_cell(self, i: int, j: int, gap: str | None) -> str:
         """Word the refusal of a missing value of some kind or, with no ``gap``, an infinite one."""

@@ -24,6 +24,9 @@ _DATE = re.compile(
     ) ([t,\ ]+ \d\d?:\d\d.*)?""",
     re.VERBOSE,
 )
+_MIDNIGHT = re.compile(r"[t ]00:00:00(\.0*)?(?!\S)")
+_LEADING_ZEROS = re.compile(r"(?<![\d.])0+(?=\d)")
+_DECIMAL = re.compile(r"[-+]?\d+\.\d*")
 
 
 def spelling(label: Any) -> str:
@@ -37,6 +40,20 @@ def spelling(label: Any) -> str:
         text = unicodedata.normalize("NFKC", unicodedata.normalize("NFKC", text).casefold())
     text = " ".join(text.lower().split())
     return text.removesuffix(".").removesuffix("。").rstrip()
+
+
+def loose_spelling(label: Any) -> str:
+    """Return a label's spelling, less what it loses when a program takes it for a number or date.
+
+    Examples
+    --------
+    >>> [loose_spelling(label) for label in ("007", 7.0, "S01", "1.10", "2024-01-31 00:00:00")]
+    ['7', '7', 's1', '1.1', '2024-1-31']
+    """
+    text = _LEADING_ZEROS.sub("", _MIDNIGHT.sub("", spelling(label)))
+    if _DECIMAL.fullmatch(text):
+        text = text.rstrip("0").removesuffix(".")
+    return {"false": "0", "true": "1"}.get(text, text.removeprefix("+"))
 
 
 def reads_as_float(value: Any) -> bool:

@@ -1,8 +1,9 @@
 """The scikit-learn estimators, one for each kind of response."""
 
+import warnings
 from copy import copy
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from scipy.special import expit, log_expit, log_softmax, softmax
@@ -11,11 +12,20 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig.data import Problem
+from pymc_epgig.data.frames import as_frame, column_names
+from pymc_epgig.data.labels import as_vector, name_of, sort_names
 from pymc_epgig.data.partitions import map_rows
-from pymc_epgig.data.reading import Partition, is_dask, read_table, read_vector
+from pymc_epgig.data.reading import (
+    Partition,
+    is_dask,
+    read_numbers,
+    read_table,
+    read_vector,
+    require_aligned,
+)
 from pymc_epgig.data.reduction import reduce_table
-from pymc_epgig.data.response import read_response
-from pymc_epgig.data.tables import Table
+from pymc_epgig.data.response import match_classes, read_response
+from pymc_epgig.data.tables import Table, listing
 from pymc_epgig.data.weights import read_weights
 from pymc_epgig.em.fitting import SECTIONS, EPGIGModel
 from pymc_epgig.em.losses import predictor_of
@@ -51,8 +61,24 @@ def _suited(model: EPGIGModel, name: str) -> Family:
     return get_family(name)
 
 
+def _rows_to_score(model: EPGIGModel, X: Any, **vectors: Any) -> Table:
+    """Return the table of X, unless the vectors beside it label their rows differently."""
+    check_is_fitted(model)
+    table = model.schema_.read(X)
+    require_aligned(X=table, **vectors)
+    return table
+
+
+class _RequestsOffset:
+    """Asks scikit-learn's metadata routing for any offset, without which the results are wrong."""
+
+    __metadata_request__fit: ClassVar = {"offset": True}
+    __metadata_request__predict: ClassVar = {"offset": True}
+    __metadata_request__score: ClassVar = {"offset": True}
+
+
 @dataclass(eq=False, repr=False, kw_only=True)
-class EPGIGRegressor(RegressorMixin, EPGIGModel):
+class EPGIGRegressor(RegressorMixin, _RequestsOffset, EPGIGModel):
     r"""Sparse linear regression: the MAP estimate under an EP-GIG prior.
 
     On standardised columns it minimises :math:`\|y - b_0 - Xb\|^2 / (2n) + P(b)`, with the penalty
@@ -86,7 +112,7 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
             A Gaussian fit also takes a Dask array or data frame, which it reduces where it lies.
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
-            How many times each row counts.
+            Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
         offset : array-like of shape (n,), optional
             A known part of the linear predictor, such as the log of a count's exposure. Give new
             rows theirs when you predict.
@@ -115,8 +141,9 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
             rows = {"y": y, "sample_weight": sample_weight, "offset": offset}
             fit = reduce_table(X, read_table([[0.0]]), None, self._frozen()._fitted_table, **rows)
             return r2_score(fit.response.y, fit.rows, sample_weight=fit.response.weights)
-        self._check_rows(X, y, sample_weight)
-        return r2_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
+        table = _rows_to_score(self, X, y=y, sample_weight=sample_weight, offset=offset)
+        values, weights = read_numbers(y, "y", table), read_weights(sample_weight, table)
+        return r2_score(values, self.predict(X, offset=offset), sample_weight=weights)
 
     def _frozen(self) -> Self:
         """Return a copy for lazy work, which a later fit does not change."""
@@ -140,15 +167,16 @@ class EPGIGRegressor(RegressorMixin, EPGIGModel):
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
-class EPGIGClassifier(ClassifierMixin, EPGIGModel):
+class EPGIGClassifier(ClassifierMixin, _RequestsOffset, EPGIGModel):
     """Sparse logistic regression of any classes: the MAP estimate under an EP-GIG prior.
 
     On standardised columns it minimises the mean log loss plus the penalty of :func:`em_path`.
     A multinomial fit has no reference class: a feature's coefficients sum to zero, and enter or
     leave together.
     %s    classes_ : ndarray of shape (n_classes,)
-        The labels, sorted, as scikit-learn's metrics expect. Logistic coefficients are log odds of
-        the second. ``schema_.classes`` has ordered classes from the lowest up.
+        The labels as y held them, sorted, as scikit-learn's metrics expect. Logistic coefficients
+        are log odds of the second, with a warning if a categorical y declares it first.
+        ``schema_.classes`` names ordered classes from the lowest up.
     cutpoints_ : ndarray of shape (n_classes - 1,)
         Between ordered classes, as in R's ``polr``. The intercept is then 0.
 
@@ -171,6 +199,11 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
     )
     family: str = "auto"
     fit_intercept: bool = True
+    __metadata_request__fit: ClassVar = {"offset": True, "trials": True}
+    __metadata_request__score: ClassVar = {"offset": True, "trials": True}
+    __metadata_request__decision_function: ClassVar = {"offset": True}
+    __metadata_request__predict_proba: ClassVar = {"offset": True}
+    __metadata_request__predict_log_proba: ClassVar = {"offset": True}
 
     def fit(
         self,
@@ -189,9 +222,10 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
         X : array-like, sparse matrix or data frame of shape (n, p)
         y : array-like of shape (n,)
         sample_weight : array-like of shape (n,), optional
-            How many times each row counts.
+            Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
         offset : array-like of shape (n,), or (n, n_classes) if multinomial, optional
-            A known part of the log odds. Give new rows theirs when you predict.
+            A known part of the log odds. Give new rows theirs when you predict. The columns of a
+            data frame are matched to the classes by name, and those of an array to ``classes_``.
         trials : array-like of shape (n,), optional
             y then counts the successes in this many trials, and the classes are 0 and 1.
         **params
@@ -202,7 +236,37 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
             many = trials is None and _count_classes(X, y, sample_weight) > 2
             name = "multinomial" if many else "logistic"
         rows = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
-        return self._fit(_suited(self, name), X, y, params, **rows)
+        self._fit(_suited(self, name), X, y, params, declared_classes=False, **rows)
+        self._warn_of_order(y, offset)
+        return self
+
+    def _warn_of_order(self, y: Any, offset: Any) -> None:
+        """Warn if sorting y's categories has turned a sign, or moved the columns of an offset."""
+        if self._family.ordered or (frame := as_frame(y)) is None:
+            return
+        classes = list(self.schema_.classes or ())
+        levels = read_table(frame, "y").declared.get(0, classes)
+        declared = [level for level in levels if level in classes]
+        if declared == classes:
+            return
+        if not self._family.axes:
+            effect = (
+                f"coef_ and any offset are log odds of {classes[1]!r}, where those of build_model "
+                f"are of {declared[1]!r}. Pass y == {declared[1]!r} to model that class, or "
+                "declare the categories in sorted order"
+            )
+        elif np.ndim(offset) == 2 and column_names(offset) is None:
+            effect = (
+                "the columns of offset are read in sorted order, where build_model reads them as "
+                "declared. Pass a data frame whose columns are named after the classes"
+            )
+        else:
+            return
+        warnings.warn(
+            f"y declares the order {listing(declared)}, but scikit-learn needs classes_ sorted: "
+            f"{listing(classes)}. So {effect}.",
+            stacklevel=3,
+        )
 
     @property
     def cutpoints_(self) -> np.ndarray:
@@ -224,8 +288,8 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
 
     def predict(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the most probable class of each row."""
-        scores = self.decision_function(X, offset=offset)
-        return self.classes_[scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(int)]
+        codes = self._likeliest(X, offset)
+        return self.classes_[codes]
 
     def predict_proba(self, X: Any, *, offset: Any = None) -> np.ndarray:
         """Return the probabilities of ``classes_``, of shape (n, n_classes)."""
@@ -243,27 +307,40 @@ class EPGIGClassifier(ClassifierMixin, EPGIGModel):
         self, X: Any, y: Any, sample_weight: Any = None, *, offset: Any = None, trials: Any = None
     ) -> float:
         """Return the accuracy, over all the trials. The indexes of pandas input must match."""
-        from sklearn.metrics import accuracy_score
-
-        self._check_rows(X, y, sample_weight)
+        vectors = {"y": y, "sample_weight": sample_weight, "offset": offset, "trials": trials}
+        table = _rows_to_score(self, X, **vectors)
+        if trials is None and "trials" in self.row_inputs_:
+            raise ValueError(
+                "The model was fitted with trials, so y counts successes and its rows need theirs: "
+                "pass trials=, or trials=1 if each row is one trial. In cross_val_score or a "
+                "search, scikit-learn passes them on after "
+                "sklearn.set_config(enable_metadata_routing=True)."
+            )
         if trials is None:
-            return accuracy_score(y, self.predict(X, offset=offset), sample_weight=sample_weight)
-        table = self.schema_.read(X)
+            names: tuple = tuple(map(name_of, self.classes_))
+            codes = match_classes(y, table, names)
+            hits = codes == self._likeliest(X, offset)
+            return float(np.average(hits, weights=read_weights(sample_weight, table)))
         rows = read_response(self._family, table, y, sample_weight, trials=trials)[0]
         hits = np.where(self._linear(X, offset) > 0, rows.y, rows.trials - rows.y)
         return float(rows.weights @ hits / rows.counts.sum())
 
     def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:
         self.coef_, self.intercept_ = np.atleast_2d(coef), np.atleast_1d(intercept)
-        labels = sorted(self.schema_.classes or (), key=lambda k: (isinstance(k, str), k))
-        textual = any(isinstance(label, str) for label in labels)
-        self.classes_ = np.array(labels, dtype=object if textual else None)
+        given: dict = {name_of(label): label for label in self.schema_.given_classes or ()}
+        self.classes_ = as_vector(given[name] for name in sort_names(given))
+
+    def _likeliest(self, X: Any, offset: Any) -> np.ndarray:
+        """Return the position in ``classes_`` of each row's most probable class."""
+        scores = self.decision_function(X, offset=offset)
+        return scores.argmax(axis=1) if scores.ndim > 1 else (scores > 0).astype(int)
 
     def _ordered_logs(self, linear: np.ndarray) -> np.ndarray:
         """Return the log probability of each of ``classes_``, in each row."""
         ranked = self.schema_.classes or ()
         family = replace(self._family, usual_cutpoints=tuple(self.cutpoints_))  # type: ignore[call-arg]
-        rows = (Response.of(np.full(len(linear), ranked.index(k))) for k in self.classes_)
+        ranks = [ranked.index(name_of(label)) for label in self.classes_]
+        rows = (Response.of(np.full(len(linear), rank)) for rank in ranks)
         return np.column_stack([family.log_density(r, self.cutpoints_, linear) for r in rows])
 
     def __sklearn_tags__(self) -> Tags:
@@ -281,21 +358,19 @@ def _count_classes(X: Any, y: Any, sample_weight: Any) -> int:
         return 0 if y is None else int(y.y.max()) + 1 if y.trials.max() <= 1 else 2
     # Only its rows matter here. The fit decides about its gaps.
     table = read_table(X, missing="fill")
-    vector = read_vector(y, "y", table)
-    labels = vector.labels[0] if vector.labels else vector.column(0)
-    return len(set(labels[read_weights(sample_weight, table) > 0].tolist()))
+    labels = read_vector(y, "y", table).read_labels(0)
+    return len(labels.seen(read_weights(sample_weight, table) > 0))
 
 
-class EPGIGSurvival(EPGIGModel):
+class EPGIGSurvival(_RequestsOffset, EPGIGModel):
     """Sparse Cox regression of right-censored times: the MAP estimate under an EP-GIG prior.
 
     On standardised columns it minimises the negative log partial likelihood over the number of
     rows, plus the penalty of :func:`em_path`. Tied times follow Breslow's rule.
     %s    baseline_ : Baseline
-        The distinct ``times`` of events, in rising order, and the ``log_hazard`` accumulated by
-        each at the mean training row, with the ``end`` of follow-up. They are tied to no row, but
-        someone who has X could match rows to the hazard's jumps. Only :meth:`predict_survival`
-        needs them, so ``del fit.baseline_`` before you share a fit whose times are private.
+        The ``log_hazard`` that the mean training row has accumulated at a grid of ``times``, and
+        the ``end`` of that grid. A time is either shared by five rows or a round number between
+        the rows' own, and each step pools at least five events, so that none gives a subject away.
 
     Examples
     --------
@@ -328,9 +403,9 @@ class EPGIGSurvival(EPGIGModel):
         X : array-like, sparse matrix or data frame of shape (n, p)
         y : array-like of shape (n, 2), or structured array
             The time and the event: 1 if it happened then, and 0 if the row was censored.
-            scikit-survival's arrays work as they are.
+            scikit-survival's arrays work as they are. A flag named like ``censored`` is refused.
         sample_weight : array-like of shape (n,), optional
-            How many times each row counts.
+            Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
         offset : array-like of shape (n,), optional
             A known part of the log hazard. Give new rows theirs when you predict.
         **params
@@ -346,8 +421,8 @@ class EPGIGSurvival(EPGIGModel):
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> np.ndarray:
         """Return the probability of living beyond each time, of shape (n, n_times).
 
-        Breslow's curves step down at the training events, and are NaN, with a warning, after the
-        last time at which a training row was at risk.
+        The curves are Breslow's at the times of ``baseline_``, and interpolated between them. They
+        are NaN, with a warning, after its ``end``, when fewer than five training rows were at risk.
         """
         linear = self._linear(X, offset)
         if not hasattr(self, "baseline_"):
@@ -360,7 +435,8 @@ class EPGIGSurvival(EPGIGModel):
         A pair counts if the earlier time is an event, and by the product of its weights. Equal
         hazards count a half. If no pair counts, the result is NaN.
         """
-        linear, table = self._linear(X, offset), self.schema_.read(X)
+        table = _rows_to_score(self, X, y=y, sample_weight=sample_weight, offset=offset)
+        linear = self._linear(X, offset)
         return concordance(read_response(self._family, table, y, sample_weight)[0], linear)
 
     def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:

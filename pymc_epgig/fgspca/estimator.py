@@ -12,10 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pymc_epgig._checks import check_count, check_nonnegative, check_number
+from pymc_epgig.data.frames import column_names
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.progress import progress
 from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.tables import Label, Table
+from pymc_epgig.data.tables import Label, Table, plain
 from pymc_epgig.fgspca.objective import dense_numbers
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
 from pymc_epgig.fgspca.pruning import prune
@@ -55,7 +56,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     standardize : bool
         Divide each feature by its standard deviation (with divisor n − 1).
     init : array-like of shape (K, p), optional
-        Unscaled loadings to start from first. Their signs do not matter.
+        Unscaled loadings to start from first. Their signs do not matter. A data frame with the
+        columns of X is matched by name.
     n_starts : int
         The number of runs, which are the same at every call. Of those that leave the fewest
         components all zero, the lowest H wins, or the lowest BIC if any setting is ``"auto"``.
@@ -190,7 +192,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     def inverse_transform(self, X: Any) -> np.ndarray:
         """Return the least-squares reconstruction of the features from their scores ``X``."""
         check_is_fitted(self, "components_")
-        scores = dense_numbers(read_table(X))
+        scores = _in_order(X, "X", tuple(self.get_feature_names_out()))
         if scores.shape[1] != len(self.components_):
             raise ValueError(
                 f"X must have a column for each of {len(self.components_)} components."
@@ -246,7 +248,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         complete = len(given) == len(_SETTINGS)
         given["graph"] = read_edges(self.edges, p, table.columns)
         given |= {"nonnegative": bool(self.nonnegative), "truncated": bool(self.truncated)}
-        first = [] if self.init is None else [dense_numbers(read_table(self.init, "init")).copy()]
+        first = [] if self.init is None else [_in_order(self.init, "init", table.columns).copy()]
         if first and first[0].shape != (K, p):
             raise ValueError(f"init must have shape {(K, p)}, but has shape {first[0].shape}.")
         solver = Solver(spectrum, self.max_iter, self.tol)
@@ -295,3 +297,9 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         self.explained_variance_ratio_ = self.explained_variance_ / spectrum.variances.sum()
         F = spectrum.factor
         self._regression = np.linalg.pinv(F @ self.components_.T) @ F
+
+
+def _in_order(X: Any, name: str, columns: tuple[Label, ...] | None) -> np.ndarray:
+    """Return a table's numbers, with its columns in some order if they have just those names."""
+    named = set(map(plain, column_names(X) or ())) == set(columns or ())
+    return dense_numbers(read_table(X, name, columns if named else None))

@@ -19,6 +19,7 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_epgig.data import Schema, prepare
+from pymc_epgig.data.labels import as_vector
 from pymc_epgig.data.reduction import refuse_rows
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.families import Family, Response, get_family
@@ -95,8 +96,9 @@ class Record:
         """The coordinates ``class`` and ``cutpoint``, if the family has them."""
         if not (self.family.axes or self.family.ordered):
             return {}
-        # An array makes mixed labels text, which a file can hold.
-        classes = np.array(self.schema.classes).tolist()
+        # A file cannot hold mixed labels, or integers beyond 64 bits, except as text.
+        vector = as_vector(self.schema.classes or ())
+        classes = (vector.astype(str) if vector.dtype == object else vector).tolist()
         between = [f"{low}|{high}" for low, high in pairwise(classes)]
         return {"class": classes} | ({"cutpoint": between} if self.family.ordered else {})
 

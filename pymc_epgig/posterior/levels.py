@@ -5,10 +5,10 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_into_dataframe
 from scipy import sparse
 
 from pymc_epgig.data import Schema
+from pymc_epgig.data.frames import column_names
 from pymc_epgig.data.levels import level_codes
 from pymc_epgig.data.reading import read_table
 from pymc_epgig.data.tables import Matrix, listing, plain
@@ -26,14 +26,17 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
     groupings, used = schema.random, grouping_columns(schema)
     if not groupings:
         return np.empty((0, 0), dtype=np.int64)
+    factors, missing = {f.column for f in schema.factors}, "fill" if schema.fills else None
     advice = "Each row needs its level. Any label that the fit has not seen makes a new one."
-    if schema.columns and is_into_dataframe(X):
-        names, given = [schema.columns[j] for j in used], set(map(plain, X.columns))
+    if schema.columns and (columns := column_names(X)) is not None:
+        names, given = [schema.columns[j] for j in used], set(map(plain, columns))
         if lacking := [name for name in names if name not in given]:
             raise ValueError(f"X_new lacks the grouping column {listing(lacking)}. {advice}")
-        table = read_table(X, "X_new", names)
+        table = read_table(X, "X_new", names, known=range(len(names)))
         groupings = tuple(replace(g, columns=tuple(map(used.index, g.columns))) for g in groupings)
-    elif (table := read_table(X, "X_new")).shape[1] != schema.n_columns:
+    elif (table := read_table(X, "X_new", missing=missing, known=factors)).shape[
+        1
+    ] != schema.n_columns:
         raise ValueError(
             f"X_new has {table.shape[1]} columns, but the model has {schema.n_columns}, with "
             f"the grouping columns at {listing(used)}. {advice}"
@@ -45,6 +48,32 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
             stacklevel=3,
         )
     return level_codes(groupings, draws.levels, table)
+
+
+def warn_of_absent_levels(draws: Draws, X: Any) -> None:
+    """Warn if a new row has a category that the training data declared, but that no row had."""
+    schema = draws.record.schema
+    used = set(schema.feature_columns[draws.features].tolist())
+    for factor in schema.factors:
+        absent = [level for level in factor.absent if level is not None]
+        if not absent or factor.column not in used:
+            continue
+        # A submodel's rows need not have the other columns.
+        if schema.columns and column_names(X) is not None:
+            table, j = read_table(X, "X_new", [schema.columns[factor.column]], "fill"), 0
+        else:
+            table, j = read_table(X, "X_new", missing="fill"), factor.column
+        codes = table.read_labels(j).find(absent)
+        if (codes >= 0).any():
+            i = int(np.argmax(codes >= 0))
+            warnings.warn(
+                f"{table.describe(j)} has the level {absent[codes[i]]!r} in "
+                f"{table.describe_row(i)}, which no training row had. It is predicted with no "
+                "effect of its own, so its intervals are too narrow. To allow for unknown levels, "
+                "name the column in random.",
+                stacklevel=3,
+            )
+            return
 
 
 def predict_levels(

@@ -10,13 +10,14 @@ from narwhals.dependencies import is_pandas_dataframe
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data import Schema
+from pymc_epgig.data.labels import as_vector
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.reading import read_table, require_aligned
 from pymc_epgig.data.response import read_numbers, read_offset
 from pymc_epgig.families import Response
 from pymc_epgig.model.record import Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
-from pymc_epgig.posterior.levels import predict_levels, read_levels
+from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
 from pymc_epgig.posterior.survival import bounded, read_baseline, survival
 
 
@@ -43,7 +44,8 @@ def predict(
         a draw from the population, which all its rows share.
     offset : float or array-like of shape (n,), optional
         A known part of each row's linear predictor. It is required if the model had one.
-        That of a multinomial model has a column for each class.
+        That of a multinomial model has a column for each class: in a data frame by name, and else
+        in the order of the coordinate ``class``.
     trials : int or array-like of shape (n,), optional
         The number of trials in each row of a logistic model. It is required if the model had them.
     times : array-like, optional
@@ -58,7 +60,8 @@ def predict(
         Its group ``predictions`` holds ``linear`` (the linear predictor, with the offset), ``mean``
         and ``y`` over (chain, draw, observation), with the rows labelled by a pandas index. For a
         logistic model ``mean`` is the probability of the label in its attribute ``class``, and
-        ``y`` holds the labels of the fit or, with ``trials``, the number of successes.
+        ``y`` holds the labels of the fit or, with ``trials``, the number of successes. Labels of
+        types that netCDF lacks are floats or integers if they were decimals, and else text.
 
         A multinomial or ordinal ``mean`` holds probabilities over a further dimension, ``class``,
         which a multinomial ``linear`` has too. A Cox ``mean`` is the hazard ratio to the mean
@@ -79,6 +82,7 @@ def predict(
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
     levels = read_levels(draws, X_new)
     family, X = draws.family, draws.record.schema.encode_features(X_new, draws.features)
+    warn_of_absent_levels(draws, X_new)
     index = X_new.index if is_pandas_dataframe(X_new) else None
     response = _read_rows(draws.record, X.shape[0], index, offset=offset, trials=trials)
     labels, n = _class_labels(draws.record.schema), X.shape[0]
@@ -125,9 +129,11 @@ def label_predictions(
     }
     predictions = xr.Dataset(variables, coords)
     if "class" in predictions.dims:
-        return predictions.assign_coords({"class": record.labels["class"]})
+        times = record.schema.class_dtype is not None
+        classes = _class_labels(record.schema) if times else record.labels["class"]
+        return predictions.assign_coords({"class": classes})
     if record.family.labelled:
-        predictions["mean"].attrs["class"] = str(_class_labels(record.schema)[1])
+        predictions["mean"].attrs["class"] = str((record.schema.classes or ())[1])
     return predictions
 
 
@@ -144,6 +150,7 @@ def _read_rows(record: Record, n: int, index: pd.Index | None, **given: Any) -> 
     # Only the rows matter here, and a submodel's X_new may have no column at all.
     blank = np.zeros((n, 1))
     table = read_table(blank if index is None else pd.DataFrame(blank, index), "X_new")
+    require_aligned(X_new=table, **given)
     classes = record.schema.classes if record.family.axes else None
     offset = read_offset(given["offset"], table, classes)
     response = Response.of(
@@ -155,7 +162,10 @@ def _read_rows(record: Record, n: int, index: pd.Index | None, **given: Any) -> 
 
 
 def _class_labels(schema: Schema) -> np.ndarray:
-    """Return the classes in an array, which does not turn a number into text."""
+    """Return the classes in an array, in which numbers, dates and durations keep their values."""
     classes = schema.classes or ()
-    mixed = len({isinstance(label, str) for label in classes}) > 1
-    return np.array(classes, dtype=object if mixed else None)
+    if schema.class_dtype:
+        return np.array([pd.Series([k]).astype(schema.class_dtype).to_numpy()[0] for k in classes])
+    if all(isinstance(label, str) for label in classes):
+        return np.array(classes)
+    return as_vector(classes)

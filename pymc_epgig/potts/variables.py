@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_epgig.data.labels import name_of, sort_names
 from pymc_epgig.data.reading import read_table
 from pymc_epgig.data.tables import Label, Table
 from pymc_epgig.data.weights import read_weights
@@ -14,10 +15,10 @@ from pymc_epgig.potts.ordering import sort_levels
 
 @dataclass(frozen=True)
 class Variables:
-    """The columns' names, if the input had any, and the levels of each column."""
+    """The columns' names, if the input had any, and each column's levels as they were given."""
 
     columns: tuple[Label, ...] | None
-    levels: list[list[Label]]
+    levels: list[list[Any]]
 
     @property
     def names(self) -> tuple[Label, ...]:
@@ -46,13 +47,14 @@ class Variables:
 
     def encode(self, X: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
         """Return the codes (variables by rows) and the weights of new rows."""
-        table = read_table(X, columns=self.columns)
+        table = read_table(X, columns=self.columns, known=range(len(self.levels)))
         if table.shape[1] != len(self.levels):
             raise ValueError(
                 f"X has {table.shape[1]} columns, but the model has {len(self.levels)} variables."
             )
         table.require_finite()
-        codes = np.array([table.codes(j, levels) for j, levels in enumerate(self.levels)])
+        names = [[name_of(level) for level in levels] for levels in self.levels]
+        codes = np.array([table.codes(j, own) for j, own in enumerate(names)])
         return codes, read_weights(sample_weight, table)
 
 
@@ -75,18 +77,18 @@ def read_sample(X: Any, sample_weight: Any) -> tuple[Variables, np.ndarray, np.n
     return Variables(table.columns, levels), codes, weights
 
 
-def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Label], np.ndarray]:
-    values = table.column(j)[rows]
-    if values.dtype == object:
-        seen = dict.fromkeys(values := values.tolist())
-        table.require_distinct(j, list(seen))
-        declared = table.declared.get(j)
-        found = [level for level in declared if level in seen] if declared else sort_levels(seen)
-        number = {level: k for k, level in enumerate(found)}
-        codes = np.fromiter(map(number.__getitem__, values), np.int64, len(values))
+def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Any], np.ndarray]:
+    labels = table.read_labels(j)
+    given = labels.seen(rows)
+    if j in table.labels:
+        table.require_distinct(j, list(given))
+    if j in table.declared:
+        names = [name for name in table.declared[j] if name in given]
+    elif any(isinstance(level, str) for level in given.values()):
+        names = sort_levels(given)
     else:
-        distinct, codes = np.unique(values, return_inverse=True)
-        found = distinct.tolist()
+        names = sort_names(given)
+    codes, found = labels.find(names)[rows], [given[name] for name in names]
     levels = [int(v) if isinstance(v, float) and v.is_integer() else v for v in found]
     # Up to 25 levels, as in a short protein alignment, pass unless no two rows agree.
     if j not in table.declared and (
