@@ -6,8 +6,9 @@ from itertools import pairwise
 from typing import Any
 
 import numpy as np
-from narwhals.dependencies import is_dask_dataframe
+from narwhals.dependencies import is_dask_dataframe, is_pandas_dataframe, is_pandas_series
 
+from pymc_epgig.data.lineage import require_fixed_order, require_same_order, shuffles
 from pymc_epgig.data.reading import Partition, is_dask
 from pymc_epgig.data.tables import Place
 
@@ -30,11 +31,15 @@ def by_rows(X: Any) -> Any:
 class Partitions:
     """The partitions of a Dask table, with their rows of some vectors, as delayed values.
 
-    A vector may be a Dask collection, be in memory, or be one value for all the rows.
+    A vector may be a Dask collection, be in memory, or be one value for all the rows. Its rows
+    must be sure to lie in the order of the table's.
     """
 
     def __init__(self, X: Any, **vectors: Any) -> None:
         X = by_rows(X)
+        for name, values in vectors.items():
+            if not _is_constant(values):
+                require_same_order(X, values, name)
         #: The number of rows in each partition, if that is known.
         self.lengths = _known_lengths(X)
         paired = {k: v for k, v in vectors.items() if is_dask(v) and not _known_lengths(v)}
@@ -42,7 +47,7 @@ class Partitions:
             if getattr(values, "npartitions", 0) != X.npartitions:
                 raise ValueError(
                     f"{name} is not in the {X.npartitions} partitions of X. Take both from one "
-                    f"data frame, or make {name} a Dask array with known chunks."
+                    "Dask data frame, after its last merge, filter or change of partitions."
                 )
         self._parts = dict(zip(["X", *paired], _in_step(X, *paired.values()), strict=True))
         self._parts |= {k: self._cut(v, k) for k, v in vectors.items() if k not in paired}
@@ -60,6 +65,8 @@ class Partitions:
 
         @delayed
         def read_partition(number: int, start: int | None, X: Any, **own: Any) -> Any:
+            for name, values in own.items():
+                _require_same_index(X, values, name, number)
             return task(Partition(X, Place(number, start)), **own)
 
         parts = self._parts | {name: self._cut(values, name) for name, values in more.items()}
@@ -72,7 +79,7 @@ class Partitions:
     def _cut(self, values: Any, name: str) -> list[Any]:
         from dask import delayed
 
-        if values is None or np.isscalar(values):
+        if _is_constant(values):
             return [values] * len(self._parts["X"])
         if len(values) != sum(lengths := self.count()):
             raise ValueError(f"X has {sum(lengths)} rows but {name} has {len(values)}.")
@@ -99,10 +106,25 @@ def map_rows(function: Callable[..., np.ndarray], X: Any, **vectors: Any) -> Any
     def task(part: Partition, **own: Any) -> np.ndarray:
         return function(part, **own) if part.rows.shape[0] else np.empty(0)
 
+    require_fixed_order(X)
     partitions = Partitions(X, **vectors)
     results = partitions.map(task)
     parts = zip(results, partitions.lengths or [np.nan] * len(results), strict=True)
     return da.concatenate([da.from_delayed(part, (n,), np.float64) for part, n in parts])
+
+
+def _is_constant(values: Any) -> bool:
+    return values is None or np.isscalar(values)
+
+
+def _require_same_index(X: Any, values: Any, name: str, number: int) -> None:
+    """Refuse other row labels. In memory one may match by position instead, but not here."""
+    labelled = is_pandas_series(values) or is_pandas_dataframe(values)
+    if labelled and is_pandas_dataframe(X) and not X.index.equals(values.index):
+        raise ValueError(
+            f"X and {name} have different indexes in partition {number}, so their rows may not "
+            f"match. Make {name} a column of the table, and take both from that Dask data frame."
+        )
 
 
 def _is_array(values: Any) -> bool:
@@ -124,8 +146,10 @@ def _in_step(*collections: Any) -> list[list[Any]]:
     # A full optimisation would also join partitions, whose numbers in an error would then mislead.
     options = {"meta": (None, object), "enforce_metadata": False, "align_dataframes": False}
     joined = collections[0].map_partitions(lambda *parts: parts, *collections[1:], **options)
-    # Dask fails at this for some columns of a categorize(). Reading them all is only slower.
-    with suppress(KeyError):
-        joined = joined.simplify()
+    # Simplifying could give each its own copy of a shuffle, with its own order of the rows.
+    if not shuffles(joined):
+        # Dask fails at this for some columns of a categorize(). Reading them all is only slower.
+        with suppress(KeyError, ValueError):
+            joined = joined.simplify()
     together = joined.to_delayed(optimize_graph=False)
     return [[parts[k] for parts in together] for k in range(len(collections))]

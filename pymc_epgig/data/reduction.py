@@ -6,7 +6,7 @@ a set of rows that every fold treats alike, gets its own, which makes a fold a c
 """
 
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -16,6 +16,7 @@ from scipy import sparse
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data.folds import Fold, count_folds, read_folds
+from pymc_epgig.data.lineage import moves
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.partitions import Partitions, by_rows, merge_all
 from pymc_epgig.data.reading import Partition, is_dask, read_table
@@ -23,7 +24,7 @@ from pymc_epgig.data.response import read_response
 from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Label, Table, plain
 from pymc_epgig.data.triangles import Triangle
-from pymc_epgig.data.weights import ALL_ZERO
+from pymc_epgig.data.weights import ALL_ZERO, are_counts, rescale
 from pymc_epgig.families import Response, get_family
 
 #: Takes a partition and its offset. Returns its table, and the offset that y is still to lose.
@@ -72,12 +73,27 @@ class Reduced(NamedTuple):
     response : Response
         Its y is less any offset.
     reduction : Reduction
+    counted : bool
+        Whether the table's weights are all whole numbers.
     """
 
     table: Table
     rows: np.ndarray
     response: Response
     reduction: Reduction
+    counted: bool
+
+    def with_fitting_weights(self) -> "Reduced":
+        """Return the stand-in for the whole table's :func:`~.weights.fitting_weights`."""
+        if self.counted:
+            return self
+        given = self.response.weights
+        weights = rescale(given, self.reduction.counts.sum())
+        folds = [(a / given * weights, b / given * weights) for a, b in self.reduction.folds]
+        return self._replace(
+            response=self.response._replace(weights=weights),
+            reduction=replace(self.reduction, folds=folds),
+        )
 
     def design(self, schema: Schema) -> np.ndarray:
         """Return the features that a schema of the table has."""
@@ -92,12 +108,13 @@ class Reduced(NamedTuple):
 
 
 class _Summary(NamedTuple):
-    """Some partitions: each cell's triangle, the numbers' extremes, and which levels occur."""
+    """Some partitions: their cells' triangles, extremes, levels, and whether weights are counts."""
 
     cells: dict[int, Triangle]
     least: Any = np.inf
     greatest: Any = -np.inf
     seen: Any = False
+    counted: bool = True
 
 
 def refuse_rows(options: dict[str, bool]) -> None:
@@ -148,6 +165,12 @@ def reduce_table(
         entropy = int(make_rng(folding.seed).integers(2**63))
         uses = np.stack([1 - np.eye(count), np.eye(count)], axis=1)
     elif folding:
+        if (folding.keywords or not hasattr(folding.cv, "split")) and moves(X):
+            raise ValueError(
+                "cv or its groups name rows by position, but the rows of X may have been moved by "
+                "a merge, a shuffle or a sort. Pass a number of folds, or X.compute() if it fits "
+                "in memory."
+            )
         cells, uses = _find_cells(folding, sum(partitions.count()), vectors["y"])
     m = len(outline.numeric) + sum(map(len, outline.declared.values())) + 2
     require_memory(
@@ -169,6 +192,7 @@ def reduce_table(
         rows[:, :-1],
         Response.of(rows[:, -1], weights),
         Reduction(counts, weights.sum() ** 2 / squares.sum(), folds),
+        total.counted,
     )
 
 
@@ -211,7 +235,8 @@ def _summarize(
         cells = (rng.permutation(n) + rng.integers(count)) % count
     coded = [(table.codes(j, levels), np.arange(len(levels))) for j, levels in declared.items()]
     seen = [flag for codes, levels in coded for flag in np.isin(levels, codes)]
-    total, width = _Summary({}, seen=np.array(seen, dtype=bool)), len(table.numeric) + len(seen)
+    total = _Summary({}, seen=np.array(seen, dtype=bool), counted=are_counts(weights))
+    width = len(table.numeric) + len(seen)
     X = table.numbers.tocsr() if sparse.issparse(table.numbers) else table.numbers
     for cell in np.unique(cells[weights > 0]).tolist():
         rows = np.flatnonzero((cells == cell) & (weights > 0))
@@ -225,10 +250,12 @@ def _summarize(
 
 
 def _merge(total: _Summary, *others: _Summary) -> _Summary:
-    for cells, least, greatest, seen in others:
+    for cells, least, greatest, seen, counted in others:
         both = {cell: total.cells[cell].merge(cells[cell]) for cell in cells.keys() & total.cells}
         extremes = np.minimum(total.least, least), np.maximum(total.greatest, greatest)
-        total = _Summary(total.cells | cells | both, *extremes, total.seen | seen)
+        total = _Summary(
+            total.cells | cells | both, *extremes, total.seen | seen, total.counted and counted
+        )
     return total
 
 
