@@ -103,6 +103,8 @@ class Family(ABC):
         Its prior standard deviation, on the standardised scale.
     most_curvature : float
         A bound on the curvature of one observation, at a noise scale of 1.
+    least_tail_index : float
+        The least ν for which the noise may have a density that falls as 1/|noise|^(ν + 1).
     """
 
     name: ClassVar[str]
@@ -112,7 +114,7 @@ class Family(ABC):
     n_classes, usual_predictor = 0, 0.0
     # On the scale of a link this is wide, yet keeps a separated fit finite.
     intercept_sd = 5.0
-    most_curvature = math.inf
+    most_curvature = least_tail_index = math.inf
 
     evaluate: ClassVar[Callable[..., float]]
     refit: ClassVar[Callable[..., float] | None] = None
@@ -153,11 +155,19 @@ class Family(ABC):
         """Return the conditions on a finite response, for :meth:`check`."""
         return []
 
+    def check_offset(  # noqa: B027
+        self, offset: np.ndarray, predictor: np.ndarray, describe_row: Callable[[int], str]
+    ) -> None:
+        """Raise an error if new rows' offset is on the wrong scale. The predictor includes it."""
+
     def require_outcomes(self, response: Response) -> None:  # noqa: B027
         """Raise an error if a valid response holds nothing to fit."""
 
-    def caution(self, response: Response, predictor: np.ndarray) -> str | None:
-        """Return a warning if one fit, or some draws, show that the family does not suit y."""
+    def caution(self, response: Response, predictor: np.ndarray, n_free: int = 0) -> str | None:
+        """Return a warning if one fit, or some draws, show that the model does not suit y.
+
+        ``n_free`` counts the parameters that the fit surely needs, such as unpenalized ones.
+        """
         return None
 
     def widen(self, parameters: Values, weights: np.ndarray, means: Any, fitted: Any) -> Values:

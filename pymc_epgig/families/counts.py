@@ -1,6 +1,7 @@
 """The Poisson and negative binomial likelihoods, with a log link."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -9,6 +10,7 @@ from scipy.special import gammaln
 
 from pymc_epgig._jit import inner
 from pymc_epgig.families.base import Family, Fault, Parameter, Values, per_row
+from pymc_epgig.families.offsets import LOGARITHM, WIDEST, exposure_fault, fits_better_linked
 from pymc_epgig.families.response import Response
 from pymc_epgig.families.rows import sum_rows
 from pymc_epgig.special.elementary import exp, log1p
@@ -18,6 +20,9 @@ _STIRLING = 16.0
 #: A Poisson fit is reported if the counts' variance is this many times its own, and the excess
 #: is this many standard errors.
 _OVERDISPERSED, _DECISIVE = 1.2, 4.0
+#: With about as many columns as rows, a fit follows the excess and leaves none in its residuals.
+#: So it is also reported if it takes this share of the degrees of freedom, given so many.
+_ABSORBED, _FEWEST_LEFT = 0.6, 20
 #: The prior reaches beyond this predictor, where no data lie and NumPy cannot draw counts.
 _GREATEST = 32.0
 #: A fitted alpha is at least this, and at most so many times the mean count or 1. Counts that vary
@@ -169,9 +174,28 @@ class _Counts(Family):
         return replace(self, usual_predictor=math.log(total / response.weights.sum()))
 
     def faults(self, response: Response) -> list[Fault]:
-        """Require whole numbers that are not negative."""
+        """Require whole numbers that are not negative, and an offset of logarithms."""
         y = response.y
-        return [((y < 0) | (y % 1 != 0), "y", y, "must be a count")]
+        return [((y < 0) | (y % 1 != 0), "y", y, "must be a count"), exposure_fault(response)]
+
+    def check_offset(
+        self, offset: np.ndarray, predictor: np.ndarray, describe_row: Callable[[int], str]
+    ) -> None:
+        """Refuse an offset that is too large for a count, unless the intercept makes up for it."""
+        lowest = predictor.reshape(-1, len(offset)).min(axis=0)
+        wrong = np.flatnonzero((offset > WIDEST) & (lowest > WIDEST - 10))
+        if len(wrong):
+            row = int(wrong[0])
+            raise ValueError(f"offset {LOGARITHM}: it is {offset[row]:g} in {describe_row(row)}.")
+
+    def caution(self, response: Response, predictor: np.ndarray, n_free: int = 0) -> str | None:
+        """Report an offset of exposures."""
+        if fits_better_linked(Poisson(self.usual_predictor), response, predictor, np.log):
+            return (
+                "offset must be a logarithm, but the counts grow in proportion to it, and not to "
+                "its exponential. If it is an exposure, pass np.log(exposure)."
+            )
+        return None
 
     def require_outcomes(self, response: Response) -> None:
         """Require a count above zero."""
@@ -197,14 +221,33 @@ class _Counts(Family):
         return np.log1p(excess) ** 0.5
 
 
+def _absorbed_share(
+    mean: np.ndarray, predictor: np.ndarray, weights: np.ndarray, n_free: int
+) -> float:
+    """Return the share of the residual degrees of freedom that doubtful effects take, from draws.
+
+    A row's leverage is its information times the posterior variance of its predictor. The
+    leverages sum to the effective number of parameters, of which ``n_free`` are accounted for.
+    """
+    draws, left = predictor.reshape(-1, len(weights)), weights.sum() - n_free
+    if len(draws) < 2 or left < _FEWEST_LEFT:
+        return 0.0
+    means = mean.reshape(draws.shape)
+    # The covariance of the mean and its logarithm is that product, and stays bounded at a 0 count.
+    leverages = ((means - means.mean(axis=0)) * draws).sum(axis=0) / (len(draws) - 1)
+    return float((leverages @ weights - n_free) / left)
+
+
 class Poisson(_Counts):
     """y ~ Poisson(exp(predictor))."""
 
     name = "poisson"
     evaluate = _evaluate_poisson
 
-    def caution(self, response: Response, predictor: np.ndarray) -> str | None:
-        """Report overdispersion, by the score test of Dean and Lawless (1989)."""
+    def caution(self, response: Response, predictor: np.ndarray, n_free: int = 0) -> str | None:
+        """Report overdispersion too, by the score test of Dean and Lawless (1989)."""
+        if caution := super().caution(response, predictor):
+            return caution
         y, weights = response.y, response.weights
         mean = np.exp((predictor + response.offset).clip(max=_GREATEST))
         squares = np.square(y - mean) @ weights
@@ -215,6 +258,12 @@ class Poisson(_Counts):
                 f"The counts are overdispersed: they vary {ratio:.1f} times as much about the fit "
                 "as Poisson counts would. So this fit is overconfident, and finds effects that are "
                 "not there. Use family='negative_binomial'."
+            )
+        if (share := _absorbed_share(mean, predictor, weights, n_free)) > _ABSORBED:
+            return (
+                f"The counts look overdispersed: doubtful effects spend {share:.0%} of the spare "
+                "degrees of freedom on following them, which hides any excess variance. So this "
+                "fit may find effects that are not there. Use family='negative_binomial'."
             )
         return None
 

@@ -14,6 +14,7 @@ import numpy as np
 from pymc_epgig._jit import kernel
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.counts import Poisson
+from pymc_epgig.families.offsets import exposure_fault
 from pymc_epgig.families.response import Response
 from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
 
@@ -176,11 +177,12 @@ class Cox(Family):
         return replace(self, event_share=float(share))
 
     def faults(self, response: Response) -> list[Fault]:
-        """Require times that are not negative, and events of 0 or 1."""
+        """Require times that are not negative, events of 0 or 1, and an offset of logarithms."""
         times, events = response.y, response.events
         return [
             (times < 0, "The time in y", times, "must not be negative"),
             ((events != 0) & (events != 1), "The event in y", events, "must be 0 or 1"),
+            exposure_fault(response),
         ]
 
     def require_outcomes(self, response: Response) -> None:

@@ -4,10 +4,11 @@ import math
 from typing import Any
 
 import numpy as np
-from scipy.special import betaln, expit
+from scipy.special import betaln, expit, logit
 
 from pymc_epgig._jit import inner
 from pymc_epgig.families.base import Family, Fault, Values
+from pymc_epgig.families.offsets import fits_better_linked
 from pymc_epgig.families.response import Response
 from pymc_epgig.families.rows import sum_rows
 from pymc_epgig.special.elementary import exp, log1p
@@ -71,6 +72,15 @@ class Logistic(Family):
         for name, counts in (("success", response.y), ("failure", response.trials - response.y)):
             if not response.weights @ counts:
                 raise ValueError(f"y and trials hold no {name}. A fit needs both outcomes.")
+
+    def caution(self, response: Response, predictor: np.ndarray, n_free: int = 0) -> str | None:
+        """Report an offset of probabilities."""
+        if fits_better_linked(self, response, predictor, logit):
+            return (
+                "offset must be log odds, but it lies between 0 and 1, and y fits far better if it "
+                "is taken for a probability. If it is one, pass scipy.special.logit(offset)."
+            )
+        return None
 
     def log_constant(self, response: Response) -> Any:
         """Return the logarithm of the binomial coefficient."""

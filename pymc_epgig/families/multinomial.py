@@ -12,6 +12,10 @@ from pymc_epgig.families.logistic import Logistic
 from pymc_epgig.families.response import Response
 from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
 
+#: Over so many classes need so many rows each on average. With fewer, the classes all but separate,
+#: and a fit takes minutes to learn nothing.
+MANY_CLASSES, FEWEST_ROWS = 50, 5
+
 
 def _evaluate(
     response: Response,
@@ -66,7 +70,15 @@ class Multinomial(Family):
         return (self.n_classes,)
 
     def adapted(self, response: Response, n_classes: int) -> Self:
-        """Take note of the number of classes."""
+        """Take note of the number of classes, and refuse many that have few rows each."""
+        mean_size = response.weights.sum() / max(n_classes, 1)
+        # A fold of a model that was accepted has these classes already.
+        if n_classes != self.n_classes and n_classes > MANY_CLASSES and mean_size < FEWEST_ROWS:
+            raise ValueError(
+                f"y has {n_classes} classes of {mean_size:.1f} rows on average, but a multinomial "
+                f"model of over {MANY_CLASSES} classes needs {FEWEST_ROWS}. Merge the rare "
+                "classes. If y is a number, use family='ordinal' or a family for numbers."
+            )
         return replace(self, n_classes=n_classes)
 
     def views(self, response: Response) -> list[tuple[Family, Response]]:

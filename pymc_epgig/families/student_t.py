@@ -22,6 +22,10 @@ _LEAST_SIGMA = 1e-8
 _SETTLED, _MOST_STEPS = 1e-6, 100
 #: The median absolute value of a standard normal variable.
 _NORMAL_MAD = 0.6744897501960817
+_TIED = (
+    "y has the same value in {:.0%} of the rows, by weight, so a student_t model would fit those "
+    "exactly and ignore the rest. Use another family."
+)
 
 
 def _nu_prior(pm: Any, name: str, unit: float) -> Any:
@@ -139,23 +143,30 @@ def _median(values: np.ndarray, weights: np.ndarray) -> float:
     return float(values[order[middle]].mean())
 
 
+def _heaviest_tie(response: Response) -> float:
+    """Return the greatest weight of rows that have one value of y, less the offset."""
+    codes = np.unique(response.y - response.offset, return_inverse=True)[1]
+    return float(np.bincount(codes, response.weights).max())
+
+
 class StudentT(LocationScale):
     """y ~ StudentT(nu, predictor, sigma)."""
 
     name = "student_t"
     parameters = (SIGMA, Parameter("nu", _nu_prior, False, 10.0))
-    most_curvature = 1 + 1 / LEAST_NU
+    most_curvature, least_tail_index = 1 + 1 / LEAST_NU, LEAST_NU
     evaluate, refit, log_prior, draw_rows = _evaluate, _refit, _log_prior, _draw_rows
 
     def require_posterior(self, response: Response) -> None:
         """Refuse so many ties that sigma would sink to 0, with all other rows as outliers."""
-        codes = np.unique(response.y - response.offset, return_inverse=True)[1]
-        tied, total = np.bincount(codes, response.weights).max(), response.weights.sum()
+        tied, total = _heaviest_tie(response), response.weights.sum()
         if tied - LEAST_NU * (total - tied) >= 1:
-            raise ValueError(
-                f"y has the same value in {tied / total:.0%} of the rows, so a student_t model "
-                "would fit those exactly and ignore the rest. Use another family."
-            )
+            raise ValueError(_TIED.format(tied / total))
+
+    def caution(self, response: Response, predictor: np.ndarray, n_free: int = 0) -> str | None:
+        """Report so many ties that a point estimate takes all other rows for outliers."""
+        tied, total = _heaviest_tie(response), response.weights.sum()
+        return _TIED.format(tied / total) if tied > FITTED_NU[0] * (total - tied) else None
 
     def center(self, response: Response) -> float:
         """Return the weighted median."""

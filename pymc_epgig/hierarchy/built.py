@@ -93,4 +93,5 @@ def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
     added = [v for v in model.basic_RVs + model.potentials if v not in built.variables]
     if names := [v.name for v in added if alone or _reads_regression(v, model, built)]:
         raise ValueError(f"The Gibbs sampler does not cover {names}, added to the model. {remedy}")
+    built.target.model.require_few_classes()
     return built.target

@@ -18,6 +18,7 @@ from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
+from pymc_epgig.model.noise import require_noise, require_repeats
 from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, REDUCED, REDUCED_ROW, VARIABLE, Record
 from pymc_epgig.model.terms import Term
 from pymc_epgig.priors.default import Prior
@@ -88,7 +89,8 @@ def build_model(
     global_scale : float, optional
         Fix the global scale, instead of learning it.
     sample_weight : array-like of shape (n,), optional
-        How many times each row counts: the power to which its likelihood is raised.
+        The power to which each row's likelihood is raised. Whole numbers are counts of rows. Any
+        other weights are rescaled to a mean of 1, so their scale does not matter.
     offset : array-like of shape (n,), optional
         A known part of the linear predictor, such as a log exposure. That of a multinomial model
         has a column for each class.
@@ -129,7 +131,8 @@ def build_model(
     problem = replace(problem, raw=problem.raw.copy())
     priors = Term.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
     description = Description(problem, *priors)
-    description.require_noise()
+    require_repeats(problem)
+    require_noise(problem)
     description.separation.warn()
     parts["events"] = problem.family.censored or None
     record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))

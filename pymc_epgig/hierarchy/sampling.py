@@ -21,11 +21,19 @@ from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.draws import DERIVED, pointwise_log_likelihood, split_row
+from pymc_epgig.model.draws import (
+    DERIVED,
+    MOST_POINTWISE,
+    count_needed,
+    count_observations,
+    observation_rows,
+    pointwise_log_likelihood,
+    split_row,
+)
 from pymc_epgig.model.predictor import row_predictor
 
-#: By default the pointwise log likelihood is stored if it has at most this many values.
-MOST_POINTWISE = 20_000_000
+#: A noise scale of this share of y's spread has collapsed.
+COLLAPSED = 1e-5
 _log = logging.getLogger("pymc")
 
 
@@ -66,7 +74,8 @@ def sample(
     progressbar : bool
     log_likelihood : bool, optional
         Whether to store the pointwise log likelihood, which ``az.loo`` needs. By default it is
-        stored if it takes at most 160 MB, as it does for 5,000 rows.
+        stored if it takes at most 160 MB, as it does for 5,000 observations. Where
+        ``sample_weight`` counts rows, each copy of a row is an observation, under the row's label.
 
     Returns
     -------
@@ -87,7 +96,7 @@ def sample(
     tune = check_count("tune", tune, least=0)
     cores = joblib.cpu_count() if cores is None else check_count("cores", cores)
     thin = None if thin is None else check_count("thin", thin)
-    pointwise = chains * draws * len(target.model.problem.y)
+    pointwise = chains * draws * count_observations(target.model.problem.weights)
     if target.model.problem.reduction:
         refuse_rows({"log_likelihood=True": bool(log_likelihood)})
     elif log_likelihood is None:
@@ -131,6 +140,13 @@ def _warn(run: Run, target: Target) -> None:
         part[...] = name
     features = [f"coef[{name}]" for name in target.model.problem.schema.feature_names]
     split_row(names, run.model.shapes)["coef"].T[:] = features
+    if _has_collapsed(run, target):
+        _log.warning(
+            "sigma has sunk to almost 0, since the model can fit exactly the rows that hold most "
+            "of the weight. A longer run will not help. Look for a column that gives y away, for "
+            "repeated rows, or for a very uneven sample_weight."
+        )
+        return
     if run.draws.shape[1] < 100:
         _log.warning("The number of samples is too small to check convergence reliably.")
         return
@@ -151,6 +167,15 @@ def _warn(run: Run, target: Target) -> None:
         )
 
 
+def _has_collapsed(run: Run, target: Target) -> bool:
+    """Tell whether the noise scale of any chain is all but 0."""
+    problem = target.model.problem
+    if not problem.family.scaled:
+        return False
+    sigma = problem.family.listed(split_row(run.draws, target.model.shapes))[0]
+    return bool(np.median(sigma, axis=1).min() < COLLAPSED * problem.y_scale)
+
+
 def _expand(draws: np.ndarray, model: Description) -> tuple[tuple, np.ndarray]:
     """Return the family's parameters, and the predictor of the training rows, for some draws."""
     problem, values = model.problem, split_row(draws, model.shapes)
@@ -162,7 +187,10 @@ def _expand(draws: np.ndarray, model: Description) -> tuple[tuple, np.ndarray]:
 
 def _check_family(run: Run, target: Target) -> None:
     problem, some = target.model.problem, run.draws[:, :: 1 + run.draws.shape[1] // 5]
-    if caution := problem.family.caution(problem.response, _expand(some, target.model)[1]):
+    coef = split_row(some, target.model.shapes)["coef"][:, :, problem.kept[problem.penalized]]
+    n_unshrunk = int(np.sum(~problem.penalized)) + len(problem.level_labels)
+    n_free = count_needed(coef, n_unshrunk, problem.n_counted)
+    if caution := problem.family.caution(problem.response, _expand(some, target.model)[1], n_free):
         warnings.warn(caution, stacklevel=3)
 
 
@@ -209,5 +237,7 @@ def _to_tree(
         density = pointwise_log_likelihood(
             problem.family, problem.response, *_expand(draws, target.model)
         )
-        groups["log_likelihood"] = dataset({"y": density}, sample_dims)
+        labels = groups["observed_data"]["observation"][observation_rows(problem.weights)]
+        scores = dataset({"y": density}, sample_dims)
+        groups["log_likelihood"] = scores.assign_coords(observation=labels.to_numpy())
     return xr.DataTree.from_dict(groups)

@@ -26,6 +26,8 @@ CONSTANT_SD = 1e-12
 USUAL_NONZERO = 5
 #: A column whose sd is this many times its bulk's needs a huge coefficient for an ordinary effect.
 SWOLLEN = 10.0
+#: A Gibbs sweep passes over all the rows for each class. This many leave room for a score of 0-100.
+MOST_GIBBS_CLASSES = 128
 
 
 def matching_scale(prior: ShrinkagePrior, share: float, threshold: float) -> float:
@@ -73,36 +75,14 @@ class Description:
                 f"{self.problem.penalized.sum()}, but is {self.shrunk.expected_nonzero}."
             )
 
-    def require_noise(self) -> None:
-        """Refuse repeated rows that can all be fitted exactly, which would say that sigma is 0."""
-        problem, (n, p) = self.problem, self.problem.shape
-        rows, total = np.flatnonzero(problem.weights), problem.weights.sum()
-        for grouping, codes in zip(problem.schema.random, problem.response.levels, strict=True):
-            pairs = np.unique(
-                [codes[rows], problem.y[rows] - problem.response.offset[rows]], axis=1
-            )
-            if self.family.scaled and pairs.shape[1] == len(set(pairs[0])) <= total - 3:
-                raise ValueError(
-                    f"y is the same within every level of {grouping.name!r}, so sigma would sink "
-                    "to 0. Keep one row of each level, and leave it out of random."
-                )
-        # The priors outweigh up to three repeats. Large tables are passed over, to bound the cost.
-        if (
-            not self.family.scaled
-            or n * p > 2**24
-            or len(set(problem.y[rows])) > min(p + 1, total - 3)
-        ):
-            return
-        X = problem.take(np.arange(p), rows)
-        y = (problem.y - problem.response.offset)[rows]
-        X = X.toarray() if problem.is_sparse else X
-        table = np.unique(np.column_stack([np.ones(len(rows)), X, y]), axis=0)
-        distinct = len(table)
-        if distinct <= min(p + 1, total - 3) and np.linalg.matrix_rank(table[:, :-1]) == distinct:
+    def require_few_classes(self) -> None:
+        """Refuse a y with more classes than the Gibbs sampler takes."""
+        if self.family.n_classes > MOST_GIBBS_CLASSES:
             raise ValueError(
-                f"The {total:g} observations are copies of {distinct} rows, which the columns can "
-                "fit exactly, so sigma would sink to 0. Drop the repeated rows, or scale "
-                "sample_weight to a mean of 1."
+                f"y has {self.family.n_classes:,} classes, but the Gibbs sampler takes at most "
+                f"{MOST_GIBBS_CLASSES}, since each costs a pass over the rows. Merge classes, as "
+                "pd.qcut(y, 20) does ordered ones, or use a family for numbers. EPGIGClassifier "
+                "and pm.sample take y as it is."
             )
 
     @property

@@ -6,10 +6,13 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig.data.tables import Matrix
+from pymc_epgig.data.weights import are_counts
 from pymc_epgig.families import Family, Response
 
 #: What the fit implies.
 DERIVED = ("r2", "n_effects")
+#: Unless the user asks for them, no more pointwise scores than this are stored.
+MOST_POINTWISE = 20_000_000
 
 
 def split_row(rows: Any, shapes: dict[str, tuple[int, ...]]) -> dict[str, Any]:
@@ -45,10 +48,43 @@ def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.n
     return predictor
 
 
+def count_needed(coef: np.ndarray, n_unshrunk: int, n_rows: int) -> int:
+    """Return how many parameters a fit surely needs, given draws shaped (chain, draw, ...).
+
+    They are the intercept, those that are not shrunk, and the effects that are three posterior sds
+    from 0. Effects in greater number than a third of the rows may only be following noise.
+    """
+    clear = np.abs(coef.mean(axis=(0, 1))) > 3 * coef.std(axis=(0, 1))
+    return 1 + n_unshrunk + min(int(clear.sum()), n_rows // 3)
+
+
+def repeats_rows(weights: np.ndarray) -> bool:
+    """Tell whether the weights make a table of counts, in which a row is several observations.
+
+    ArviZ knows nothing of weights, so it must be given a score for each of those observations.
+    """
+    return bool(weights.max() > 1) and are_counts(weights)
+
+
+def count_observations(weights: np.ndarray) -> int:
+    """Return the length of :func:`observation_rows`, without making it."""
+    return round(weights.sum()) if repeats_rows(weights) else len(weights)
+
+
+def observation_rows(weights: np.ndarray) -> np.ndarray:
+    """Return the row behind each observation: each row once, or as often as it is counted."""
+    rows = np.arange(len(weights))
+    return rows.repeat(weights.round().astype(np.intp)) if repeats_rows(weights) else rows
+
+
 def pointwise_log_likelihood(
     family: Family, response: Response, parameters: Any, predictor: np.ndarray
 ) -> np.ndarray:
-    """Return what ``az.loo`` needs, shaped (chain, draw, row)."""
+    """Return what ``az.loo`` needs, shaped (chain, draw, observation)."""
+    if repeats_rows(response.weights):
+        rows = observation_rows(response.weights)
+        response = response.take(rows)._replace(weights=np.ones(len(rows)))
+        predictor = predictor[..., rows]
     density = family.log_density(response, parameters, predictor)
     # az.loo raises on a row that is 0 in every draw: one that is certain, or has no weight.
     # This tilt tells its draws apart, and is lost in the rounding of any other row.

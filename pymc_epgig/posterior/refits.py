@@ -21,9 +21,11 @@ from pymc_epgig.gibbs.chains import run_chains
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.draws import split_row
+from pymc_epgig.model.noise import require_noise
 from pymc_epgig.model.provenance import require_as_built
 from pymc_epgig.model.record import Record
-from pymc_epgig.posterior.draws import PROJECTED, Draws, Rows
+from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.layout import PROJECTED
 from pymc_epgig.posterior.levels import with_levels
 
 #: The chains of a refit, and their warm-up before any thinning.
@@ -89,7 +91,7 @@ class Refits:
         attrs = idata["posterior"].attrs
         if PROJECTED in attrs:
             raise ValueError("idata is a submodel, which cannot be refitted. Pass the full result.")
-        rows = Rows(*draws.record.training_data(idata))
+        rows = Rows.read(idata)
         require_as_built(idata)
         if draws.record.shrunk.prior is None:
             _log.warning(
@@ -194,7 +196,8 @@ def _refit[T](
             # A model of groupings alone has no features, for which a constant column stands in.
             columns = train.X if train.X.shape[1] else np.ones((train.X.shape[0], 1))
             model = record.refit(columns, train.response)
-            model.require_noise()
+            require_noise(model.problem)
+            model.require_few_classes()
         except ValueError as error:
             raise ValueError(f"The rows outside fold {number} of cv have no fit. {error}") from None
         tune = TUNE * max(thin // 2, 1)
