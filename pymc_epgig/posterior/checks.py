@@ -1,16 +1,28 @@
 """What ArviZ needs to check a fit against its own rows."""
 
+import logging
 import math
 import warnings
 from typing import Any
 
+import numpy as np
 import xarray as xr
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data.memory import require_memory
-from pymc_epgig.model.draws import pointwise_log_likelihood
+from pymc_epgig.model.draws import (
+    MOST_POINTWISE,
+    count_needed,
+    count_observations,
+    observation_rows,
+    pointwise_log_likelihood,
+    repeats_rows,
+)
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
+from pymc_epgig.posterior.layout import in_order
 from pymc_epgig.posterior.survival import bounded, replicate_times
+
+_log = logging.getLogger("pymc")
 
 
 def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTree:
@@ -32,7 +44,8 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         With ``y`` in the groups ``posterior_predictive`` and ``log_likelihood``. Classes are coded
         from 0, as in ``observed_data``. The replicates of a Cox model are uncensored times, for
         ``az.plot_ppc_censored``, and its log likelihood replaces any that PyMC computed, whose
-        terms do not suit ``az.loo``.
+        terms do not suit ``az.loo``. So does that of a table of counts, which has a term for each
+        copy of a row.
 
     Examples
     --------
@@ -42,8 +55,9 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
     >>> with_predictive(idata).posterior_predictive["y"].shape
     (4, 1000, 442)
     """
+    idata = in_order(idata)
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
-    family, rows = draws.family, Rows(*draws.record.training_data(idata))
+    family, rows = draws.family, Rows.read(idata)
     response, observed = rows.response, idata["observed_data"]["y"]
     require_memory(
         8 * draws.size * observed.size * (4 + 3 * math.prod(family.axes) + 2 * family.censored),
@@ -51,7 +65,11 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         "Thin the draws: idata.isel(draw=slice(0, None, 10), missing_dims='ignore').",
     )
     result, predictor = idata.copy(), draws.at(rows)
-    if caution := family.caution(response, predictor[:, :: 1 + draws.shape[1] // 5]):
+    record, some = draws.record, np.s_[:, :: 1 + draws.shape[1] // 5]
+    coef = draws.coef[some][..., ~np.isin(draws.features, record.unpenalized)]
+    n_unshrunk = len(record.unpenalized) + sum(grouping.count for grouping in record.schema.random)
+    n_free = count_needed(coef, n_unshrunk, int(np.count_nonzero(response.weights)))
+    if caution := family.caution(response, predictor[some], n_free):
         warnings.warn(caution, stacklevel=2)
     coords = {dim: idata["posterior"][dim] for dim in SAMPLE_DIMS} | dict(observed.coords)
 
@@ -61,7 +79,9 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         result[group] = others.assign(y=xr.DataArray(values, own, dims))
 
     stored = idata.children.get("log_likelihood", ())
-    if family.censored or "y" not in stored:
+    if repeats_rows(response.weights):
+        _score_copies(result, draws, rows, predictor)
+    elif family.censored or "y" not in stored:
         add(
             "log_likelihood",
             pointwise_log_likelihood(family, response, draws.parameters, predictor),
@@ -74,3 +94,26 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         add("constant_data", response.events, observed.dims)
     add("posterior_predictive", y)
     return result
+
+
+def _score_copies(result: xr.DataTree, draws: Draws, rows: Rows, predictor: np.ndarray) -> None:
+    """Give the result of a table of counts a log likelihood for each copy of each row."""
+    if "log_likelihood" in result.children:
+        labels = result["log_likelihood"].indexes.get("observation")
+        if labels is not None and labels.has_duplicates:
+            return
+        # PyMC and release 0.2 store one term for all of a row's copies, which misleads az.loo.
+        del result["log_likelihood"]
+    weights = rows.response.weights
+    if draws.size * count_observations(weights) > MOST_POINTWISE:
+        _log.warning(
+            "sample_weight counts too many observations to compute a log likelihood for each. "
+            "Compare models with kfold, or thin the draws."
+        )
+        return
+    density = pointwise_log_likelihood(draws.family, rows.response, draws.parameters, predictor)
+    coords = {dim: result["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
+    coords["observation"] = result["observed_data"]["observation"].to_numpy()[
+        observation_rows(weights)
+    ]
+    result["log_likelihood"] = xr.Dataset({"y": (tuple(coords), density)}, coords)

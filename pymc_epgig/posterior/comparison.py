@@ -1,5 +1,6 @@
 """K-fold estimates of predictive accuracy, in the form that ArviZ compares."""
 
+import logging
 import math
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
@@ -13,7 +14,14 @@ from arviz_stats.utils import ELPDDataLOOKFold
 from pymc_epgig.data.levels import indicators
 from pymc_epgig.families import Response
 from pymc_epgig.families.cox import follow_up, unknown
+from pymc_epgig.model.draws import (
+    MOST_POINTWISE,
+    count_observations,
+    observation_rows,
+    repeats_rows,
+)
 from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.layout import in_order
 from pymc_epgig.posterior.prediction import label_predictions
 from pymc_epgig.posterior.refits import Refits
 from pymc_epgig.posterior.survival import (
@@ -23,6 +31,8 @@ from pymc_epgig.posterior.survival import (
     read_times,
     survival,
 )
+
+_log = logging.getLogger("pymc")
 
 
 @dataclass(kw_only=True, repr=False)
@@ -86,6 +96,7 @@ def kfold(
     -------
     arviz_stats.utils.ELPDDataLOOKFold
         With ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. ``az.compare`` takes it.
+        Where ``sample_weight`` counts rows, ``elpd_i`` has an entry for each copy of a row.
         Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
         :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. Its ``together`` names
         the grouping whose levels the folds kept whole, if any. Those are then the units of ``se``.
@@ -103,6 +114,7 @@ def kfold(
     >>> bool(np.corrcoef(y, scores["all"].predictions["mean"])[0, 1] > 0.6)
     True
     """
+    idata = in_order(idata)
     refits = Refits.plan(idata, cv)
     family, response, labels = (
         refits.draws.family,
@@ -122,6 +134,7 @@ def kfold(
     )
     pointwise, weights = refits.join([density for density, _ in parts]), response.weights
     optimism = weights * _fitted_density(refits.draws, refits.rows) - pointwise
+    elpd_i, p_i = _by_observation(labels, weights, pointwise, optimism)
     return KFoldResult(
         predictions=_join_predictions(refits, [means for _, means in parts], labels, times),
         elpd=float(pointwise.sum()),
@@ -129,14 +142,29 @@ def kfold(
         se=float(standard_error(pointwise, weights, refits.subjects)),
         p=float(optimism.sum()),
         n_samples=draws,
-        n_data_points=len(pointwise),
+        n_data_points=elpd_i.size,
         scale="log",
         warning=False,
         good_k=None,  # type: ignore[arg-type]
-        elpd_i=xr.DataArray(pointwise, labels.coords, labels.dims),
+        elpd_i=elpd_i,
         n_folds=len(parts),
-        p_kfold_i=xr.DataArray(optimism, labels.coords, labels.dims),
+        p_kfold_i=p_i,
     )
+
+
+def _by_observation(labels: Any, weights: np.ndarray, *totals: np.ndarray) -> list[xr.DataArray]:
+    """Label the rows' weighted scores, and share that of a counted row among its copies."""
+    scores = [xr.DataArray(total, labels.coords, labels.dims) for total in totals]
+    if not repeats_rows(weights):
+        return scores
+    if count_observations(weights) > MOST_POINTWISE:
+        _log.warning(
+            "sample_weight counts too many observations to keep a score for each, so elpd_i has "
+            "one for each row. elpd and se hold, but not the dse or the weight of az.compare."
+        )
+        return scores
+    rows = observation_rows(weights)
+    return [score[rows] / weights[rows] for score in scores]
 
 
 def _held_out(

@@ -65,7 +65,9 @@ def test_gibbs_and_nuts_agree(family):
     assert_same_posterior(gibbs, nuts, list(gibbs["posterior"].data_vars))
     some = gibbs.isel(draw=slice(5), missing_dims="ignore")
     again = pm.compute_log_likelihood(some, model=model, extend_inferencedata=False)
-    np.testing.assert_allclose(again["y"], some["log_likelihood"]["y"], rtol=1e-7, atol=1e-9)
+    by_row = some["log_likelihood"]["y"].groupby("observation").sum()
+    counted = again["y"][..., options["sample_weight"] > 0]
+    np.testing.assert_allclose(counted, by_row, rtol=1e-7, atol=1e-9)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t", "logistic"])

@@ -77,7 +77,8 @@ def test_pymcs_tools_take_the_model(family):
         own = draws["posterior"].isel(chain=0, draw=0)
         effects, sd = own["random_effect"].values, own["random_sd"].values
         density = pm.logp(model["random_effect"], effects).eval({"random_sd": sd})
-    assert_allclose(again["y"], draws["log_likelihood"]["y"], rtol=1e-7, atol=1e-9)
+    by_row = draws["log_likelihood"]["y"].groupby("observation").sum()
+    assert_allclose(again["y"].sel(observation=by_row["observation"]), by_row, rtol=1e-7, atol=1e-9)
     free = effects @ linalg.null_space(np.ones((1, 3))) if effects.ndim > 1 else effects
     assert_allclose(density, stats.norm.logpdf(free, 0, sd).sum())
 

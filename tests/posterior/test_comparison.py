@@ -114,8 +114,8 @@ def test_held_out_densities_are_scipys(request, name, rows):
         nu, sigma = (posterior[k].to_numpy()[..., None] for k in ("nu", "sigma"))
         density = stats.t.pdf(y[60:], nu, mean, sigma)
     score = eg.kfold(idata, cv=KFold(2), draws=3000, n_jobs=1, random_seed=0)
-    expected = weights * np.log(density.mean(axis=(0, 1)))
-    np.testing.assert_allclose(score.elpd_i[60:], expected, rtol=0.1, atol=0.05)
+    expected = np.log(density.mean(axis=(0, 1))).repeat(weights)
+    np.testing.assert_allclose(score.elpd_i[-len(expected) :], expected, rtol=0.1, atol=0.05)
 
 
 @pytest.mark.parametrize("coarse", [False, True])
@@ -132,7 +132,7 @@ def test_integer_weights_score_as_repeated_rows(fit, coarse):
     weighted = eg.kfold(fit(X, y, family=family, sample_weight=weights).idata, **options)
     repeated = eg.kfold(fit(X[copies], y[copies], family=family).idata, **options)
     by_row = np.bincount(copies, repeated.elpd_i, len(y))
-    np.testing.assert_allclose(weighted.elpd_i, by_row, rtol=0.05)
+    np.testing.assert_allclose(np.bincount(copies, weighted.elpd_i, len(y)), by_row, rtol=0.05)
     assert weighted.se == pytest.approx(repeated.se, rel=0.05)
     assert weighted.p == pytest.approx(repeated.p, abs=1)
 
