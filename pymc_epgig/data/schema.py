@@ -77,6 +77,10 @@ class Schema:
     class_dtype: str | None = field(default=None, repr=False)
     given_classes: tuple[Any, ...] | None = field(default=None, repr=False, compare=False)
 
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        # A pickle also holds what was cached, which an earlier release laid out differently.
+        vars(self).update({f.name: state[f.name] for f in fields(self) if f.name in state})
+
     def with_classes(self, given: tuple[Any, ...] | None) -> Self:
         """Return the schema of a response with these classes, if it has any."""
         if given is None:

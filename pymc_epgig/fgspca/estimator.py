@@ -105,6 +105,9 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
            [0, 0, 0, 1, 1, 1]])
     """
 
+    #: Release 0.1 did not prune, and its pickles find the argument here.
+    prune: bool | str = False
+
     def __init__(
         self,
         n_components: int = 2,
