@@ -101,12 +101,14 @@ def name_of(label: Any) -> Label | None:
 def former_name_of(label: Any) -> Label | None:
     """Return the name that a fit saved by release 0.2 has for a category, such as a date."""
     name = name_of(label)
+    if isinstance(name, bool):
+        return str(name)
     return name if name is None or isinstance(label, str | int | float | np.generic) else str(label)
 
 
 def text_of(name: Label | None) -> str:
-    """Return a name as text that is the same for 308, 308.0 and "308"."""
-    return str(int(name) if isinstance(name, float) and name.is_integer() else name)
+    """Return a name as text that is the same for 308, 308.0 and "308", and for True and 1."""
+    return str(int(name) if isinstance(name, int | float) and name.is_integer() else name)
 
 
 def is_blank(name: Any) -> bool:

@@ -221,6 +221,15 @@ def test_levels_are_known_by_the_names_that_earlier_releases_saved(kind):
     assert_array_equal(codes[0], SHOP)
 
 
+def test_booleans_label_the_same_subjects_as_zeros_and_ones():
+    flags = frame_with(SHOP > 0)
+    problem = prepare(flags, Y, family="gaussian", random="shop")
+    groupings, numbers = problem.schema.random, read_table(flags.astype(float))
+    assert_array_equal(level_codes(groupings, problem.level_labels, numbers)[0], SHOP > 0)
+    saved = ["shop[True]", "shop[False]"]
+    assert_array_equal(level_codes(groupings, saved, read_table(flags))[0], SHOP == 0)
+
+
 @pytest.fixture(params=["EM", "posterior"])
 def predictor(request):
     """Returns a function that fits some three subjects, and returns how to predict new rows."""
