@@ -368,9 +368,9 @@ class EPGIGSurvival(_RequestsOffset, EPGIGModel):
     On standardised columns it minimises the negative log partial likelihood over the number of
     rows, plus the penalty of :func:`em_path`. Tied times follow Breslow's rule.
     %s    baseline_ : Baseline
-        The ``log_hazard`` that the mean training row has accumulated at a grid of ``times``, and
-        the ``end`` of that grid. A time is either shared by five rows or a round number between
-        the rows' own, and each step pools at least five events, so that none gives a subject away.
+        The mean training row's cumulative ``log_hazard`` at some ``times``, and the ``end`` of
+        follow-up, rounded up. Each time is shared by five events or is the mean of five or more, so
+        that none gives a subject away.
 
     Examples
     --------
@@ -421,8 +421,8 @@ class EPGIGSurvival(_RequestsOffset, EPGIGModel):
     def predict_survival(self, X: Any, times: Any, *, offset: Any = None) -> np.ndarray:
         """Return the probability of living beyond each time, of shape (n, n_times).
 
-        The curves are Breslow's at the times of ``baseline_``, and interpolated between them. They
-        are NaN, with a warning, after its ``end``, when fewer than five training rows were at risk.
+        The curves are Breslow's at times that five events share, and within a few events of them
+        elsewhere. They are NaN, with a warning, after the ``end`` of ``baseline_``.
         """
         linear = self._linear(X, offset)
         if not hasattr(self, "baseline_"):
