@@ -17,6 +17,7 @@ from pymc_epgig.data.reading import is_dask, read_table
 from pymc_epgig.data.reduction import Folding, outline_of, reduce_table, refuse_rows
 from pymc_epgig.data.response import read_response
 from pymc_epgig.data.schema import Schema
+from pymc_epgig.data.weights import fitting_weights
 from pymc_epgig.families import Family, get_family
 
 
@@ -61,7 +62,7 @@ def prepare(
         Names, positions or a mask of the columns that get a curve.
     missing : {"error", "fill"}
     sample_weight : array-like of shape (n,), optional
-        How many times each row counts.
+        Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
     offset : array-like of shape (n,) or (n, classes), optional
         A known part of the linear predictor.
     trials : array-like of shape (n,), optional
@@ -104,13 +105,16 @@ def prepare(
             table.require_numbers(j)
         read_groups(groups, table)
         read_blocks(blocks, table, read_mask(unpenalized, table, "unpenalized"))
-        reduced = reduce_table(X, table, folding, **rows)
+        reduced = reduce_table(X, table, folding, **rows).with_fitting_weights()
         table, response, classes = reduced.table, reduced.response, None
     else:
         table = read_table(X, missing=missing)
         response, classes = read_response(
             family, table, **rows, trials=trials, declared_classes=declared_classes
         )
+        # A response that was read before, for a refit, keeps the weights of its first fit.
+        if sample_weight is not None:
+            response = response._replace(weights=fitting_weights(response.weights))
     family.require_outcomes(response)
     family = family.adapted(response, len(classes or ()))
     weights = response.counts

@@ -107,6 +107,8 @@ def predict(
     draws, levels = predict_levels(draws, levels, rng)
     linear = draws.at(Rows(X, response._replace(levels=levels)))
     linear += response.offsets
+    if offset is not None:
+        family.check_offset(response.offsets, linear, "row {}".format)
     # The mean may be the predictor itself, and a change to one variable must not reach another.
     mean = family.mean(draws.parameters, bounded(family, linear))
     values = {"linear": linear, "mean": mean.copy() if mean is linear else mean}

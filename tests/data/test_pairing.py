@@ -135,6 +135,13 @@ def test_the_arrays_of_scikit_survival_keep_their_own_names():
         prepare(X, np.rec.fromarrays([~EVENT, TIME], names=["censored", "time"]), family="cox")
 
 
+def test_a_posterior_refuses_a_raw_exposure_in_new_rows():
+    model = eg.build_model(X, TRIALS, family="poisson", offset=OFFSET)
+    idata = made_up_posterior(model, coef=[1, 0], intercept=0)
+    with pytest.raises(ValueError, match=r"offset.*log"):
+        eg.predict(idata, X, offset=3000.0 * TRIALS)
+
+
 def test_a_fit_with_trials_is_not_scored_without_them():
     fit = eg.EPGIGClassifier(**FIXED).fit(X, SUCCESSES, trials=TRIALS)
     with pytest.raises(ValueError, match="fitted with trials"):
