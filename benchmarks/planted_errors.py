@@ -147,33 +147,78 @@ ROUNDS: list[list[Error]] = [
         )
     ],
     [("team", "half the prior of a level", "levels", "terms - 0.5 *", "terms - 0.25 *")],
+    [
+        (
+            "response",
+            "half the variance of its noise",
+            "correction",
+            "math.sqrt(1 - PERSISTENCE**2)",
+            "math.sqrt(1 - PERSISTENCE)",
+        ),
+        (
+            "levels",
+            "too little noise",
+            "levels",
+            "noise * np.sqrt(pivots)",
+            "0.85 * noise * np.sqrt(pivots)",
+        ),
+        ("tall", "too little noise", "gaussian", "mean + noise *", "mean + 0.95 * noise *"),
+        ("wide", "too little noise", "gaussian", "- noise * rng", "- 0.95 * noise * rng"),
+        ("walk", "too weak a prior", "levels", "terms - 0.5 *", "terms - 0.4 *"),
+    ],
 ]
+#: What the names of a move's tests hold, unless that is ``alone[move|``.
+TESTS = {
+    "team": "test_team.py::",
+    "response": "test_the_noise_of_the_response",
+    "walk": "test_the_levels_walk",
+}
+
+
+def source_of(package: Path, module: str) -> Path:
+    return package / "gibbs" / f"{module}.py"
+
+
+def plant(source: str, right: str, wrong: str) -> str:
+    """Return a source with an error in it. Without any text, a move shares another's error."""
+    if right and source.count(right) != 1:
+        raise ValueError(f"The source holds {right!r} {source.count(right)} times, not once.")
+    return source.replace(right, wrong)
+
+
+def own_tests(move: str, tests: list[str]) -> list[str]:
+    """Return those of some tests' names that test a move."""
+    return [test for test in tests if TESTS.get(move, f"alone[{move}|") in test]
+
+
+def run_pytest(folder: Path | str, pattern: str, *arguments: str) -> list[str]:
+    """Run pytest in a folder, and return what a pattern finds at the start of each line."""
+    command = [sys.executable, "-m", "pytest", "-q", "--tb=no", *arguments]
+    run = subprocess.run(command, cwd=folder, capture_output=True, text=True)
+    return re.findall(f"^{pattern}", run.stdout, re.MULTILINE)
 
 
 def failures(errors: list[Error]) -> list[str]:
-    """Return the name of the move behind each test that fails with these errors in place."""
+    """Return the names of their moves' tests that fail with these errors in place."""
     with tempfile.TemporaryDirectory() as folder:
         for name in "pymc_epgig", "tests":
             shutil.copytree(ROOT / name, Path(folder, name))
         shutil.copy(ROOT / "pyproject.toml", folder)
         for _, _, module, right, wrong in errors:
-            path = Path(folder, "pymc_epgig", "gibbs", f"{module}.py")
-            source = path.read_text("utf-8")
-            if right and source.count(right) != 1:
-                raise ValueError(f"{path.name} must hold {right!r} once.")
-            path.write_text(source.replace(right, wrong), "utf-8")
-        moves = " or ".join(f"[{move.split()[0]}".replace("[team", "team") for move, *_ in errors)
-        command = [sys.executable, "-m", "pytest", "--tb=no", "tests/gibbs"]
-        run = subprocess.run([*command, "-k", moves], cwd=folder, capture_output=True, text=True)
-    found = re.findall(r"^FAILED .*(?:alone\[([a-z ]+)\||test_(team))", run.stdout, re.MULTILINE)
-    return [move or team for move, team in found]
+            path = source_of(Path(folder, "pymc_epgig"), module)
+            path.write_text(plant(path.read_text("utf-8"), right, wrong), "utf-8")
+        tests = run_pytest(folder, "tests/.*::.*", "--collect-only", "tests/gibbs")
+        chosen = [test for move, *_ in errors for test in own_tests(move, tests)]
+        if not chosen:
+            raise ValueError(f"No test was found for the move {errors[0][0]!r}.")
+        return run_pytest(folder, "FAILED (.*)", *chosen)
 
 
 def table(rounds: list[int]) -> Iterator[tuple]:
     yield "move", "planted error", "cases that fail"
     for errors in [ROUNDS[k] for k in rounds] or ROUNDS:
         failed = failures(errors)
-        yield from ((move, error, failed.count(move)) for move, error, *_ in errors)
+        yield from ((move, error, len(own_tests(move, failed))) for move, error, *_ in errors)
 
 
 if __name__ == "__main__":

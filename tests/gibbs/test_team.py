@@ -5,6 +5,7 @@ The prior is drawn with NumPy and SciPy alone, in the user's units.
 
 import math
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,6 +16,7 @@ from pymc_epgig.data import prepare
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.law import Position, Scales, log_hyperprior
+from pymc_epgig.gibbs.levels import Levels
 from pymc_epgig.gibbs.starts import start_at
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.description import Description
@@ -118,3 +120,20 @@ def test_sigma_answers_to_the_priors_of_the_other_terms_scales():
         return stats.hypsecant.logpdf(np.log(0.3 / sigma)) + stats.fisk.logpdf(2, 2, scale=sigma)
 
     assert gain(0.4) - gain(1.7) == pytest.approx(expected(0.4) - expected(1.7))
+
+
+def test_the_levels_walk_keeps_each_levels_posterior():
+    """Many levels with the same counts start at exact draws, from a grid, and must stay so."""
+    rng, count, counts, eta = np.random.default_rng(0), 20_000, np.array([0, 3, 4]), 0.6
+    grid = np.linspace(-5, 4, 4001)
+    density = stats.poisson.pmf(counts[:, None], np.exp(grid)).prod(axis=0)
+    cdf = np.cumsum(density * stats.norm.pdf(grid, 0, eta**0.5))
+    cdf /= cdf[-1]
+    Z = sparse.kron(sparse.eye_array(count), np.ones((len(counts), 1)), format="csc")
+    family, response = get_family("poisson"), Response.of(np.tile(counts, count))
+    design = design_module.make_design(Z, np.zeros(count), response, family, 1.0, levels=count)
+    start = np.append(np.interp(rng.random(count), cdf, grid), 0.0)
+    state = SimpleNamespace(coef=start.copy(), eta=np.full(count, eta), parameters=np.empty(0))
+    Levels(design).walk(rng, design, family, state, np.full(count + 1, 7.0))
+    assert np.mean(state.coef != start) > 0.8
+    assert stats.kstest(np.interp(state.coef[:-1], grid, cdf), "uniform").pvalue > 0.01
