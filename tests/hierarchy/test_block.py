@@ -72,6 +72,7 @@ def test_it_mixes_in_a_users_model(likelihood):
             y = X @ truth + rng.standard_normal(10)[site] + rng.standard_normal(150)
             pm.Normal("y", mean + effect[site], pm.HalfNormal("sigma"), observed=y)
         idata = pm.sample(
+            draws=2500,
             chains=2,
             cores=1,
             tune=400,
@@ -82,9 +83,8 @@ def test_it_mixes_in_a_users_model(likelihood):
     coef = idata["posterior"]["coef"].to_numpy()
     rhat, ess = diagnose(coef)
     assert idata["sample_stats"]["diverging"].sum() <= 2
-    # By chance alone, the worst of 25 often passes 1.02 in a run of this length.
-    assert rhat.max() < 1.05
-    assert ess.min() > 300
+    assert rhat.max() < 1.02
+    assert ess.min() > 750
     assert np.abs((coef.mean(axis=(0, 1)) - truth) / coef.std(axis=(0, 1))).max() < 3.5
 
 

@@ -90,18 +90,18 @@ def test_integer_weights_and_trials_equal_repeated_rows(family):
 
 @pytest.mark.parametrize(("n", "p"), [(300, 30), (100, 300)])
 def test_students_t_shrugs_off_gross_outliers(n, p):
-    errors = []
+    # The ratio is near its bar on the tall data, so those get more draws.
+    errors, short = [], SHORT | {"draws": 1000 if n > p else 150}
     for seed in range(4):
         rng = np.random.default_rng(seed)
         X, coef = rng.standard_normal((n, p)), np.append([2, -2, 1.5, 1, -1], np.zeros(p - 5))
         clean = X @ coef + rng.standard_normal(n)
         spoiled = clean + 50 * (np.arange(n) < 0.03 * n) * rng.choice([-1, 1], n)
         models = eg.build_model(X, clean), eg.build_model(X, spoiled, family="student_t")
-        fits = (eg.sample(model, **SHORT | {"draws": 150})["posterior"] for model in models)
+        fits = (eg.sample(model, **short)["posterior"] for model in models)
         errors.append([((fit["coef"].mean(["chain", "draw"]) - coef) ** 2).sum() for fit in fits])
     gaussian, robust = np.sqrt(np.mean(errors, axis=0))
-    # The ratio is 1.17 on the tall data, with a Monte Carlo error of 0.015.
-    assert robust < 1.25 * gaussian
+    assert robust < 1.2 * gaussian
 
 
 def test_rare_outcomes_in_many_trials_converge_on_the_classical_fit(caplog):

@@ -116,10 +116,11 @@ def test_it_reports_what_it_learned(effects):
     X = rng.standard_normal((2000, 60))
     y = X[:, :effects].sum(axis=1) / np.sqrt(effects) + rng.standard_normal(2000)
     model = eg.build_model(X, y, prior=eg.priors.adaptive())
-    posterior = eg.sample(model, draws=200, random_seed=1)["posterior"]
+    # Beside three effects, the draws of the other 57 add 0.56 to the count, which is near the bar.
+    draws = 900 if effects == 3 else 200
+    posterior = eg.sample(model, draws=draws, random_seed=1)["posterior"]
     assert posterior["r2"].mean() == pytest.approx(0.5, abs=0.04)
-    # Beside three effects, the draws of the other 57 add up to over half of one.
-    assert posterior["n_effects"].mean() == pytest.approx(effects, rel=0.2, abs=0.75)
+    assert posterior["n_effects"].mean() == pytest.approx(effects, rel=0.2)
     assert (posterior["sparsity"].mean() > 0.5) == (effects == 3)
     again = pm.compute_deterministics(posterior.to_dataset(), model=model, progressbar=False)
     for name in ("r2", "n_effects"):

@@ -24,17 +24,14 @@ def stack(idata, names):
 def assert_same_posterior(first, second, names):
     """Compare the probability below several quantiles, tails included, by its Monte Carlo error."""
     first, second = stack(first, names), stack(second, names)
-    levels = 0.025, 0.25, 0.5, 0.75, 0.975
-    # Chance passes this bar in one test of 5,000, however many comparisons it makes.
-    bar = stats.norm.isf(1e-4 / (len(levels) * first.shape[-1]))
-    for level in levels:
+    for level in (0.025, 0.25, 0.5, 0.75, 0.975):
         cut = np.quantile(
             np.concatenate([first, second], axis=None).reshape(-1, first.shape[-1]), level, axis=0
         )
         below = [draws < cut for draws in (first, second)]
         variance = sum(level * (1 - level) / diagnose(b)[1] for b in below)
         gap = below[0].mean(axis=(0, 1)) - below[1].mean(axis=(0, 1))
-        assert np.abs(gap / np.sqrt(variance)).max() < bar
+        assert np.abs(gap / np.sqrt(variance)).max() < 4
 
 
 @pytest.mark.parametrize(

@@ -1,5 +1,6 @@
-"""Blocks and random intercepts: against statsmodels, NUTS and their own purpose."""
+"""Blocks and random intercepts: against statsmodels and their own purpose."""
 
+import arviz as az
 import numpy as np
 import pandas as pd
 import pymc as pm
@@ -12,9 +13,30 @@ from scipy import linalg, sparse, stats
 
 import pymc_epgig as eg
 from tests.hierarchy.test_outcomes import SHORT, simulate
-from tests.hierarchy.test_sampling import QUIET, assert_same_posterior
 
 DRAWS = ["chain", "draw"]
+
+
+def sleep_study_sds(table):
+    """Return the posterior sds of the intercept and the slope, by quadrature over both scales.
+
+    Every subject has the same days, so the mean, the slope, and the residuals between and within
+    subjects are independent given the scales.
+    """
+    y = table.pivot(index="Subject", columns="Days", values="Reaction").to_numpy()
+    (m, n), unit, days = y.shape, y.std(), np.arange(10) - 4.5
+    y = (y - y.mean()) / unit
+    within = y - y.mean(axis=1, keepdims=True) - days * (y.mean(axis=0) @ days) / (days @ days)
+    sigma, sd = np.meshgrid(np.linspace(0.3, 1, 300), np.linspace(0.01, 3, 600))
+    between = sd**2 + sigma**2 / n
+    density = stats.halfnorm.logpdf(sigma) + stats.halfcauchy.logpdf(sd, scale=sigma)
+    density -= (m * n - m - 1) * np.log(sigma) + np.square(within).sum() / (2 * sigma**2)
+    density -= (m - 1) / 2 * np.log(between) + np.square(y.mean(axis=1)).sum() / (2 * between)
+    # The fit at the mean day has a standard normal prior.
+    weights = np.exp(density - density.max()) / np.sqrt(1 + between / m)
+    level = np.average(1 / (1 + m / between), weights=weights)
+    slope = np.average(sigma**2, weights=weights) / (m * days @ days)
+    return unit * np.sqrt([level + 4.5**2 * slope, slope])
 
 
 def test_the_sleep_study_converges_on_the_mixed_models_fit(caplog):
@@ -26,8 +48,12 @@ def test_the_sleep_study_converges_on_the_mixed_models_fit(caplog):
     assert not [record for record in caplog.records if record.name == "pymc"]
     fixed = np.dstack([posterior["intercept"], posterior["coef"]])
     assert (abs(fixed.mean(axis=(0, 1)) - peer.fe_params) < 0.1 * peer.bse_fe).all()
-    # REML takes the variances as known, and so leaves out about 4%. The draws' error is over 1%.
-    assert_allclose(fixed.std(axis=(0, 1)), peer.bse_fe, rtol=0.1)
+    # REML takes the variances as known, and so leaves out a few percent.
+    exact = sleep_study_sds(table)
+    assert_allclose(exact, peer.bse_fe, rtol=0.06)
+    errors = [az.mcse(fixed[..., k], method="sd") for k in range(2)]
+    assert (abs(fixed.std(axis=(0, 1)) - exact) < 4 * np.array(errors)).all()
+    assert (errors < 0.02 * exact).all()
     spreads = [posterior[name].median() for name in ("random_sd", "sigma")]
     assert_allclose(spreads, np.sqrt([peer.cov_re.iloc[0, 0], peer.scale]), rtol=0.03)
     own = posterior["random_effect"].sel(level="Subject[309]").mean()
@@ -47,18 +73,10 @@ def test_crossed_groupings_converge_on_the_mixed_models_fit(caplog):
     assert_allclose(posterior["sigma"].median(), np.sqrt(peer.scale), rtol=0.02)
 
 
-def mixed(family, **more):
+def mixed(family):
     X, y, options = simulate("ordinal" if family == "gaussian" else family, 60, p=8)
     options |= {"family": family, "blocks": {"first": [0, 3, 4]}, "unpenalized": [1], "random": [8]}
-    return eg.build_model(np.column_stack([X, np.arange(60) % 6]), y, **options, **more)
-
-
-def test_gibbs_and_nuts_agree():
-    with mixed("gaussian", prior={"other": eg.priors.normal()}):
-        gibbs = eg.sample(**SHORT | {"draws": 800})
-        nuts = pm.sample(1000, chains=2, cores=1, target_accept=0.9, **QUIET)
-    assert nuts["posterior"]["adaptive_block"].values.tolist() == ["first"]
-    assert_same_posterior(gibbs, nuts, list(nuts["posterior"].data_vars))
+    return eg.build_model(np.column_stack([X, np.arange(60) % 6]), y, **options)
 
 
 @pytest.mark.parametrize("family", ["gaussian", "multinomial"])

@@ -63,8 +63,9 @@ def test_predictions_follow_from_the_variables(case, tmp_path):
     np.testing.assert_allclose(predictions["mean"], mean, atol=1e-12)
     if "class" in predictions.dims:
         assert predictions["class"].to_numpy().tolist() == CLASSES
-        shares = (predictions["y"] == predictions["class"]).mean(SAMPLES)
-        np.testing.assert_allclose(shares.T, mean.mean(axis=(0, 1)), atol=5 * 0.5 / np.sqrt(300))
+        drawn = [eg.predict(bare, X, offset=offset, random_seed=k).predictions for k in range(3)]
+        shares = sum((each["y"] == each["class"]).mean(SAMPLES) for each in drawn) / len(drawn)
+        np.testing.assert_allclose(shares.T, mean.mean(axis=(0, 1)), atol=0.12)
     elif family != "cox":
         assert predictions["y"].mean() == pytest.approx(mean.mean(), rel=0.05)
     predictions.to_dataset().to_netcdf(tmp_path / "predictions.nc")

@@ -26,7 +26,7 @@ def test_noise_has_each_draws_sigma(gaussian):
     predictions = eg.predict(gaussian.idata, gaussian.X, random_seed=0).predictions
     sigma = gaussian.idata.posterior["sigma"]
     noise = predictions["y"] - predictions["mean"]
-    assert stats.kstest((noise / sigma).to_numpy().ravel(), "norm").pvalue > 1e-4
+    assert stats.kstest((noise / sigma).to_numpy().ravel(), "norm").pvalue > 0.01
     assert xr.corr(noise.std("observation"), sigma) > 0.5
 
 
@@ -34,8 +34,10 @@ def test_classes_keep_their_labels(logistic, by_hand):
     predictions = eg.predict(logistic.idata, logistic.X, random_seed=0).predictions
     np.testing.assert_allclose(predictions["mean"], expit(by_hand(logistic.idata, logistic.X)))
     assert set(np.unique(predictions["y"])) == {"healthy", "sick"}
-    error = ((predictions["y"] == "sick") - predictions["mean"]).mean(["chain", "draw"])
-    assert abs(error).max() < 4.5 * 0.5 / np.sqrt(300)
+    again = eg.predict(logistic.idata, logistic.X, random_seed=1).predictions
+    sick = xr.concat([predictions["y"], again["y"]], "seed") == "sick"
+    error = (sick - predictions["mean"]).mean(["seed", "chain", "draw"])
+    assert abs(error).max() < 4 * 0.5 / np.sqrt(300)
 
 
 @pytest.mark.parametrize("labels", [(False, True), (-1, 1), (0, "yes")])
@@ -55,7 +57,7 @@ def test_students_noise_lies_about_the_offset(robust, rows, by_hand):
     assert not np.shares_memory(predictions["mean"].data, predictions["linear"].data)
     noise = (predictions["y"] - predictions["mean"]) / idata.posterior["sigma"]
     ranks = stats.t.cdf(noise, idata.posterior["nu"].to_numpy()[..., None])
-    assert stats.kstest(ranks.ravel(), "uniform").pvalue > 1e-4
+    assert stats.kstest(ranks.ravel(), "uniform").pvalue > 0.01
 
 
 def test_successes_are_binomial(binomial, logistic, rows, by_hand):
@@ -67,7 +69,7 @@ def test_successes_are_binomial(binomial, logistic, rows, by_hand):
     np.testing.assert_allclose(predictions["mean"], chance)
     ranks = stats.binom.cdf(y, trials, chance)
     ranks -= np.random.default_rng(0).random(y.shape) * stats.binom.pmf(y, trials, chance)
-    assert stats.kstest(ranks.ravel(), "uniform").pvalue > 1e-4
+    assert stats.kstest(ranks.ravel(), "uniform").pvalue > 0.01
     assert eg.predict(logistic.idata, X, trials=50).predictions["y"].max() == 50
 
 

@@ -45,7 +45,9 @@ def outcome(family, signal):
 
 @pytest.mark.parametrize("family", ["negative_binomial", "ordinal", "cox", "multinomial"])
 def test_every_family(fit, twins, family):
-    idata = fit(twins[0], outcome(family, twins[1]), draws=300, family=family).idata
+    # Chance gives the columns of noise a p_nonzero of 0.65 in the ordinal model, near its bar.
+    length = 1900 if family == "ordinal" else 300
+    idata = fit(twins[0], outcome(family, twins[1]), draws=length, family=family).idata
     assert found(eg.credible_sets(idata)) == ["ab", "e"]
     table, coef = eg.summary(idata), idata.posterior["coef"]
     means = coef.mean(["chain", "draw"]).to_series()
@@ -56,8 +58,7 @@ def test_every_family(fit, twins, family):
     drawn = eg.plots.plot_forest(idata, standardize=False).collections[0].get_offsets()[:, 0]
     np.testing.assert_allclose(drawn, table["mean"])
     shares = eg.summary(idata, by=list("xxyyzy"))["p_nonzero"]
-    # Chance gives these columns of noise 0.67 in the ordinal model.
-    assert shares["y"] < 0.8
+    assert shares["y"] < 0.7
     assert shares[["x", "z"]].min() > 0.95
     traces = {ax.get_title("left"): ax for ax in eg.plots.plot_traces(idata, n_worst=100)}
     name, draws = "coef[e]", coef.sel(feature="e")

@@ -24,7 +24,7 @@ def cox(fit):
     X = pd.DataFrame(rng.normal(3, 1, (600, 2)), columns=["a", "b"])
     times, ends = 10 * rng.weibull(2, 600) * np.exp((3 - X["a"]) / 2), rng.uniform(0, 20, 600)
     y = np.column_stack([np.minimum(times, ends), times < ends])
-    return fit(X, y, draws=600, family="cox", unpenalized=["a", "b"])
+    return fit(X, y, draws=1900, family="cox", unpenalized=["a", "b"])
 
 
 def test_curves_are_breslows(cox):
@@ -35,8 +35,8 @@ def test_curves_are_breslows(cox):
     times = (events[1:] + events[:-1])[::20] / 2
     expected = np.exp(-np.outer(np.exp(NEW @ peer.params), hazard[1::20]))
     bare = eg.without_data(idata)
-    # The first event is a whole step of the exact curve, but only part of a pooled one.
-    for result, bar in (idata, 0.3), (bare, 0.6), (eg.without_data(bare), 0.6):
+    # Pooling leaves the last time 0.43 sds off, where each event is a large step.
+    for result, bar in (idata, 0.3), (bare, 0.5), (eg.without_data(bare), 0.5):
         curves = eg.predict(result, NEW, times=times, random_seed=0).predictions["survival"]
         gaps = abs(curves.mean(SAMPLES) - expected) - 0.002
         assert float((gaps / curves.std(SAMPLES)).max()) < bar
