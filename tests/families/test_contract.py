@@ -51,14 +51,27 @@ def test_the_search_finds_a_branch(source):
     assert branches(source)
 
 
-@pytest.mark.parametrize(
-    "folder", sorted({path.parent.name for path in PACKAGE.glob("*/*.py")} - {"families"})
-)
-def test_no_code_outside_families_asks_which_family_it_has(folder):
+def offenders(package):
+    """Return the lines with a branch in each file outside ``families``, at any depth."""
+    paths = (path.relative_to(package) for path in package.rglob("*.py"))
     found = {
-        path.name: branches(path.read_text("utf-8")) for path in PACKAGE.glob(f"{folder}/*.py")
+        path.as_posix(): branches((package / path).read_text("utf-8"))
+        for path in paths
+        if path.parts[0] != "families"
     }
-    assert not {name: lines for name, lines in found.items() if lines}
+    return {name: lines for name, lines in found.items() if lines}
+
+
+def test_the_search_reaches_every_depth(tmp_path):
+    names = {"top.py", "em/one.py", "em/solver/one.py", "em/families/one.py"}
+    for name in names | {"families/one.py"}:
+        (tmp_path / name).parent.mkdir(parents=True, exist_ok=True)
+        (tmp_path / name).write_text('family.name == "cox"', "utf-8")
+    assert offenders(tmp_path).keys() == names
+
+
+def test_no_code_outside_families_asks_which_family_it_has():
+    assert not offenders(PACKAGE)
 
 
 def test_the_family_in_the_manual_works_once_registered(monkeypatch, tmp_path):
