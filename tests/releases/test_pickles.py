@@ -116,3 +116,9 @@ def test_an_estimator_owes_nothing_to_a_library_but_numpy(path):
     with path.open("rb") as file:
         Spy(file).load()
     assert packages == {"pymc_epgig", "numpy"}
+
+
+def test_an_estimator_that_was_pickled_without_bounds_takes_far_rows():
+    fit = load(REFERENCE / "release_0.1" / "gaussian-array-fixed-fit.pickle")
+    X = 1e9 * arguments("gaussian-array", read_rows()[1])[0]
+    np.testing.assert_allclose(fit.predict(X), X @ fit.coef_ + fit.intercept_)
