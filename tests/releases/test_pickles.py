@@ -12,14 +12,6 @@ from sklearn.base import clone
 import pymc_epgig as eg
 from tests.releases.outputs import REFERENCE, arguments, pickle_outputs, read_rows
 
-KNOWN_FAULTS = r"says_the_same.release_0.1/(.*factor-(fit|map|path)|grouping)|today.pca"
-
-
-@pytest.fixture(autouse=True)
-def _known_faults(request):
-    if __import__("re").search(KNOWN_FAULTS, request.node.name):
-        request.applymarker(pytest.mark.xfail(reason="a stale cache, and a missing argument"))
-
 
 def files(pattern):
     paths = sorted(REFERENCE.glob(f"release_*/{pattern}"))
