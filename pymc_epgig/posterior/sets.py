@@ -39,7 +39,8 @@ def credible_sets(
     """Find the smallest disjoint sets of columns that each hold an effect.
 
     A column that stands out is a set by itself. Columns that the data cannot tell apart share a
-    set, which says "at least one of these". A column in no set is not shown to have no effect.
+    set, which says "at least one of these", and a set holds all the copies of its members. A column
+    in no set is not shown to have no effect.
 
     Parameters
     ----------
