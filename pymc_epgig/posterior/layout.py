@@ -62,6 +62,10 @@ def in_order(idata: Any) -> xr.DataTree:
     idata = _with_marks_loaded(idata)
     orders = _orders(idata, Record.read(idata))
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
+    scored = groups.get("log_likelihood", xr.Dataset()).indexes.get("observation")
+    if scored is not None and scored.has_duplicates:
+        # A table of counts has a log likelihood for each copy of a row, under the row's label.
+        del groups["log_likelihood"]
     arranged = {name: _arranged(data, orders) for name, data in groups.items()}
     if moved := [name for name in groups if arranged[name] is not groups[name]]:
         idata = idata.copy()

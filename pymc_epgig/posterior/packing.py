@@ -13,6 +13,9 @@ from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 WORST = 0.25
 #: Sets grow from so many terms, and from two more for each that a draw needs.
 PEAKS = 200
+#: They also grow from every term that one of so many draws needs. An effect that many columns share
+#: leaves each too unlikely to be among the first, yet nearly every draw needs one of them.
+SAMPLED = 3
 #: Beside the band of all its neighbours, a peak takes the likeliest of those this close to it.
 CLOSE = (0.9, 0.7, 0.5, 0.0)
 #: Errors or sizes that differ by less than this share are not worth weighing against each other.
@@ -37,7 +40,8 @@ def candidates(
     found: Candidates = {}
     waiting, budget = shares > 0, PEAKS + 2 * shares.sum()
     ranking = np.argsort(-shares, kind="stable")
-    while budget > 0 and len(peaks := ranking[waiting[ranking]][:64]):
+    sampled = needed[:, np.linspace(0, needed.shape[1] - 1, SAMPLED).astype(np.intp)].any(axis=1)
+    while len(peaks := ranking[waiting[ranking]][:64]):
         for peak, close in zip(peaks, closeness(peaks), strict=True):
             if not waiting[peak]:
                 continue
@@ -55,6 +59,8 @@ def candidates(
                 if len(near) > 2 and shares[near].max() <= shares[peak]:
                     for terms, error in _prefixes(*tally.likeliest(near), fdr, worst):
                         found.setdefault(terms, error)
+        if budget <= 0:
+            waiting &= sampled
     return found
 
 

@@ -8,9 +8,9 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from narwhals.dependencies import is_into_dataframe
 from scipy import sparse
 
+from pymc_epgig.data.frames import column_names
 from pymc_epgig.data.moments import column_moments
 from pymc_epgig.data.reading import read_table
 from pymc_epgig.data.schema import Schema
@@ -154,7 +154,7 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
 
 def _read_design(X: Any, labels: tuple | None, count: int) -> Table:
     """Read X, matching its columns to the coefficients by name if they share names."""
-    given = list(map(plain, X.columns)) if is_into_dataframe(X) else []
+    given = list(map(plain, column_names(X) or ()))
     shared = set(labels or ()) & set(given)
     # Position serves if it agrees with whatever names they do share.
     named = shared != {a for a, b in zip(labels or (), given, strict=False) if a == b}

@@ -62,6 +62,17 @@ def test_copies_whose_coefficients_cancel_have_no_effect(count, noise):
     assert eg.summary(idata)["p_nonzero"].sum() < 0.05
 
 
+def test_copies_are_found_behind_hundreds_of_likelier_columns():
+    rng, draws = np.random.default_rng(0), np.arange(150)
+    X = rng.standard_normal((N, 1500))
+    X[:, :150], coef = X[:, :1], np.zeros((150, 1500))
+    # Each copy is needed in one draw, and each other column in two.
+    coef[draws, draws] = 1.0
+    coef[draws[:, None], 150 + draws[:, None] % 75 * 18 + np.arange(18)] = 1.0
+    sets = eg.credible_sets(with_draws(X, coef))["features"]
+    assert {f"x{j}" for j in range(150)} in map(set, sets)
+
+
 def test_a_factor_that_shares_one_level_is_no_copy():
     site, rng = np.arange(N) % 4, np.random.default_rng(0)
     other = np.where(site == 0, 0, rng.integers(1, 4, N))
