@@ -9,6 +9,7 @@ from scipy.special import logsumexp
 
 from pymc_epgig._jit import kernel
 from pymc_epgig.data.memory import require_memory
+from pymc_epgig.data.weights import are_counts
 from pymc_epgig.families import Response
 from pymc_epgig.families.cox import event_times, follow_up, log_jumps, unknown
 
@@ -87,7 +88,7 @@ class Baseline(NamedTuple):
 
 def _count_subjects(response: Response) -> Response:
     """Return the response with each row's number of subjects as its weight."""
-    if (response.weights % 1 == 0).all():
+    if are_counts(response.weights):
         return response
     return response._replace(weights=(response.weights > 0).astype(np.float64))
 

@@ -17,8 +17,13 @@ from pymc_epgig.families import Family, Response
 from pymc_epgig.model.draws import linear_predictor
 from pymc_epgig.model.predictor import row_predictor
 from pymc_epgig.model.record import Record
-from pymc_epgig.posterior.layout import PROJECTED as PROJECTED
-from pymc_epgig.posterior.layout import THINNING, in_order, require_labels, require_whole_data
+from pymc_epgig.posterior.layout import (
+    PROJECTED,
+    THINNING,
+    in_order,
+    require_labels,
+    require_whole_data,
+)
 
 SAMPLE_DIMS = ("chain", "draw")
 #: The attribute that holds the number of a submodel's features. Older submodels lack it.
