@@ -143,7 +143,9 @@ def test_a_categorical_response_keeps_its_declared_order():
     X = np.random.default_rng(0).standard_normal((60, 2))
     y = pd.Series(pd.Categorical(np.where(X[:, 0] > 0, "high", "low"), ["low", "high"]))
     idata = eg.sample(eg.build_model(X, y, family="logistic"), draws=100, random_seed=1)
-    top = eg.summary(idata, em=eg.EPGIGClassifier().fit(X, y)).loc["x0"]
+    with pytest.warns(UserWarning, match="log odds of 'low'"):
+        fit = eg.EPGIGClassifier().fit(X, y)
+    top = eg.summary(idata, em=fit).loc["x0"]
     assert top["mean"] > 1
     assert top["em_estimate"] > 1
     assert (eg.predict(idata, [[5, 0]], random_seed=1)["predictions"]["y"] == "high").mean() > 0.99
