@@ -66,3 +66,14 @@ def test_a_probability_is_reported(engine):
     with pytest.warns(UserWarning, match="offset must be log odds"):
         engine(X, y, "logistic", risk)
     engine(X, risk + X[:, 0] + rng.logistic(size=600) > 0, "logistic", risk)
+
+
+def test_an_exposure_of_new_rows_is_refused():
+    X, y, exposure = counts(200, 700)
+    idata = by_gibbs(X, y, "poisson", np.log(exposure))
+    with pytest.raises(ValueError, match=r"offset must be a logarithm.* in row 0"):
+        eg.predict(idata, X[:1], offset=exposure[:1])
+    # The intercept makes up for a logarithm in tiny units.
+    offset = np.log(1e20 * exposure)
+    mean = eg.predict(by_gibbs(X, y, "poisson", offset), X, offset=offset).predictions["mean"]
+    assert mean.mean() == pytest.approx(y.mean(), rel=0.1)
