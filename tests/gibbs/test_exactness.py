@@ -29,8 +29,9 @@ from pymc_epgig.gibbs.tuning import Flight, Periods, Tuning
 from pymc_epgig.gibbs.workspace import Workspace
 
 REPLICATES = int(os.environ.get("GEWEKE_REPLICATES", 3000))
-#: With 35 statistics in each of 250 cases, a correct sampler stays below this 99.5% of the time.
-LIMIT = 5.0
+#: With 35 statistics in each of 250 cases, a correct sampler stays below this 94% of the time. So
+#: after a change to its draws one case may pass it by chance. An error grows with the replicates.
+LIMIT = 4.5
 GROUPS = {"single": [1] * 6, "grouped": [2, 1, 2, 1], "large": [34, 1, 1], "many": [1] * 45}
 SHAPES = {0.5: (1.5, 0.0, 3.0), 1.0: (-0.5, 1.0, 0.3), 1.5: (-1.0, 1.0, 0.0), 2.0: (0.3, 0.1, 1.0)}
 VISIBLE, KNEE, SPARSITY = 0.12, -5.0, (1.5, 2.0)
@@ -284,7 +285,7 @@ def worst_z(move, case, likelihood, monkeypatch):
     # A move that stood still would pass.
     stirred = ~np.isclose(np.hstack(after[:3]), np.hstack(before[:3]), rtol=1e-6, atol=0)
     stirred = np.delete(stirred, np.s_[law.bounds[-1] : len(shift)], axis=1)
-    assert stirred.any(axis=1).mean() > 0.05 or move == Periods()
+    assert stirred.any(axis=1).mean() > 0.1 or move == Periods()
     changes = statistics(centred, family, response, *after)
     changes -= statistics(centred, family, response, *before)
     spread = changes.std(axis=1)
