@@ -2,6 +2,7 @@
 
 import warnings
 from pathlib import Path
+from typing import NamedTuple
 
 import numpy as np
 from scipy import sparse
@@ -27,23 +28,39 @@ LONE_FACTOR = 64.0
 _PACKAGE = str(Path(__file__).parents[1])
 
 
-def find_bounds(
-    table: Table, mean: np.ndarray, sd: np.ndarray, counted: np.ndarray | None, count: float
-) -> tuple[Bounds, Bounds]:
-    """Return the lower and upper bounds, from the numeric columns' moments over ``count`` rows.
+class ColumnSummary(NamedTuple):
+    """The moments and extremes of a table's numeric columns, over ``n_rows`` rows."""
 
-    ``counted`` marks the table's rows that may hold the extremes, unless all do.
-    The bounds are shared with a fit, so how far a column reaches, which is a fact about one row,
-    is first rounded up to a power of two.
+    mean: np.ndarray
+    sd: np.ndarray
+    least: np.ndarray
+    greatest: np.ndarray
+    n_rows: float
+
+    @property
+    def distance(self) -> np.ndarray:
+        """How far each column's farthest value lies from its mean."""
+        return np.maximum(self.greatest - self.mean, self.mean - self.least)
+
+
+def half_widths(sd: np.ndarray, distance: np.ndarray, count: float) -> np.ndarray:
+    """Return how far from their means the bounds of some columns lie.
+
+    The bounds are shared with a fit, so the ``distance`` of a column's farthest value, which is a
+    fact about one row, is first rounded up to a power of two sds.
     """
-    least, greatest = column_extremes(table.numbers, counted)
-    bounds = np.full((2, table.shape[1]), None)
-    varies = sd > 0
-    reach = np.maximum(greatest - mean, mean - least)[varies] / sd[varies]
-    mean, sd = mean[varies], sd[varies]
+    reach = distance / sd
     lone = (reach > LONE_REACH) & (2 * reach**2 > count)
     width = sd * np.maximum(TAIL_ROOM * power_above(reach) ** 2, LEAST_WIDTH)
-    width[lone] *= LONE_FACTOR
+    return np.where(lone, LONE_FACTOR * width, width)
+
+
+def find_bounds(table: Table, summary: ColumnSummary) -> tuple[Bounds, Bounds]:
+    """Return the lower and upper bounds of a table's columns."""
+    bounds = np.full((2, table.shape[1]), None)
+    varies = summary.sd > 0
+    mean, sd = summary.mean[varies], summary.sd[varies]
+    width = half_widths(sd, summary.distance[varies], summary.n_rows)
     # Round numbers are short in a saved file, and do not give the mean away.
     step = power_above(sd)
     ends = np.floor((mean - width) / step), np.ceil((mean + width) / step)
@@ -68,12 +85,16 @@ def check_values(table: Table, lower: Bounds, upper: Bounds) -> None:
     rows = f" and {len(more):,} more" if more else ""
     names = [table.columns[k] if table.columns else k for k in others]
     also = f" The same goes for the columns {listing(names)}." if others else ""
-    warnings.warn(
+    warn_at_call(
         f"{table.describe(j)} is far outside its training range in {table.describe_row(i)}{rows}, "
         f"with the value {values[i]:g}.{also} Predictions there may be absurd. Check the units, "
-        "and any code for missing values.",
-        skip_file_prefixes=(_PACKAGE,),
+        "and any code for missing values."
     )
+
+
+def warn_at_call(message: str) -> None:
+    """Issue a warning that points at the user's call, however deep in the package this is."""
+    warnings.warn(message, skip_file_prefixes=(_PACKAGE,))
 
 
 def _within(X: Matrix, low: np.ndarray, high: np.ndarray) -> np.ndarray:

@@ -25,6 +25,8 @@ _MOST_DENSE, _MOST_SPARSE = 2000, 100
 _PROJECTIONS = 8
 #: Forward selection, which only has to lower the noise, stops at this many columns.
 _MOST_STEPS = 30
+#: A row is influential above this leverage, if that is also three times the mean.
+_LEVERAGE = 0.15
 #: Rounding in a Gram matrix, and in the columns themselves, as shares of their size.
 _GRAM_ERROR, _COLUMN_ERROR = 1e-10, 1e-12
 
@@ -36,10 +38,36 @@ def needed_contrasts(problem: Problem, n: float, gram: np.ndarray | None = None)
     outliers tamed by the family. ``n`` is the number of independent rows, and ``gram`` the mean
     products of all the columns, if they are at hand.
     """
+    columns = _needed_in_any_view(problem, n, gram)
+    # The rows of a reduced table are not the user's.
+    if not len(columns) or problem.reduction:
+        return columns
+    # A few odd rows can be fitted by any contrast that is large in them, so it must hold without.
+    influential = _influential_rows(problem, columns, n)
+    if not influential.any():
+        return columns
+    weights = np.where(influential, 0.0, problem.weights)
+    left = n * (1 - problem.shares @ influential)
+    confirmed = _needed_in_any_view(problem.reweighted(weights), left, None)
+    # Another column may have taken the place of an equal, and half a contrast is no use.
+    return confirmed if np.isin(confirmed, columns).any() else confirmed[:0]
+
+
+def _needed_in_any_view(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
+    """Return the columns that are needed to tell any class from the rest, or for a plain y."""
     views = (
         replace(problem, family=f, response=r) for f, r in problem.family.views(problem.response)
     )
     return np.unique(np.concatenate([_needed(view, n, gram) for view in views]))
+
+
+def _influential_rows(problem: Problem, columns: np.ndarray, n: float) -> np.ndarray:
+    """Return a mask of the rows that have a high leverage in a regression on some columns."""
+    X = problem.take(columns)
+    X = X.toarray() - problem.offset[columns] if problem.is_sparse else X
+    root = np.linalg.qr(X * np.sqrt(problem.shares)[:, None], mode="r")
+    leverage = np.square(X @ np.linalg.pinv(root)).sum(axis=1) / n
+    return (problem.shares > 0) & (leverage > max(_LEVERAGE, 3 * len(columns) / n))
 
 
 def _needed(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:

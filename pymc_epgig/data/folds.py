@@ -57,14 +57,16 @@ class Units:
         *,
         stratified: Any = False,
         together: np.ndarray | None = None,
+        order: np.ndarray | None = None,
     ) -> Self:
         """Find the observations in a numeric table and its response, if it has one.
 
         ``stratified`` holds a label for each row, or is true if y does. ``together`` holds a
         label for each row too: the rows that share one are then one observation, like a subject's.
+        The rows are dealt out in the ``order`` given, or else as they come.
         """
         strata = stratified if np.ndim(stratified) else y if stratified else None
-        rows = np.flatnonzero(weights)
+        rows = np.flatnonzero(weights) if order is None else order[weights[order] > 0]
         counts = weights[rows] if (weights % 1 == 0).all() else np.ones(len(rows))
         classes = np.zeros_like(rows) if strata is None else _by_appearance(strata[rows])
         if together is None:

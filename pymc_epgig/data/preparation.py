@@ -8,17 +8,19 @@ from scipy import sparse
 
 from pymc_epgig.data.arguments import read_groups, read_mask
 from pymc_epgig.data.blocks import read_blocks
-from pymc_epgig.data.bounds import find_bounds
+from pymc_epgig.data.bounds import ColumnSummary, find_bounds
 from pymc_epgig.data.factors import find_factors
 from pymc_epgig.data.levels import read_random
-from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.moments import column_extremes, column_moments
+from pymc_epgig.data.outliers import check_far_outcomes, check_far_values
 from pymc_epgig.data.problem import Problem, locate
 from pymc_epgig.data.reading import is_dask, read_table
-from pymc_epgig.data.reduction import Folding, outline_of, reduce_table, refuse_rows
+from pymc_epgig.data.reduction import Folding, Reduced, outline_of, reduce_table, refuse_rows
 from pymc_epgig.data.response import read_response
 from pymc_epgig.data.schema import Schema
+from pymc_epgig.data.tables import Table
 from pymc_epgig.data.weights import fitting_weights
-from pymc_epgig.families import Family, get_family
+from pymc_epgig.families import Family, Response, get_family
 
 
 def prepare(
@@ -147,14 +149,14 @@ def prepare(
     for j in schema.feature_columns[~np.isfinite(spread)][:1]:
         table.require_finite()
         raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
-    numeric = schema.first_features[table.numeric]
-    # A column of labels has no feature, and a spread of 0 gives it no bounds.
-    numeric[np.isin(table.numeric, labelling)] = -1
-    mean, variance = np.append(mean, 0.0)[numeric], np.append(variance, 0.0)[numeric]
-    counted = (
-        (None, reduced.reduction.counts.sum()) if reduced else (weights > 0, (weights > 0).sum())
-    )
-    lower, upper = find_bounds(table, mean, np.sqrt(variance), *counted)
+    summary = _summarize(table, schema, mean, variance, weights, reduced)
+    lower, upper = find_bounds(table, summary)
+    # A reduced table has no rows of the user's, and a response that was read has been checked.
+    far = {}
+    if not (reduced or isinstance(y, Response)):
+        far = check_far_values(table, weights, summary)
+        if family.quadratic:
+            check_far_outcomes(table, response)
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 
@@ -181,4 +183,26 @@ def prepare(
         standardize=bool(standardize),
         level_labels=labels,
         reduction=reduced.reduction if reduced else None,
+        usual_ranges={int(schema.first_features[j]): usual for j, usual in far.items()},
     ).damped(schema.damping)
+
+
+def _summarize(
+    table: Table,
+    schema: Schema,
+    mean: np.ndarray,
+    variance: np.ndarray,
+    weights: np.ndarray,
+    reduced: Reduced | None,
+) -> ColumnSummary:
+    """Summarise a table's numeric columns, given the moments of the features."""
+    features = schema.first_features[table.numeric]
+    # A column of labels has no feature, and a spread of 0 gives it no bounds.
+    labelling = [j for grouping in schema.random for j in grouping.columns]
+    features[np.isin(table.numeric, labelling)] = -1
+    mean, sd = np.append(mean, 0.0)[features], np.sqrt(np.append(variance, 0.0)[features])
+    if reduced:
+        extremes, count = column_extremes(table.numbers), reduced.reduction.counts.sum()
+    else:
+        extremes, count = column_extremes(table.numbers, weights > 0), np.count_nonzero(weights)
+    return ColumnSummary(mean, sd, *extremes, count)

@@ -7,9 +7,11 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig.data.features import values_of
 from pymc_epgig.data.gather import gather
 from pymc_epgig.data.memory import require_memory
 from pymc_epgig.data.moments import column_moments
+from pymc_epgig.data.outliers import UsualRange
 from pymc_epgig.data.reduction import Reduction
 from pymc_epgig.data.schema import Schema
 from pymc_epgig.data.tables import Matrix
@@ -49,6 +51,8 @@ class Problem:
         The name of each level of the groupings, such as ``subject[308]``.
     reduction : Reduction or None
         If there is one, the rows only stand in for those of a Dask table.
+    usual_ranges : dict
+        For each feature that has far values, the range of the others.
     """
 
     schema: Schema
@@ -66,6 +70,7 @@ class Problem:
     standardize: bool
     level_labels: tuple[str, ...]
     reduction: Reduction | None = field(default=None, kw_only=True)
+    usual_ranges: dict[int, UsualRange] = field(default_factory=dict, kw_only=True)
 
     @property
     def y(self) -> np.ndarray:
@@ -142,6 +147,11 @@ class Problem:
         products /= self.scale
         return products
 
+    def predictor(self, coef: np.ndarray, columns: np.ndarray | None = None) -> np.ndarray:
+        """Return ``coef @ (X - offset).T``, without forming ``X``. See :meth:`to_user`."""
+        slopes, intercept = self.to_user(coef, -self.y_center, columns)
+        return (self.raw @ slopes.T + intercept).T
+
     def reweighted(self, weights: np.ndarray) -> Self:
         """Return the problem with other weights, encoded and scaled afresh: a fold, if some are 0.
 
@@ -168,6 +178,25 @@ class Problem:
         """Return the problem with each standardised feature multiplied by a factor."""
         factors = damping[self.kept] if self.standardize else 1.0
         return replace(self, scale=self.scale / factors, norms=self.norms * factors)
+
+    def scaled_by_usual_rows(self) -> Self:
+        """Return the problem with each column's far values left out of its scale.
+
+        They would multiply its penalty, even where the likelihood all but ignores their rows.
+        """
+        if not self.usual_ranges:
+            return self
+        factors, counts = np.ones(self.raw.shape[1]), self.response.counts
+        for feature, usual in self.usual_ranges.items():
+            values = values_of(self.raw, feature)
+            rest = np.where(usual.excludes(values), 0.0, counts)
+            spread, usual_spread = (
+                locate(*column_moments(values[:, None], weights), self.fit_intercept)[1].item()
+                for weights in (counts, rest)
+            )
+            if usual_spread > 0:
+                factors[feature] = spread / usual_spread
+        return self.damped(factors)
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Return the problem of some columns alone, given as a mask, with no blocks or levels."""

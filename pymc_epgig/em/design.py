@@ -34,6 +34,9 @@ class Columns:
     gram = False
 
     def __init__(self, problem: Problem) -> None:
+        # Least squares follows a far row whatever the penalty.
+        if not problem.family.quadratic:
+            problem = problem.scaled_by_usual_rows()
         self.separation = separation(problem)
         #: The problem without the columns of any random intercepts.
         self.fixed = fixed = rotate(problem, self.separation)
@@ -278,10 +281,8 @@ class Gram(Columns):
 
     def true_state(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """Return the state of a fit, from X itself."""
-        problem = self.problem
-        slopes, intercept = problem.to_user(coef, -problem.y_center, columns)
-        fit = problem.raw @ slopes + intercept
-        return self._origin - problem.products((self.shares * fit)[None])[0]
+        fit = self.problem.predictor(coef, columns)
+        return self._origin - self.problem.products((self.shares * fit)[None])[0]
 
     def _rough_matrix(self) -> np.ndarray:
         """Return the whole matrix from products in single precision, which take half the time."""

@@ -27,7 +27,8 @@ from pymc_epgig.data.reduction import reduce_table
 from pymc_epgig.data.response import match_classes, read_response
 from pymc_epgig.data.tables import Table, listing
 from pymc_epgig.data.weights import read_weights
-from pymc_epgig.em.fitting import SECTIONS, EPGIGModel
+from pymc_epgig.em.docstrings import SECTIONS
+from pymc_epgig.em.fitting import EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values
 from pymc_epgig.em.solver import Position

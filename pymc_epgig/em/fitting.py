@@ -1,7 +1,7 @@
 """What the estimators share: a sparse MAP fit, with its strength and concavity tuned."""
 
-import math
-from dataclasses import KW_ONLY, dataclass, replace
+import logging
+from dataclasses import KW_ONLY, dataclass
 from numbers import Integral
 from typing import Any, Self, cast
 
@@ -12,129 +12,36 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Problem, prepare
+from pymc_epgig.data.bounds import warn_at_call
 from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
 from pymc_epgig.data.curves import name_shape
 from pymc_epgig.data.folds import Units, check_folds, make_folds, tabulate
 from pymc_epgig.data.levels import level_codes, subjects
+from pymc_epgig.data.ordering import content_order
 from pymc_epgig.data.progress import progress
-from pymc_epgig.data.reading import read_vector
+from pymc_epgig.data.reading import require_aligned
 from pymc_epgig.data.reduction import Folding
 from pymc_epgig.data.response import read_offset
 from pymc_epgig.data.routing import RoutesToSplitter
 from pymc_epgig.em.blocks import common_prior
-from pymc_epgig.em.design import Gram, make_design
+from pymc_epgig.em.design import Columns, Gram, make_design
 from pymc_epgig.em.losses import warn_unsuited
-from pymc_epgig.em.path import PER_DECADE, describe, follow, penalty_of, require_room, top_strength
-from pymc_epgig.em.pilot import learn_terms
+from pymc_epgig.em.path import PER_DECADE, penalty_of, require_room
+from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.rotation import effective_rows
 from pymc_epgig.em.scaling import has_concavity, scale_penalty
-from pymc_epgig.em.selection import search
+from pymc_epgig.em.search import usable_folds
 from pymc_epgig.em.settings import check_values, warn_unconverged
-from pymc_epgig.em.solver import TIGHT, Position, Solver
-from pymc_epgig.em.variances import Intercepts, require_repeats, settle
+from pymc_epgig.em.solver import Position
+from pymc_epgig.em.tuning import TunedFit, Tuner, default_concavities
 from pymc_epgig.families import Family, get_family
+from pymc_epgig.model.noise import require_repeats
 from pymc_epgig.priors.prior import ShrinkagePrior
+
+_log = logging.getLogger(__name__)
 
 #: ``SelectFromModel`` takes a smaller coefficient of a sparse model for zero.
 _SKLEARN_ZERO = 1e-5
-
-#: The estimators' common documentation, with gaps for the family, the concavities and two shapes.
-SECTIONS = """
-    Parameters
-    ----------
-    prior : ShrinkagePrior, optional
-        Any prior with q ≤ 2. Only its shape counts: strength and concavity set its scales. The
-        default is the log penalty, under which a group enters or leaves as a whole.
-%s    strength : {"cv", "1se", "ebic"}, float or sequence of float
-        The penalty's slope at zero, on standardised columns. A name or a sequence is searched.
-        ``"1se"`` takes the greatest whose cross-validated score is within one standard error of
-        the best, for a sparser fit.
-    concavity : {"cv", "ebic"}, float or sequence of float
-        How fast that slope falls; 0 is the lasso. A name searches
-        %s.
-        If either argument is ``"ebic"``, the extended BIC judges the whole search.
-    groups : sequence or mapping, optional
-        A label for each column, or a mapping from some columns to labels.
-    unpenalized : sequence, optional
-        Names, positions or a mask of the columns that get no shrinkage.
-    smooth : sequence, optional
-        Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
-        beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
-    blocks : mapping, optional
-        The columns of each block, by its name. Each block learns how its strength compares with
-        the common one, afresh in every fold. Shrunk columns that are in none form the block
-        ``"other"``. All blocks have the same prior and concavity.
-    random : sequence, optional
-        Names or positions of columns that label groups of rows; a tuple of them makes one label.
-        Each level gets a normal intercept, and a new level is predicted with 0. The fitted
-        estimator holds the levels' labels, in ``random_effects_``: clear that before you share it.
-    missing : {"error", "fill"}
-        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
-        ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
-    cv : int, splitter or iterable of (train, test) pairs
-        A number gives shuffled folds, stratified for classes and events. They keep whole the
-        levels of the coarsest grouping in ``random`` that has at least 10. Those of a Dask
-        table are shuffled within each partition.
-    n_jobs : int, optional
-        Folds to fit at once, through joblib: in threads, unless another backend is configured.
-    fit_intercept, standardize : bool
-    tol : float
-        Fits on the path end with gradients within ``tol`` times the strength. The chosen one is
-        then refined.
-    max_iter : int
-        The most passes over the non-zero coefficients in one fit.
-    random_state : int, SeedSequence, Generator, RandomState or None
-        Shuffles the folds. The default makes a fit repeatable.
-    progressbar : bool
-        Whether to show a bar once the work has taken two seconds.
-
-    Attributes
-    ----------
-    coef_ : ndarray of shape %s
-        In the user's units, with one entry for each of ``feature_names_``.
-    intercept_ : %s
-    strength_, concavity_ : float
-        The values chosen.
-    block_strengths_ : dict
-        The strength in each block, by its name. It is ``strength_`` where they do not differ.
-    random_sd_ : dict
-        The sd of each grouping's intercepts, by REML with Laplace's approximation.
-    random_effects_ : dict
-        The intercept of each level, by a label such as ``subject[308]``: if multinomial, one for
-        each class.
-    residual_sd_ : float or None
-        The REML scale of Gaussian or Student's noise, in a fit with ``random``.
-    fold_grouping_ : str or None
-        The grouping whose levels the shuffled folds kept whole, if there was one.
-    contrasts_ : ndarray of str
-        The nearly collinear features that a search for the strength left unpenalized, because
-        the data decisively need their difference. Usually there are none.
-    feature_importances_ : ndarray of shape (n_columns,)
-        The size of each input column's standardised coefficients.
-    shapes_ : dict
-        ``"none"``, ``"linear"`` or ``"curved"`` for each ``smooth`` column, from the zeros.
-    path_ : PathResult
-        Fits to all the rows at ``concavity_``, over the strengths searched, or down to the one
-        given.
-    surface_ : Surface or None
-        The scores of the search, if there was one.
-    cv_results_ : dict of ndarray or None
-        For each candidate that was cross-validated: ``concavity``, ``strength``,
-        ``mean_test_score`` (the negated loss) and the ``standard_error`` of its difference from
-        the best.
-    parameters_ : dict
-        The family's own parameters, if the fit depends on them: Student's ``sigma`` and ``nu``,
-        the negative binomial's ``alpha``, or the ``cutpoints`` of ordered classes.
-    row_inputs_ : tuple of str
-        Which of ``"offset"`` and ``"trials"`` the fit was given. New rows then need their own.
-    schema_ : Schema
-        The names, levels and groups of the input.
-    feature_names_ : ndarray of str
-        The columns, with a categorical one expanded to ``column[level]``.
-    n_features_in_, feature_names_in_ :
-        As in scikit-learn: the input's columns.
-    n_iter_ : int
-        The passes that the chosen fit took.
-"""
 
 
 @dataclass(eq=False, repr=False)
@@ -148,6 +55,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     _: KW_ONLY
     strength: Any = "cv"
     concavity: Any = "cv"
+    force_sparse: bool = False
     groups: Any = None
     unpenalized: Any = None
     smooth: Any = None
@@ -163,8 +71,9 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     progressbar: bool = True
     # These are arguments only where there is a choice.
     family, fit_intercept = "", True
-    # Older pickles do not say what their fit was given.
+    # Older pickles lack these.
     row_inputs_ = cast(tuple[str, ...], ())
+    _sparse_coef = cast(np.ndarray | None, None)
 
     def _fit(self, family: Family, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
         keywords = self._split_keywords(params)
@@ -172,6 +81,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         tol = check_number("tol", self.tol, positive=True)
         strengths = _read_grid("strength", self.strength, ("cv", "ebic", "1se"))
         concavities = _read_grid("concavity", self.concavity, ("cv", "ebic"))
+        require_aligned(X=X, y=y, **keywords)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
         problem, origins = prepare(
@@ -194,93 +104,93 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
         design.separation.warn(stacklevel=3)
-        family = problem.family
-        strata = family.strata(problem.response)
-        subject, folds = subjects(problem.schema.random), None
-        together = None if subject is None else problem.response.levels[subject]
-        units = problem.reduction or Units.find(
-            problem.raw, problem.y, problem.weights, stratified=strata, together=together
-        )
+        units = problem.reduction or _find_units(problem)
         if strengths is None:
             # The folds of a tall problem share this matrix, so it is no extra work.
             gram = design.matrix if isinstance(design, Gram) else None
             if len(contrasts := needed_contrasts(design.fixed, units.effective_size, gram)):
                 design = make_design(unpenalize(problem, contrasts))
-        if concavities is None:
-            concavities = (
-                _concavities(family) if has_concavity(prior, design.widths) else np.zeros(1)
-            )
-        penalties = {float(c): penalty_of(design, prior, c) for c in concavities}
-        concavity, surface, failed, total = float(concavities[0]), None, 0, 0
+        penalties = _penalties(design, prior, concavities)
+
+        folds = None
+        searching = strengths is None or len(strengths) > 1 or len(penalties) > 1
+        if searching and not self._uses_ebic(next(iter(penalties.values())).selects):
+            if isinstance(units, Units):
+                folds = make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
+            else:
+                folds = check_folds(units.folds)
+            folds = usable_folds(problem, folds)
+        # Folds deal out whole subjects, but each of their rows is evidence.
+        subject = subjects(problem.schema.random)
+        size = units.effective_size if subject is None else effective_rows(problem)
 
         with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
-            ratios, variances = learn_terms(design, penalties[concavity], max_iter)
-            if strengths is None or len(strengths) > 1 or len(penalties) > 1:
-                if not self._uses_ebic(penalties[concavity].selects):
-                    folds = (
-                        make_folds(self.cv, X, y, units, self.random_state, keywords, origins)
-                        if isinstance(units, Units)
-                        else check_folds(units.folds)
-                    )
-                surface, failed = search(
-                    design,
-                    penalties,
-                    None if strengths is None else strengths[::-1].copy(),
-                    folds,
-                    tol=tol,
-                    max_iter=max_iter,
-                    n_jobs=self.n_jobs,
-                    advance=advance,
-                )
-                if isinstance(self.strength, str) and self.strength == "1se":
-                    if len(surface.fold_weights) < 2:
-                        raise ValueError("strength='1se' needs a cv of two folds or more.")
-                    surface = replace(surface, one_se=True)
-                row, best = surface.chosen
-                concavity, total = float(surface.concavities[row]), surface.scores.size
-            solver = Solver(design, penalties[concavity], max_iter)
-            if strengths is None or len(strengths) > 1:
-                strengths = surface.strengths  # type: ignore[union-attr]
-            else:
-                top = max(top_strength(solver), strengths[0])
-                count = 1 + int(np.ceil(PER_DECADE * np.log10(top / strengths[0])))
-                strengths, best = np.geomspace(strengths[0], top, min(count, 200))[::-1].copy(), -1
-            fits = follow(solver, strengths, tol)
-            solver.restart(penalties[concavity], fits.position(best))
-            refined = solver.solve(strengths[[best]], min(tol, TIGHT))
-            intercepts = Intercepts({}, {}, None)
-            if variances:
-                refined, intercepts = settle(
-                    solver, penalties[concavity], refined, variances, strengths[best]
-                )
-        fits.converged[best] &= refined.converged[0]
-        failed += int((~fits.converged).sum())
-        warn_unconverged(failed, total + len(strengths), max_iter, stacklevel=5)
+            tuner = Tuner(design, folds, size, tol, max_iter, self.n_jobs, advance)
+            fit = sparse_fit = tuner.fit(
+                penalties,
+                None if strengths is None else strengths[::-1].copy(),
+                one_se=_is_named(self.strength, "1se"),
+                favour_lasso=prior is None and concavities is None,
+            )
+            if sparse_fit.surface and self._tries_ridge(prior):
+                fit = tuner.fit_ridge_if_better(sparse_fit.surface) or sparse_fit
+        warn_unconverged(tuner.failed, tuner.total, max_iter, stacklevel=5)
         # What a deliberately sparse fit leaves unexplained is no fault of the family's.
-        closest = surface.best[1] if surface and surface.one_se else best
-        warn_unsuited(design.problem, fits.position(closest), stacklevel=4)
+        warn_unsuited(design.problem, fit.closest, stacklevel=4)
 
-        problem = design.problem
-        self.path_ = describe(problem, strengths, concavity, fits)
-        chosen = describe(problem, strengths[[best]], concavity, refined)
-        self.path_.coef[best], self.path_.intercept[best] = chosen.coef[0], chosen.intercept[0]
-        for name, values in (self.path_.parameters or {}).items():
-            values[best] = chosen.parameters[name][0]  # type: ignore[index]
-        self.surface_, self.schema_ = surface, problem.schema
-        self.strength_, self.concavity_ = float(strengths[best]), concavity
-        own = (self.strength_ * ratios).tolist()
-        self.block_strengths_ = dict(zip(problem.schema.block_names, own, strict=True))
-        self.random_sd_, self.random_effects_, self.residual_sd_ = intercepts
-        self.fold_grouping_ = None
-        if folds and subject is not None and (self.cv is None or isinstance(self.cv, Integral)):
-            self.fold_grouping_ = problem.schema.random[subject].name
-        self.n_iter_ = int(fits.iterations[best] + refined.iterations[0])
-        self.n_features_in_ = problem.schema.n_columns
+        self._record(design.problem, fit)
+        self._sparse_coef = None
+        if fit is not sparse_fit:
+            self._sparse_coef = sparse_fit.path.coef[sparse_fit.chosen].copy()
+            _log.info("%s chose ridge, which has no zeros. See force_sparse.", type(self).__name__)
         self.row_inputs_ = tuple(k for k in ("offset", "trials") if rows.get(k) is not None)
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
         self.contrasts_ = np.array(names, dtype=object)
-        self._keep(chosen.coef[0], chosen.intercept[0], problem, refined.position(0))
+        self.fold_grouping_ = None
+        if folds and subject is not None and (self.cv is None or isinstance(self.cv, Integral)):
+            self.fold_grouping_ = problem.schema.random[subject].name
         return self
+
+    def _tries_ridge(self, prior: ShrinkagePrior | None) -> bool:
+        """Tell whether the whole choice of a penalty is left to cross-validation."""
+        by_cv = _is_named(self.strength, "cv") and _is_named(self.concavity, "cv")
+        return prior is None and by_cv and not self.force_sparse
+
+    def _record(self, problem: Problem, fit: TunedFit) -> None:
+        """Set the attributes that describe the chosen fit."""
+        self.path_, self.surface_, self.schema_ = fit.path, fit.surface, problem.schema
+        self.strength_, self.concavity_ = float(fit.path.strengths[fit.chosen]), fit.path.concavity
+        own = (self.strength_ * fit.block_ratios).tolist()
+        self.block_strengths_ = dict(zip(problem.schema.block_names, own, strict=True))
+        self.random_sd_, self.random_effects_, self.residual_sd_ = fit.intercepts
+        self.n_iter_, self.n_features_in_ = fit.n_iter, problem.schema.n_columns
+        coef, intercept = fit.path.coef[fit.chosen].copy(), fit.path.intercept[fit.chosen].copy()
+        self._keep(coef, intercept, problem, fit.position)
+
+    def drop_labels(self) -> Self:
+        """Forget the levels of ``random``, whose labels may identify people, before sharing a fit.
+
+        Every level is then predicted as a new one, with an intercept of 0.
+        """
+        check_is_fitted(self)
+        self.random_effects_ = {}
+        return self
+
+    @property
+    def penalty_(self) -> str:
+        """The kind of fit: ``"ridge"``, ``"lasso"``, ``"concave"``, or ``"prior"`` if given."""
+        if self._sparse_coef is not None:
+            return "ridge"
+        if common_prior(self.prior, self.schema_) is not None:
+            return "prior"
+        return "concave" if self.concavity_ else "lasso"
+
+    @property
+    def sparse_coef_(self) -> np.ndarray:
+        """The coefficients of the best sparse fit, which are ``coef_`` unless ridge was chosen."""
+        if self._sparse_coef is None:
+            return self.coef_
+        return self._sparse_coef.reshape(self.coef_.shape)
 
     @property
     def cv_results_(self) -> dict[str, np.ndarray] | None:
@@ -314,15 +224,15 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """The norm of each input column's standardised coefficients: 0 if it is left out."""
+        """The norm of each input column's standardised ``sparse_coef_``: 0 if it is left out."""
         sd = self.path_.scale * (self.schema_.damping if self.standardize else 1.0)
-        squares = np.square(np.atleast_2d(self.coef_) * sd).sum(axis=0)
+        squares = np.square(np.atleast_2d(self.sparse_coef_) * sd).sum(axis=0)
         return np.sqrt(np.bincount(self.schema_.feature_columns, squares, self.n_features_in_))
 
     @property
     def shapes_(self) -> dict[Any, str]:
         """The shape of each smooth column's effect, by its name or, if it had none, position."""
-        parts = self.schema_.parts(np.atleast_2d(self.coef_).any(axis=0))
+        parts = self.schema_.parts(np.atleast_2d(self.sparse_coef_).any(axis=0))
         return dict(zip(self.schema_.smooth, map(name_shape, *parts), strict=True))
 
     @property
@@ -334,25 +244,27 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         ValueError
             If it would misread ``coef_``, and so keep the wrong columns.
         """
-        sizes = np.abs(np.atleast_2d(self.coef_)).sum(axis=0)
-        # A coefficient that has barely left zero is no loss.
-        lost = (sizes < _SKLEARN_ZERO) & (sizes * self.path_.scale > self.strength_ / 100)
-        expanded = len(sizes) != self.n_features_in_
-        if expanded or lost.any():
-            fault = "several entries for a column" if expanded else f"effects below {_SKLEARN_ZERO}"
+        sizes, scale = np.abs(np.atleast_2d(self.coef_)).sum(axis=0), self.path_.scale
+        remedy = (
+            "Use SelectFromModel(..., importance_getter='feature_importances_', threshold=1e-300)."
+        )
+        if len(sizes) != self.n_features_in_:
             raise ValueError(
-                f"coef_ has {fault}, so it cannot select columns. Use SelectFromModel(..., "
-                "importance_getter='feature_importances_', threshold=1e-300)."
+                f"coef_ has several entries for a column, so it cannot select columns. {remedy}"
+            )
+        if self.penalty_ == "ridge":
+            if scale.max() > 2 * scale[scale > 0].min():
+                warn_at_call(
+                    "The fit is ridge, with no zeros, so the columns' units decide which of coef_ "
+                    f"are large. {remedy} That keeps the columns of the best sparse fit."
+                )
+            return "l2"
+        # A coefficient that has barely left zero is no loss.
+        if ((sizes < _SKLEARN_ZERO) & (sizes * scale > self.strength_ / 100)).any():
+            raise ValueError(
+                f"coef_ has effects below {_SKLEARN_ZERO}, so it cannot select columns. {remedy}"
             )
         return "l1" if scale_penalty(common_prior(self.prior, self.schema_), 0.0).selects else "l2"
-
-    def _check_rows(self, X: Any, y: Any, sample_weight: Any) -> None:
-        """Refuse a response or weights whose rows are not those of X, as ``fit`` does."""
-        check_is_fitted(self)
-        table = self.schema_.read(X)
-        for name, values in (("y", y), ("sample_weight", sample_weight)):
-            if values is not None:
-                read_vector(values, name, table)
 
     @property
     def _family(self) -> Family:
@@ -390,12 +302,15 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             effects = np.array([*known.values(), np.zeros(linear.shape[:-1])])
             linear += effects[codes.clip(max=len(known))].sum(axis=0).T
         if offset is not None:
-            linear += read_offset(offset, self.schema_.read(X), classes)
+            table = self.schema_.read(X)
+            offset = read_offset(offset, table, classes)
+            linear += offset
+            self._family.check_offset(offset, linear, table.describe_row)
         return linear
 
     def __dir__(self) -> list[str]:
         # A notebook's display reads all that is listed, and ``penalty`` may refuse.
-        return [name for name in super().__dir__() if name != "penalty"]
+        return [name for name in object.__dir__(self) if name != "penalty" and hasattr(self, name)]
 
     def __sklearn_tags__(self) -> Tags:
         tags = super().__sklearn_tags__()
@@ -414,13 +329,30 @@ def _read_grid(name: str, values: Any, searches: tuple[str, ...]) -> np.ndarray 
     return None
 
 
-def _concavities(family: Family) -> np.ndarray:
-    """Return the concavities to search, which are in proportion to the curvature of the loss."""
-    if family.labelled:
-        # This is at most 1/4, or about 1/classes, and it falls as the classes come apart.
-        grid = np.array([0.0, 0.03, 0.1, 0.3]) * min(3 / math.prod(family.axes), 1)
-    elif family.censored:
-        grid = np.array([0.0, 0.1, 0.3, 1.0]) * family.usual_information
-    else:
-        grid = np.array([0.0, 0.3, 1.0, 3.0]) * math.exp(family.usual_predictor)
-    return np.array([float(f"{value:.2g}") for value in grid])
+def _is_named(value: Any, name: str) -> bool:
+    """Tell whether an argument, which may be an array, names a kind of search."""
+    return isinstance(value, str) and value == name
+
+
+def _find_units(problem: Problem) -> Units:
+    """Return the observations that shuffled folds deal out, in an order that a shuffle keeps."""
+    subject = subjects(problem.schema.random)
+    return Units.find(
+        problem.raw,
+        problem.y,
+        problem.weights,
+        stratified=problem.family.strata(problem.response),
+        together=None if subject is None else problem.response.levels[subject],
+        order=content_order(problem),
+    )
+
+
+def _penalties(
+    design: Columns, prior: ShrinkagePrior | None, concavities: np.ndarray | None
+) -> dict[float, Penalty]:
+    """Return the penalty at each concavity that was given, or else at each that is searched."""
+    if concavities is None:
+        concavities = np.zeros(1)
+        if has_concavity(prior, design.widths):
+            concavities = default_concavities(design.problem.family)
+    return {float(c): penalty_of(design, prior, c) for c in concavities}

@@ -7,8 +7,16 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_epgig.data import Problem
+from pymc_epgig.em.rotation import effective_rows
 from pymc_epgig.em.solver import Fits, Position
 from pymc_epgig.families import Family, Response
+
+#: A held-out row is far if its predictor lies this many times further out than any training row's.
+FAR = 3.0
+#: One fit of a path in so many is searched for such rows.
+_FAR_STRIDE = 8
+#: A fit has separated the classes once its log loss, summed over the training rows, is this low.
+_SURE = 0.1
 
 
 def mean_error(problem: Problem, fits: Fits, weights: np.ndarray) -> np.ndarray:
@@ -44,6 +52,32 @@ def mean_deviance(problem: Problem, fits: Fits, weights: np.ndarray | None = Non
         return -2 * family.log_likelihood(response, (), predictor)
 
     return _total(deviance, problem, fits, weights) / weights.sum()
+
+
+def without_far_rows(problem: Problem, fits: Fits, weights: np.ndarray) -> np.ndarray:
+    """Return the weights of some held-out rows, with 0 for those that a path extrapolates to.
+
+    The loss of one such row can exceed that of all the rest, and it falls with every coefficient.
+    """
+    if problem.reduction:
+        return weights
+    some = fits.coef[::-_FAR_STRIDE]
+    predictors = problem.predictor(some.reshape(some.size // some.shape[-1], -1), fits.columns)
+    distances = np.abs(predictors - (predictors @ problem.shares)[:, None])
+    reach = distances.max(axis=1, where=problem.weights > 0, initial=0.0, keepdims=True)
+    near = weights * (distances <= FAR * reach + 1e-8 * problem.y_scale).all(axis=0)
+    return near if near.any() else weights
+
+
+def first_separating(problem: Problem, fits: Fits) -> int | None:
+    """Find the first of a path's fits that is all but sure of every training row's class."""
+
+    def is_sure(some: Fits) -> np.ndarray:
+        return effective_rows(problem) * mean_error(problem, some, problem.weights) <= _SURE
+
+    if problem.family.labelled and is_sure(fits.take(slice(-1, None)))[0]:
+        return int(is_sure(fits).argmax())
+    return None
 
 
 def predictor_of(problem: Problem, fit: Position) -> np.ndarray:

@@ -129,7 +129,7 @@ def em_path(
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
     sample_weight : array-like of shape (n,), optional
-        How many times each row counts.
+        Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
     offset : array-like of shape (n,), optional
         A known part of the linear predictor. A multinomial one has a column for each class.
     trials : array-like of shape (n,), optional
@@ -189,7 +189,7 @@ def em_path(
         fits = follow(solver, -falling, tol, advance)
     warn_unconverged(int((~fits.converged).sum()), len(falling), max_iter)
     if not np.array_equal(-falling, strengths):
-        fits = Fits(fits.columns, *(values[position] for values in fits[1:]))
+        fits = fits.take(position)
     return describe(design.problem, strengths, concavity, fits)
 
 
@@ -227,7 +227,9 @@ def follow(
 ) -> Fits:
     """Solve falling strengths, coming down to the first in small steps as a path would."""
     top = top_strength(solver)
-    if (count := min(int(PER_DECADE * np.log10(top / strengths[0])), 200)) > 1:
+    count = min(int(PER_DECADE * np.log10(top / strengths[0])), 200)
+    # Ridge has one minimum, which is as easy to reach from afar.
+    if count > 1 and not solver.penalty.is_ridge:
         solver.solve(np.geomspace(top, strengths[0], count, endpoint=False), max(tol, 1e-3))
     return solver.solve(strengths, tol, advance)
 

@@ -17,8 +17,9 @@ class Penalty(NamedTuple):
     """A penalty for every strength λ. :func:`~pymc_epgig.em.scaling.scale_penalty` makes one.
 
     A group of norm r = ‖b‖_q costs λ' ρ U(r/ρ), where λ' is λ times the group's factor, and ρ is
-    ``unit`` or, if that is 0, λ' itself. The curve U is log(1 + bend u) / bend if ``tables`` is
-    ``None``, u^power / power if it is empty, and otherwise tabulated.
+    ``unit`` or, if that is 0, λ' itself. If ``tables`` is ``None``, the curve U is ridge's u² / 2
+    at power 2, and otherwise log(1 + bend u) / bend. These are the estimators' defaults, which
+    share one compiled solver. U is u^power / power if ``tables`` is empty, and else tabulated.
 
     Attributes
     ----------
@@ -51,6 +52,11 @@ class Penalty(NamedTuple):
     def selects(self) -> bool:
         """Whether the penalty can hold a group at exactly zero."""
         return self.unit == 0.0
+
+    @property
+    def is_ridge(self) -> bool:
+        """Whether it is a multiple of the squared Euclidean norm."""
+        return self.tables is None and not self.selects
 
     def value(self, norms: ArrayLike, strength: float) -> np.ndarray:
         """Return the penalty of each group, given the groups' norms along the last axis."""
@@ -104,6 +110,8 @@ def _curve(
 ) -> tuple[float, float]:
     """Return U(u) and its slope. numba compiles only the branch that ``tables`` calls for."""
     if tables is None:
+        if power == 2.0:
+            return u * u / 2, u
         return math.log1p(bend * u) / bend if bend else u, 1 / (1 + bend * u)
     if len(tables):
         return _look_up(tables, curve, power, u)

@@ -32,6 +32,7 @@ def learn_terms(
     problem, schema = design.problem, design.problem.schema
     if len(schema.block_names) < 2 and not schema.random:
         return np.ones(len(schema.block_names)), None
+    design.factors = np.ones(len(design.sizes))
     variances = Variances(design) if schema.random else None
     n, count = effective_rows(problem), max(len(schema.block_names), 1)
     first = design.order[design.starts]

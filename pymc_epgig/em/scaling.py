@@ -120,7 +120,8 @@ def _leading_term(
     if prior.beta:
         ratios = em_weights(prior, 0.0, distinct) / em_weights(prior, 0.0, distinct[usual])
     if unit:
-        return power_penalty(prior.q, power, ratios[curves], unit)
+        penalty = power_penalty(prior.q, power, ratios[curves], unit)
+        return penalty._replace(tables=None) if power == 2 else penalty
     gates = ratios[curves] ** (1 / (2 - power))
     jump = (2 * (1 - power) / power) ** (1 / (2 - power))
     threshold = jump / 2 + jump ** (power - 1) / power

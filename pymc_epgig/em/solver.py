@@ -46,6 +46,10 @@ class Fits(NamedTuple):
     #: The family's own, unless it is quadratic: its fit does not depend on them.
     parameters: np.ndarray
 
+    def take(self, which: np.ndarray | slice) -> "Fits":
+        """Return some of the fits."""
+        return Fits(self.columns, *(values[which] for values in self[1:]))
+
     def position(self, k: int) -> Position:
         """Return one fit, as a solver's start."""
         nonzero = np.atleast_2d(self.coef[k]).any(axis=0)

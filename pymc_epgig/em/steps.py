@@ -110,6 +110,10 @@ def _propose(
         return
     width = penalty.unit or height
     if tables is None:
+        if power == 2.0:
+            for j in range(size):
+                out[j] = z[j] / (1 + step * height / width)
+            return
         full = abs(z[0]) if size == 1 else norm(z, 2.0)
         shrunk = log_threshold(full, step * height, penalty.bend / width, r)
         for j in range(size):

@@ -9,7 +9,6 @@ from typing import NamedTuple, cast
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data import Problem
 from pymc_epgig.data.levels import grouping_of
 from pymc_epgig.data.tables import Matrix
 from pymc_epgig.em.design import Columns
@@ -184,14 +183,3 @@ def settle(
         dict(zip(problem.level_labels, values, strict=True)),
         float(np.sqrt(design.dispersion)) if problem.family.scaled else None,
     )
-
-
-def require_repeats(problem: Problem) -> None:
-    """Refuse a grouping that could not be told from the noise."""
-    rows = problem.weights > 0
-    for grouping, codes in zip(problem.schema.random, problem.response.levels, strict=False):
-        if problem.family.scaled and np.bincount(codes[rows]).max() == 1:
-            raise ValueError(
-                f"random has {grouping.name!r}, with one row for each level, so its intercepts "
-                "cannot be told from the noise. Leave it out."
-            )

@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -83,12 +81,6 @@ def test_the_bounds_do_not_give_the_extremes_away():
     columns = np.column_stack([10 + 3 * (v - v.mean()) / v.std() for v in (flat, spiked)])
     schema = schema_of(columns)
     assert (schema.lower, schema.upper) == ((-184, -184), (204, 204))
-
-
-def test_a_schema_pickled_without_bounds_checks_nothing():
-    schema = schema_of(X)
-    del vars(schema)["lower"], vars(schema)["upper"]
-    np.testing.assert_array_equal(pickle.loads(pickle.dumps(schema)).encode(1e9 * X), 1e9 * X)
 
 
 @pytest.mark.parametrize("layout", [np.asarray, np.asfortranarray, sparse.csr_array])

@@ -1,5 +1,3 @@
-import pickle
-
 import numpy as np
 import pandas as pd
 import polars as pl
@@ -131,12 +129,3 @@ def test_a_stored_schema_encodes_a_declared_level_for_a_submodel():
     X, y, new = sites("ab", "abz")
     schema = Schema.from_json(prepare(X, y, family="gaussian").schema.to_json())
     assert schema.encode_features(new[["site"]], np.array([1])).T.tolist() == [[0, 1, 0.5]]
-
-
-def test_a_schema_stored_without_declared_levels_still_encodes():
-    schema = read().schema
-    expected = schema.encode(FRAME)
-    for factor in schema.factors:
-        del vars(factor)["absent"], vars(factor)["neutral"]
-    for old in pickle.loads(pickle.dumps(schema)), Schema.from_json(schema.to_json()):
-        assert_array_equal(old.encode(FRAME), expected)

@@ -383,11 +383,3 @@ def test_a_new_process_loads_the_fit_without_pymc(survey, tmp_path):
 def test_bad_arguments_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         EPGIGRegressor(**options).fit(np.eye(6), np.arange(6))
-
-
-def test_a_classifier_pickled_before_there_were_families_still_predicts():
-    X = np.random.default_rng(0).standard_normal((40, 3))
-    fit = EPGIGClassifier().fit(X, X[:, 0] + X[:, 1] ** 2 > 1)
-    expected = fit.predict_proba(X)
-    del fit.family, fit.smooth, fit.blocks, fit.random, fit.missing, vars(fit.path_)["family"]
-    assert_array_equal(pickle.loads(pickle.dumps(fit)).predict_proba(X), expected)

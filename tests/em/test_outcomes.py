@@ -303,17 +303,6 @@ def test_survival_works_in_searches_and_keeps_no_times():
         fit.predict_survival(X, 1.0)
 
 
-def test_an_estimator_pickled_before_it_had_a_family_still_works():
-    X, y, _ = draw("ordinal")
-    fit = EPGIGClassifier().fit(X, y > 1)
-    expected = fit.predict_proba(X)
-    del fit.family, vars(fit.path_)["family"], vars(fit.surface_)["one_se"]
-    old = pickle.loads(pickle.dumps(fit))
-    assert_array_equal(old.predict_proba(X), expected)
-    assert old.surface_.chosen == old.surface_.best
-    assert_array_equal(old.fit(X, y > 1).predict_proba(X), expected)
-
-
 class Counts(EPGIGRegressor):
     """scikit-learn's checks draw real numbers, which this rounds."""
 

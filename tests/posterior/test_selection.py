@@ -1,6 +1,5 @@
 import pickle
 from functools import partial
-from pathlib import Path
 
 import arviz as az
 import numpy as np
@@ -174,12 +173,3 @@ def test_a_pickle_holds_no_rows_and_loses_nothing(either):
         again = pickle.loads(pickle.dumps(loaded.resize(size)))
         posteriors = (s.submodel.posterior.to_dataset() for s in (again, selection.resize(size)))
         xr.testing.assert_allclose(*posteriors, atol=1e-5)
-
-
-def test_a_pickle_with_rows_in_format_1_still_loads():
-    idata = xr.load_datatree(Path(__file__).parents[1] / "reference" / "format_1.nc")
-    selection = eg.select(idata, **QUICK)
-    old = object.__new__(type(selection))
-    vars(old).update({k: v for k, v in vars(selection).items() if k != "_posteriors"})
-    loaded = pickle.loads(pickle.dumps(old))
-    xr.testing.assert_identical(loaded.submodel, selection.submodel)
