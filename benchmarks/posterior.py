@@ -20,7 +20,7 @@ from benchmarks import datasets, simulations
 from benchmarks.em_fit import fit_lasso
 from benchmarks.tables import medians, print_table
 from benchmarks.timing import timed
-from pymc_epgig.posterior.selection import choose_size
+from pymc_epgig.posterior.selection.submodels import choose_size
 
 QUIET = {"random_seed": 0, "progressbar": False}
 

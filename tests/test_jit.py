@@ -8,9 +8,9 @@ import numba
 import pytest
 from numba.core import event
 
-from pymc_epgig import _jit
+from pymc_epgig._runtime import jit
 
-HEADER = "from scratch._jit import kernel\n"
+HEADER = "from scratch._runtime.jit import kernel\n"
 CALL = "from scratch.caller import outer; print(outer(), len(outer.stats.cache_hits))"
 
 
@@ -19,8 +19,8 @@ class Scratch:
 
     def __init__(self, root):
         self.root, self.package = root, root / "scratch"
-        self.package.mkdir()
-        shutil.copy(_jit.__file__, self.package)
+        (self.package / "_runtime").mkdir(parents=True)
+        shutil.copy(jit.__file__, self.package / "_runtime")
         (self.package / "caller.py").write_text(
             f"{HEADER}from scratch.callee import inner\n@kernel\ndef outer(): return inner()\n"
         )
@@ -57,7 +57,7 @@ def test_an_upgrade_under_a_live_process_leaves_no_stale_code(scratch):
     # The callee has no cached kernel, so nothing but the import reads its file.
     callee = scratch.package / "callee.py"
     callee.write_text(callee.read_text().replace("@kernel", "@kernel(cache=False)"))
-    key = "from scratch._jit import source_digest; print(source_digest('scratch.caller'))"
+    key = "from scratch._runtime.jit import source_digest; print(source_digest('scratch.caller'))"
     upgrade = (
         "import pathlib, scratch.callee; file = pathlib.Path(scratch.callee.__file__); "
         "file.write_text(file.read_text().replace('return 1', 'return 2'))"
@@ -107,7 +107,7 @@ def test_with_no_writable_folder_it_compiles_in_memory_and_says_so_once(scratch)
 def test_other_libraries_keep_their_cache_folder():
     from pymc_epgig.special.laws import draw
 
-    assert _jit.source_digest(draw.__module__) in draw.stats.cache_path
+    assert jit.source_digest(draw.__module__) in draw.stats.cache_path
     assert os.environ.get("NUMBA_CACHE_DIR", "") == numba.config.CACHE_DIR
 
 
@@ -119,11 +119,11 @@ def test_only_compiling_our_kernels_is_announced_and_only_once(scratch):
 
 
 def test_constants_do_not_multiply_the_compilations_of_an_inner_function():
-    @_jit.inner
+    @jit.inner
     def double(n):
         return 2 * n
 
-    @_jit.kernel(cache=False)
+    @jit.kernel(cache=False)
     def total():
         return double(1) + double(2) + double(3)
 

@@ -2,6 +2,6 @@
 
 from pymc_epgig.data.preparation import prepare
 from pymc_epgig.data.problem import Problem
-from pymc_epgig.data.schema import Schema
+from pymc_epgig.data.terms.schema import Schema
 
 __all__ = ["Problem", "Schema", "prepare"]

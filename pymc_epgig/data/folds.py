@@ -8,7 +8,7 @@ import numpy as np
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data.repeats import find_repeats
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.linalg.matrices import Matrix
 
 #: The weights of the rows in a fit, and in its test.
 type Fold = tuple[np.ndarray, np.ndarray]

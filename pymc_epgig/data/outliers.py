@@ -8,10 +8,12 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.bounds import LONE_REACH, ColumnSummary, half_widths, warn_at_call
-from pymc_epgig.data.moments import column_extremes, column_moments
-from pymc_epgig.data.tables import Matrix, Table, listing
+from pymc_epgig._runtime.warnings import warn_at_call
+from pymc_epgig.data.input.tables import Table, listing
+from pymc_epgig.data.terms.bounds import LONE_REACH, ColumnSummary, half_widths
 from pymc_epgig.families import Response
+from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.moments import column_extremes, column_moments
 
 #: Values are set apart from the rest at these shares of the greatest distance from the mean. The
 #: second finds codes of two sizes, such as 99 and 999.

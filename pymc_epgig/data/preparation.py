@@ -6,21 +6,21 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.arguments import read_groups, read_mask
-from pymc_epgig.data.blocks import read_blocks
-from pymc_epgig.data.bounds import ColumnSummary, find_bounds
-from pymc_epgig.data.factors import find_factors
-from pymc_epgig.data.levels import read_random
-from pymc_epgig.data.moments import column_extremes, column_moments
+from pymc_epgig.data.dask.reduction import Folding, Reduced, outline_of, reduce_table, refuse_rows
+from pymc_epgig.data.input.arguments import read_groups, read_mask
+from pymc_epgig.data.input.blocks import read_blocks
+from pymc_epgig.data.input.reading import is_dask, read_table
+from pymc_epgig.data.input.response import read_response
+from pymc_epgig.data.input.tables import Table
+from pymc_epgig.data.input.weights import fitting_weights
 from pymc_epgig.data.outliers import check_far_outcomes, check_far_values
 from pymc_epgig.data.problem import Problem, locate
-from pymc_epgig.data.reading import is_dask, read_table
-from pymc_epgig.data.reduction import Folding, Reduced, outline_of, reduce_table, refuse_rows
-from pymc_epgig.data.response import read_response
-from pymc_epgig.data.schema import Schema
-from pymc_epgig.data.tables import Table
-from pymc_epgig.data.weights import fitting_weights
+from pymc_epgig.data.terms.bounds import ColumnSummary, find_bounds
+from pymc_epgig.data.terms.factors import find_factors
+from pymc_epgig.data.terms.random_effects import read_random
+from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response, get_family
+from pymc_epgig.linalg.moments import column_extremes, column_moments
 
 
 def prepare(

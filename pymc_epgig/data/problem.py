@@ -7,15 +7,15 @@ from typing import Any, Self
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.features import values_of
-from pymc_epgig.data.gather import gather
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.moments import column_moments
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.dask.reduction import Reduction
 from pymc_epgig.data.outliers import UsualRange
-from pymc_epgig.data.reduction import Reduction
-from pymc_epgig.data.schema import Schema
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.data.terms.features import values_of
+from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response
+from pymc_epgig.linalg.gather import gather
+from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.moments import column_moments
 
 
 @dataclass(frozen=True, eq=False)

@@ -3,7 +3,7 @@
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.linalg.matrices import Matrix
 
 #: A table with no more distinct rows than this is coarse, whatever they hold.
 _FEW = 10

@@ -7,13 +7,14 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import block_diag, orth
 
-from pymc_epgig.data.factors import suffix_of
+from pymc_epgig.data.input.tables import listing
 from pymc_epgig.data.problem import Problem
-from pymc_epgig.data.tables import Matrix, listing
-from pymc_epgig.data.triangles import absorb
+from pymc_epgig.data.terms.factors import suffix_of
 from pymc_epgig.families import Family, Response
 from pymc_epgig.families.logistic import Logistic
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.newton import newton
+from pymc_epgig.linalg.triangles import absorb
 
 #: The prior sd of a separated level's log odds about the mean: the usual weak prior for a logit.
 SEPARATED_SD = 2.5

@@ -14,7 +14,7 @@ from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.scalar import ScalarOp, add, constant
 from pytensor.tensor.elemwise import Elemwise
 
-from pymc_epgig._jit import source_digest
+from pymc_epgig._runtime.jit import source_digest
 
 #: ``call(op, *arguments)`` applies an op to the values of the backend at hand.
 type Call = Callable[..., Any]

@@ -5,7 +5,7 @@ from typing import Any
 
 from pytensor.tensor import TensorLike, TensorVariable
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.distributions.kernel_op import Call, Jacobian, KernelOp
 from pymc_epgig.special import arrays, bessel, cdf, moments
 

@@ -12,7 +12,7 @@ from pytensor.link.numba.dispatch.random import numba_core_rv_funcify
 from pytensor.tensor import TensorVariable
 from pytensor.tensor.random.op import RandomVariable
 
-from pymc_epgig._jit import source_digest
+from pymc_epgig._runtime.jit import source_digest
 from pymc_epgig.distributions.densities import (
     PYTENSOR,
     Conditions,

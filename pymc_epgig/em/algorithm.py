@@ -7,14 +7,14 @@ import numpy as np
 
 from pymc_epgig._checks import check_count, check_number
 from pymc_epgig.data import Schema, prepare
-from pymc_epgig.em.design import Columns, make_design
 from pymc_epgig.em.losses import mean_deviance, warn_unsuited
-from pymc_epgig.em.penalty import power_penalty
-from pymc_epgig.em.ridge import wide_ridge
-from pymc_epgig.em.rotation import Rotated
-from pymc_epgig.em.scaling import em_weights, leading_power
+from pymc_epgig.em.penalty.base import power_penalty
+from pymc_epgig.em.penalty.scaling import em_weights, leading_power
 from pymc_epgig.em.settings import check_prior, warn_convergence
-from pymc_epgig.em.solver import TIGHT, Fits, Solver
+from pymc_epgig.em.solver.design import Columns, make_design
+from pymc_epgig.em.solver.ridge import wide_ridge
+from pymc_epgig.em.solver.rotation import Rotated
+from pymc_epgig.em.solver.working_set import TIGHT, Fits, Solver
 from pymc_epgig.families import Family
 from pymc_epgig.priors.prior import ShrinkagePrior
 

@@ -12,10 +12,11 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig.data import Problem
-from pymc_epgig.data.frames import as_frame, column_names
-from pymc_epgig.data.labels import as_vector, name_of, sort_names
-from pymc_epgig.data.partitions import map_rows
-from pymc_epgig.data.reading import (
+from pymc_epgig.data.dask.partitions import map_rows
+from pymc_epgig.data.dask.reduction import reduce_table
+from pymc_epgig.data.input.frames import as_frame, column_names
+from pymc_epgig.data.input.labels import as_vector, name_of, sort_names
+from pymc_epgig.data.input.reading import (
     Partition,
     is_dask,
     read_numbers,
@@ -23,15 +24,14 @@ from pymc_epgig.data.reading import (
     read_vector,
     require_aligned,
 )
-from pymc_epgig.data.reduction import reduce_table
-from pymc_epgig.data.response import match_classes, read_response
-from pymc_epgig.data.tables import Table, listing
-from pymc_epgig.data.weights import read_weights
+from pymc_epgig.data.input.response import match_classes, read_response
+from pymc_epgig.data.input.tables import Table, listing
+from pymc_epgig.data.input.weights import read_weights
 from pymc_epgig.em.docstrings import SECTIONS
 from pymc_epgig.em.fitting import EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values
-from pymc_epgig.em.solver import Position
+from pymc_epgig.em.solver.working_set import Position
 from pymc_epgig.em.survival import Baseline, concordance
 from pymc_epgig.families import FAMILIES, Family, Response, get_family
 

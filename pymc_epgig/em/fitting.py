@@ -11,28 +11,28 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, column_or_1d
 
 from pymc_epgig._checks import check_count, check_number
+from pymc_epgig._runtime.progress import progress
+from pymc_epgig._runtime.routing import RoutesToSplitter
+from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.data import Problem, prepare
-from pymc_epgig.data.bounds import warn_at_call
-from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
-from pymc_epgig.data.curves import name_shape
+from pymc_epgig.data.collinearity import needed_contrasts, unpenalize
+from pymc_epgig.data.dask.reduction import Folding
 from pymc_epgig.data.folds import Units, check_folds, make_folds, tabulate
-from pymc_epgig.data.levels import level_codes, subjects
+from pymc_epgig.data.input.reading import require_aligned
+from pymc_epgig.data.input.response import read_offset
 from pymc_epgig.data.ordering import content_order
-from pymc_epgig.data.progress import progress
-from pymc_epgig.data.reading import require_aligned
-from pymc_epgig.data.reduction import Folding
-from pymc_epgig.data.response import read_offset
-from pymc_epgig.data.routing import RoutesToSplitter
-from pymc_epgig.em.blocks import common_prior
-from pymc_epgig.em.design import Columns, Gram, make_design
+from pymc_epgig.data.terms.random_effects import level_codes, subjects
+from pymc_epgig.data.terms.splines import name_shape
+from pymc_epgig.em.hyperparameters.blocks import common_prior
 from pymc_epgig.em.losses import warn_unsuited
 from pymc_epgig.em.path import PER_DECADE, penalty_of, require_room
-from pymc_epgig.em.penalty import Penalty
-from pymc_epgig.em.rotation import effective_rows
-from pymc_epgig.em.scaling import has_concavity, scale_penalty
+from pymc_epgig.em.penalty.base import Penalty
+from pymc_epgig.em.penalty.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.search import usable_folds
 from pymc_epgig.em.settings import check_values, warn_unconverged
-from pymc_epgig.em.solver import Position
+from pymc_epgig.em.solver.design import Columns, Gram, make_design
+from pymc_epgig.em.solver.rotation import effective_rows
+from pymc_epgig.em.solver.working_set import Position
 from pymc_epgig.em.tuning import TunedFit, Tuner, default_concavities
 from pymc_epgig.families import Family, get_family
 from pymc_epgig.model.noise import require_repeats

@@ -9,14 +9,14 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig._checks import check_count, check_number
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig._runtime.progress import progress
 from pymc_epgig.data import Problem, Schema, prepare
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.progress import progress
-from pymc_epgig.em.design import Columns, make_design
-from pymc_epgig.em.penalty import Penalty
-from pymc_epgig.em.scaling import scale_penalty
+from pymc_epgig.em.penalty.base import Penalty
+from pymc_epgig.em.penalty.scaling import scale_penalty
 from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
-from pymc_epgig.em.solver import Fits, Solver
+from pymc_epgig.em.solver.design import Columns, make_design
+from pymc_epgig.em.solver.working_set import Fits, Solver
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: Strengths to a factor of 10, where the user does not set them.
@@ -99,7 +99,7 @@ def em_path(
     most likely at each fit. Student's loss is multiplied by σ², and the negative binomial's by
     1 + ȳ/α. A feature's classes form a group. The scales v and s of the prior p are set so that
     :math:`P'(0+) = λ` and :math:`P''(0+) = -c`; for priors with no such corner see
-    :func:`~pymc_epgig.em.scaling.scale_penalty`.
+    :func:`~pymc_epgig.em.penalty.scaling.scale_penalty`.
 
     Parameters
     ----------

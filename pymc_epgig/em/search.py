@@ -7,19 +7,19 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from scipy.special import gammaln
 
+from pymc_epgig._runtime.parallel import run_tasks
 from pymc_epgig.data import Problem
 from pymc_epgig.data.folds import Fold, keep_every_class
-from pymc_epgig.data.parallel import run_tasks
-from pymc_epgig.em.components import has_few_components, principal_components
-from pymc_epgig.em.design import Columns, Gram
 from pymc_epgig.em.held_out import marginal_error
+from pymc_epgig.em.hyperparameters.pilot import learn_terms
 from pymc_epgig.em.losses import first_separating, mean_deviance, mean_error, without_far_rows
 from pymc_epgig.em.path import PER_DECADE, SMOOTH_PACE, follow, penalty_of, top_strength
-from pymc_epgig.em.penalty import Penalty
-from pymc_epgig.em.pilot import learn_terms
-from pymc_epgig.em.rotation import effective_rows
+from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.selection import Surface
-from pymc_epgig.em.solver import Fits, Position, Solver
+from pymc_epgig.em.solver.components import has_few_components, principal_components
+from pymc_epgig.em.solver.design import Columns, Gram
+from pymc_epgig.em.solver.rotation import effective_rows
+from pymc_epgig.em.solver.working_set import Fits, Position, Solver
 from pymc_epgig.priors import normal
 
 #: Ridge's score changes slowly, so its strengths lie this many to a factor of 10.

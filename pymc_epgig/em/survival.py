@@ -7,9 +7,9 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logsumexp
 
-from pymc_epgig._jit import kernel
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.weights import are_counts
+from pymc_epgig._runtime.jit import kernel
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Response
 from pymc_epgig.families.cox import event_times, follow_up, log_jumps, unknown
 

@@ -8,14 +8,14 @@ from typing import NamedTuple
 import numpy as np
 
 from pymc_epgig.data.folds import Fold
-from pymc_epgig.em.design import Columns
+from pymc_epgig.em.hyperparameters.pilot import learn_terms
+from pymc_epgig.em.hyperparameters.reml import Intercepts, Variances, settle
 from pymc_epgig.em.path import PER_DECADE, PathResult, describe, follow, penalty_of, top_strength
-from pymc_epgig.em.penalty import Penalty
-from pymc_epgig.em.pilot import learn_terms
+from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.search import Grid, search
 from pymc_epgig.em.selection import Surface, is_clearly_sparse, prefer_lasso, prefers_ridge
-from pymc_epgig.em.solver import TIGHT, Position, Solver
-from pymc_epgig.em.variances import Intercepts, Variances, settle
+from pymc_epgig.em.solver.design import Columns
+from pymc_epgig.em.solver.working_set import TIGHT, Position, Solver
 from pymc_epgig.families import Family
 from pymc_epgig.priors import normal
 

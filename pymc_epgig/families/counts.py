@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import gammaln
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 from pymc_epgig.families.base import Family, Fault, Parameter, Values, per_row
 from pymc_epgig.families.offsets import LOGARITHM, WIDEST, exposure_fault, fits_better_linked
 from pymc_epgig.families.response import Response

@@ -11,7 +11,7 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.counts import Poisson
 from pymc_epgig.families.offsets import exposure_fault

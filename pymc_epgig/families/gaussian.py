@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig._jit import vectorized
+from pymc_epgig._runtime.jit import vectorized
 from pymc_epgig.families.base import SIGMA, LocationScale, Values, per_row
 from pymc_epgig.families.response import Response
 

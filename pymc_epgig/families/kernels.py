@@ -13,7 +13,7 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from pymc_epgig._jit import callback, inner, kernel
+from pymc_epgig._runtime.jit import callback, inner, kernel
 from pymc_epgig.families.response import Response
 
 _VECTOR = types.float64[::1]

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from scipy.special import betaln, expit, logit
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.offsets import fits_better_linked
 from pymc_epgig.families.response import Response

@@ -8,7 +8,7 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 from pymc_epgig.families.base import Family, Parameter, Values, per_row
 from pymc_epgig.families.response import Response
 from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_epgig._jit import vectorized
+from pymc_epgig._runtime.jit import vectorized
 from pymc_epgig.families.response import Response
 
 

@@ -12,17 +12,17 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pymc_epgig._checks import check_count, check_nonnegative, check_number
-from pymc_epgig.data.frames import column_names
-from pymc_epgig.data.moments import column_moments
-from pymc_epgig.data.progress import progress
-from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.tables import Label, Table, plain
+from pymc_epgig._runtime.progress import progress
+from pymc_epgig.data.input.frames import column_names
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.input.tables import Label, Table, plain
 from pymc_epgig.fgspca.objective import dense_numbers
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
 from pymc_epgig.fgspca.pruning import prune
 from pymc_epgig.fgspca.solver import Solver
 from pymc_epgig.fgspca.spectrum import Spectrum, orient, unit_rows
 from pymc_epgig.fgspca.tuning import tune
+from pymc_epgig.linalg.moments import column_moments
 
 _SETTINGS = ("tau", "lambda1", "lambda2", "lambda3")
 

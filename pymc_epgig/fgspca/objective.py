@@ -5,9 +5,9 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.tables import Table
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.input.tables import Table
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
 
 

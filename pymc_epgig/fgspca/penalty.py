@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig._checks import check_nonnegative, check_number
-from pymc_epgig._jit import kernel
-from pymc_epgig.data.tables import Label, listing, plain
-from pymc_epgig.em.thresholding import soft_threshold
+from pymc_epgig._runtime.jit import kernel
+from pymc_epgig.data.input.tables import Label, listing, plain
+from pymc_epgig.em.penalty.thresholding import soft_threshold
 from pymc_epgig.fgspca.fusion import (
     Graph,
     build_graph,

@@ -10,9 +10,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.law import State
+from pymc_epgig.gibbs.state import State
 from pymc_epgig.linalg.cholesky import dot, remove, solve_forward
 from pymc_epgig.linalg.columns import (
     column_add,

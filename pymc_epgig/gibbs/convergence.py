@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 
 
 def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

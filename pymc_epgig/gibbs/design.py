@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.columns import Packed, pack, unpack
 from pymc_epgig.linalg.gram import compress, dense_room
+from pymc_epgig.linalg.matrices import Matrix
 
 
 class Design(NamedTuple):

@@ -4,10 +4,10 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import inner, vectorized
+from pymc_epgig._runtime.jit import inner, vectorized
 from pymc_epgig.families import kernels
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.law import State
+from pymc_epgig.gibbs.state import State
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.passes import add_product
 

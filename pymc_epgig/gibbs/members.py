@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.levels import grouping_of, indicators
+from pymc_epgig.data.terms.random_effects import grouping_of, indicators
+from pymc_epgig.gibbs.blocked import Member
 from pymc_epgig.gibbs.design import make_design
-from pymc_epgig.gibbs.law import Law
-from pymc_epgig.gibbs.team import Member
+from pymc_epgig.gibbs.state import Law
 
 if TYPE_CHECKING:
     from pymc_epgig.gibbs.target import Target

@@ -5,11 +5,11 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.gibbs.law import Position, Scales, eta_law
+from pymc_epgig.gibbs.blocked import Team, own_position
+from pymc_epgig.gibbs.chain import Chain
+from pymc_epgig.gibbs.schedule import Periods
+from pymc_epgig.gibbs.state import Position, Scales, eta_law
 from pymc_epgig.gibbs.target import Target
-from pymc_epgig.gibbs.team import Team, own_position
-from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.gibbs.tuning import Periods
 from pymc_epgig.model.draws import split_row
 from pymc_epgig.priors import ShrinkagePrior
 from pymc_epgig.priors.default import shape_of

@@ -4,16 +4,14 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import inner, kernel
-from pymc_epgig.gibbs.correction import StandIn, offer, settle
+from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.hamiltonian import move_hamiltonian
-from pymc_epgig.gibbs.latents import draw_eta
-from pymc_epgig.gibbs.law import Law, State, in_turn, power, scales_of
 from pymc_epgig.gibbs.likelihood import draw_rows, multiply
-from pymc_epgig.gibbs.parameters import move_parameters
-from pymc_epgig.gibbs.refresh import refresh
-from pymc_epgig.gibbs.scales import (
+from pymc_epgig.gibbs.moves.hmc import move_hamiltonian
+from pymc_epgig.gibbs.moves.latents import draw_eta
+from pymc_epgig.gibbs.moves.parameters import move_parameters
+from pymc_epgig.gibbs.moves.refresh import refresh
+from pymc_epgig.gibbs.moves.scales import (
     EVERYTHING,
     SIGMA,
     SIZE,
@@ -23,10 +21,10 @@ from pymc_epgig.gibbs.scales import (
     move_scale,
     move_sigma,
 )
-from pymc_epgig.gibbs.scan import begin, finish, visit_groups
-from pymc_epgig.gibbs.shape import move_shape, survey
-from pymc_epgig.gibbs.swaps import exchange, relocate
-from pymc_epgig.gibbs.tuning import (
+from pymc_epgig.gibbs.moves.scan import begin, finish, visit_groups
+from pymc_epgig.gibbs.moves.shape import move_shape, survey
+from pymc_epgig.gibbs.moves.swaps import exchange, relocate
+from pymc_epgig.gibbs.schedule import (
     ACTIVE,
     BUSY,
     MOST_ACTIVE,
@@ -36,6 +34,8 @@ from pymc_epgig.gibbs.tuning import (
     Periods,
     Tuning,
 )
+from pymc_epgig.gibbs.state import Law, State, in_turn, power, scales_of
+from pymc_epgig.gibbs.surrogate.metropolis import StandIn, offer, settle
 from pymc_epgig.gibbs.workspace import Workspace
 
 #: The move of the shape, among the kinds of ray.

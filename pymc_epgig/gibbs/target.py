@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.gibbs.blocked import Member
 from pymc_epgig.gibbs.design import Design, make_design
-from pymc_epgig.gibbs.law import Law, Position, Scales
 from pymc_epgig.gibbs.members import block_member, level_members
-from pymc_epgig.gibbs.team import Member
+from pymc_epgig.gibbs.state import Law, Position, Scales
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit, split_row
 from pymc_epgig.priors import AdaptivePrior, bridge, default

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_epgig.gibbs.active import Active, Block, allocate
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.law import State
+from pymc_epgig.gibbs.state import State
 from pymc_epgig.special.variates import STRIPS
 
 #: Larger groups are visited a column at a time, since a jump costs the cube of the size.

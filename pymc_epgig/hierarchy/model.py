@@ -9,8 +9,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data import Problem, prepare
-from pymc_epgig.data.memory import require_memory
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.levels import add_level

@@ -14,12 +14,12 @@ import pymc as pm
 import xarray as xr
 
 from pymc_epgig._checks import check_count, make_rng
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.moments import read_only
-from pymc_epgig.data.reduction import refuse_rows
-from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT, Run, run_chains
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.dask.reduction import refuse_rows
+from pymc_epgig.gibbs.driver import ESS_PER_CHAIN, RHAT, Run, run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import gibbs_target
+from pymc_epgig.linalg.moments import read_only
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import (
     DERIVED,

@@ -10,9 +10,9 @@ from pymc.step_methods.state import dataclass_state
 from pytensor.graph.replace import graph_replace
 
 from pymc_epgig._checks import check_count
+from pymc_epgig.gibbs.blocked import Team
+from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.starts import start_at, start_chains
-from pymc_epgig.gibbs.team import Team
-from pymc_epgig.gibbs.transition import Chain
 from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.model.draws import DERIVED, split_row
 

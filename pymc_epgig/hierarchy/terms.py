@@ -7,8 +7,8 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
-from pymc_epgig.data.levels import grouping_of
-from pymc_epgig.data.tables import listing
+from pymc_epgig.data.input.tables import listing
+from pymc_epgig.data.terms.random_effects import grouping_of
 from pymc_epgig.hierarchy.coefficients import Affine, Blocks, Coefficients
 from pymc_epgig.hierarchy.scales import block_scales
 from pymc_epgig.model.description import Description

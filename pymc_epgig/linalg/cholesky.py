@@ -7,7 +7,7 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import inner, vectorized
+from pymc_epgig._runtime.jit import inner, vectorized
 
 
 @vectorized

@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig._jit import inner, vectorized
+from pymc_epgig._runtime.jit import inner, vectorized
 
 
 class Packed(NamedTuple):

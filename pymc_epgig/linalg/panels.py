@@ -3,7 +3,7 @@
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pymc_epgig._jit import inner, kernel, vectorized
+from pymc_epgig._runtime.jit import inner, kernel, vectorized
 from pymc_epgig.linalg.columns import Packed
 
 #: The bytes in a line of the cache. A vector load or store across two of them costs double.

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_epgig._jit import vectorized
+from pymc_epgig._runtime.jit import vectorized
 from pymc_epgig.linalg.columns import Packed, column_add, column_dot, column_score
 
 

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data import Problem
-from pymc_epgig.data.contrasts import needed_contrasts, unpenalize
+from pymc_epgig.data.collinearity import needed_contrasts, unpenalize
 from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separation
 from pymc_epgig.families import Family, Response
 from pymc_epgig.model.draws import DERIVED

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.tables import Matrix
-from pymc_epgig.data.weights import are_counts
+from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Family, Response
+from pymc_epgig.linalg.matrices import Matrix
 
 #: What the fit implies.
 DERIVED = ("r2", "n_effects")

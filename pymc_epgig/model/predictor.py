@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.draws import linear_predictor
 
 

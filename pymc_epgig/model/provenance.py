@@ -12,7 +12,7 @@ import numpy as np
 import xarray as xr
 from numpy.typing import ArrayLike
 
-from pymc_epgig.data.tables import listing
+from pymc_epgig.data.input.tables import listing
 
 #: The one label of this variable is JSON, with the digest of each of the built model's data and
 #: observed variables, and null for each of its free ones.

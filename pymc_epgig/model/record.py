@@ -19,10 +19,10 @@ import xarray as xr
 from scipy import sparse
 
 from pymc_epgig.data import Schema, prepare
-from pymc_epgig.data.labels import as_vector
-from pymc_epgig.data.reduction import refuse_rows
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig.data.dask.reduction import refuse_rows
+from pymc_epgig.data.input.labels import as_vector
 from pymc_epgig.families import Family, Response, get_family
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.terms import BLOCK, SHRUNK, UNPENALIZED, Term
 

@@ -5,7 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from typing import Any, Self
 
 from pymc_epgig._checks import check_number
-from pymc_epgig.data.blocks import priors_by_block
+from pymc_epgig.data.input.blocks import priors_by_block
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, adaptive
 from pymc_epgig.priors.default import Prior
 

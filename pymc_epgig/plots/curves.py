@@ -11,13 +11,13 @@ from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig._checks import check_count
 from pymc_epgig.data import Schema
-from pymc_epgig.data.curves import Curve
-from pymc_epgig.data.moments import column_extremes
-from pymc_epgig.data.tables import listing
+from pymc_epgig.data.input.tables import listing
+from pymc_epgig.data.terms.splines import Curve
 from pymc_epgig.em.fitting import EPGIGModel
+from pymc_epgig.linalg.moments import column_extremes
 from pymc_epgig.plots.text import LITERAL, add_legend, interval_label, wrap
 from pymc_epgig.posterior.curves import shapes
-from pymc_epgig.posterior.effects import interval
+from pymc_epgig.posterior.importance import interval
 from pymc_epgig.posterior.source import Source
 
 #: The points along a curve, and the panels in a row.

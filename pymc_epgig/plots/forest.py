@@ -11,8 +11,8 @@ from matplotlib.patches import Patch
 
 from pymc_epgig._checks import check_count
 from pymc_epgig.plots.text import add_legend, interval_label, label_ticks, make_room
-from pymc_epgig.posterior.effects import Terms, interval
-from pymc_epgig.posterior.inclusion import p_nonzero
+from pymc_epgig.posterior.importance import Terms, interval
+from pymc_epgig.posterior.sets.inclusion import p_nonzero
 from pymc_epgig.posterior.source import Source
 from pymc_epgig.posterior.table import em_estimate
 

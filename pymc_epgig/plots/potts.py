@@ -16,7 +16,7 @@ from scipy.spatial.distance import squareform
 from sklearn.utils.validation import check_is_fitted
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.data.tables import Label
+from pymc_epgig.data.input.tables import Label
 from pymc_epgig.plots.text import BESIDE, LITERAL, add_legend
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.path import PottsPath

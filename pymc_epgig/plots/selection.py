@@ -6,7 +6,7 @@ import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
 from pymc_epgig.plots.text import add_legend, label_ticks, make_room
-from pymc_epgig.posterior.selection import Selection
+from pymc_epgig.posterior.selection.submodels import Selection
 
 
 def plot_selection(selection: Selection, ax: Axes | None = None) -> Axes:

@@ -9,9 +9,9 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from pymc_epgig.plots.text import BESIDE, add_legend, label_ticks, make_room
-from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.inclusion import p_nonzero
-from pymc_epgig.posterior.sets import Search, tabulate
+from pymc_epgig.posterior.importance import Terms
+from pymc_epgig.posterior.sets.credible import Search, tabulate
+from pymc_epgig.posterior.sets.inclusion import p_nonzero
 from pymc_epgig.posterior.source import Source
 
 #: These leave out the cycle's grey, which is for the columns in no set. Further sets are black.

@@ -8,7 +8,7 @@ from matplotlib.axes import Axes
 from pymc_epgig._checks import check_count
 from pymc_epgig.plots.text import add_legend, interval_label
 from pymc_epgig.posterior.draws import SAMPLE_DIMS
-from pymc_epgig.posterior.effects import interval
+from pymc_epgig.posterior.importance import interval
 
 
 def plot_survival(

@@ -9,8 +9,8 @@ import xarray as xr
 from matplotlib.axes import Axes
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.gibbs.chains import ESS_PER_CHAIN, RHAT
 from pymc_epgig.gibbs.convergence import diagnose
+from pymc_epgig.gibbs.driver import ESS_PER_CHAIN, RHAT
 from pymc_epgig.model.draws import DERIVED
 from pymc_epgig.plots.text import LITERAL
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, read_variable

@@ -1,9 +1,9 @@
 from .checks import with_predictive as with_predictive
-from .comparison import kfold as kfold
 from .curves import shapes as shapes
 from .prediction import predict as predict
 from .saving import without_data as without_data
-from .selection import Selection as Selection
-from .selection import select as select
-from .sets import credible_sets as credible_sets
+from .selection.submodels import Selection as Selection
+from .selection.submodels import select as select
+from .sets.credible import credible_sets as credible_sets
 from .table import summary as summary
+from .validation.kfold import kfold as kfold

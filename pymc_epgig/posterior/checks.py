@@ -9,7 +9,7 @@ import numpy as np
 import xarray as xr
 
 from pymc_epgig._checks import make_rng
-from pymc_epgig.data.memory import require_memory
+from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.model.draws import (
     MOST_POINTWISE,
     count_needed,

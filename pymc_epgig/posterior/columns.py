@@ -8,10 +8,10 @@ import numpy as np
 from scipy import sparse
 from scipy.linalg import orth
 
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.moments import column_moments
-from pymc_epgig.data.tables import Matrix
-from pymc_epgig.posterior.pooling import Pooling, dense
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.linalg.matrices import Matrix, dense
+from pymc_epgig.linalg.moments import column_moments
+from pymc_epgig.posterior.pooling import Pooling
 
 #: So many directions stand for a group. With all of its own, a wide one could mimic any column.
 DIRECTIONS = 8

@@ -4,9 +4,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_epgig.data.curves import name_shape
-from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.inclusion import p_nonzero
+from pymc_epgig.data.terms.splines import name_shape
+from pymc_epgig.posterior.importance import Terms
+from pymc_epgig.posterior.sets.inclusion import p_nonzero
 from pymc_epgig.posterior.source import Source
 
 

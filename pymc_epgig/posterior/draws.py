@@ -12,8 +12,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_epgig.data.tables import Matrix, listing
+from pymc_epgig.data.input.tables import listing
 from pymc_epgig.families import Family, Response
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.draws import linear_predictor
 from pymc_epgig.model.predictor import row_predictor
 from pymc_epgig.model.record import Record

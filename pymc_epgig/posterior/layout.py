@@ -12,7 +12,7 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pymc_epgig.data.tables import listing
+from pymc_epgig.data.input.tables import listing
 from pymc_epgig.model.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
 from pymc_epgig.model.record import REDUCED, REDUCED_ROW, VARIABLE, Record
 

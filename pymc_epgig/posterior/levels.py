@@ -8,10 +8,11 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data import Schema
-from pymc_epgig.data.frames import column_names
-from pymc_epgig.data.levels import level_codes
-from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.tables import Matrix, listing, plain
+from pymc_epgig.data.input.frames import column_names
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.input.tables import listing, plain
+from pymc_epgig.data.terms.random_effects import level_codes
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.posterior.draws import Draws
 
 

@@ -6,20 +6,15 @@ model with known sds. Other families are taken to second order, at their mean cu
 """
 
 from dataclasses import dataclass, replace
-from typing import Any, Self
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.levels import grouping_of, indicators
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import Matrix
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.terms.random_effects import grouping_of, indicators
+from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.posterior.draws import Draws, Rows
-
-
-def dense(product: Any) -> np.ndarray:
-    """Return a matrix as an array, whether or not it is sparse."""
-    return product.toarray() if sparse.issparse(product) else product
 
 
 @dataclass(frozen=True, eq=False)

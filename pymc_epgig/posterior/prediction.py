@@ -9,11 +9,11 @@ import xarray as xr
 from narwhals.dependencies import is_pandas_dataframe
 
 from pymc_epgig._checks import make_rng
+from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data import Schema
-from pymc_epgig.data.labels import as_vector
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.reading import read_table, require_aligned
-from pymc_epgig.data.response import read_numbers, read_offset
+from pymc_epgig.data.input.labels import as_vector
+from pymc_epgig.data.input.reading import read_table, require_aligned
+from pymc_epgig.data.input.response import read_numbers, read_offset
 from pymc_epgig.families import Response
 from pymc_epgig.model.record import Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows

@@ -8,8 +8,8 @@ import xarray as xr
 
 from pymc_epgig.model.record import DIMENSION, Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
-from pymc_epgig.posterior.inclusion import keepsakes
 from pymc_epgig.posterior.layout import in_order, require_whole_data
+from pymc_epgig.posterior.sets.inclusion import keepsakes
 from pymc_epgig.posterior.shares import PART, SHARE, variance_shares
 from pymc_epgig.posterior.source import Source
 from pymc_epgig.posterior.survival import BASELINE, KNOT, pooled_baseline

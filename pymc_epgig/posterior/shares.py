@@ -10,7 +10,7 @@ import xarray as xr
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.model.terms import SHRUNK, UNPENALIZED
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
-from pymc_epgig.posterior.effects import interval, moments
+from pymc_epgig.posterior.importance import interval, moments
 from pymc_epgig.posterior.layout import PROJECTED, require_labels
 from pymc_epgig.posterior.source import Source
 

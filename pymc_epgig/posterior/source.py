@@ -10,17 +10,17 @@ import numpy as np
 import xarray as xr
 from scipy import sparse
 
-from pymc_epgig.data.frames import column_names
-from pymc_epgig.data.moments import column_moments
-from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.schema import Schema
-from pymc_epgig.data.tables import Table, listing, plain
+from pymc_epgig.data.input.frames import column_names
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.input.tables import Table, listing, plain
+from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Response, get_family
+from pymc_epgig.linalg.moments import column_moments
 from pymc_epgig.model.record import VARIABLE, Record
 from pymc_epgig.model.terms import Term
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
-from pymc_epgig.posterior.effects import pooled
+from pymc_epgig.posterior.importance import pooled
 from pymc_epgig.posterior.layout import in_order, require_tree, require_whole_data
 from pymc_epgig.posterior.pooling import Pooling
 

@@ -10,8 +10,8 @@ import xarray as xr
 
 from pymc_epgig._checks import check_number
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.posterior.effects import Terms, interval, map_estimate, moments
-from pymc_epgig.posterior.inclusion import p_nonzero
+from pymc_epgig.posterior.importance import Terms, interval, map_estimate, moments
+from pymc_epgig.posterior.sets.inclusion import p_nonzero
 from pymc_epgig.posterior.shares import block_table, feature_parts
 from pymc_epgig.posterior.source import Source
 

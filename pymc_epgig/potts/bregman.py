@@ -8,8 +8,8 @@ import numpy as np
 from scipy.linalg import eigh
 from scipy.sparse.linalg import eigsh
 
-from pymc_epgig._jit import inner, kernel
-from pymc_epgig.em.thresholding import soft_threshold
+from pymc_epgig._runtime.jit import inner, kernel
+from pymc_epgig.em.penalty.thresholding import soft_threshold
 from pymc_epgig.potts.likelihood import Likelihood, block_norms, evaluate, null_fields
 
 #: A relative rise of the loss that rounding cannot explain.

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig._runtime.parallel import run_tasks
 from pymc_epgig.data.folds import Units, make_folds
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.parallel import run_tasks
 from pymc_epgig.potts.likelihood import Likelihood, build_layout, build_likelihood, working_bytes
 from pymc_epgig.potts.model import PottsModel
 from pymc_epgig.potts.variables import Variables

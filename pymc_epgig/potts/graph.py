@@ -11,12 +11,12 @@ from sklearn.utils import Tags
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from pymc_epgig._checks import check_count, check_nonnegative, check_number
+from pymc_epgig._runtime.progress import progress
+from pymc_epgig._runtime.routing import RoutesToSplitter
 from pymc_epgig.data.folds import tabulate
-from pymc_epgig.data.progress import progress
-from pymc_epgig.data.routing import RoutesToSplitter
-from pymc_epgig.data.tables import Label
-from pymc_epgig.em.penalty import Penalty
-from pymc_epgig.em.scaling import has_concavity, scale_penalty
+from pymc_epgig.data.input.tables import Label
+from pymc_epgig.em.penalty.base import Penalty
+from pymc_epgig.em.penalty.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.settings import check_prior
 from pymc_epgig.potts.folds import Fold, cross_validate, split
 from pymc_epgig.potts.likelihood import build_layout, build_likelihood

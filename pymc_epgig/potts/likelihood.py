@@ -11,8 +11,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner, kernel
-from pymc_epgig.data.memory import require_memory
+from pymc_epgig._runtime.jit import inner, kernel
+from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.potts.lanes import LANES, add, load, multiply, store
 from pymc_epgig.potts.patterns import Trie, build_trie, count_levels, refine
 

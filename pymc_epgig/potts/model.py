@@ -9,9 +9,9 @@ from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
 from pymc_epgig._checks import check_count, make_rng
-from pymc_epgig._jit import kernel
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.tables import Label
+from pymc_epgig._runtime.jit import kernel
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.tables import Label
 from pymc_epgig.potts.likelihood import Layout
 from pymc_epgig.potts.variables import Variables
 

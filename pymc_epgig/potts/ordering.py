@@ -3,7 +3,7 @@
 import re
 from collections.abc import Collection
 
-from pymc_epgig.data.tables import Label
+from pymc_epgig.data.input.tables import Label
 
 #: A hyphen is a minus sign only at the start: elsewhere it joins a range, such as "18-24".
 _NUMBER = re.compile(r"((?:^[-+])?\d+(?:\.\d+)?)")

@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 
 from pymc_epgig._checks import check_count, check_number
-from pymc_epgig.data.memory import require_memory
-from pymc_epgig.data.progress import progress
-from pymc_epgig.data.tables import Label
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig._runtime.progress import progress
+from pymc_epgig.data.input.tables import Label
 from pymc_epgig.potts.bregman import Bregman, Settings
 from pymc_epgig.potts.folds import Fold, cross_validate, split
 from pymc_epgig.potts.likelihood import build_layout, build_likelihood

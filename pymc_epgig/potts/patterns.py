@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 
 
 class Trie(NamedTuple):

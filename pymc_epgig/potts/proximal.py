@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.potts.likelihood import Likelihood, evaluate, null_fields
 
 #: Keeps the scale of a level that a fold lacks above zero.

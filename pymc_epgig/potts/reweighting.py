@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from pymc_epgig.em.penalty import Penalty
+from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.potts.likelihood import Likelihood
 from pymc_epgig.potts.proximal import Weights, descend, null_point, violation
 

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from pymc_epgig.data.labels import name_of, sort_names
-from pymc_epgig.data.reading import read_table
-from pymc_epgig.data.tables import Label, Table
-from pymc_epgig.data.weights import read_weights
+from pymc_epgig.data.input.labels import name_of, sort_names
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.input.tables import Label, Table
+from pymc_epgig.data.input.weights import read_weights
 from pymc_epgig.potts.ordering import sort_levels
 
 

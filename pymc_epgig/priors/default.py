@@ -7,7 +7,7 @@ from typing import Any, ClassVar
 import numpy as np
 
 from pymc_epgig._checks import check_count, check_number
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.priors.prior import ShrinkagePrior
 from pymc_epgig.special.bessel import k_ratio
 

@@ -4,7 +4,7 @@ It describes a group of ``m`` coefficients through t = Σ|b|^q, and takes the pr
 :attr:`ShrinkagePrior.parameters`.
 """
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.special.normalizer import inverse_mean
 
 type Parameters = tuple[float, float, float, float, float]

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from scipy.special import gammaln
 
 from pymc_epgig._checks import check_nonnegative, check_number
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.priors.density import Backend, Terms, fixed_terms, mixed_terms, power_law_terms
 from pymc_epgig.priors.groups import group_codes, group_sums
 from pymc_epgig.priors.kernels import Parameters, em_weight

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.special.bessel import k_ratio, log_k_and_dx, log_k_dnu
 from pymc_epgig.special.bessel_tables import interpolation
 from pymc_epgig.special.broadcasting import Floats, broadcast

@@ -17,7 +17,7 @@ import math
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_epgig._jit import inner, kernel, shared
+from pymc_epgig._runtime.jit import inner, kernel, shared
 from pymc_epgig.special.bessel_tables import (
     DEBYE,
     PIECES,

@@ -8,7 +8,7 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 
 #: log 2 in two parts. A whole number of up to 2²⁰ times the first is exact.
 _LOG_2, _LOG_2_REST = 0.6931471803691238, 1.9082149292705877e-10

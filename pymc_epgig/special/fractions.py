@@ -4,7 +4,7 @@ Each leaves out the factor that underflows in a far tail. SciPy's functions incl
 kernel that called them could not be cached.
 """
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 
 _TOLERANCE = 1e-15
 

@@ -16,7 +16,7 @@ from functools import partial
 import numpy as np
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import inner, kernel, shared
+from pymc_epgig._runtime.jit import inner, kernel, shared
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import is_proper
 from pymc_epgig.special.variates import STRIPS, draw_exponential_power, draw_gig, fill_gig

@@ -2,7 +2,7 @@
 
 import math
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 
 #: A total, a product and a power, which stand for ``total + power * log(product)``.
 type LogSum = tuple[float, float, float]

@@ -7,7 +7,7 @@ import math
 
 from numpy.typing import ArrayLike
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.special.bessel import LOG_2, is_elementary, log_k_dnu, scaled_k
 from pymc_epgig.special.broadcasting import Floats, broadcast
 from pymc_epgig.special.normalizer import (

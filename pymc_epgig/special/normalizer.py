@@ -6,7 +6,7 @@ The other parameter may be 0, which gives the gamma and inverse gamma limits.
 
 import math
 
-from pymc_epgig._jit import inner, kernel
+from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.special.bessel import LOG_2, bessel_polynomials, is_elementary, scaled_k
 
 _ROOT_2_PI = math.sqrt(2 * math.pi)

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_epgig._jit import inner
+from pymc_epgig._runtime.jit import inner
 from pymc_epgig.special.variates import draw_inverse_gaussian
 
 #: Where the two series for the density meet.

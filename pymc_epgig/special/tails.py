@@ -11,7 +11,7 @@ import math
 
 from numpy.polynomial.legendre import leggauss
 
-from pymc_epgig._jit import inner, shared
+from pymc_epgig._runtime.jit import inner, shared
 from pymc_epgig.special.bessel import LOG_2
 from pymc_epgig.special.fractions import lower_fraction, upper_gamma_fraction
 from pymc_epgig.special.moments import tilted_normalizer

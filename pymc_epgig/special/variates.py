@@ -6,7 +6,7 @@ import sys
 import numpy as np
 from numpy.typing import NDArray
 
-from pymc_epgig._jit import inner, kernel, shared
+from pymc_epgig._runtime.jit import inner, kernel, shared
 from pymc_epgig.special.elementary import exp
 from pymc_epgig.special.normalizer import concentration, is_proper
 

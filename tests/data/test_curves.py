@@ -4,7 +4,7 @@ import pytest
 from scipy import sparse
 
 from pymc_epgig.data import Schema, prepare
-from pymc_epgig.data.curves import Curve
+from pymc_epgig.data.terms.splines import Curve
 
 rng = np.random.default_rng(0)
 COLUMNS = {

@@ -17,8 +17,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pymc_epgig as eg
 from pymc_epgig.data import Schema, prepare
-from pymc_epgig.data.levels import level_codes
-from pymc_epgig.data.reading import read_table
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.terms.random_effects import level_codes
 
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((90, 2))

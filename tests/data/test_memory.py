@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 
 import pymc_epgig as eg
-from pymc_epgig.data import memory
-from pymc_epgig.data.memory import require_memory
+from pymc_epgig._runtime import memory
+from pymc_epgig._runtime.memory import require_memory
 
 
 def test_work_beyond_the_memory_is_refused():
@@ -23,7 +23,7 @@ def test_a_model_and_its_sampler_have_one_copy_of_X_each(shape, monkeypatch):
     y, first = X[:, :2].sum(axis=1) + np.random.default_rng(1).normal(size=len(X)), X[0, 0]
     run = {"draws": 2, "tune": 2, "chains": 1, "log_likelihood": False, "progressbar": False}
     # The block draw, the largest move, is made in every transition. A first run compiles it.
-    monkeypatch.setattr("pymc_epgig.gibbs.tuner.BLOCK_SHARE", 1e9)
+    monkeypatch.setattr("pymc_epgig.gibbs.adaptation.BLOCK_SHARE", 1e9)
     eg.sample(eg.build_model(X, y), random_seed=3, **run)
     tracemalloc.start()
     model = eg.build_model(X, y)
@@ -82,7 +82,7 @@ def test_a_system_without_control_groups_has_no_such_limit(tmp_path):
 def test_a_resource_limit_counts_what_is_in_use():
     program = """
 import numpy as np, psutil, resource
-from pymc_epgig.data.memory import require_memory
+from pymc_epgig._runtime.memory import require_memory
 reserved = np.empty(10**9, np.uint8)
 for kind, usage in (resource.RLIMIT_AS, "vms"), (resource.RLIMIT_DATA, "data"):
     usual = resource.getrlimit(kind)

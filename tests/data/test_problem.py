@@ -6,8 +6,8 @@ from hypothesis.extra.numpy import arrays
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import sparse
 
+from pymc_epgig._runtime import progress as progress_module
 from pymc_epgig.data import prepare
-from pymc_epgig.data import progress as progress_module
 
 LAYOUTS = [np.ascontiguousarray, np.asfortranarray, sparse.csr_array]
 

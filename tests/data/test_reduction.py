@@ -17,7 +17,7 @@ from sklearn.model_selection import GroupKFold, KFold, TimeSeriesSplit
 
 import pymc_epgig as eg
 from pymc_epgig.data import prepare
-from pymc_epgig.data.reduction import Folding
+from pymc_epgig.data.dask.reduction import Folding
 
 N, rng = 600, np.random.default_rng(0)
 NUMBERS = rng.standard_normal((N, 5)) + np.linspace(0, 2, N)[:, None]

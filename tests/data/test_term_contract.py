@@ -8,7 +8,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import pymc_epgig as eg
 from pymc_epgig.data import prepare
-from pymc_epgig.data.schema import Schema
+from pymc_epgig.data.terms.schema import Schema
 from tests.hierarchy.test_sampling import QUIET, assert_same_posterior
 
 #: For each term, the keywords that make it of the column of its name, and a name that it yields.

@@ -14,7 +14,7 @@ import pymc_epgig as eg
 # Loading PyTensor raises the recursion limit, which Hypothesis forbids within a test.
 from pymc_epgig import build_model
 from pymc_epgig.data import prepare
-from pymc_epgig.data.reduction import Folding
+from pymc_epgig.data.dask.reduction import Folding
 from pymc_epgig.families import Response
 from pymc_epgig.model.record import Record
 
@@ -103,10 +103,10 @@ def test_a_dask_table_has_one_scale():
 
 def test_one_line_is_logged(caplog):
     X, y, weights = simulate(0)
-    caplog.set_level(logging.WARNING, "pymc_epgig.data.weights")
+    caplog.set_level(logging.WARNING, "pymc_epgig.data.input.weights")
 
     def lines():
-        found = [r.message for r in caplog.records if r.name == "pymc_epgig.data.weights"]
+        found = [r.message for r in caplog.records if r.name == "pymc_epgig.data.input.weights"]
         caplog.clear()
         return found
 

@@ -15,7 +15,7 @@ from scipy.stats import chi2
 
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor, em_map, em_path, priors
 from pymc_epgig.data import prepare
-from pymc_epgig.em.design import make_design
+from pymc_epgig.em.solver.design import make_design
 from tests.tables import KINDS, classical, make_table, tables
 
 MODELS = {"gaussian": EPGIGRegressor, "logistic": EPGIGClassifier}

@@ -13,8 +13,8 @@ from sklearn.linear_model import Ridge, lasso_path
 
 from benchmarks.simulations import simulate
 from pymc_epgig import em_path, priors
-from pymc_epgig.em.design import Gram
-from pymc_epgig.em.scaling import scale_penalty
+from pymc_epgig.em.penalty.scaling import scale_penalty
+from pymc_epgig.em.solver.design import Gram
 
 FAMILIES = ["gaussian", "logistic"]
 #: Small, screened in single and in double precision, and a Gram matrix loaded row by row.

@@ -4,7 +4,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import brentq
 
 from pymc_epgig import priors
-from pymc_epgig.em.scaling import has_concavity, scale_penalty
+from pymc_epgig.em.penalty.scaling import has_concavity, scale_penalty
 
 CORNERS = [
     None,

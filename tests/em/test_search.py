@@ -19,7 +19,7 @@ from sklearn.preprocessing import StandardScaler
 from benchmarks.simulations import respond, simulate, wide
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor, priors
 from pymc_epgig.data import prepare
-from pymc_epgig.data.contrasts import needed_contrasts
+from pymc_epgig.data.collinearity import needed_contrasts
 from pymc_epgig.em.estimators import estimator_for
 from pymc_epgig.em.selection import Surface, prefer_lasso
 

@@ -4,7 +4,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy.optimize import minimize
 
-from pymc_epgig.em.thresholding import (
+from pymc_epgig.em.penalty.thresholding import (
     group_threshold,
     log_threshold,
     norm,

@@ -13,16 +13,16 @@ from scipy import sparse
 
 import pymc_epgig as eg
 from pymc_epgig.data import prepare
-from pymc_epgig.em.design import Columns, Gram
-from pymc_epgig.em.solver import Solver
+from pymc_epgig.em.solver.design import Columns, Gram
+from pymc_epgig.em.solver.working_set import Solver
 from pymc_epgig.families import FAMILIES
 from pymc_epgig.gibbs import design
-from pymc_epgig.gibbs.chains import run_chains
-from pymc_epgig.gibbs.correction import OFFERS
-from pymc_epgig.gibbs.levels import Arrow, Levels
+from pymc_epgig.gibbs.blocked import Team
+from pymc_epgig.gibbs.driver import run_chains
+from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 from pymc_epgig.gibbs.starts import start_chains
+from pymc_epgig.gibbs.surrogate.metropolis import OFFERS
 from pymc_epgig.gibbs.target import Target
-from pymc_epgig.gibbs.team import Team
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.terms import Term
 

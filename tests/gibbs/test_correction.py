@@ -10,8 +10,8 @@ from numpy.testing import assert_allclose, assert_array_equal
 from scipy import stats
 
 from pymc_epgig.data import prepare
-from pymc_epgig.gibbs.correction import CHANCES, FOLLOW, PERSISTENCE
 from pymc_epgig.gibbs.starts import start_chains
+from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, FOLLOW, PERSISTENCE
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.terms import Term

@@ -18,14 +18,15 @@ from scipy import sparse, special, stats
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.families.multinomial import Multinomial
 from pymc_epgig.families.ordinal import Ordinal
-from pymc_epgig.gibbs import block, gaussian
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.block import leap, move_block, reshape
-from pymc_epgig.gibbs.correction import FOLLOW
+from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.design import make_design
-from pymc_epgig.gibbs.law import Law, Position, Scales, prior_sd
-from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.gibbs.tuning import Flight, Periods, Tuning
+from pymc_epgig.gibbs.moves import collapsed as block
+from pymc_epgig.gibbs.moves import marginal as gaussian
+from pymc_epgig.gibbs.moves.collapsed import leap, move_block, reshape
+from pymc_epgig.gibbs.schedule import Flight, Periods, Tuning
+from pymc_epgig.gibbs.state import Law, Position, Scales, prior_sd
+from pymc_epgig.gibbs.surrogate.metropolis import FOLLOW
 from pymc_epgig.gibbs.workspace import Workspace
 
 REPLICATES = int(os.environ.get("GEWEKE_REPLICATES", 3000))

@@ -13,9 +13,9 @@ from scipy import sparse, stats
 
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.families.multinomial import Multinomial
-from pymc_epgig.gibbs import gaussian
 from pymc_epgig.gibbs.design import make_design
-from pymc_epgig.gibbs.levels import Arrow, Levels
+from pymc_epgig.gibbs.moves import marginal as gaussian
+from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 
 LEVELS, OTHERS = 4, 3
 

@@ -9,7 +9,7 @@ import pytest
 from scipy.special import expit
 
 from pymc_epgig.data import prepare
-from pymc_epgig.gibbs.chains import run_chains
+from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.terms import Term

@@ -15,9 +15,9 @@ from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.law import Position, Scales, log_hyperprior
-from pymc_epgig.gibbs.levels import Levels
+from pymc_epgig.gibbs.moves.levels import Levels
 from pymc_epgig.gibbs.starts import start_at
+from pymc_epgig.gibbs.state import Position, Scales, log_hyperprior
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.terms import Term

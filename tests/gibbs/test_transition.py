@@ -5,10 +5,10 @@ from scipy import sparse
 from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.chains import run_chains
+from pymc_epgig.gibbs.driver import run_chains
+from pymc_epgig.gibbs.schedule import Periods
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
-from pymc_epgig.gibbs.tuning import Periods
 from pymc_epgig.model.description import Description, matching_scale
 from pymc_epgig.model.terms import Term
 

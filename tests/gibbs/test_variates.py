@@ -2,9 +2,9 @@ import numpy as np
 import pytest
 from scipy import integrate, stats
 
-from pymc_epgig._jit import kernel
-from pymc_epgig.gibbs.latents import draw_eta
-from pymc_epgig.gibbs.law import Law, State
+from pymc_epgig._runtime.jit import kernel
+from pymc_epgig.gibbs.moves.latents import draw_eta
+from pymc_epgig.gibbs.state import Law, State
 from pymc_epgig.special.normal_mixture import draw_normal_scale
 
 

@@ -8,9 +8,9 @@ from scipy.special import expit, kv
 from sklearn.linear_model import LogisticRegression
 
 import pymc_epgig as eg
-from pymc_epgig.gibbs import chains
+from pymc_epgig.gibbs import driver as chains
+from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.gibbs.transition import Chain
 
 QUIET = {"progressbar": False, "compute_convergence_checks": False, "random_seed": 1}
 SHORT = {"draws": 30, "tune": 10, "random_seed": 1}

@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from numpy.testing import assert_allclose
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.linalg.cholesky import remove, solve_backward, solve_forward
 
 

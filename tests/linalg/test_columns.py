@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.linalg.columns import column_clear, column_dots, column_weigh, pack, unpack
 
 

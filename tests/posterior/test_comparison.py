@@ -12,9 +12,9 @@ from scipy import stats
 from sklearn.model_selection import GroupKFold, KFold, ShuffleSplit
 
 import pymc_epgig as eg
-from pymc_epgig.gibbs.transition import Chain
-from pymc_epgig.posterior.divergences import _Squares
-from pymc_epgig.posterior.refits import TUNE, Refits
+from pymc_epgig.gibbs.chain import Chain
+from pymc_epgig.posterior.selection.divergences import _Squares
+from pymc_epgig.posterior.validation.refits import TUNE, Refits
 
 QUICK = {"cv": 3, "draws": 100, "n_jobs": 1, "random_seed": 0}
 # From 300 draws, one of 120 Pareto k estimates is often high by chance.
@@ -237,7 +237,7 @@ def test_an_interrupted_refit_is_not_used(gaussian, monkeypatch):
             raise KeyboardInterrupt
         advance(self, design, rows, thin, tune=tune)
 
-    monkeypatch.setattr("pymc_epgig.gibbs.chains.ROUND", 0.0)
+    monkeypatch.setattr("pymc_epgig.gibbs.driver.ROUND", 0.0)
     monkeypatch.setattr(Chain, "advance", interrupted)
     with pytest.raises(KeyboardInterrupt):
         eg.kfold(gaussian.idata, **QUICK)

@@ -8,7 +8,8 @@ from scipy import stats
 from scipy.special import expit
 
 import pymc_epgig as eg
-from pymc_epgig.posterior import checks, comparison
+from pymc_epgig.posterior import checks
+from pymc_epgig.posterior.validation import kfold as comparison
 
 #: Two columns, of which the first predicts the third. The last row is never seen.
 TABLE = np.vstack([np.indices((2, 2, 2)).reshape(3, 8).T, [0, 0, 0]])

@@ -13,10 +13,10 @@ from scipy import sparse, stats
 from sklearn.model_selection import GroupKFold, KFold
 
 import pymc_epgig as eg
-from pymc_epgig.posterior.comparison import held_out_density
 from pymc_epgig.posterior.draws import Draws, Rows
-from pymc_epgig.posterior.projection import project
+from pymc_epgig.posterior.selection.projection import project
 from pymc_epgig.posterior.source import Source
+from pymc_epgig.posterior.validation.kfold import held_out_density
 
 Fit = namedtuple("Fit", "X y idata")
 QUICK = {"cv": 3, "draws": 100, "n_jobs": 1, "random_seed": 0, "progressbar": False}

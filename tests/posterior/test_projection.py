@@ -12,12 +12,12 @@ from scipy.special import expit, logsumexp, softmax
 from pymc_epgig.data import Schema
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.model.record import Record
-from pymc_epgig.posterior.divergences import SEPARABLE_RIDGE, Divergence
 from pymc_epgig.posterior.draws import Draws, Rows
-from pymc_epgig.posterior.effects import Terms
-from pymc_epgig.posterior.expansion import pair_products
-from pymc_epgig.posterior.projection import condense, project
-from pymc_epgig.posterior.search import rank
+from pymc_epgig.posterior.importance import Terms
+from pymc_epgig.posterior.selection.divergences import SEPARABLE_RIDGE, Divergence
+from pymc_epgig.posterior.selection.expansion import pair_products
+from pymc_epgig.posterior.selection.projection import condense, project
+from pymc_epgig.posterior.selection.search import rank
 
 
 def draws_about(coef, X, family="gaussian", groups=None, spread=0.1):
@@ -134,7 +134,7 @@ def test_a_decoy_and_a_duplicate_come_last(family):
 
 @pytest.mark.parametrize("room", [0, 1000])
 def test_a_binomial_projection_is_the_glm_of_the_means(monkeypatch, room):
-    monkeypatch.setattr("pymc_epgig.posterior.expansion.MOST_PAIRS", room)
+    monkeypatch.setattr("pymc_epgig.posterior.selection.expansion.MOST_PAIRS", room)
     rng = np.random.default_rng(6)
     X, offset = rng.standard_normal((50, 3)), rng.normal(40, 1, 50)
     weights, trials = rng.uniform(0, 2, 50), rng.integers(1, 9, 50)
@@ -250,7 +250,7 @@ def least(divergence, draws, Z):
 @pytest.mark.parametrize("room", [0, 1000])
 @pytest.mark.parametrize("name", ["poisson", "multinomial", "ordinal", "cox"])
 def test_every_family_is_projected_to_the_least_divergence(name, room, monkeypatch):
-    monkeypatch.setattr("pymc_epgig.posterior.expansion.MOST_PAIRS", room)
+    monkeypatch.setattr("pymc_epgig.posterior.selection.expansion.MOST_PAIRS", room)
     draws, rows, divergence = other_family(name)
     X, features = rows.X, np.array([2, 0, 3, 1])
     part, whole = project(draws, rows._replace(X=sparse.csr_array(X)), features, [2, 4])

@@ -9,7 +9,7 @@ import xarray as xr
 from scipy import sparse
 
 import pymc_epgig as eg
-from pymc_epgig.posterior.selection import choose_size
+from pymc_epgig.posterior.selection.submodels import choose_size
 
 QUICK = {"cv": 4, "draws": 100, "n_jobs": 1, "random_seed": 0}
 

@@ -10,7 +10,7 @@ import xarray as xr
 from scipy import sparse
 
 import pymc_epgig as eg
-from pymc_epgig.posterior import inclusion, packing
+from pymc_epgig.posterior.sets import inclusion, packing
 
 N = 100
 

@@ -10,9 +10,9 @@ from scipy.special import logsumexp
 
 import pymc_epgig as eg
 from pymc_epgig.families import Response
-from pymc_epgig.posterior.comparison import held_out_density
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.survival import find_knots, read_times
+from pymc_epgig.posterior.validation.kfold import held_out_density
 
 SAMPLES = ["chain", "draw"]
 NEW = pd.DataFrame({"a": [2.0, 3.0], "b": 3.0}, ["$low^", "_high"])

@@ -9,11 +9,11 @@ from sklearn.model_selection import KFold, cross_val_score
 
 import pymc_epgig as eg
 from pymc_epgig.data import prepare
-from pymc_epgig.data.contrasts import needed_contrasts
+from pymc_epgig.data.collinearity import needed_contrasts
 from pymc_epgig.em.estimators import estimator_for
 from pymc_epgig.families import FAMILIES
 from pymc_epgig.model.record import Record
-from pymc_epgig.posterior.refits import Refits
+from pymc_epgig.posterior.validation.refits import Refits
 
 TERMS = {"missing": "fill", "smooth": [0, 1, 2]}
 

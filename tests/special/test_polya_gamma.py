@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from scipy import stats
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.special.polya_gamma import draw_polya_gamma
 
 

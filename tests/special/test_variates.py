@@ -3,7 +3,7 @@ import pytest
 from numpy.testing import assert_array_equal
 from scipy import stats
 
-from pymc_epgig._jit import kernel
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.special import gig_rvs
 from pymc_epgig.special.cdf import log_cdf_array
 from pymc_epgig.special.laws import FIXED, MIXED, POSITIVE, draw_array

@@ -1,0 +1,1 @@
+"""What every layer needs from the process: compiling, memory, threads and progress."""

@@ -1,0 +1,1 @@
+"""What a user passes, read and checked: tables, labels, responses, weights and arguments."""

@@ -1,0 +1,142 @@
+"""The curve of a smooth column: a natural cubic spline, less its straight line.
+
+Its basis is Demmler and Reinsch's: orthogonal over the training rows, and in order of roughness.
+"""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+
+from pymc_epgig.data.terms.bounds import power_above
+
+#: The most knots. A curve has two features fewer, since a constant and a line are left out.
+KNOTS = 10
+#: The prior sd of the k-th smoothest direction falls as k to this power, as it does under
+#: a smoothing spline's penalty on even knots.
+DECAY = 2.0
+#: Knots that are closer than this share of their span, and directions this small, are rounding.
+_TINY = 1e-7
+
+
+@dataclass(frozen=True)
+class Curve:
+    """The features that bend a column's effect.
+
+    Attributes
+    ----------
+    column : int
+        Its position.
+    width : int
+        The number of features. It is 0 for a column of two values, which can only be straight.
+    knots : tuple of float
+    heights : tuple of float
+        The features at each knot in turn, which determine them everywhere.
+
+    Examples
+    --------
+    >>> x = np.linspace(0, 1, 50)
+    >>> basis = Curve.of(0, x, np.ones(50)).basis(x)
+    >>> basis.shape, np.allclose(x @ basis, 0)
+    ((50, 8), True)
+    """
+
+    column: int
+    width: int
+    knots: tuple[float, ...] = ()
+    heights: tuple[float, ...] = ()
+
+    @classmethod
+    def of(cls, column: int, x: np.ndarray, weights: np.ndarray) -> Self:
+        """Return the widest curve that the values in the rows of any weight allow."""
+        knots = _place_knots(x[(weights > 0) & ~np.isnan(x)], KNOTS)
+        return cls(column, max(len(knots) - 2, 0)).relearn(x, weights)
+
+    def relearn(self, x: np.ndarray, weights: np.ndarray) -> Self:
+        """Return a curve of this width for other rows. Features that they cannot support are 0."""
+        rows = (weights > 0) & ~np.isnan(x)
+        knots = _place_knots(x[rows], self.width + 2)
+        heights = np.zeros((len(knots), self.width))
+        if len(knots) > 2:
+            found = _directions(knots, x[rows], weights[rows] / weights[rows].sum())
+            heights[:, : found.shape[1]] = found
+        flat = (heights * self.damping).ravel()
+        return replace(self, knots=tuple(knots.tolist()), heights=tuple(flat.tolist()))
+
+    @property
+    def damping(self) -> np.ndarray:
+        """Each feature's sd over its column's. Their mean square is 1, as in any other group."""
+        decay = np.arange(1.0, self.width + 1) ** -DECAY
+        return decay / np.sqrt(np.mean(decay**2)) if self.width else decay
+
+    def basis(self, x: np.ndarray) -> np.ndarray:
+        """Return the features of some values. A missing value gets their training mean, 0."""
+        basis, present = np.zeros((len(x), self.width)), ~np.isnan(x)
+        if len(self.knots) > 2:
+            knots = np.array(self.knots)
+            spline = _spline(_place(knots, knots), np.reshape(self.heights, (len(knots), -1)))
+            basis[present] = _continued(spline, _place(x[present], knots))
+        return basis
+
+
+def name_shape(line: Any, curve: Any) -> str:
+    """Name a smooth column's effect, given whether it has a line and whether it has a curve."""
+    return "curved" if curve else "linear" if line else "none"
+
+
+def _place_knots(x: np.ndarray, most: int) -> np.ndarray:
+    """Return round numbers near evenly spaced ranks of the distinct values, and in their range."""
+    values = np.unique(x)
+    if len(values) < 2:
+        return values[:0]
+    # A far value or two would take a knot for themselves.
+    trim = min(2, len(values) // 20)
+    ranks = np.linspace(trim, len(values) - 1 - trim, min(most, len(values)))
+    knots = np.interp(ranks, np.arange(len(values)), values)
+    knots = knots[np.diff(knots, prepend=-np.inf) > _TINY * np.ptp(knots)]
+    # A quantile is some row's own value. These steps hide it, and are too short to merge knots.
+    spaces = np.diff(knots, prepend=-np.inf, append=np.inf)
+    steps = power_above(np.minimum(spaces[:-1], spaces[1:])) / 4
+    counts = knots / steps
+    return steps * np.r_[np.ceil(counts[0]), counts[1:-1].round(), np.floor(counts[-1])]
+
+
+def _directions(knots: np.ndarray, x: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """Return the heights at the knots of uncorrelated curves with x's sd, the smoothest first."""
+    places, u = _place(knots, knots), _place(x, knots)
+    mean = shares @ u
+    sd = np.sqrt(shares @ (u - mean) ** 2)
+    # Splines that are 0 at both ends hold every curve and no line.
+    heights = np.eye(len(knots))[:, 1:-1]
+    basis = _continued(_spline(places, heights), u)
+    line, at_knots = (np.column_stack([np.ones(len(v)), (v - mean) / sd]) for v in (u, places))
+    straight = (line.T * shares) @ basis
+    residual = np.sqrt(shares)[:, None] * (basis - line @ straight)
+    _, sizes, axes = np.linalg.svd(residual, full_matrices=False)
+    kept = sizes > _TINY * np.sqrt(shares @ basis**2).max()
+    heights = (heights - at_knots @ straight) @ (axes[kept].T / sizes[kept])
+    # The second derivative is linear between knots, so two points integrate its square exactly.
+    lengths = np.diff(places)
+    points = places[:-1, None] + np.outer(lengths, 0.5 + np.array([-1, 1]) / np.sqrt(12))
+    bends = _spline(places, heights)(points.ravel(), 2) * np.sqrt(lengths).repeat(2)[:, None]
+    rotation = np.linalg.svd(bends, full_matrices=False).Vh[::-1].T
+    # The decomposition leaves the signs open.
+    return heights @ rotation * np.copysign(sd * np.ptp(knots), bends[-1] @ rotation)
+
+
+def _place(x: np.ndarray, knots: np.ndarray) -> np.ndarray:
+    """Put the outer knots at 0 and 1, so that no unit overflows a cube."""
+    return (x - knots[0]) / (knots[-1] - knots[0])
+
+
+def _spline(places: np.ndarray, heights: np.ndarray) -> Any:
+    # Most fits have no curve, and are spared this import.
+    from scipy.interpolate import CubicSpline
+
+    return CubicSpline(places, heights, bc_type="natural")
+
+
+def _continued(spline: Any, u: np.ndarray) -> np.ndarray:
+    """Evaluate a spline, which goes straight on beyond its outer knots."""
+    inside = u.clip(0, 1)
+    return spline(inside) + (u - inside)[:, None] * spline(inside, 1)

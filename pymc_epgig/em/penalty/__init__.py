@@ -1,0 +1,1 @@
+"""A prior as a penalty on the norms of groups."""

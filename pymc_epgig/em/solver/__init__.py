@@ -1,0 +1,1 @@
+"""Penalised optimisation along a path: coordinate descent, Newton steps and screening."""

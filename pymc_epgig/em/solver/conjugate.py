@@ -1,0 +1,194 @@
+"""Conjugate gradients on the non-zero coefficients, for columns so correlated that sweeps stall."""
+
+import math
+
+import numpy as np
+
+from pymc_epgig._runtime.jit import inner
+from pymc_epgig.em.penalty.base import Penalty
+from pymc_epgig.em.solver.preconditioner import Factor, append, drop_zeros, precondition
+from pymc_epgig.em.solver.quadratic import Quadratic, forces, measure, moves
+from pymc_epgig.em.solver.steps import (
+    BENDING,
+    DIRECTION,
+    FORCE,
+    PULL,
+    RESIDUAL,
+    STIFFNESS,
+    TRIAL,
+    Iterate,
+    pull,
+    total_penalty,
+)
+
+
+@inner(forceinline=True)
+def _probe_group(
+    penalty: Penalty, strength: float, at: Iterate, g: int, size: int, length: float
+) -> float:
+    work, start, slope = at.work, max(at.first[g], 0), 0.0
+    for i in range(size):
+        work[TRIAL, start + i] = at.coef[start + i] + length * work[DIRECTION, start + i]
+    pull(penalty, g, size, strength, at, work[TRIAL])
+    for i in range(size):
+        if work[TRIAL, start + i]:
+            slope += work[PULL, start + i] * work[DIRECTION, start + i]
+    return slope
+
+
+@inner
+def _probe(
+    penalty: Penalty, strength: float, at: Iterate, groups: np.ndarray, length: float
+) -> float:
+    """Store the penalty's gradient some way along the direction; return its slope there."""
+    slope = 0.0
+    for g in groups:
+        if at.sizes[g] > 1:
+            slope += _probe_group(penalty, strength, at, g, at.sizes[g], length)
+        elif at.coef[at.first[g]]:
+            slope += _probe_group(penalty, strength, at, g, 1, length)
+        else:
+            at.work[TRIAL, at.first[g]] = 0.0
+    return slope
+
+
+@inner
+def _search(
+    penalty: Penalty,
+    strength: float,
+    at: Iterate,
+    groups: np.ndarray,
+    free: np.ndarray,
+    limit: float,
+) -> float:
+    """Return how far to go along the direction: to a minimum, to ``limit``, or 0 on failure."""
+    work = at.work
+    push = descent = bending = stiffness = 0.0
+    for j in free:
+        push += work[DIRECTION, j] * work[FORCE, j]
+        descent += work[DIRECTION, j] * (work[FORCE, j] - work[PULL, j])
+        bending += work[DIRECTION, j] * work[BENDING, j]
+        stiffness += work[DIRECTION, j] ** 2 * work[STIFFNESS, j]
+    safe = descent / (max(bending, 0.0) + stiffness)
+    length = min(safe, limit)
+    low, low_slope, high, high_slope = 0.0, -descent, math.inf, 0.0
+    if not 0.0 < length < math.inf:
+        return 0.0
+    for attempt in range(12):
+        # The slope at a kink is taken from the near side.
+        probe = length * (1 - 1e-12)
+        slope = length * bending - push + _probe(penalty, strength, at, groups, probe)
+        if abs(slope) <= 0.1 * descent or (slope < 0.0 and length == limit):
+            break
+        if attempt == 11:
+            length = low
+            _probe(penalty, strength, at, groups, length * (1 - 1e-12))
+            break
+        secant = length - slope * (length - low) / (slope - low_slope)
+        if slope < 0.0:
+            low, low_slope = length, slope
+        else:
+            high, high_slope = length, slope
+        if high == math.inf:
+            length = min(secant if low < secant < 8 * low else 8 * low, limit)
+        else:
+            length = low + (high - low) * min(max(low_slope / (low_slope - high_slope), 0.1), 0.9)
+    if length > 2 * safe:
+        # The majoriser no longer vouches for so long a step, which might have crossed a hill.
+        before = total_penalty(penalty, strength, at, groups, at.coef)
+        after = total_penalty(penalty, strength, at, groups, work[TRIAL])
+        if after + length * (length * bending / 2 - push) > before * (1 + 1e-13):
+            _probe(penalty, strength, at, groups, safe)
+            return safe
+    return length
+
+
+@inner
+def conjugate_gradients(
+    loss: Quadratic,
+    penalty: Penalty,
+    strength: float,
+    at: Iterate,
+    groups: np.ndarray,
+    tol: float,
+    max_steps: int,
+    factor: Factor,
+    factored: bool,
+) -> int:
+    """Bring the non-zero coefficients within ``tol`` of stationary; return the steps taken.
+
+    One that reaches a kink stays there. The preconditioner is ``factor``, brought up to date, if
+    ``factored``, and otherwise the diagonal.
+    """
+    coef, work = at.coef, at.work
+    count = kinked = blocks = 0
+    for g in groups:
+        blocks += at.sizes[g] > 1
+        kink = penalty.q <= 1.0 or (at.sizes[g] == 1 and penalty.powers[g] <= 1.0)
+        for j in range(at.first[g], at.first[g] + at.sizes[g]):
+            work[DIRECTION, j] = 0.0
+            if coef[j]:
+                if loss.diagonal[j] < 0.0:
+                    measure(loss, j)
+                work[RESIDUAL, j], at.free[count] = 0.0, j
+                if kink and penalty.factors[g]:
+                    at.free[count], at.free[kinked] = at.free[kinked], j
+                    kinked += 1
+                count += 1
+    forces(loss, at.state, at.free[:count], work[FORCE])
+    _probe(penalty, strength, at, groups, 0.0)
+    for j in at.free[: count * factored]:
+        if not factor.held[j]:
+            append(factor, loss, j, work[STIFFNESS, j], at.spare, work[BENDING])
+    # A group that is heading for zero stalls the method, and only a sweep can remove it.
+    previous, max_steps = math.inf, min(max_steps, 20 + 4 * count) if blocks else max_steps
+    for steps in range(max_steps):
+        free = at.free[:count]
+        worst = size = overlap = along = 0.0
+        for j in free:
+            residual = work[FORCE, j] - work[PULL, j]
+            work[TRIAL, j] = residual / (1.0 if factored else loss.diagonal[j] + work[STIFFNESS, j])
+            worst = max(worst, abs(residual) / loss.norms[j])
+        if worst <= tol:
+            return steps
+        if factored:
+            precondition(factor, work[TRIAL])
+        for j in free:
+            residual = work[FORCE, j] - work[PULL, j]
+            size += work[TRIAL, j] * residual
+            overlap += work[TRIAL, j] * work[RESIDUAL, j]
+            along += work[DIRECTION, j] * residual
+            work[RESIDUAL, j] = residual
+        memory = max((size - overlap) / previous, 0.0)
+        memory = memory if size + memory * along > 0.0 else 0.0
+        for j in free:
+            work[DIRECTION, j] = work[TRIAL, j] + memory * work[DIRECTION, j]
+        previous = size
+
+        for i in range(len(at.spare)):
+            at.spare[i] = 0.0
+        moves(loss, at.spare, free, work[DIRECTION])
+        forces(loss, at.spare, free, work[BENDING])
+        for j in free:
+            work[BENDING, j] *= -1
+        limit, blocker = math.inf, 0
+        for k in range(kinked):
+            reach = -coef[free[k]] / work[DIRECTION, free[k]]
+            if 0.0 < reach < limit:
+                limit, blocker = reach, k
+        length = _search(penalty, strength, at, groups, free, limit)
+        if length == 0.0:
+            return steps + 1
+        for j in free:
+            coef[j] += length * work[DIRECTION, j]
+            work[FORCE, j] -= length * work[BENDING, j]
+        for i in range(len(at.spare)):
+            at.state[i] += length * at.spare[i]
+        if length == limit:
+            coef[free[blocker]] = work[DIRECTION, free[blocker]] = 0.0
+            count, kinked, previous = count - 1, kinked - 1, math.inf
+            free[blocker] = free[kinked]
+            free[kinked] = free[count]
+            if factored:
+                drop_zeros(factor, coef, False)
+    return max_steps

@@ -1,0 +1,112 @@
+"""A Cholesky factor of the curvature in the non-zero coefficients, kept along a path.
+
+With it, conjugate gradients take a few steps however correlated the columns are. It is built only
+once passes without it have cost about as much, so easy problems never pay for it.
+"""
+
+import math
+from typing import NamedTuple, Self
+
+import numpy as np
+
+from pymc_epgig._runtime.jit import inner
+from pymc_epgig.em.solver.quadratic import Quadratic, forces, move
+from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
+
+#: The most columns in a factor, which then takes 8 MB.
+MOST = 1000
+#: This share is added to the diagonal, so that collinear columns have a factor.
+_JITTER = 1e-7
+
+
+class Factor(NamedTuple):
+    """The factor, its first ``size[0]`` columns, and the passes that may be spent on it."""
+
+    upper: np.ndarray
+    columns: np.ndarray
+    size: np.ndarray
+    credit: np.ndarray
+    #: Whether it holds each loaded column.
+    held: np.ndarray
+    vector: np.ndarray
+
+    @classmethod
+    def empty(cls, shape: tuple[int, int], selects: bool) -> Self:
+        """Return room for a factor. A penalty that ``selects`` keeps about n columns at most."""
+        n, p = shape
+        most = min(p, 2 * n if selects else p, MOST)
+        columns, size = np.empty(most, dtype=np.int64), np.zeros(1, dtype=np.int64)
+        held = np.zeros(p, dtype=bool)
+        return cls(np.empty((most, most)), columns, size, np.zeros(1), held, np.zeros(most))
+
+
+@inner
+def afford(factor: Factor, loss: Quadratic, coef: np.ndarray, varying: bool) -> bool:
+    """Pay for bringing the factor up to date, if the credit allows, and clear what has to go.
+
+    If the curvature is ``varying``, all of it goes whenever a new factor can be paid for.
+    """
+    if not (factor.credit[0] or factor.size[0]):
+        return False
+    count = missing = entries = 0
+    for j in range(len(coef)):
+        if coef[j]:
+            count, missing = count + 1, missing + (not factor.held[j])
+            column = loss.places[j, 0]
+            entries += loss.columns.starts[column + 1] - loss.columns.starts[column]
+    # The passes that a column costs. They rise as the factor outgrows the processor's caches.
+    work = count * count / 2 + (not loss.gram) * entries
+    price = (0.3 + count / 150) * work / (1 + 2 * entries + 600 * count)
+    if count > len(factor.columns) or factor.credit[0] < price * missing:
+        return False
+    anew = varying and factor.credit[0] >= price * count / 2
+    factor.credit[0] = 0.0 if anew else factor.credit[0] - price * missing
+    drop_zeros(factor, coef, anew)
+    return True
+
+
+@inner
+def drop_zeros(factor: Factor, coef: np.ndarray, everything: bool) -> None:
+    """Take out the columns whose coefficients are zero, or all of them."""
+    for position in range(factor.size[0] - 1, -1, -1):
+        if everything or not coef[factor.columns[position]]:
+            factor.held[factor.columns[position]] = False
+            factor.size[0] = k = factor.size[0] - 1
+            remove(factor.upper, 0 if everything else k, position, factor.vector)
+            for i in range(position, k):
+                factor.columns[i] = factor.columns[i + 1]
+
+
+@inner
+def append(
+    factor: Factor, loss: Quadratic, j: int, stiffness: float, spare: np.ndarray, row: np.ndarray
+) -> None:
+    """Add column j, whose penalty has a given curvature. ``spare`` and ``row`` are overwritten."""
+    k, cross = factor.size[0], factor.vector
+    for i in range(len(spare)):
+        spare[i] = 0.0
+    move(loss, spare, j, -1.0)
+    forces(loss, spare, factor.columns[:k], row)
+    for i in range(k):
+        cross[i] = row[factor.columns[i]]
+    solve_forward(factor.upper, k, cross)
+    diagonal = (1 + _JITTER) * (loss.diagonal[j] + stiffness)
+    pivot = diagonal - dot(cross, cross, k)
+    # Rows made under other curvatures may leave no room for this one, which then stands alone.
+    fits = pivot > 0.5 * _JITTER * diagonal
+    for i in range(k):
+        factor.upper[i, k] = cross[i] if fits else 0.0
+    factor.upper[k, k] = math.sqrt(pivot if fits else diagonal)
+    factor.columns[k], factor.held[j], factor.size[0] = j, True, k + 1
+
+
+@inner
+def precondition(factor: Factor, values: np.ndarray) -> None:
+    """Multiply the held columns' values by the inverse of the curvature, in place."""
+    k = factor.size[0]
+    for i in range(k):
+        factor.vector[i] = values[factor.columns[i]]
+    solve_forward(factor.upper, k, factor.vector)
+    solve_backward(factor.upper, k, factor.vector)
+    for i in range(k):
+        values[factor.columns[i]] = factor.vector[i]

@@ -1,0 +1,1 @@
+"""The MCMC updates, each of which leaves the posterior unchanged."""

@@ -1,0 +1,268 @@
+"""Slice moves along rays on which scales, and the coefficients under them, grow together.
+
+Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is
+pinned by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot
+see. Moves that use the exact likelihood also undo the grip of the rows' weights, as on separable
+classes. Those that condition on these weights cost only a sum of squares.
+"""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from pymc_epgig._runtime.jit import inner, vectorized
+from pymc_epgig.families.kernels import log_prior
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.likelihood import log_likelihood
+from pymc_epgig.gibbs.moves.latents import group_size
+from pymc_epgig.gibbs.state import (
+    Law,
+    Scales,
+    State,
+    columns_of,
+    eta_law,
+    log_hyperprior,
+    power,
+    scales_of,
+    set_scales,
+    spread,
+)
+from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
+from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.linalg.passes import add_product
+from pymc_epgig.priors.default import unit_parameters
+from pymc_epgig.special.normalizer import log_normalizer
+
+#: What grows along a ray: nothing shared, ``sigma``, the whole prior, the adaptive prior's spike or
+#: slab alone, or the prior with the unpenalized coefficients and any cutpoints.
+GROUP, SIGMA, SIZE, SPIKE, SLAB, EVERYTHING = range(6)
+
+
+class Ray(NamedTuple):
+    """A move of one shared scale by about the factor exp(d), and of some groups with it."""
+
+    kind: int
+    #: The number of scales under ``s`` that move and that stay, and their sums and inverse sums.
+    moving: tuple[float, float, float]
+    staying: tuple[float, float, float]
+    #: The log probability that the moving groups were chosen, which is proportional to their eta.
+    choice: float
+    #: The least d for which they could have been chosen.
+    lowest: float
+    #: Whether to cross the slice, and not to draw from it. It halves the steps of a random walk.
+    reflects: bool
+    #: Whether to integrate out the rows' weights, which must then be drawn afresh.
+    exact: bool
+
+
+_NONE = (0.0, 0.0, 0.0)
+
+
+@inner
+def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, float]:
+    """Return the scales at ``d`` along a ray, and the factor on the groups that move with them."""
+    (sigma, s, shape), factor = start, math.exp(d)
+    if kind == GROUP:
+        return start, factor
+    if kind == SIGMA:
+        return Scales(sigma * factor, s, shape), 1.0
+    if kind in (SIZE, EVERYTHING):
+        return Scales(sigma if law.learned else sigma * factor, s * factor, shape), factor
+    (beta, alpha), (new_beta, new_alpha) = unit_parameters(shape), unit_parameters(shape + d)
+    # A learned scale follows the shape, so that the other end of the prior stays where it is.
+    held = 1.0 if not law.learned else new_alpha / alpha if kind == SPIKE else beta / new_beta
+    return Scales(sigma, s * math.sqrt(held), shape + d), math.sqrt(held * new_beta / beta)
+
+
+@inner(forceinline=True)
+def _log_density(
+    design: Design, law: Law, state: State, ray: Ray, room: Workspace, d: float
+) -> float:
+    """Return the log posterior at ``d`` along a ray, Jacobian included."""
+    scales, factor = _advance(law, scales_of(state), ray.kind, d)
+    density = log_hyperprior(law, scales)
+    if density == -math.inf:
+        return density
+    # With eta fixed, |coef|^q takes its place: it is gamma distributed.
+    gamma, beta, alpha = (
+        (1 / law.q, 0.0, 1 / (law.eta * power(scales.s, law.q)))
+        if law.eta
+        else eta_law(law, scales)
+    )
+    growth = power(factor, law.q)
+    count, total, inverse = ray.moving
+    density += count * gamma * law.q * math.log(factor) + ray.choice * growth
+    density -= (count + ray.staying[0]) * log_normalizer(gamma, beta, alpha)
+    if alpha:
+        density -= 0.5 * alpha * (total * growth + ray.staying[1])
+    if beta:
+        density -= 0.5 * beta * (inverse / growth + ray.staying[2])
+    if ray.kind == SLAB:
+        return density
+    stretch = factor if ray.kind == EVERYTHING and design.ordered else 1.0
+    density += log_likelihood(design, state, room, scales.sigma, factor - 1, ray.exact, stretch)
+    if ray.kind == EVERYTHING:
+        for k in range(len(law.free_sd)):
+            density += d - 0.5 * (factor * state.coef[law.bounds[-1] + k] / law.free_sd[k]) ** 2
+        density += log_prior(design.kernels, room.parameters) if design.ordered else 0.0
+    return density
+
+
+@inner
+def _slide(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    ray: Ray,
+    room: Workspace,
+) -> float:
+    """Slice sample along a ray, move the scales and ``fit`` there, and return the factor."""
+    level = _log_density(design, law, state, ray, room, 0.0) - rng.standard_exponential()
+
+    def inside(d: float) -> bool:
+        return d > ray.lowest and _log_density(design, law, state, ray, room, d) > level
+
+    low = -4 * rng.random()
+    high, d = low + 4, 0.0
+    while high - low > 1e-12:
+        trial = low + (high - low) * (0.5 if ray.reflects else rng.random())
+        if inside(trial):
+            d = trial
+            break
+        low, high = (trial, high) if trial < 0 else (low, trial)
+    if ray.reflects and d:
+        # Overrelaxation (Neal 2003): find the slice's ends by bisection, and cross to the far side.
+        left, right, step = low, high, 0.5 * (high - low)
+        for _ in range(4):
+            step *= 0.5
+            left += 0.0 if inside(left + step) else step
+            right -= 0.0 if inside(right - step) else step
+        d = left + right if low < left + right < high and inside(left + right) else 0.0
+    scales, factor = _advance(law, scales_of(state), ray.kind, d)
+    tighter = (state.sigma[0] / scales.sigma) ** 2
+    for i in range(len(design.response.y) if tighter != 1 else 0):
+        state.weights[i] *= tighter
+    set_scales(state, scales)
+    for i in range(len(room.fit)):
+        room.fit[i] += (factor - 1) * room.per_row[i]
+    return factor
+
+
+@vectorized
+def _tally(law: Law, state: State, chosen: np.ndarray, side: float) -> tuple[float, float, float]:
+    """Return the count, the sum and the inverse sum of the scales whose ``chosen`` is ``side``."""
+    count = total = inverse = 0.0
+    for g in range(len(state.eta) if law.eta else 0):
+        if chosen[g] == side:
+            count += law.bounds[g + 1] - law.bounds[g]
+            total += group_size(law, state, g)
+    for g in range(0 if law.eta else len(state.eta)):
+        eta, counted = state.eta[g], chosen[g] == side
+        count, total = count + (1.0 if counted else 0.0), total + (eta if counted else 0.0)
+        inverse += 1 / eta if counted else 0.0
+    return count, total, inverse
+
+
+@inner
+def move_sigma(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    exact: bool,
+) -> None:
+    """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
+    part = room.per_row
+    for i in range(len(part)):
+        part[i] = 0.0
+    ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, exact)
+    _slide(rng, design, law, state, ray, room)
+
+
+@inner
+def move_scale(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    kind: int,
+    reach: float,
+    exact: bool,
+) -> None:
+    """Update a shared scale with the groups, each chosen with probability ``exp(-eta / reach)``.
+
+    A reach of 0 is the centred update and an infinite one the non-centred update, which are the
+    only two when ``eta`` is fixed. The slab moves alone, so its reach must be 0.
+    Everything grows only under the exact likelihood, with an infinite reach.
+    """
+    chosen, shares, coef, shrunk = room.per_group, room.per_column, state.coef, law.bounds[-1]
+    for g in range(len(state.eta)):
+        chosen[g] = reach > 0
+    if 0 < reach < math.inf:
+        # One exponential clock serves a whole run of chosen groups.
+        clock = reach * rng.standard_exponential()
+        for g in range(len(state.eta)):
+            clock -= state.eta[g]
+            if clock <= 0:
+                chosen[g], clock = 0.0, reach * rng.standard_exponential()
+    moving, staying = _tally(law, state, chosen, 1.0), _tally(law, state, chosen, 0.0)
+    # The fit of the chosen groups comes from whichever side has fewer columns.
+    by_rest = moving[0] > staying[0]
+    spread(law, chosen, shares)
+    for j in range(len(coef)):
+        shares[j] = ((shares[j] if j < shrunk else kind == EVERYTHING) - by_rest) * coef[j]
+    for i in range(len(room.fit)):
+        room.per_row[i] = room.fit[i] if by_rest else 0.0
+    if kind != SLAB:
+        add_product(design.X, shares, room.per_row)
+    choice = -moving[1] / reach if reach else 0.0
+    ray = Ray(kind, moving, staying, choice, -math.inf, 0 < reach < math.inf, exact)
+    factor = _slide(rng, design, law, state, ray, room)
+    growth = power(factor, law.q)
+    spread(law, chosen, shares)
+    for g in range(len(state.eta)):
+        state.eta[g] *= growth if chosen[g] else 1.0
+    for j in range(shrunk):
+        coef[j] *= factor if shares[j] else 1.0
+    if kind == EVERYTHING:
+        for j in columns_of(law, len(state.eta)):
+            state.coef[j] *= factor
+        for k in range(len(state.parameters) * design.ordered):
+            state.parameters[k] *= factor
+
+
+@inner
+def move_groups(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    strong: float,
+    exact: bool,
+) -> None:
+    """Update ``eta`` together with its coefficients, in the groups where a jump cannot.
+
+    Those are the large groups, and the strong ones that might separate the classes.
+    """
+    part = room.per_row
+    # With many rows this move is dear, and only a very strong column can separate them.
+    strong *= 1 if design.loose else 300
+    for g in range(len(state.eta)):
+        least = 0.0 if law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK else strong
+        if least and not (design.separable and state.eta[g] > least):
+            continue
+        for i in range(len(part)):
+            part[i] = 0.0
+        for j in range(law.bounds[g], law.bounds[g + 1]):
+            column_add(design.X, j, state.coef[j], part)
+        lowest = math.log(least / state.eta[g]) / law.q
+        ray = Ray(GROUP, (1.0, state.eta[g], 1 / state.eta[g]), _NONE, 0.0, lowest, False, exact)
+        factor = _slide(rng, design, law, state, ray, room)
+        state.eta[g] *= power(factor, law.q)
+        for j in range(law.bounds[g], law.bounds[g + 1]):
+            state.coef[j] *= factor

@@ -1,0 +1,187 @@
+"""A pass over the groups that lets each jump between spike and slab.
+
+A group is active, and so integrated out of every other group's update, while its ``eta`` is above
+a threshold. That keeps the pass at O(npk), yet lets the k large coefficients make way for a
+newcomer. The threshold decides only what is conditioned on, never the target.
+"""
+
+import math
+
+import numpy as np
+
+from pymc_epgig._runtime.jit import inner
+from pymc_epgig.gibbs.active import (
+    Active,
+    Block,
+    activate,
+    deactivate,
+    draw_block,
+    log_evidence,
+    project,
+)
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.moves.latents import draw_mixing
+from pymc_epgig.gibbs.schedule import LEAST_RATE, QUIET, Tuning
+from pymc_epgig.gibbs.state import Law, State, columns_of, eta_law, in_turn, scales_of, width_of
+from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
+from pymc_epgig.linalg.cholesky import solve_backward
+from pymc_epgig.linalg.columns import column_add, column_clear
+from pymc_epgig.special.normalizer import log_normalizer
+from pymc_epgig.special.variates import draw_gig
+
+
+@inner(forceinline=True)
+def is_active(law: Law, state: State, g: int, threshold: float) -> bool:
+    """Return whether group ``g`` is integrated out."""
+    return state.eta[g] > threshold and law.bounds[g + 1] - law.bounds[g] <= LARGEST_BLOCK
+
+
+@inner(forceinline=True)
+def set_widths(
+    law: Law, state: State, block: Block, at: int, start: int, m: int, eta: float
+) -> None:
+    """Give the block, from position ``at``, the variances of ``m`` columns under ``eta``."""
+    width = width_of(eta, law.q)
+    for i in range(m):
+        block.sd[at + i] = width * state.mixing[start + i]
+
+
+@inner
+def enter(design: Design, law: Law, state: State, active: Active, block: Block, g: int) -> None:
+    """Make group ``g`` active. Its coefficients must be 0."""
+    width = width_of(state.eta[g], law.q)
+    for j in range(law.bounds[g], law.bounds[g + 1]):
+        activate(design, state, active, block, j, width * state.mixing[j])
+
+
+@inner
+def begin(design: Design, law: Law, state: State, room: Workspace, threshold: float) -> None:
+    """Integrate out the unpenalized columns and the active groups, given the current ``fit``."""
+    active, block, fit, free = room.active, room.block, room.fit, law.bounds[-1]
+    for i in range(len(fit)):
+        active.residual[i] = state.response[i] - fit[i]
+    for g in range(len(law.bounds)):
+        if g == len(state.eta) or is_active(law, state, g, threshold):
+            for j in columns_of(law, g):
+                column_add(design.X, j, state.coef[j], active.residual)
+                state.coef[j] = 0.0
+    for j in range(free, len(state.coef)):
+        activate(design, state, active, block, j, law.free_sd[j - free])
+    for g in range(len(state.eta)):
+        if is_active(law, state, g, threshold):
+            enter(design, law, state, active, block, g)
+
+
+@inner
+def finish(rng: np.random.Generator, design: Design, state: State, room: Workspace) -> None:
+    """Draw the active coefficients jointly, empty the set and write the new ``fit``."""
+    active, fit = room.active, room.fit
+    for i in range(active.size[0]):
+        active.score[i] += rng.standard_normal()
+    solve_backward(active.factor, active.size[0], active.score)
+    for i in range(len(fit)):
+        fit[i] = state.response[i] - active.residual[i]
+    for i in range(active.size[0]):
+        j = active.columns[i]
+        state.coef[j] = active.score[i]
+        column_add(design.X, j, state.coef[j], fit)
+        column_clear(design.X, j, active.weighted[active.slots[i]])
+    active.size[0] = 0
+
+
+@inner
+def visit_groups(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    threshold: float,
+    busy: float,
+    tuning: Tuning,
+    forward: bool,
+) -> None:
+    """Update each group's ``eta`` with its coefficients integrated out, then draw them."""
+    gamma, beta, alpha = eta_law(law, scales_of(state))
+    prior = gamma, beta, alpha, 0.0 if law.eta else log_normalizer(gamma, beta, alpha)
+    active, block, quiet = room.active, room.block, QUIET * tuning.visible
+    for g in in_turn(0, len(state.eta), 1, forward):
+        # Births must keep pace with deaths.
+        rate = min(max(0.5 * busy, LEAST_RATE) + tuning.rates[g], 1.0)
+        if state.eta[g] <= quiet and rng.random() > rate:
+            continue
+        first, stop = law.bounds[g], law.bounds[g + 1]
+        if is_active(law, state, g, threshold):
+            for j in range(first, stop):
+                deactivate(design, active, j)
+        elif forward and not law.eta:
+            draw_mixing(rng, law, state, g)
+        m = stop - first if stop - first <= LARGEST_BLOCK else 1
+        for start in in_turn(first, stop, m, forward):
+            for i in range(m):
+                block.columns[i] = start + i
+            project(design, state, active, block, m)
+            set_widths(law, state, block, 0, start, m, state.eta[g])
+            evidence = log_evidence(block, m)
+            if m == stop - first and not law.eta:
+                _jump(rng, law, state, block, g, evidence, prior, quiet, rate)
+            enters = is_active(law, state, g, threshold)
+            draw_block(rng, design, state, active, block, m, 0 if enters else m)
+            if enters:
+                enter(design, law, state, active, block, g)
+        if not (forward or law.eta or is_active(law, state, g, threshold)):
+            draw_mixing(rng, law, state, g)
+
+
+@inner(forceinline=True)
+def _jump(
+    rng: np.random.Generator,
+    law: Law,
+    state: State,
+    block: Block,
+    g: int,
+    evidence: float,
+    prior: tuple[float, float, float, float],
+    quiet: float,
+    rate: float,
+) -> None:
+    """Move ``eta[g]`` by Metropolis, and leave the block factorised at the result."""
+    gamma, beta, alpha, log_z = prior
+    start, m = law.bounds[g], law.bounds[g + 1] - law.bounds[g]
+    signal = squares = noise = 0.0
+    for i in range(m):
+        signal += block.score[i] ** 2 / block.precision[i, i]
+        squares += block.score[i] ** 2
+        noise += (block.precision[i, i] * state.mixing[start + i]) ** 2
+    # The prior is a good proposal unless the data speak for the group. Then it is mixed with a
+    # logistic law for log eta, centred where the variance matches the least-squares estimate.
+    # A group that is seldom visited while quiet gets such a law just above that range, and a
+    # penalty for going back that balances the odds of a visit.
+    informed = m + 2 * math.sqrt(m) < signal < math.inf
+    centre = 0.5 * law.q * math.log(squares / noise) if informed else math.log(quiet) + 1.5 * law.q
+    spread, eta, accepted = (0.6 if informed else 1.2) * law.q, state.eta[g], True
+    mixed, penalty = informed or rate < 1, -math.log(rate)
+
+    def log_excess(eta: float) -> float:
+        """Return the log of the mixed proposal's density over the prior's, up to a constant."""
+        distance = abs(math.log(eta) - centre) / spread
+        logistic = -distance - 2 * math.log1p(math.exp(-distance)) - math.log(spread)
+        gap = logistic - (gamma * math.log(eta) - 0.5 * (alpha * eta + beta / eta) - log_z)
+        return max(gap, 0.0) + math.log1p(math.exp(-abs(gap))) + (penalty if eta <= quiet else 0.0)
+
+    current = evidence - log_excess(eta) if mixed else evidence
+    for _ in range(4 if informed else 2 if mixed else 1):
+        if mixed and rng.random() < 0.5:
+            uniform = rng.random()
+            proposal = math.exp(centre + spread * math.log(uniform / (1 - uniform)))
+        else:
+            proposal = draw_gig(rng, gamma, beta, alpha)
+        set_widths(law, state, block, 0, start, m, proposal)
+        value = log_evidence(block, m) - (log_excess(proposal) if mixed else 0.0)
+        accepted = value >= current or current - value < rng.standard_exponential()
+        if accepted:
+            eta, current = proposal, value
+    state.eta[g] = eta
+    if not accepted:
+        set_widths(law, state, block, 0, start, m, eta)
+        log_evidence(block, m)

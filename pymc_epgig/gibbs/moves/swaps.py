@@ -1,0 +1,206 @@
+"""Moves that hand a large coefficient's role to a correlated predictor."""
+
+import math
+
+import numpy as np
+
+from pymc_epgig._runtime.jit import inner
+from pymc_epgig.gibbs.active import (
+    deactivate,
+    draw_block,
+    log_evidence,
+    project,
+)
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.likelihood import expand, log_likelihood
+from pymc_epgig.gibbs.moves.scan import enter, is_active, set_widths
+from pymc_epgig.gibbs.state import Law, State, columns_of, width_of
+from pymc_epgig.gibbs.workspace import Workspace
+from pymc_epgig.linalg.cholesky import dot, solve_backward, solve_forward
+from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.linalg.passes import all_dots
+
+#: How many destinations a swap tries.
+TRIES = 12
+
+
+@inner
+def _pick_holder(rng: np.random.Generator, law: Law, state: State, strong: float) -> int:
+    """Return one of the groups with ``eta > strong``, or -1. The larger are harder to move."""
+    holder, total = -1, 0.0
+    for g in range(len(state.eta)):
+        if is_active(law, state, g, strong):
+            weight = math.sqrt(width_of(state.eta[g], law.q))
+            total += weight
+            holder = g if rng.random() * total < weight else holder
+    return holder
+
+
+@inner
+def _weigh_places(
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    holder: int,
+    threshold: float,
+    width: int,
+) -> None:
+    """Weigh the holder, and each group of its size up to ``threshold``, by its fit to ``slopes``.
+
+    The weights go to ``per_group`` as running sums, and the columns' scores to ``per_column``.
+    Each ``width`` contrasts of classes share one score, along the holder's coefficients.
+    """
+    first, cumulative = law.bounds[holder], room.per_group
+    m = law.bounds[holder + 1] - first
+    all_dots(design.X, room.slopes, room.per_column)
+    cumulative[0] = 0.0
+    if law.bounds[-1] == len(state.eta):
+        # Without groups the loop is far shorter.
+        for g in range(len(state.eta)):
+            squares = room.per_column[g] ** 2 if g == holder or state.eta[g] <= threshold else 0.0
+            cumulative[g + 1] = cumulative[g] + squares**5
+        return
+    for g in range(len(state.eta)):
+        squares, shift = 0.0, law.bounds[g] - first
+        if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
+            for start in range(first, first + m, width):
+                score = 0.0
+                for j in range(start, start + width):
+                    aim = state.coef[j] if width > 1 else 1.0
+                    score += aim * room.per_column[j + shift]
+                for j in range(start, start + width):
+                    room.per_column[j + shift] = score
+                squares += score * score
+        cumulative[g + 1] = cumulative[g] + squares**5
+
+
+@inner
+def _pick_place(rng: np.random.Generator, cumulative: np.ndarray, holder: int) -> tuple[int, float]:
+    """Return a group by its weight, and the log of the proposal's ratio: NaN to pass it over."""
+    target, other, high = rng.random() * cumulative[-1], 0, len(cumulative) - 2
+    while other < high:
+        middle = (other + high) // 2
+        other, high = (other, middle) if cumulative[middle + 1] > target else (middle + 1, high)
+    weight = cumulative[other + 1] - cumulative[other]
+    if other == holder or not weight > 0:
+        return other, math.nan
+    return other, math.log((cumulative[holder + 1] - cumulative[holder]) / weight)
+
+
+@inner
+def _trade_variances(law: Law, state: State, first: int, second: int) -> None:
+    state.eta[first], state.eta[second] = state.eta[second], state.eta[first]
+    for a in range(law.bounds[first], law.bounds[first + 1]):
+        b = a - law.bounds[first] + law.bounds[second]
+        state.mixing[a], state.mixing[b] = state.mixing[b], state.mixing[a]
+
+
+@inner
+def relocate(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    threshold: float,
+    strong: float,
+) -> None:
+    """Offer the variances of one group with ``eta > strong`` to inactive groups of its size.
+
+    Jumps alone would have to pass through a model with both or neither of two correlated
+    predictors. Groups are exchangeable, so the prior cancels from the ratio of a swap.
+    """
+    active, block, holder = room.active, room.block, _pick_holder(rng, law, state, strong)
+    if holder < 0:
+        return
+    m = law.bounds[holder + 1] - law.bounds[holder]
+    for j in range(law.bounds[holder], law.bounds[holder + 1]):
+        deactivate(design, active, j)
+    # The inactive coefficients are ignored, so the weights are the same after a swap as before.
+    _leave_out_active(design, state, room)
+    _weigh_places(design, law, state, room, holder, threshold, 1)
+    for _ in range(TRIES):
+        other, ratio = _pick_place(rng, room.per_group, holder)
+        if math.isnan(ratio):
+            continue
+        held, offered = law.bounds[holder], law.bounds[other]
+        for i in range(m):
+            block.columns[i], block.columns[m + i] = held + i, offered + i
+        project(design, state, active, block, 2 * m)
+        set_widths(law, state, block, 0, held, m, state.eta[holder])
+        set_widths(law, state, block, m, offered, m, state.eta[other])
+        ratio -= log_evidence(block, 2 * m)
+        for i in range(m):
+            block.sd[i], block.sd[m + i] = block.sd[m + i], block.sd[i]
+        if ratio + log_evidence(block, 2 * m) > -rng.standard_exponential():
+            draw_block(rng, design, state, active, block, 2 * m, m)
+            _trade_variances(law, state, holder, other)
+            holder = other
+    enter(design, law, state, active, block, holder)
+
+
+@inner
+def _leave_out_active(design: Design, state: State, room: Workspace) -> None:
+    """Write to ``slopes`` the weighted residual of the active columns' fit to the response."""
+    active, mean, work, n = room.active, room.block.cross[0], room.slopes, len(room.fit)
+    for i in range(active.size[0]):
+        mean[i] = dot(active.weighted[active.slots[i]], state.response, n)
+    solve_forward(active.factor, active.size[0], mean)
+    solve_backward(active.factor, active.size[0], mean)
+    for i in range(n):
+        work[i] = state.response[i]
+    for i in range(active.size[0]):
+        column_add(design.X, active.columns[i], -mean[i], work)
+    for i in range(n):
+        work[i] *= state.weights[i]
+
+
+@inner
+def exchange(
+    rng: np.random.Generator,
+    design: Design,
+    law: Law,
+    state: State,
+    room: Workspace,
+    strong: float,
+) -> None:
+    """Offer the coefficients of one strong group to others, under the exact likelihood.
+
+    Where the classes separate, the rows' weights hold each row far more tightly than its
+    class does, so that :func:`relocate` is always refused.
+    """
+    fit, part, scores, coef = room.fit, room.per_row, room.per_column, state.coef
+    holder = _pick_holder(rng, law, state, strong)
+    if holder < 0:
+        return
+    for i in range(len(part)):
+        part[i] = 0.0
+    for g in range(len(law.bounds)):
+        if g == len(state.eta) or (g != holder and state.eta[g] > strong):
+            for j in columns_of(law, g):
+                column_add(design.X, j, coef[j], part)
+    sigma = state.sigma[0]
+    expand(design, state, room, part)
+    _weigh_places(design, law, state, room, holder, strong, design.X.copies)
+    current = log_likelihood(design, state, room, sigma, 0.0, True)
+    for _ in range(4 * TRIES):
+        other, ratio = _pick_place(rng, room.per_group, holder)
+        if math.isnan(ratio):
+            continue
+        shift = law.bounds[other] - law.bounds[holder]
+        for i in range(len(part)):
+            part[i] = 0.0
+        for j in columns_of(law, holder):
+            sign = math.copysign(1.0, scores[j] * scores[j + shift])
+            column_add(design.X, j, sign * coef[j + shift] - coef[j], part)
+            column_add(design.X, j + shift, sign * coef[j] - coef[j + shift], part)
+        offered = log_likelihood(design, state, room, sigma, 1.0, True)
+        if ratio + offered > current - rng.standard_exponential():
+            for j in columns_of(law, holder):
+                sign = math.copysign(1.0, scores[j] * scores[j + shift])
+                coef[j], coef[j + shift] = sign * coef[j + shift], sign * coef[j]
+            for i in range(len(fit)):
+                fit[i] += part[i]
+            _trade_variances(law, state, holder, other)
+            holder, current = other, offered

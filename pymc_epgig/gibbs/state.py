@@ -1,0 +1,211 @@
+"""The prior on the standardised scale, and the state of a chain.
+
+Coefficient j of group g is normal with standard deviation ``eta[g]**(1/q) * mixing[j]``.
+``eta`` is GIG and absorbs the scale ``s = sigma * global_scale``; ``mixing`` turns the normal into
+the exponential power. ``sigma`` is half-normal, or 1 if the family has no noise scale.
+"""
+
+import math
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from pymc_epgig._runtime.jit import inner, kernel
+from pymc_epgig.priors.default import log_shape_density, unit_parameters
+
+#: The least scale of a coefficient, so that its variance stays clear of underflow.
+LEAST_WIDTH = 1e-140
+
+
+class Law(NamedTuple):
+    """The prior of a design's coefficients: the groups in order, then the unpenalized ones.
+
+    Attributes
+    ----------
+    q, gamma, beta, alpha, eta : float
+        The prior at ``s = 1``. ``eta`` is 0 unless it is fixed.
+    adaptive : bool
+        Whether the state's ``shape`` sets beta and alpha instead.
+    knee : float
+        The shape below which effects are so few that their number is uniform, not log-uniform.
+    sparsity_prior : tuple of float
+        The parameters of the sparsity's beta law.
+    global_scale : float
+        The median of its prior if ``learned``, or else its value.
+    learned : bool
+    bounds : ndarray of int
+        Group ``g`` holds the columns ``bounds[g]:bounds[g + 1]``.
+    free_sd : ndarray
+        The prior standard deviations of the remaining columns.
+    others : ndarray of shape (terms, 2)
+        For each other term of the model, its ``s`` over its ``global_scale``, and 0, 1 or 2 if that
+        is fixed, half-Cauchy or adaptive. Their priors depend on ``sigma``.
+    """
+
+    q: float
+    gamma: float
+    beta: float
+    alpha: float
+    eta: float
+    adaptive: bool
+    knee: float
+    sparsity_prior: tuple[float, float]
+    global_scale: float
+    learned: bool
+    bounds: np.ndarray
+    free_sd: np.ndarray
+    others: np.ndarray = np.empty((0, 2))
+
+    @property
+    def sizes(self) -> np.ndarray:
+        """The number of columns in each group, and then of unpenalized ones."""
+        return np.diff(self.bounds, append=self.bounds[-1] + len(self.free_sd))
+
+
+class Scales(NamedTuple):
+    """The parameters that all the coefficients share.
+
+    Attributes
+    ----------
+    sigma, s : float
+        The position of a team of chains has an ``s`` for each term, and a shape for each block.
+    shape : float
+        The log of √(αβ) under the adaptive prior. Other priors ignore it.
+    """
+
+    sigma: float
+    s: Any
+    shape: Any
+
+
+class Position(NamedTuple):
+    """A chain's coefficients, its shared scales, and the family's parameters other than sigma."""
+
+    coef: np.ndarray
+    scales: Scales
+    parameters: np.ndarray
+
+
+class State(NamedTuple):
+    """The position of a chain. Updates write into these arrays.
+
+    Attributes
+    ----------
+    coef : ndarray
+        One for each column of the design.
+    sigma, s, shape : ndarray of length 1
+        The :class:`Scales`.
+    parameters : ndarray
+        The family's own, other than ``sigma``.
+    heading : ndarray of length 1
+        The direction of the shape's next step: 1 or -1, and independent of the rest.
+    tallies : ndarray of shape (moves, 2)
+        How many steps of each tuned move were offered and taken since warm-up last looked.
+    eta : ndarray
+        One for each group.
+    mixing : ndarray
+        One for each penalized column.
+    weights, response : ndarray
+        The precision and the value of each row, taken as Gaussian. They follow ``sigma``.
+    """
+
+    coef: np.ndarray
+    sigma: np.ndarray
+    s: np.ndarray
+    shape: np.ndarray
+    parameters: np.ndarray
+    heading: np.ndarray
+    tallies: np.ndarray
+    eta: np.ndarray
+    mixing: np.ndarray
+    weights: np.ndarray
+    response: np.ndarray
+
+
+@kernel
+def prior_sd(law: Law, state: State) -> np.ndarray:
+    """Return the prior standard deviation of every column."""
+    sd = np.concatenate((state.mixing, law.free_sd))
+    for g in range(len(state.eta)):
+        width = width_of(state.eta[g], law.q)
+        for j in range(law.bounds[g], law.bounds[g + 1]):
+            sd[j] *= width
+    return sd
+
+
+@inner(forceinline=True)
+def scales_of(state: State) -> Scales:
+    """Return the shared parameters of a state."""
+    return Scales(state.sigma[0], state.s[0], state.shape[0])
+
+
+@inner(forceinline=True)
+def set_scales(state: State, scales: Scales) -> None:
+    """Write the shared parameters of a state."""
+    state.sigma[0], state.s[0], state.shape[0] = scales
+
+
+@inner(forceinline=True)
+def power(x: float, exponent: float) -> float:
+    """Return ``x**exponent``, at no cost for the exponents that q = 1 and q = 2 give."""
+    if exponent == 1.0:
+        return x
+    if exponent == 2.0:
+        return x * x
+    return math.sqrt(x) if exponent == 0.5 else x**exponent
+
+
+@inner(forceinline=True)
+def width_of(eta: float, q: float) -> float:
+    """Return the scale of the coefficients under a given ``eta``."""
+    return max(power(eta, 1 / q), LEAST_WIDTH)
+
+
+@inner(forceinline=True)
+def columns_of(law: Law, g: int) -> range:
+    """Return the columns of a group. The unpenalized ones count as one after the last."""
+    last = g + 1 == len(law.bounds)
+    return range(law.bounds[g], law.bounds[g] + len(law.free_sd) if last else law.bounds[g + 1])
+
+
+@inner
+def spread(law: Law, per_group: np.ndarray, per_column: np.ndarray) -> None:
+    """Give each penalized column its group's value."""
+    groups = len(law.bounds) - 1
+    if law.bounds[-1] == groups:
+        for g in range(groups):
+            per_column[g] = per_group[g]
+    else:
+        for g in range(groups):
+            for j in range(law.bounds[g], law.bounds[g + 1]):
+                per_column[j] = per_group[g]
+
+
+@inner(forceinline=True)
+def in_turn(start: int, stop: int, step: int, forward: bool) -> range:
+    """Return a range of whole steps, or its reverse."""
+    return range(start, stop, step) if forward else range(stop - step, start - step, -step)
+
+
+@kernel(_nrt=False)
+def eta_law(law: Law, scales: Scales) -> tuple[float, float, float]:
+    """Return the GIG parameters of ``eta``."""
+    beta, alpha = unit_parameters(scales.shape) if law.adaptive else (law.beta, law.alpha)
+    unit = power(scales.s, law.q)
+    return law.gamma, beta * unit, alpha / unit
+
+
+@kernel(_nrt=False)
+def log_hyperprior(law: Law, scales: Scales) -> float:
+    """Return the log density of ``(log sigma, log s, shape)``, up to a constant."""
+    density = math.log(scales.sigma) - 0.5 * scales.sigma**2
+    if law.learned:
+        # The first power is a half-Cauchy law, and the second a uniform R².
+        ratio = scales.s / (scales.sigma * law.global_scale)
+        density -= (2 if law.adaptive else 1) * math.log(ratio + 1 / ratio)
+    for k in range(len(law.others)):
+        ratio = law.others[k, 0] / scales.sigma
+        density -= law.others[k, 1] * math.log(ratio + 1 / ratio)
+    if law.adaptive:
+        density += log_shape_density(scales.shape, law.knee, law.sparsity_prior)
+    return density

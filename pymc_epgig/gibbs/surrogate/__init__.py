@@ -1,0 +1,1 @@
+"""Gaussian proposals for any likelihood, with their Metropolis correction."""

@@ -1,0 +1,192 @@
+"""What warm-up learns about a likelihood's curvature, and the stand-in that it makes of that.
+
+A row's weight is its mean curvature, plus a tether in proportion to the curvature's spread.
+"""
+
+import math
+
+import numpy as np
+from scipy import linalg, sparse
+
+from pymc_epgig.families import Family, Response
+from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.schedule import GRIPPED
+from pymc_epgig.gibbs.state import State
+from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, DECISIVE, FOLLOW, GAIN, OFFERS, VISITS
+from pymc_epgig.linalg.columns import pack
+from pymc_epgig.linalg.gram import compress
+
+#: The least spread as a share of the mean, and that if the curvature between rows is left out.
+LEAST_SPREAD, UNCOUPLED_SPREAD = 0.02, 0.3
+#: The least spread of a row as a share of the rows' mean. Warm-up may have missed its worst.
+#: Compressed rows cover for each other, and a floor would let far rows that say nothing hold them.
+FLOOR, COMPRESSED_FLOOR = 0.003, 1e-9
+#: The share of offers to refuse, if the tether is all of the weight. A slack one can do better.
+REFUSALS = 0.75
+#: The range of the tether, in spreads.
+SLACKEST, TIGHTEST = 0.03, 1e3
+#: More columns are not compressed, since that costs the cube of their number.
+MOST_COMPRESSED = 2000
+#: Rows are compressed anew once the revisions have grown by this factor.
+GROWTH = 1.5
+#: After so many revisions the mean fit is known well enough to centre a Gaussian on it.
+SETTLED = 14
+#: The revision at which the moments start again.
+FORGET = 8
+
+
+class Approximation:
+    """Running moments of the rows' curvature in one chain, and the stand-in's weights."""
+
+    def __init__(self, design: Design, family: Family, state: State) -> None:
+        self.family, self.tightness, self._count, self._due = family, 1.0, 0, 0.0
+        self.sums, self.ledger = np.zeros((4, design.n_rows)), np.zeros(DECISIVE + 1)
+        self.saved = np.zeros(3 * len(state.coef) + 3 + design.n_rows)
+        self.compressed: Design | None = None
+        self.lift, self.carried, self.grip = np.empty((0, 0)), np.empty((2, 0)), 1.0
+        self.permit(design, haste=False)
+        # A row that the intercept fits badly may come to have as much curvature as it has slope.
+        response, parameters, width = design.response, family.start(), design.X.copies
+        level = np.add.outer(family.fit_intercept(response, parameters), np.zeros(len(response.y)))
+        slopes, curvatures = family.derivatives(response, parameters, level)
+        usual = (curvatures + abs(slopes)).reshape(-1, len(response.y)).sum(axis=0) / width
+        fit = design.basis.T @ level.reshape(len(design.basis), -1)
+        self._moments = np.zeros((4, width, design.X.height))
+        self._moments[:3, :, : len(usual)] = np.broadcast_arrays(usual, 2 * usual**2, fit)
+        size, entries = len(state.coef), width * len(design.X.values)
+        small = not design.levels and size <= MOST_COMPRESSED and size**2 <= 4 * entries + 2**14
+        self._axes = (
+            _whiten(design) if small and 2 * size <= design.n_rows and not design.loose else None
+        )
+        # With few rows a dispersion is uncertain, and the curvature varies with it many times over.
+        self._follows = self._axes is None and bool(family.parameters) and not family.ordered
+        self.profile, self.ledger[GAIN] = np.empty((0, 0)), usual.sum() if self._follows else 1.0
+        self._moments[0] /= self.ledger[GAIN]
+        self._moments[1] /= self.ledger[GAIN] ** 2
+
+    def permit(self, design: Design, *, haste: bool) -> None:
+        """Say whether warm-up is on, in which an offer of a decisive gain is taken unseen."""
+        freedom = min(design.n_rows, design.n_columns)
+        self.ledger[DECISIVE] = 5 + 3 * math.sqrt(freedom) if haste else math.inf
+
+    def revise(self, design: Design, state: State, alone: bool) -> np.ndarray:
+        """Take in the offers since the last revision. Return the weights, and set the rest.
+
+        Unless the term is ``alone`` in its model, the likelihood of its fit keeps shifting.
+        """
+        if visits := self.ledger[VISITS]:
+            self._count += 1
+            weight, seen = 4 / (self._count + 4), self.sums.reshape(self._moments.shape) / visits
+            # The start is forgotten whole, since a far row's curvature there may dwarf its usual.
+            age = self._count if self._count < FORGET else self._count - FORGET
+            self._moments += 4 / (age + 4) * (seen - self._moments)
+            refused = 1 - self.ledger[CHANCES] / self.ledger[OFFERS]
+            change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.grip)
+            self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
+            self.sums[:], self.ledger[: CHANCES + 1] = 0.0, 0.0
+        if self._axes is None:
+            least = UNCOUPLED_SPREAD if self.family.coupled else LEAST_SPREAD
+            mean, spread = (part.ravel() for part in self._rows(design, least, FLOOR))
+        else:
+            if self._count >= self._due:
+                self._compress(design, state, *self._axes)
+                self._due = GROWTH * self._count
+            mean, spread = 1 - self._shares, self._shares
+        self.tether, weights = self.tightness * spread, mean + self.tightness * spread
+        self.grip, self.ledger[FOLLOW] = self.tether.sum() / weights.sum(), 1.0
+        self.pulls = np.zeros(len(weights))
+        if self._follows:
+            units = np.array([weights, self.tether]) / self.ledger[GAIN]
+            self.profile = np.vstack([self._moments[2], units])
+        if self._axes is not None:
+            weights = self._absorb(design, weights, self._axes[1], alone)
+        if self.carried.shape[1] != len(weights):
+            self.carried = np.zeros((2, len(weights)))
+        return weights
+
+    def _absorb(
+        self, design: Design, weights: np.ndarray, axes: np.ndarray, alone: bool
+    ) -> np.ndarray:
+        """Take the weights into the compressed rows, so that the moves can use a Gram matrix."""
+        roots, padding = np.sqrt(weights)[:, None], ((0, design.n_columns - len(weights)), (0, 0))
+        rows, self.lift = np.pad(self._root * roots, padding), np.pad(self._lift / roots, padding)
+        self.tether, gram = np.pad(self.tether / weights, padding[0]), rows.T @ rows
+        fit, slopes = (self._moments[2:] * _counted(design)).reshape(2, -1)
+        centre = axes @ (axes.T @ design.scores(fit).reshape(len(axes), -1))
+        self.pulls = self.lift @ design.scores(slopes) + (1 - self.tether) * (rows @ centre.ravel())
+        # The true slope brings noise even in the directions where the prior holds the fit still.
+        # Without any of it, an offer also reads the data once and not twice.
+        follow = self.grip**2 * (self.grip > GRIPPED)
+        self.ledger[FOLLOW] = follow if self._count >= SETTLED and alone else 1.0
+        self.compressed = design._replace(
+            X=pack(rows),
+            gram=gram,
+            response=Response.of(np.zeros(len(rows))),
+            basis=np.ones((1, 1)),
+            n_observations=float(np.median(gram.diagonal())),
+            quadratic=True,
+            anchor=0.0,
+        )
+        return np.ones(len(rows))
+
+    def _rows(self, design: Design, least: float, floor: float) -> tuple[np.ndarray, np.ndarray]:
+        """Return the mean curvature and its spread, with a row for each contrast of classes."""
+        gain, counts = self.ledger[GAIN], design.response.counts
+        mean, squares = gain * self._moments[0], gain**2 * self._moments[1]
+        spread = np.sqrt(np.maximum(squares - mean**2, 0.0))
+        spread += mean * least
+        n = len(counts)
+        spread[:, :n] += floor * counts * min(mean[0, :n].sum() / counts.sum(), 1.0)
+        mean[:, n:], spread[:, n:] = design.anchor, 0.0
+        return mean, spread
+
+    def _compress(self, design: Design, state: State, root: np.ndarray, axes: np.ndarray) -> None:
+        """Find rows, one for each column, in which the curvature and its spread are diagonal."""
+        X, basis = design.block, design.basis
+        (mean, spread), n, width = (
+            self._rows(design, LEAST_SPREAD, COMPRESSED_FLOOR),
+            len(design.response.y),
+            basis.shape[1],
+        )
+        rank, response, family = len(root), design.response, self.family
+        bent, varied = np.zeros((2, rank, width, rank, width))
+        fit = (basis @ self._moments[2, :, :n]).reshape(*family.axes, n)
+        if family.coupled:
+            # The whole curvature is known at the mean fit. Each row adds what it lacks of its mean.
+            there = family.derivatives(response, state.parameters, fit)[1].reshape(-1, n)
+            mean[:, :n] = np.maximum(mean[:, :n] - there.sum(axis=0) / width, 0.0)
+        for band in np.array_split(np.arange(rank), 1 + rank * design.n_rows // 2**21):
+            columns = (X @ axes[:, band]).T
+            for out, weights in (bent, mean[0]), (varied, spread[0]):
+                out[band] = np.einsum("ij,cd->icjd", (columns * weights) @ X @ axes, np.eye(width))
+            for c in range(width * family.coupled):
+                moves = (basis[:, c, None] * columns[:, None, :n]).reshape(-1, *fit.shape)
+                pulls = family.bend(response, state.parameters, fit, moves)
+                pulls = (basis.T @ pulls.reshape(len(band), -1, n)).reshape(-1, n) @ X[:n] @ axes
+                bent[band, c] += pulls.reshape(len(band), width, rank).mT
+        bent, varied = (part.reshape(rank * width, -1) for part in (bent, varied))
+        total = (bent + bent.T) / 2 + varied
+        total += 1e-12 * total.diagonal().max() * np.eye(len(total))
+        shares, vectors = linalg.eigh(varied, total)
+        self._shares = shares.clip(1e-3 * LEAST_SPREAD, 1.0)
+        self._root = vectors.T @ total @ np.kron(root, np.eye(width))
+        self._lift = vectors.T @ np.kron(axes.T, np.eye(width))
+
+
+def _counted(design: Design) -> np.ndarray:
+    """Return 1 for each row that is data or an anchor, and 0 for one of no weight."""
+    return np.append(np.sign(design.response.counts), [1.0] * bool(design.anchor))
+
+
+def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    """Return a root of the columns' inner products, and the mixtures of them that are orthonormal.
+
+    In those the curvature keeps its digits, however collinear the columns are.
+    """
+    X, counted = design.block, _counted(design)
+    X = X if counted.all() else X * counted[:, None]
+    X = X.tocsr() if sparse.issparse(X) else X
+    last = X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1:]
+    _, sizes, axes = np.linalg.svd(compress(X[:, :-1], np.zeros(X.shape[1] - 1), last))
+    kept = sizes > 1e-11 * sizes[0]
+    return sizes[kept, None] * axes[kept], axes[kept].T / sizes[kept]

@@ -1,0 +1,1 @@
+"""Credible sets: which predictors matter, at a stated error rate."""

@@ -1,0 +1,287 @@
+"""K-fold estimates of predictive accuracy, in the form that ArviZ compares."""
+
+import logging
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from arviz_stats.utils import ELPDDataLOOKFold
+
+from pymc_epgig.data.terms.random_effects import indicators
+from pymc_epgig.families import Response
+from pymc_epgig.families.cox import follow_up, unknown
+from pymc_epgig.model.draws import (
+    MOST_POINTWISE,
+    count_observations,
+    observation_rows,
+    repeats_rows,
+)
+from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.layout import in_order
+from pymc_epgig.posterior.prediction import label_predictions
+from pymc_epgig.posterior.survival import (
+    bounded,
+    cumulative_hazard,
+    find_knots,
+    read_times,
+    survival,
+)
+from pymc_epgig.posterior.validation.refits import Refits
+
+_log = logging.getLogger("pymc")
+
+
+@dataclass(kw_only=True, repr=False)
+class KFoldResult(ELPDDataLOOKFold):
+    """ArviZ's result of K-fold validation, with each row's held-out prediction."""
+
+    predictions: xr.Dataset
+    #: The grouping whose levels the folds kept whole, if any.
+    together: str | None = None
+
+    def __str__(self) -> str:
+        return super().__str__().rstrip("\n") + describe_folds(self.together)
+
+    __repr__ = __str__
+
+
+def describe_folds(together: str | None) -> str:
+    """Return a line that says which rows the folds kept together, if they did."""
+    if together is None:
+        return ""
+    return f"\nFolds keep the rows of each {together!r} together, so the scores are for new ones."
+
+
+def kfold(
+    idata: xr.DataTree,
+    *,
+    cv: Any = 10,
+    draws: int = 1000,
+    times: Any = None,
+    n_jobs: int | None = -1,
+    random_seed: Any = None,
+    progressbar: bool = True,
+) -> KFoldResult:
+    """Estimate the expected log predictive density by refitting the model without each fold.
+
+    Use it where ``az.loo`` warns of large Pareto k, as it often does with more features than rows.
+    A row's log density counts as often as its weight says, so integer weights score as repeated
+    rows do. That of a Cox model is what the training rows' partial likelihood gains from the row.
+
+    Parameters
+    ----------
+    idata : xarray.DataTree
+        A posterior of a model made by :func:`build_model`, with its training data. Whichever
+        sampler drew it, the refits use the Gibbs sampler.
+    cv : int, scikit-learn splitter or iterable of (train, test) pairs
+        Each row must be held out once. A number gives shuffled folds, stratified for classes, that
+        are the same for every model of the same response unless rows repeat. With random
+        intercepts, they keep whole each level of the coarsest grouping that has ten or more.
+    draws : int
+        How many draws each refit keeps, over its two chains. They lie about a quarter as far apart
+        as those of ``idata``, which is enough for predictions.
+    times : array-like, optional
+        For the held-out survival curves of a Cox model, as in :func:`predict`.
+    n_jobs : int, optional
+        Folds to fit at once, through joblib: in threads, unless another backend is configured.
+        It does not affect the result.
+    random_seed : int, SeedSequence, Generator or RandomState, optional
+    progressbar : bool
+
+    Returns
+    -------
+    arviz_stats.utils.ELPDDataLOOKFold
+        With ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. ``az.compare`` takes it.
+        Where ``sample_weight`` counts rows, ``elpd_i`` has an entry for each copy of a row.
+        Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
+        :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. Its ``together`` names
+        the grouping whose levels the folds kept whole, if any. Those are then the units of ``se``.
+
+    Examples
+    --------
+    >>> import arviz as az
+    >>> from sklearn.datasets import load_diabetes
+    >>> from pymc_epgig import build_model, sample
+    >>> X, y = load_diabetes(return_X_y=True, as_frame=True)
+    >>> models = {"all": build_model(X, y), "age and sex": build_model(X[["age", "sex"]], y)}
+    >>> scores = {k: kfold(sample(m, draws=200), cv=3, draws=200) for k, m in models.items()}
+    >>> az.compare(scores).index[0]
+    'all'
+    >>> bool(np.corrcoef(y, scores["all"].predictions["mean"])[0, 1] > 0.6)
+    True
+    """
+    idata = in_order(idata)
+    refits = Refits.plan(idata, cv)
+    family, response, labels = (
+        refits.draws.family,
+        refits.rows.response,
+        idata["observed_data"]["y"],
+    )
+    if family.censored:
+        times = read_times(times, find_knots(response)[-1], labels.size)
+    elif times is not None:
+        raise ValueError(f"A {family.name} model has no survival curves. Leave times out.")
+    parts = refits.map(
+        partial(_held_out, times=times),
+        draws=draws,
+        n_jobs=n_jobs,
+        random_seed=random_seed,
+        progressbar=progressbar,
+    )
+    pointwise, weights = refits.join([density for density, _ in parts]), response.weights
+    optimism = weights * _fitted_density(refits.draws, refits.rows) - pointwise
+    elpd_i, p_i = _by_observation(labels, weights, pointwise, optimism)
+    return KFoldResult(
+        predictions=_join_predictions(refits, [means for _, means in parts], labels, times),
+        elpd=float(pointwise.sum()),
+        together=refits.together,
+        se=float(standard_error(pointwise, weights, refits.subjects)),
+        p=float(optimism.sum()),
+        n_samples=draws,
+        n_data_points=elpd_i.size,
+        scale="log",
+        warning=False,
+        good_k=None,  # type: ignore[arg-type]
+        elpd_i=elpd_i,
+        n_folds=len(parts),
+        p_kfold_i=p_i,
+    )
+
+
+def _by_observation(labels: Any, weights: np.ndarray, *totals: np.ndarray) -> list[xr.DataArray]:
+    """Label the rows' weighted scores, and share that of a counted row among its copies."""
+    scores = [xr.DataArray(total, labels.coords, labels.dims) for total in totals]
+    if not repeats_rows(weights):
+        return scores
+    if count_observations(weights) > MOST_POINTWISE:
+        _log.warning(
+            "sample_weight counts too many observations to keep a score for each, so elpd_i has "
+            "one for each row. elpd and se hold, but not the dse or the weight of az.compare."
+        )
+        return scores
+    rows = observation_rows(weights)
+    return [score[rows] / weights[rows] for score in scores]
+
+
+def _held_out(
+    draws: Draws, train: Rows, test: Rows, *, times: np.ndarray | None
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    return held_out_density(draws, train, test), _predict_means(draws, train, test, times)
+
+
+def _predict_means(
+    draws: Draws, train: Rows, test: Rows, times: np.ndarray | None
+) -> dict[str, np.ndarray]:
+    """Return the posterior means of the predictions, with the rows on the last axis."""
+    means: dict[str, np.ndarray] = {}
+    # The baseline's noise is averaged out, so any stream will do.
+    rng, depth = np.random.default_rng(0), draws.family.n_classes if times is None else len(times)
+    for batch in draws.batches(test.X.shape[0] * (1 + depth)):
+        linear = batch.at(test) + test.response.offsets
+        mean = draws.family.mean(batch.parameters, bounded(draws.family, linear))
+        values = {"linear": linear, "mean": mean}
+        if times is not None:
+            values["survival"] = survival(cumulative_hazard(batch, train, times, rng), linear).mT
+        means = {k: means.get(k, 0) + v.sum(axis=(0, 1)) / draws.size for k, v in values.items()}
+    return means
+
+
+def _join_predictions(
+    refits: Refits, parts: list[dict], labels: Any, times: np.ndarray | None
+) -> xr.Dataset:
+    """Put the folds' predictions in order. A row whose weight they share gets their average."""
+    rows, weights = refits.rows, refits.rows.response.weights
+    means = {
+        name: refits.join([part[name] for part in parts]) / np.where(weights, weights, 1.0)
+        for name in parts[0]
+    }
+    if not weights.all():
+        # A row of no weight is in no fold, but the full fit has not seen it either.
+        unseen = _predict_means(refits.draws, rows, rows.weighted(1.0 * (weights == 0)), times)
+        for name, values in unseen.items():
+            means[name][..., weights == 0] = values
+    curves = means.pop("survival", None)
+    predictions = label_predictions(refits.draws.record, means, labels.dims, labels.coords)
+    if times is None or curves is None:
+        return predictions
+    curves = curves.T + unknown(times, follow_up(rows.response))
+    return predictions.assign(survival=((*labels.dims, "time"), curves)).assign_coords(time=times)
+
+
+def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
+    """Return the log of each test row's density, averaged over the draws, and not yet weighted."""
+    if draws.spreads is None or not draws.family.quadratic:
+        return _mean_density(draws, train, test)
+    # A new level's intercept is just more normal noise. Few draws of it would come near a row, if
+    # levels differ by many noise sds.
+    seen, density = np.isin(test.response.levels, train.response.levels), np.empty(test.X.shape[0])
+    for known in np.unique(seen, axis=1).T:
+        alike = np.flatnonzero((known == seen.T).all(axis=1))
+        response = test.response.take(alike)
+        rows = Rows(test.X[alike], response._replace(levels=response.levels[known]))
+        sigma = np.hypot(draws.parameters[0], np.linalg.norm(draws.spreads[..., ~known], axis=-1))
+        density[alike] = _mean_density(replace(draws, parameters=(sigma,)), train, rows)
+    return density
+
+
+def _mean_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
+    response, parts, n = test.response, [test], test.X.shape[0]
+    shift: Any = 0.0
+    if draws.family.censored:
+        # A row is judged against the training rows that are at risk with it.
+        apart = response._replace(weights=np.zeros(n))
+        response = Response.of(*map(np.append, apart[:5], train.response[:5]))
+        parts.append(train)
+        # An event is less likely among more rows. This puts it on the scale of the whole table.
+        shift = apart.events * math.log1p(
+            test.response.weights.sum() / train.response.weights.sum()
+        )
+    return -shift + _log_mean(
+        draws.family.log_predictive(
+            response, batch.parameters, np.concatenate([batch.at(rows) for rows in parts], axis=-1)
+        )[0, :, :n]
+        for batch in draws.batches(len(response.y))
+    )
+
+
+def _fitted_density(draws: Draws, rows: Rows) -> np.ndarray:
+    """Return the same for the rows that the draws were fitted to."""
+    X, response = rows
+    weights = np.where(response.weights, response.weights, 1.0)
+    return _log_mean(
+        draws.family.log_density(response, batch.parameters, batch.at(rows))[0] / weights
+        for batch in draws.batches(X.shape[0])
+    )
+
+
+def _log_mean(batches: Iterable[np.ndarray]) -> np.ndarray:
+    """Return the log of the mean exponential over all the first axes, overwriting the batches."""
+    total: Any = -np.inf
+    count = 0
+    for logs in batches:
+        # A count far from every draw's mean may have no density at all in floating point.
+        peak = logs.max(axis=0).clip(np.finfo(float).min)
+        logs -= peak
+        with np.errstate(divide="ignore"):
+            total = np.logaddexp(total, peak + np.log(np.exp(logs, out=logs).sum(axis=0)))
+        count += len(logs)
+    return total - math.log(count)
+
+
+def standard_error(
+    pointwise: np.ndarray, weights: np.ndarray, subjects: np.ndarray | None = None
+) -> np.ndarray:
+    """Return the standard error of a sum of weighted values: ArviZ's, for repeated rows.
+
+    The rows of one of the ``subjects`` rise and fall together, so they count as one value.
+    """
+    values = pointwise / np.where(weights, weights, 1.0)
+    mean = pointwise.sum(axis=-1, keepdims=True) / weights.sum()
+    if subjects is not None:
+        totals = (pointwise - mean * weights) @ indicators(subjects[None], subjects.max() + 1)
+        return np.linalg.norm(totals, axis=-1)
+    return np.sqrt(np.square(values - mean) @ weights)
