@@ -86,7 +86,7 @@ def simulate(family: str, term: str, layout: str) -> tuple[Any, np.ndarray, Arra
 
 def gibbs(family: str, X: Any, y: np.ndarray, rows: Arrays, options: Arrays) -> Arrays:
     model = eg.build_model(X, y, family=family, **rows, **options)
-    # Warm-up must be long enough to settle the stand-in, which large tables do not compress.
+    # Warm-up must be long enough to tune the surrogate, which large tables do not compress.
     tune = 60 if X.shape[0] < 1000 else 8
     idata = eg.sample(model, draws=5, tune=tune, chains=1, random_seed=0, progressbar=False)
     return dict(idata["posterior"].data_vars)

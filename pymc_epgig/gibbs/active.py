@@ -1,7 +1,7 @@
 """The likelihood of a few columns once the large coefficients have been integrated out.
 
 The *active* columns are those whose coefficients are integrated out; ``coef`` holds 0 for them.
-With ``L L' = X_A' W X_A + V_A^-1``, a block of other columns has a Gaussian likelihood whose
+With ``L L' = X_A' W X_A + V_A^-1``, the other columns of a visit have a Gaussian likelihood whose
 precision and score cost O(nk + k^2) a column, for k active ones.
 """
 
@@ -39,7 +39,7 @@ class Active(NamedTuple):
     score: np.ndarray
 
 
-class Block(NamedTuple):
+class Visit(NamedTuple):
     """A few inactive columns, and their likelihood ``exp(score' b - b' precision b / 2)``."""
 
     columns: np.ndarray
@@ -54,8 +54,8 @@ class Block(NamedTuple):
     solved: np.ndarray
 
 
-def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Block]:
-    """Return room for ``capacity`` active columns and for a block of ``width`` columns."""
+def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Visit]:
+    """Return a workspace for ``capacity`` active columns and for a visit to ``width`` columns."""
     active = Active(
         size=np.zeros(1, dtype=np.int64),
         columns=np.zeros(capacity, dtype=np.int64),
@@ -65,7 +65,7 @@ def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Block]:
         residual=np.zeros(n_rows),
         score=np.zeros(capacity),
     )
-    block = Block(
+    visit = Visit(
         columns=np.zeros(width, dtype=np.int64),
         sd=np.zeros(width),
         cross=np.zeros((width, capacity)),
@@ -74,7 +74,7 @@ def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Block]:
         factor=np.zeros((width, width)),
         solved=np.zeros(width),
     )
-    return active, block
+    return active, visit
 
 
 @inner(forceinline=True)
@@ -96,9 +96,9 @@ def _project(
 
 
 @inner(forceinline=True)
-def activate(design: Design, state: State, active: Active, block: Block, j: int, sd: float) -> None:
+def activate(design: Design, state: State, active: Active, visit: Visit, j: int, sd: float) -> None:
     """Integrate out the coefficient of column ``j``, which must be 0."""
-    k, cross = active.size[0], block.cross[0]
+    k, cross = active.size[0], visit.cross[0]
     if k == len(active.columns):
         raise OverflowError
     precision, score = _project(design, state, active, j, cross)
@@ -126,63 +126,63 @@ def deactivate(design: Design, active: Active, j: int) -> None:
 
 
 @inner(forceinline=True)
-def project(design: Design, state: State, active: Active, block: Block, m: int) -> None:
-    """Compute the likelihood of the block's first ``m`` columns."""
+def project(design: Design, state: State, active: Active, visit: Visit, m: int) -> None:
+    """Compute the likelihood of the visit's first ``m`` columns."""
     k = active.size[0]
     spare = active.weighted[active.slots[k]]
     for i in range(m):
-        j = block.columns[i]
-        block.precision[i, i], block.score[i] = _project(design, state, active, j, block.cross[i])
+        j = visit.columns[i]
+        visit.precision[i, i], visit.score[i] = _project(design, state, active, j, visit.cross[i])
         for c in range(i):
-            block.precision[i, c] = block.precision[c, i] = column_dot(
-                design.X, block.columns[c], spare
-            ) - dot(block.cross[i], block.cross[c], k)
+            visit.precision[i, c] = visit.precision[c, i] = column_dot(
+                design.X, visit.columns[c], spare
+            ) - dot(visit.cross[i], visit.cross[c], k)
         column_clear(design.X, j, spare)
-    # The residual still has the block's own fit taken out.
+    # The residual still has the visit's own fit taken out.
     for i in range(m):
         for c in range(m):
-            block.score[i] += block.precision[i, c] * state.coef[block.columns[c]]
+            visit.score[i] += visit.precision[i, c] * state.coef[visit.columns[c]]
 
 
 @inner(forceinline=True)
-def log_evidence(block: Block, m: int) -> float:
-    """Return the log likelihood with the block integrated out under its ``sd``, less that at 0."""
-    factor, solved, sd, total = block.factor, block.solved, block.sd, 0.0
+def log_evidence(visit: Visit, m: int) -> float:
+    """Return the log likelihood with the visited columns integrated out, less that at 0."""
+    factor, solved, sd, total = visit.factor, visit.solved, visit.sd, 0.0
     for i in range(m):
-        pivot, value = 0.0, sd[i] * block.score[i]
+        pivot, value = 0.0, sd[i] * visit.score[i]
         for c in range(i):
-            entry = sd[i] * block.precision[i, c] * sd[c] - dot(factor[i], factor[c], c)
+            entry = sd[i] * visit.precision[i, c] * sd[c] - dot(factor[i], factor[c], c)
             factor[i, c] = entry = entry / factor[c, c]
             pivot -= entry * entry
             value -= entry * solved[c]
-        factor[i, i] = math.sqrt(1 + max(pivot + sd[i] * block.precision[i, i] * sd[i], 0.0))
+        factor[i, i] = math.sqrt(1 + max(pivot + sd[i] * visit.precision[i, i] * sd[i], 0.0))
         solved[i] = value / factor[i, i]
         total += 0.5 * solved[i] * solved[i] - math.log(factor[i, i])
     return total
 
 
 @inner(forceinline=True)
-def draw_block(
+def draw_visit(
     rng: np.random.Generator,
     design: Design,
     state: State,
     active: Active,
-    block: Block,
+    visit: Visit,
     m: int,
     explicit: int,
 ) -> None:
-    """Draw the block after :func:`log_evidence`. Keep ``explicit`` values, and zero the rest."""
-    solved = block.solved
+    """Draw the visited columns after :func:`log_evidence`. Zero all but the first ``explicit``."""
+    solved = visit.solved
     for i in range(m - 1, -1, -1):
         solved[i] += rng.standard_normal()
         for c in range(i + 1, m):
-            solved[i] -= block.factor[c, i] * solved[c]
-        solved[i] /= block.factor[i, i]
-        j, value = block.columns[i], solved[i] * block.sd[i] if i < explicit else 0.0
+            solved[i] -= visit.factor[c, i] * solved[c]
+        solved[i] /= visit.factor[i, i]
+        j, value = visit.columns[i], solved[i] * visit.sd[i] if i < explicit else 0.0
         change = value - state.coef[j]
         if change:
             state.coef[j] = value
             column_add(design.X, j, -change, active.residual)
-            cross = block.cross[i]
+            cross = visit.cross[i]
             for c in range(active.size[0]):
                 active.score[c] -= change * cross[c]

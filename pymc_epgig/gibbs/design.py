@@ -35,8 +35,8 @@ class Design(NamedTuple):
         Whether there are so many columns that the rows' Gaussian form holds the fit much more
         tightly than the likelihood does.
     augmented : bool
-        Whether latent variables make the rows Gaussian. If not, a stand-in for them is corrected.
-    anchor : float
+        Whether latent variables make the rows Gaussian. If not, a surrogate for them is corrected.
+    pseudo_precision : float
         Sparse columns cannot be centred. The prior on the *centred* intercept is then one more
         row of X, the last, that holds the column means and has this precision. It is 0 if dense.
     levels : int
@@ -57,7 +57,7 @@ class Design(NamedTuple):
     ordered: bool
     loose: bool
     augmented: bool
-    anchor: float
+    pseudo_precision: float
     levels: int = 0
     kernels: Any = None
 
@@ -115,30 +115,30 @@ def make_design(
 
     A dense ``X`` may be overwritten. It is not copied if it is all but the last column of ``out``.
     """
-    (n, p), room, counts = X.shape, 0 if levels else dense_room(X), response.counts
+    (n, p), limit, counts = X.shape, 0 if levels else dense_room(X), response.counts
     total, shares, ones = float(response.weights.sum()), counts / counts.sum(), np.ones(n)
     # Copies of a row do nothing to keep the columns from fitting it.
     distinct = min(counts.sum(), np.sign(response.weights) @ response.trials)
-    gram, anchor, loose = np.empty((0, 0)), 0.0, not family.quadratic and p > distinct / 3
+    gram, pseudo_precision, loose = np.empty((0, 0)), 0.0, not family.quadratic and p > distinct / 3
     if family.quadratic:
         ones = np.sqrt(response.weights)
         if (ones != 1).any():
             X = X * ones[:, None] if sparse.issparse(X) else np.multiply(X, ones[:, None], out=X)
         response = Response.of(ones * (response.y - response.offset))
-    if compressed and family.quadratic and n >= p + 2 and p * p <= room:
+    if compressed and family.quadratic and n >= p + 2 and p * p <= limit:
         # So few rows have the same likelihood, and then the cost of a sweep does not depend on n.
         require_memory(56 * p * p, f"The Gram matrix of {p:,} columns", "Screen the columns first.")
         X = X.tocsr() if sparse.issparse(X) else X
         rows = compress(X, offset, np.column_stack([ones, response.y]))
         matrix, response = rows[:, :-1], Response.of(rows[:, -1])
         gram = matrix.T @ matrix
-    elif n * p <= room:
+    elif n * p <= limit:
         matrix = np.empty((n, p + 1), order="F") if out is None else out
         matrix[:, :p] = X.toarray() - np.outer(ones, offset) if sparse.issparse(X) else X
         matrix[:, p] = ones
     else:
         blocks = [[X, ones[:, None]], [offset[None, :], np.ones((1, 1))]]
-        matrix, anchor = sparse.block_array(blocks, format="csc"), intercept_sd**-2
+        matrix, pseudo_precision = sparse.block_array(blocks, format="csc"), intercept_sd**-2
     shares = np.full(len(response.y), 1 / total) if family.quadratic else shares
     # Where the likelihood holds the fit tightly, latent rows overstate what a rare outcome says.
     # Their cost grows with the counts.
@@ -146,4 +146,6 @@ def make_design(
     augmented = type(family).draw_rows is not None and (family.scaled or cheap)
     flags = family.scaled, family.quadratic, family.separable, family.ordered, loose, augmented
     X = pack(matrix, family.basis.shape[1])
-    return Design(X, family.basis, gram, response, shares, total, *map(bool, flags), anchor, levels)  # type: ignore[call-arg]
+    return Design(
+        X, family.basis, gram, response, shares, total, *map(bool, flags), pseudo_precision, levels
+    )  # type: ignore[call-arg]

@@ -108,7 +108,7 @@ def run_chains(
     tune: int = 200,
     chains: int = 4,
     thin: int | None = None,
-    brevity: int = 1,
+    sweep_divisor: int = 1,
     cores: int | None = None,
     progressbar: bool = False,
     stop: Event | None = None,
@@ -117,8 +117,8 @@ def run_chains(
 
     If ``thin`` is None, a full run that has not converged becomes warm-up for another, with as much
     more thinning as it seems to need. Ctrl-C returns the draws so far, if there are any.
-    Setting ``stop`` does the same for a run in another thread. Transitions are ``brevity`` times
-    shorter than usual, where they can be.
+    Setting ``stop`` does the same for a run in another thread. Transitions are shortened by
+    ``sweep_divisor``, where they can be.
     """
     width = target.row_length
     require_memory(
@@ -140,8 +140,8 @@ def run_chains(
                 if stop and stop.is_set():
                     raise KeyboardInterrupt
                 count, began = min(max(int(pace / (thin or 1)), 1), end - start), perf_counter()
-                results = workers(delayed(_advance)(target, c, count, thin) for c in team)
-                team[:], start = [chain for chain, _ in results], start + count
+                results = workers(delayed(_advance)(target, c, count, thin) for c in samplers)
+                samplers[:], start = [chain for chain, _ in results], start + count
                 if thin:
                     out[:, filled:start], filled = [rows for _, rows in results], start
                 advance(count)
@@ -157,10 +157,10 @@ def run_chains(
         return Run(target.model, out[:, :filled], step)
 
     with _libraries().limit(limits=1, user_api="blas"), workers:
-        team = start_chains(target, streams[::2])
-        for each in team:
+        samplers = start_chains(target, streams[::2])
+        for each in samplers:
             for chain in each.chains if target.model.several else [each]:
-                chain.brevity = brevity
+                chain.sweep_divisor = sweep_divisor
         entries = target.design.X.copies * len(target.design.X.values)
         most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * entries)))
         try:

@@ -25,27 +25,27 @@ def multiply(design: Design, coef: np.ndarray, fit: np.ndarray) -> None:
 
 @inner(forceinline=True)
 def set_parameters(
-    design: Design, state: State, room: Workspace, sigma: float, stretch: float = 1.0
+    design: Design, state: State, work: Workspace, sigma: float, stretch: float = 1.0
 ) -> None:
     """Write the family's parameters to the workspace: any noise scale, and the rest stretched."""
     if design.scaled:
-        room.parameters[0] = sigma
+        work.parameters[0] = sigma
     for k in range(len(state.parameters)):
-        room.parameters[k + design.scaled] = stretch * state.parameters[k]
+        work.parameters[k + design.scaled] = stretch * state.parameters[k]
 
 
 @inner
 def set_trial(
-    design: Design, room: Workspace, fit: np.ndarray, part: np.ndarray, growth: float
+    design: Design, work: Workspace, fit: np.ndarray, part: np.ndarray, growth: float
 ) -> float:
-    """Write ``fit + growth * part`` as the family's predictor. Return the anchors' log density."""
+    """Write ``fit + growth * part`` as the predictor. Return the pseudo-observations' density."""
     n, (classes, width), density = len(design.response.y), design.basis.shape, 0.0
     for c in range(width):
         mine, own = fit[c * design.X.height :], part[c * design.X.height :]
-        if design.anchor:
-            density -= 0.5 * design.anchor * (mine[n] + growth * own[n]) ** 2
+        if design.pseudo_precision:
+            density -= 0.5 * design.pseudo_precision * (mine[n] + growth * own[n]) ** 2
         for k in range(classes):
-            trial, factor = room.trial[k * n :], design.basis[k, c]
+            trial, factor = work.trial[k * n :], design.basis[k, c]
             for i in range(n if factor or not c else 0):
                 trial[i] = factor * (mine[i] + growth * own[i]) + (trial[i] if c else 0.0)
     return density
@@ -64,57 +64,60 @@ def _squares(state: State, fit: np.ndarray, part: np.ndarray, growth: float, n: 
 def log_likelihood(
     design: Design,
     state: State,
-    room: Workspace,
+    work: Workspace,
     sigma: float,
     growth: float,
     exact: bool,
     stretch: float = 1.0,
 ) -> float:
     """Return the log likelihood of ``fit + growth * per_row``: exact, or given the weights."""
-    fit, part = room.fit, room.per_row
+    fit, part = work.fit, work.per_row
     total = -0.5 * design.n_observations * ROUNDING / sigma**2 if design.scaled else 0.0
     if exact:
-        set_parameters(design, state, room, sigma, stretch)
-        total += set_trial(design, room, fit, part, growth)
+        set_parameters(design, state, work, sigma, stretch)
+        total += set_trial(design, work, fit, part, growth)
         return total + kernels.log_likelihood(
-            design.kernels, design.response, room.parameters, room.trial
+            design.kernels, design.response, work.parameters, work.trial
         )
     n = len(fit)
     if design.scaled:
-        # An anchor is a prior, whose precision does not follow sigma.
+        # A pseudo-observation is a prior, whose precision does not follow sigma.
         n = len(design.response.y)
-        total -= 0.5 * design.anchor * (fit[-1] + growth * part[-1]) ** 2
+        total -= 0.5 * design.pseudo_precision * (fit[-1] + growth * part[-1]) ** 2
         total -= design.n_observations * math.log(sigma)
     return total - 0.5 * _squares(state, fit, part, growth, n) * (state.sigma[0] / sigma) ** 2
 
 
 @inner
-def expand(design: Design, state: State, room: Workspace, fit: np.ndarray) -> float:
+def expand(design: Design, state: State, work: Workspace, fit: np.ndarray) -> float:
     """Return the exact log likelihood of a fit, and write the rows' ``slopes`` and ``curvatures``.
 
     A row's contrasts of classes all get its mean curvature.
     """
     n, (classes, width), height = len(design.response.y), design.basis.shape, design.X.height
-    set_parameters(design, state, room, state.sigma[0])
-    total, gradient, bends = set_trial(design, room, fit, fit, 0.0), room.terms[0], room.terms[1]
+    set_parameters(design, state, work, state.sigma[0])
+    total, gradient, bends = set_trial(design, work, fit, fit, 0.0), work.terms[0], work.terms[1]
     total += kernels.derivatives(
-        design.kernels, design.response, room.parameters, room.trial, gradient, bends
+        design.kernels, design.response, work.parameters, work.trial, gradient, bends
     )
     for c in range(width):
-        slopes, curvatures = room.slopes[c * height :], room.curvatures[c * height :]
+        slopes, curvatures = work.slopes[c * height :], work.curvatures[c * height :]
         for k in range(classes):
             factor, own, bent = design.basis[k, c], gradient[k * n :], bends[k * n :]
             for i in range(n):
                 slopes[i] = factor * own[i] + (slopes[i] if k else 0.0)
                 curvatures[i] = bent[i] * (1 / width) + (curvatures[i] if k else 0.0)
-        if design.anchor:
-            slopes[n], curvatures[n] = -design.anchor * fit[c * height + n], design.anchor
+        if design.pseudo_precision:
+            slopes[n], curvatures[n] = (
+                -design.pseudo_precision * fit[c * height + n],
+                design.pseudo_precision,
+            )
     return total
 
 
 @inner
-def draw_rows(rng: np.random.Generator, design: Design, state: State, room: Workspace) -> None:
+def draw_rows(rng: np.random.Generator, design: Design, state: State, work: Workspace) -> None:
     """Give each row a Gaussian precision and response, by drawing the family's latent variables."""
-    set_parameters(design, state, room, state.sigma[0])
-    rows = room.fit, state.weights, state.response
-    kernels.draw_rows(design.kernels, rng, design.response, room.parameters, *rows)
+    set_parameters(design, state, work, state.sigma[0])
+    rows = work.fit, state.weights, state.response
+    kernels.draw_rows(design.kernels, rng, design.response, work.parameters, *rows)

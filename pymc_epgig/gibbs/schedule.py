@@ -7,15 +7,15 @@ import numpy as np
 #: About how many penalized columns may be active at once. A visit costs n times as many.
 MOST_ACTIVE = 40
 #: Multiples of the visible ``eta``. Up to QUIET a group is visited only now and then, above ACTIVE
-#: it is integrated out, and above STRONG it is offered other places.
+#: it is integrated out, and above STRONG it may be swapped with another.
 QUIET, ACTIVE, STRONG = 0.3, 2.0, 3.0
 #: Below each of these shares of busy groups, a pass over the whole spike is needed half as often.
 BUSY = 0.05, 0.01
 #: A visit to a busy group costs about as much as the refresh of this many.
 VISIT_COST = 64
-#: Above this share of tether in its weight, a stand-in follows the likelihood's own slope, and
+#: Above this share of damping in its weight, a surrogate follows the likelihood's own slope, and
 #: needs help from trajectories.
-GRIPPED = 0.5
+DAMPED = 0.5
 #: The least probability that a scan visits a quiet group.
 LEAST_RATE = 0.01
 #: The moves whose steps are tuned, and the shares to accept. The shape's speed is level from 0.4
@@ -38,8 +38,8 @@ class Periods(NamedTuple):
         The latent rows are drawn in these sweeps, and after each exact move.
     latents : int
         1 to draw the large groups' variances, and any latent rows that are due.
-    offer : int
-        The batches on the stand-in, if there is one, follow these sweeps.
+    surrogate : int
+        The batches on the surrogate, if there is one, follow these sweeps.
     """
 
     exact: int = 1
@@ -59,10 +59,10 @@ class Periods(NamedTuple):
     scan: int = 0
     relocate: int = 0
     refresh: int = 0
-    offer: int = 1
+    surrogate: int = 1
 
 
-class Flight(NamedTuple):
+class HMCSettings(NamedTuple):
     """A trajectory's step, the least ``eta`` and most columns on it, and their information."""
 
     step: float
@@ -86,13 +86,13 @@ class Tuning(NamedTuple):
         What each group adds to the probability that a scan visits it while it is quiet.
     stride, width : float
         The length of the shape's steps, and of a parameter's first slice.
-    flight : Flight
+    hmc : HMCSettings
     sweeps : int
         The number of sweeps in a transition.
     periods, proposed : Periods
-        Of the sweeps on the data, and of those on a stand-in.
-    offers, batch : int
-        When an offer is due, there are so many batches of so many of the latter. A batch is
+        Of the sweeps on the data, and of those on a surrogate.
+    batches, batch : int
+        When a proposal is due, there are so many batches of so many of the latter. A batch is
         accepted or refused as a whole.
     longest : int
         The most by which a sweep lengthens a period.
@@ -106,11 +106,11 @@ class Tuning(NamedTuple):
     rates: np.ndarray
     stride: float
     width: float
-    flight: Flight
+    hmc: HMCSettings
     sweeps: int
     periods: Periods
     proposed: Periods
-    offers: int
+    batches: int
     batch: int
     longest: int
     interval: int

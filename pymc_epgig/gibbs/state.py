@@ -17,7 +17,7 @@ from pymc_epgig.priors.default import log_shape_density, unit_parameters
 LEAST_WIDTH = 1e-140
 
 
-class Law(NamedTuple):
+class Prior(NamedTuple):
     """The prior of a design's coefficients: the groups in order, then the unpenalized ones.
 
     Attributes
@@ -29,7 +29,7 @@ class Law(NamedTuple):
     knee : float
         The shape below which effects are so few that their number is uniform, not log-uniform.
     sparsity_prior : tuple of float
-        The parameters of the sparsity's beta law.
+        The parameters of the sparsity's beta prior.
     global_scale : float
         The median of its prior if ``learned``, or else its value.
     learned : bool
@@ -68,7 +68,7 @@ class Scales(NamedTuple):
     Attributes
     ----------
     sigma, s : float
-        The position of a team of chains has an ``s`` for each term, and a shape for each block.
+        The position of a blocked chain has an ``s`` for each term, and a shape for each block.
     shape : float
         The log of √(αβ) under the adaptive prior. Other priors ignore it.
     """
@@ -97,10 +97,10 @@ class State(NamedTuple):
         The :class:`Scales`.
     parameters : ndarray
         The family's own, other than ``sigma``.
-    heading : ndarray of length 1
+    direction : ndarray of length 1
         The direction of the shape's next step: 1 or -1, and independent of the rest.
     tallies : ndarray of shape (moves, 2)
-        How many steps of each tuned move were offered and taken since warm-up last looked.
+        How many steps of each tuned move were proposed and accepted since warm-up last looked.
     eta : ndarray
         One for each group.
     mixing : ndarray
@@ -114,7 +114,7 @@ class State(NamedTuple):
     s: np.ndarray
     shape: np.ndarray
     parameters: np.ndarray
-    heading: np.ndarray
+    direction: np.ndarray
     tallies: np.ndarray
     eta: np.ndarray
     mixing: np.ndarray
@@ -123,12 +123,12 @@ class State(NamedTuple):
 
 
 @kernel
-def prior_sd(law: Law, state: State) -> np.ndarray:
+def prior_sd(prior: Prior, state: State) -> np.ndarray:
     """Return the prior standard deviation of every column."""
-    sd = np.concatenate((state.mixing, law.free_sd))
+    sd = np.concatenate((state.mixing, prior.free_sd))
     for g in range(len(state.eta)):
-        width = width_of(state.eta[g], law.q)
-        for j in range(law.bounds[g], law.bounds[g + 1]):
+        width = width_of(state.eta[g], prior.q)
+        for j in range(prior.bounds[g], prior.bounds[g + 1]):
             sd[j] *= width
     return sd
 
@@ -162,22 +162,24 @@ def width_of(eta: float, q: float) -> float:
 
 
 @inner(forceinline=True)
-def columns_of(law: Law, g: int) -> range:
+def columns_of(prior: Prior, g: int) -> range:
     """Return the columns of a group. The unpenalized ones count as one after the last."""
-    last = g + 1 == len(law.bounds)
-    return range(law.bounds[g], law.bounds[g] + len(law.free_sd) if last else law.bounds[g + 1])
+    last = g + 1 == len(prior.bounds)
+    return range(
+        prior.bounds[g], prior.bounds[g] + len(prior.free_sd) if last else prior.bounds[g + 1]
+    )
 
 
 @inner
-def spread(law: Law, per_group: np.ndarray, per_column: np.ndarray) -> None:
+def spread(prior: Prior, per_group: np.ndarray, per_column: np.ndarray) -> None:
     """Give each penalized column its group's value."""
-    groups = len(law.bounds) - 1
-    if law.bounds[-1] == groups:
+    groups = len(prior.bounds) - 1
+    if prior.bounds[-1] == groups:
         for g in range(groups):
             per_column[g] = per_group[g]
     else:
         for g in range(groups):
-            for j in range(law.bounds[g], law.bounds[g + 1]):
+            for j in range(prior.bounds[g], prior.bounds[g + 1]):
                 per_column[j] = per_group[g]
 
 
@@ -188,24 +190,24 @@ def in_turn(start: int, stop: int, step: int, forward: bool) -> range:
 
 
 @kernel(_nrt=False)
-def eta_law(law: Law, scales: Scales) -> tuple[float, float, float]:
+def eta_prior(prior: Prior, scales: Scales) -> tuple[float, float, float]:
     """Return the GIG parameters of ``eta``."""
-    beta, alpha = unit_parameters(scales.shape) if law.adaptive else (law.beta, law.alpha)
-    unit = power(scales.s, law.q)
-    return law.gamma, beta * unit, alpha / unit
+    beta, alpha = unit_parameters(scales.shape) if prior.adaptive else (prior.beta, prior.alpha)
+    unit = power(scales.s, prior.q)
+    return prior.gamma, beta * unit, alpha / unit
 
 
 @kernel(_nrt=False)
-def log_hyperprior(law: Law, scales: Scales) -> float:
+def log_hyperprior(prior: Prior, scales: Scales) -> float:
     """Return the log density of ``(log sigma, log s, shape)``, up to a constant."""
     density = math.log(scales.sigma) - 0.5 * scales.sigma**2
-    if law.learned:
-        # The first power is a half-Cauchy law, and the second a uniform R².
-        ratio = scales.s / (scales.sigma * law.global_scale)
-        density -= (2 if law.adaptive else 1) * math.log(ratio + 1 / ratio)
-    for k in range(len(law.others)):
-        ratio = law.others[k, 0] / scales.sigma
-        density -= law.others[k, 1] * math.log(ratio + 1 / ratio)
-    if law.adaptive:
-        density += log_shape_density(scales.shape, law.knee, law.sparsity_prior)
+    if prior.learned:
+        # The first power is a half-Cauchy distribution, and the second a uniform R².
+        ratio = scales.s / (scales.sigma * prior.global_scale)
+        density -= (2 if prior.adaptive else 1) * math.log(ratio + 1 / ratio)
+    for k in range(len(prior.others)):
+        ratio = prior.others[k, 0] / scales.sigma
+        density -= prior.others[k, 1] * math.log(ratio + 1 / ratio)
+    if prior.adaptive:
+        density += log_shape_density(scales.shape, prior.knee, prior.sparsity_prior)
     return density

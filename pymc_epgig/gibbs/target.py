@@ -8,10 +8,10 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.gibbs.blocked import Member
+from pymc_epgig.gibbs.blocked import Block
 from pymc_epgig.gibbs.design import Design, make_design
-from pymc_epgig.gibbs.members import block_member, level_members
-from pymc_epgig.gibbs.state import Law, Position, Scales
+from pymc_epgig.gibbs.members import level_blocks, shrunk_block
+from pymc_epgig.gibbs.state import Position, Prior, Scales
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit, split_row
@@ -30,9 +30,9 @@ class Target:
         return self.lay_out()
 
     @cached_property
-    def members(self) -> tuple[Member, ...]:
+    def blocks(self) -> tuple[Block, ...]:
         """The terms, if the model has ``several``."""
-        return *(block_member(self, part) for part in self.parts), *level_members(self)
+        return *(shrunk_block(self, part) for part in self.parts), *level_blocks(self)
 
     @cached_property
     def parts(self) -> tuple["Target", ...]:
@@ -41,8 +41,8 @@ class Target:
 
     @property
     def data(self) -> Any:
-        """What a chain, or a team of them, advances on."""
-        return self.members if self.model.several else self.design
+        """What a chain, or a blocked one, advances on."""
+        return self.blocks if self.model.several else self.design
 
     def lay_out(self, *, compressed: bool = True) -> Design:
         """Return the design, with few rows if that is allowed and the likelihood lets it."""
@@ -67,24 +67,24 @@ class Target:
         return X
 
     @cached_property
-    def law(self) -> Law:
+    def prior(self) -> Prior:
         """The prior."""
-        model, prior = self.model, self.model.prior
+        model, given = self.model, self.model.prior
         sizes = np.bincount(model.problem.groups[model.problem.penalized])
         width = model.family.basis.shape[1]
-        if isinstance(prior, AdaptivePrior):
-            prior = prior.at(0.0, 1)
-        if prior.eta is not None and prior.q <= 1:
-            # The same law as a mixture, whose local scales can jump. They belong to no group.
-            prior = bridge(q=2 * prior.q, alpha=(2 * prior.eta) ** -2)
+        if isinstance(given, AdaptivePrior):
+            given = given.at(0.0, 1)
+        if given.eta is not None and given.q <= 1:
+            # The same prior as a mixture, whose local scales can jump. They belong to no group.
+            given = bridge(q=2 * given.q, alpha=(2 * given.eta) ** -2)
             sizes = np.ones(sizes.sum(), dtype=np.int64)
-        if prior.q > 2:
+        if given.q > 2:
             raise ValueError(
-                f"The Gibbs sampler needs a prior with q <= 2, not {prior.q}. Use pm.sample."
+                f"The Gibbs sampler needs a prior with q <= 2, not {given.q}. Use pm.sample."
             )
-        intercept_sd = math.inf if self.design.anchor else model.intercept_sd
-        return Law(
-            *prior.parameters,
+        intercept_sd = math.inf if self.design.pseudo_precision else model.intercept_sd
+        return Prior(
+            *given.parameters,
             adaptive=model.adaptive,
             knee=model.knee,
             sparsity_prior=model.sparsity_prior,
@@ -98,7 +98,7 @@ class Target:
     def contrast(self) -> np.ndarray:
         """The groups that a mode far from zero would make huge."""
         positions = np.argsort(self._order)[self.model.contrast] * self.design.X.copies
-        return np.unique(self.law.bounds.searchsorted(positions, side="right") - 1)
+        return np.unique(self.prior.bounds.searchsorted(positions, side="right") - 1)
 
     @property
     def row_length(self) -> int:
@@ -115,8 +115,8 @@ class Target:
         sigma, spreads, values = self._scales(rows)
         others = rows[:, design.n_columns :][:, : len(family.start()) - family.scaled].T.copy()
         parameters = [sigma] * family.scaled + list(others)
-        mean = coef[..., :p] @ self.shift * bool(design.anchor)
-        # A team's intercept is that of the centred columns already.
+        mean = coef[..., :p] @ self.shift * bool(design.pseudo_precision)
+        # A blocked chain's intercept is that of the centred columns already.
         centred, coef[..., p] = coef[..., p] + mean * (not model.several), -mean
         # The fits of all the draws at once could be as large as a tall X.
         few = np.array_split(coef.reshape(-1, p + 1), 1 + count * design.n_rows // 2**19)
@@ -166,7 +166,7 @@ class Target:
         effects = values["coef"].reshape(-1, len(basis)) @ basis
         coef = (effects / model.unit[:, None])[self.features]
         coef[len(coef) - len(mix) :] = np.linalg.solve(mix, coef[len(coef) - len(mix) :])
-        raw = bool(self.design.anchor) and not model.several
+        raw = bool(self.design.pseudo_precision) and not model.several
         own, intercept = np.array(family.listed(values), dtype=float), values["intercept"]
         if family.ordered:
             intercept = -own[np.abs(family.start()).argmin()]

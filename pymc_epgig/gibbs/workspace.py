@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig.gibbs.active import Active, Block, allocate
+from pymc_epgig.gibbs.active import Active, Visit, allocate
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.state import State
 from pymc_epgig.special.variates import STRIPS
@@ -36,18 +36,18 @@ class Workspace(NamedTuple):
     cumulative: np.ndarray
     quantiles: np.ndarray
     #: The columns on a trajectory, and their positions, momenta, precisions and masses.
-    flown: np.ndarray
-    flight: np.ndarray
+    hmc_columns: np.ndarray
+    hmc_vectors: np.ndarray
     active: Active
-    block: Block
+    visit: Visit
 
     @classmethod
     def make(cls, design: Design, state: State, capacity: int) -> "Workspace":
-        """Return room for the moves of a state, and for ``capacity`` active columns."""
+        """Return a workspace for the moves of a state, and for ``capacity`` active columns."""
         rows, columns, groups = design.n_rows, len(state.coef), len(state.eta)
         # The table's error adds up over the groups, so more of them need a finer one.
         cells = min(128 + groups // 8, 4096)
-        active, block = allocate(rows, capacity, 2 * LARGEST_BLOCK)
+        active, visit = allocate(rows, capacity, 2 * LARGEST_BLOCK)
         return cls(
             fit=np.zeros(rows),
             per_row=np.zeros(rows),
@@ -62,8 +62,8 @@ class Workspace(NamedTuple):
             strips=np.zeros(STRIPS),
             cumulative=np.zeros(cells + 1),
             quantiles=np.zeros((3, len(LEVELS))),
-            flown=np.zeros(columns, dtype=np.int64),
-            flight=np.zeros((4, columns)),
+            hmc_columns=np.zeros(columns, dtype=np.int64),
+            hmc_vectors=np.zeros((4, columns)),
             active=active,
-            block=block,
+            visit=visit,
         )

@@ -10,7 +10,7 @@ from pymc.step_methods.state import dataclass_state
 from pytensor.graph.replace import graph_replace
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.gibbs.blocked import Team
+from pymc_epgig.gibbs.blocked import BlockedChain
 from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.starts import start_at, start_chains
 from pymc_epgig.hierarchy.built import gibbs_target
@@ -24,7 +24,7 @@ class GibbsState(StepMethodState):
     """What PyMC saves of a :class:`GibbsStep` to resume a chain."""
 
     tune: bool
-    _chain: Chain | Team | None
+    _chain: Chain | BlockedChain | None
     _values: list[np.ndarray]
 
 
@@ -112,7 +112,7 @@ class GibbsStep(BlockedStep):
         gibbs_target(self.model, alone=False)
         super().setup_chain(rng, tune, draws)
         self.tune = tune > 0
-        self._chain: Chain | Team | None = None
+        self._chain: Chain | BlockedChain | None = None
         self._values: list[np.ndarray] = []
 
     def step(self, point: Point) -> tuple[Point, list[dict]]:
@@ -120,8 +120,8 @@ class GibbsStep(BlockedStep):
         target, values = self.target, [point[name] for name in self.var_names]
         if self._chain is None or not all(map(np.array_equal, values, self._values)):
             position = target.from_user(self._to_row(*values).astype(np.float64))
-            if isinstance(self._chain, Team):
-                self._chain.place(target.members, position)
+            if isinstance(self._chain, BlockedChain):
+                self._chain.place(target.blocks, position)
             elif self._chain is not None:
                 self._chain.place(position)
             elif self.tune and len(target.model.contrast):

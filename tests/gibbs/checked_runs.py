@@ -17,11 +17,11 @@ from pymc_epgig.em.solver.design import Columns, Gram
 from pymc_epgig.em.solver.working_set import Solver
 from pymc_epgig.families import FAMILIES
 from pymc_epgig.gibbs import design
-from pymc_epgig.gibbs.blocked import Team
+from pymc_epgig.gibbs.blocked import BlockedChain
 from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 from pymc_epgig.gibbs.starts import start_chains
-from pymc_epgig.gibbs.surrogate.metropolis import OFFERS
+from pymc_epgig.gibbs.surrogate.metropolis import PROPOSALS
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.terms import Term
@@ -66,7 +66,7 @@ def target_of(X, y, family, prior=None, **terms):
 
 
 def advanced(target):
-    """Return a chain, or a team, after warm-up and a few draws."""
+    """Return a chain, or a blocked chain, after warm-up and a few draws."""
     [chain], rows = start_chains(target, [rng]), np.zeros((5, target.row_length))
     chain.advance(target.data, rows[:1], 20, tune=True)
     chain.advance(target.data, rows, 1)
@@ -80,11 +80,14 @@ def latent_rows():
             for prior in None, eg.priors.bridge(q=1), eg.priors.normal():
                 with layout(held_sparse) as hold:
                     target = target_of(hold(X), y, family, prior, groups=GROUPS)
-                    assert target.design.augmented and bool(target.design.anchor) == held_sparse
+                    assert (
+                        target.design.augmented
+                        and bool(target.design.pseudo_precision) == held_sparse
+                    )
                     run_chains(target, rng, draws=20, tune=20, chains=1)
 
 
-def stand_in():
+def surrogate():
     for n, held_sparse in (30, False), (30, True), (300, False), (300, True):
         families = ["poisson", "negative_binomial", "ordinal", "multinomial", "cox"]
         for family in [*families, "logistic"] if n == 300 else families:
@@ -92,11 +95,11 @@ def stand_in():
             with layout(held_sparse) as hold:
                 target = target_of(hold(X), y, family, groups=GROUPS)
                 own = advanced(target).approximation
-            assert own.ledger[OFFERS] > 0 and bool(own.compressed) == (n == 300)
-            assert bool(target.design.anchor) == held_sparse
+            assert own.record[PROPOSALS] > 0 and bool(own.compressed) == (n == 300)
+            assert bool(target.design.pseudo_precision) == held_sparse
 
 
-def team():
+def blocked():
     for held_sparse in False, True:
         for family in FAMILIES:
             X, y = simulate(family, 90)
@@ -104,15 +107,15 @@ def team():
             with layout(held_sparse) as hold, reaching(Arrow, "marginal"):
                 target = target_of(hold(X), y, family, blocks={"a": range(9)}, random=[69, 70])
                 chains = advanced(target)
-            assert isinstance(chains, Team) and len(chains.chains) == 4
+            assert isinstance(chains, BlockedChain) and len(chains.chains) == 4
     with reaching(Levels, "walk"):
         advanced(target_of(X, np.arange(90) % 5, "poisson", random=[69]))
 
 
 def gibbs():
     latent_rows()
-    stand_in()
-    team()
+    surrogate()
+    blocked()
     # The checks are on: a row that is too short is noticed.
     target = target_of(*simulate("gaussian", 30), "gaussian")
     with pytest.raises(IndexError):

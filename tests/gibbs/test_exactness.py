@@ -23,9 +23,9 @@ from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.moves import collapsed as block
 from pymc_epgig.gibbs.moves import marginal as gaussian
-from pymc_epgig.gibbs.moves.collapsed import leap, move_block, reshape
-from pymc_epgig.gibbs.schedule import Flight, Periods, Tuning
-from pymc_epgig.gibbs.state import Law, Position, Scales, prior_sd
+from pymc_epgig.gibbs.moves.collapsed import jump_modes, move_block, reshape
+from pymc_epgig.gibbs.schedule import HMCSettings, Periods, Tuning
+from pymc_epgig.gibbs.state import Position, Prior, Scales, prior_sd
 from pymc_epgig.gibbs.surrogate.metropolis import FOLLOW
 from pymc_epgig.gibbs.workspace import Workspace
 
@@ -51,16 +51,16 @@ class Case(NamedTuple):
     width: int = 1
 
     @property
-    def law(self):
+    def prior(self):
         shape = (0.0, 0.0, 0.0) if self.eta else SHAPES.get(self.q, (-0.25, 1.0, 1.0))
         hyperprior = self.q is None, KNEE, SPARSITY, 0.3 if self.q else 0.8, self.learned
         bounds = np.append(0, self.width * np.cumsum(GROUPS[self.groups]))
         free = np.repeat([0.7, 1.0], self.width)
-        return Law(self.q or 2.0, *shape, self.eta, *hyperprior, bounds, free)
+        return Prior(self.q or 2.0, *shape, self.eta, *hyperprior, bounds, free)
 
 
 class Proposed(NamedTuple):
-    """Moves that are made on a stand-in, in two offers of three sweeps, and others on the data."""
+    """Moves that are made on a surrogate, in two batches of three, and others on the data."""
 
     periods: Periods
     exact: Periods = Periods(1, 0, 0)
@@ -83,27 +83,27 @@ def draw_adaptive(rng, size):
 @cache
 def draw_prior(case, scaled):
     """Draw from the hierarchy with SciPy and NumPy alone."""
-    rng, law, count = np.random.default_rng(4), case.law, REPLICATES
-    size, shape = (count, len(law.bounds) - 1), np.zeros(count)
+    rng, prior, count = np.random.default_rng(4), case.prior, REPLICATES
+    size, shape = (count, len(prior.bounds) - 1), np.zeros(count)
     sigma = np.abs(rng.standard_normal(count)) if scaled else np.ones(count)
     r2 = rng.random(count)
-    ratio = np.sqrt(r2 / (1 - r2)) if law.adaptive else np.abs(rng.standard_cauchy(count))
-    s = sigma * law.global_scale * (ratio if law.learned else 1)
-    if law.adaptive:
+    ratio = np.sqrt(r2 / (1 - r2)) if prior.adaptive else np.abs(rng.standard_cauchy(count))
+    s = sigma * prior.global_scale * (ratio if prior.learned else 1)
+    if prior.adaptive:
         shape, eta = draw_adaptive(rng, size)
-    elif law.eta:
-        eta = np.full(size, law.eta)
-    elif law.alpha == 0:
-        eta = law.beta / 2 / rng.gamma(-law.gamma, size=size)
-    elif law.beta == 0:
-        eta = 2 / law.alpha * rng.gamma(law.gamma, size=size)
+    elif prior.eta:
+        eta = np.full(size, prior.eta)
+    elif prior.alpha == 0:
+        eta = prior.beta / 2 / rng.gamma(-prior.gamma, size=size)
+    elif prior.beta == 0:
+        eta = 2 / prior.alpha * rng.gamma(prior.gamma, size=size)
     else:
-        gig = stats.geninvgauss(law.gamma, math.sqrt(law.alpha * law.beta))
-        eta = math.sqrt(law.beta / law.alpha) * gig.rvs(size, random_state=rng)
-    eta = eta * s[:, None] ** law.q
-    width = np.repeat((2 * eta) ** (1 / law.q), np.diff(law.bounds), axis=1)
-    shrunk = stats.gennorm.rvs(law.q, scale=width, random_state=rng)
-    free = law.free_sd * rng.standard_normal((count, len(law.free_sd)))
+        gig = stats.geninvgauss(prior.gamma, math.sqrt(prior.alpha * prior.beta))
+        eta = math.sqrt(prior.beta / prior.alpha) * gig.rvs(size, random_state=rng)
+    eta = eta * s[:, None] ** prior.q
+    width = np.repeat((2 * eta) ** (1 / prior.q), np.diff(prior.bounds), axis=1)
+    shrunk = stats.gennorm.rvs(prior.q, scale=width, random_state=rng)
+    free = prior.free_sd * rng.standard_normal((count, len(prior.free_sd)))
     return np.hstack([shrunk, free]), np.column_stack([sigma, s, shape]), eta
 
 
@@ -197,10 +197,10 @@ def statistics(X, family, response, coef, scales, own, eta):
 
 def worst_z(move, case, likelihood, monkeypatch):
     """Return the largest z-score among the changes that a move makes to the statistics."""
-    monkeypatch.setattr(block, "LONGEST_LEAP", 3.0)
+    monkeypatch.setattr(block, "LONGEST_JUMP", 3.0)
     case = case._replace(width=1 + (likelihood == "multinomial"))
-    rng, law, n, width = np.random.default_rng(5), case.law, case.n, case.width
-    p, groups = law.bounds[-1] // width + 1, len(law.bounds) - 1
+    rng, prior, n, width = np.random.default_rng(5), case.prior, case.n, case.width
+    p, groups = prior.bounds[-1] // width + 1, len(prior.bounds) - 1
     # Correlated columns give the swaps and the active set work to do.
     X = (rng.standard_normal((n, p)) + rng.standard_normal((n, 1))) * (rng.random((n, p)) < 0.8)
     offset, basis = X.mean(axis=0), Multinomial(3).basis if width > 1 else np.ones((1, 1))
@@ -208,7 +208,7 @@ def worst_z(move, case, likelihood, monkeypatch):
     family, own, response = draw_response(
         rng, likelihood, predict(centred, coef, basis), scales[:, :1]
     )
-    # Any choice by the data alone is fair. This one leaves counts that suit one stand-in.
+    # Any choice by the data alone is fair. This one leaves counts that suit one surrogate.
     kept = response.y.max(axis=1) < (12 if family.link == "log mean" else np.inf)
     coef, scales, eta, own = coef[kept], scales[kept], eta[kept], own[kept]
     response = response._replace(y=response.y[kept])
@@ -216,9 +216,12 @@ def worst_z(move, case, likelihood, monkeypatch):
     if case.sparse:
         monkeypatch.setattr(design_module, "dense_room", lambda X: 0)
         free_sd = np.repeat([0.7, np.inf], width)
-        layout, law = (sparse.csc_array(X), offset), law._replace(free_sd=free_sd)
+        layout, prior = (sparse.csc_array(X), offset), prior._replace(free_sd=free_sd)
     # Tuning must not depend on the parameters. These values put groups in every regime.
-    rates, augmented = np.resize([1.0] if law.eta else [0.05, 1.0, 0.3], groups), likelihood in ALL
+    rates, augmented = (
+        np.resize([1.0] if prior.eta else [0.05, 1.0, 0.3], groups),
+        likelihood in ALL,
+    )
     periods, proposed, batch = move if isinstance(move, Periods) else Periods(), Periods(), 0
     if isinstance(move, Proposed):
         periods, proposed, batch = move.exact, move.periods._replace(exact=0, rows=0), 3
@@ -233,11 +236,11 @@ def worst_z(move, case, likelihood, monkeypatch):
         rates,
         1.0,
         2.0,
-        Flight(
+        HMCSettings(
             0.9,
-            0.0 if law.eta else 2 * VISIBLE,
-            8 if law.eta else 5,
-            np.resize([20.0] if law.eta else [1.0, 0.3], 2 * p + 2),
+            0.0 if prior.eta else 2 * VISIBLE,
+            8 if prior.eta else 5,
+            np.resize([20.0] if prior.eta else [1.0, 0.3], 2 * p + 2),
         ),
         sweeps,
         periods,
@@ -266,26 +269,26 @@ def worst_z(move, case, likelihood, monkeypatch):
         else:
             design.response.y[:] = y
         position = Position(coef[k] - coef[k] @ shift, Scales(*scales[k]), own[k])
-        chain = chain or Chain(rng, design, family, law, position)
+        chain = chain or Chain(rng, design, family, prior, position)
         if not augmented:
-            chain.approximation.ledger[FOLLOW] = (1.0, 0.4, 0.0)[k % 3]
+            chain.approximation.record[FOLLOW] = (1.0, 0.4, 0.0)[k % 3]
         chain.place(position)
-        chain.tuning, chain.state.heading[0] = tuning, (-1) ** k
+        chain.tuning, chain.state.direction[0] = tuning, (-1) ** k
         chain.sweep(design, once, row)
         state = chain.state
         for _ in range(2 * callable(move)):
             with chain.gaussian(design) as rows:
-                move(rng, rows, law, state)
+                move(rng, rows, prior, state)
         shared = state.sigma[0], state.s[0], state.shape[0], *state.parameters
         after.append([*(state.coef + state.coef @ shift), *shared, *state.eta])
 
-    assert bool(design.anchor) == case.sparse
+    assert bool(design.pseudo_precision) == case.sparse
     assert augmented or bool(chain.approximation.compressed) == case.compressed
     before = coef, scales, own, eta
     after = np.split(np.array(after), np.cumsum([part.shape[1] for part in before[:-1]]), axis=1)
     # A move that stood still would pass.
     stirred = ~np.isclose(np.hstack(after[:3]), np.hstack(before[:3]), rtol=1e-6, atol=0)
-    stirred = np.delete(stirred, np.s_[law.bounds[-1] : len(shift)], axis=1)
+    stirred = np.delete(stirred, np.s_[prior.bounds[-1] : len(shift)], axis=1)
     assert stirred.any(axis=1).mean() > 0.1 or move == Periods()
     changes = statistics(centred, family, response, *after)
     changes -= statistics(centred, family, response, *before)
@@ -298,17 +301,17 @@ def block_of(count):
 
 
 def reshape_of(count):
-    return lambda rng, design, law, state: reshape(
-        rng, design, law, state, count, Workspace.make(design, state, 1)
+    return lambda rng, design, prior, state: reshape(
+        rng, design, prior, state, count, Workspace.make(design, state, 1)
     )
 
 
-def leap_of(*groups):
-    return lambda *chain: leap(*chain, np.array(groups), 3)
+def mode_jump_of(*groups):
+    return lambda *chain: jump_modes(*chain, np.array(groups), 3)
 
 
-def conjugate_gradients(rng, design, law, state):
-    gaussian.draw_by_conjugate_gradients(rng, design, state, prior_sd(law, state))
+def conjugate_gradients(rng, design, prior, state):
+    gaussian.draw_by_conjugate_gradients(rng, design, state, prior_sd(prior, state))
 
 
 ADAPTIVE, GROUPED, FIXED = Case(), Case(groups="grouped"), Case(learned=False)
@@ -316,7 +319,7 @@ NAMED, FIXED_ETA = Case(1.0), Case(1.5, "grouped", eta=0.7)
 SPARSE = Case(groups="grouped", sparse=True)
 ALL = "gaussian", "logistic", "student_t", "binomial"
 SCALED, CLASSES = ALL[::2], ALL[1::2]
-#: Those that are sampled through a stand-in.
+#: Those that are sampled through a surrogate.
 OTHERS = "poisson", "multinomial", "negative_binomial", "ordinal", "cox", "binomial tall"
 TALL, TALL_SPARSE = Case(n=18, compressed=True), SPARSE._replace(n=18, compressed=True)
 SHARED = Periods(size=1, whole=2, spike=1, slab=1, shape=1)
@@ -340,7 +343,7 @@ MOVES = {
     "block": (block_of(6), ALL, [ADAPTIVE, Case(1.0, n=14), Case(1.0, learned=False)]),
     "partial block": (block_of(2), ALL, [ADAPTIVE, SPARSE]),
     "reshape": (reshape_of(3), ALL[:2], [ADAPTIVE, SPARSE, FIXED._replace(n=14)]),
-    "leap": (leap_of(0, 1), ALL, [ADAPTIVE, Case(1.5)]),
+    "mode jump": (mode_jump_of(0, 1), ALL, [ADAPTIVE, Case(1.5)]),
     "conjugate gradients": (conjugate_gradients, ALL + OTHERS[1:2], [SPARSE]),
     "parameters": (Periods(parameters=1), (ALL[2], *OTHERS[2:4]), [ADAPTIVE]),
     "everything": (
@@ -355,27 +358,27 @@ MOVES = {
     ),
     "hamiltonian after size": (Periods(size=1, hamiltonian=1), OTHERS[:1], [Case(2.0, eta=0.7)]),
     "exchange of classes": (Periods(exchange=1), OTHERS[1:2], [ADAPTIVE, GROUPED]),
-    "offered scan": (Proposed(Periods(scan=1)), OTHERS, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
-    "offered refresh": (Proposed(Periods(refresh=1)), OTHERS[:2], [ADAPTIVE, GROUPED, TALL]),
-    "offered with parameters": (
+    "surrogate scan": (Proposed(Periods(scan=1)), OTHERS, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
+    "surrogate refresh": (Proposed(Periods(refresh=1)), OTHERS[:2], [ADAPTIVE, GROUPED, TALL]),
+    "surrogate with parameters": (
         Proposed(Periods(scan=1), Periods(1, 0, parameters=1)),
         OTHERS[2:3],
         [ADAPTIVE],
     ),
-    "offered scales": (Proposed(SHARED), OTHERS[:2], [TALL, ADAPTIVE]),
-    "offered sweep": (
+    "surrogate scales": (Proposed(SHARED), OTHERS[:2], [TALL, ADAPTIVE]),
+    "surrogate sweep": (
         Proposed(SHARED._replace(scan=1, relocate=1, refresh=1), Periods(1, 0, parameters=1)),
         OTHERS,
         [TALL, TALL_SPARSE],
     ),
-    "offered sweep of fixed eta": (
+    "surrogate sweep of fixed eta": (
         Proposed(Periods(size=1, whole=2, scan=1)),
         OTHERS[:1],
         [FIXED_ETA._replace(n=18, compressed=True)],
     ),
-    "offered block": (block_of(6), OTHERS[:2], [ADAPTIVE, TALL]),
-    "offered reshape": (reshape_of(6), OTHERS[:1], [TALL]),
-    "offered leap": (leap_of(0, 1), OTHERS[:1], [TALL]),
+    "surrogate block": (block_of(6), OTHERS[:2], [ADAPTIVE, TALL]),
+    "surrogate reshape": (reshape_of(6), OTHERS[:1], [TALL]),
+    "surrogate mode jump": (mode_jump_of(0, 1), OTHERS[:1], [TALL]),
 }
 
 

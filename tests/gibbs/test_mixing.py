@@ -46,7 +46,7 @@ def least_ess_per_draw(target, draws):
     return np.nanmin(run.ess) / draws
 
 
-STAND_IN = [
+SURROGATE = [
     ("logistic", TALL, 0.17),
     ("poisson", TALL, 0.25),
     ("negative_binomial", TALL, 0.18),
@@ -59,7 +59,7 @@ STAND_IN = [
     ("multinomial", WIDE, 0.14),
     ("cox", WIDE, 0.06),
 ]
-TEAM = [
+BLOCKED = [
     ("gaussian", {"blocks": {"first": [0, 3, 4]}}, 0.18),
     ("poisson", {"blocks": {"first": [0, 3, 4]}}, 0.2),
     ("gaussian", {"levels": 20}, 0.17),
@@ -68,15 +68,15 @@ TEAM = [
 ]
 
 
-@pytest.mark.parametrize(("family", "shape", "floor"), STAND_IN, ids=str)
-def test_the_stand_in_mixes(family, shape, floor):
+@pytest.mark.parametrize(("family", "shape", "floor"), SURROGATE, ids=str)
+def test_the_surrogate_mixes(family, shape, floor):
     target = target_of(family, shape)
     assert not target.design.augmented and target.design.loose == (shape == WIDE)
     assert least_ess_per_draw(target, 800) > floor
 
 
-@pytest.mark.parametrize(("family", "terms", "floor"), TEAM, ids=str)
-def test_the_team_mixes(family, terms, floor):
+@pytest.mark.parametrize(("family", "terms", "floor"), BLOCKED, ids=str)
+def test_the_blocked_sampler_mixes(family, terms, floor):
     target = target_of(family, TALL, **terms)
-    assert len(target.members) == 2
+    assert len(target.blocks) == 2
     assert least_ess_per_draw(target, 600) > floor

@@ -4,7 +4,7 @@ from scipy import integrate, stats
 
 from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.gibbs.moves.latents import draw_eta
-from pymc_epgig.gibbs.state import Law, State
+from pymc_epgig.gibbs.state import Prior, State
 from pymc_epgig.special.normal_mixture import draw_normal_scale
 
 
@@ -15,11 +15,11 @@ def normal_scales(rng, q, x):
     return x
 
 
-def local_scales(coef, *prior):
+def local_scales(coef, *gig):
     bounds = np.arange(len(coef) + 1)
-    law = Law(*prior, 0.0, False, 0.0, (1.0, 1.0), 1.0, False, bounds, np.ones(0))
+    prior = Prior(*gig, 0.0, False, 0.0, (1.0, 1.0), 1.0, False, bounds, np.ones(0))
     state = State(*np.ones((len(State._fields), len(coef))))._replace(coef=coef)
-    draw_eta(np.random.default_rng(3), law, state, 0.0)
+    draw_eta(np.random.default_rng(3), prior, state, 0.0)
     return state
 
 
@@ -37,7 +37,7 @@ def test_a_value_over_its_normal_scale_is_standard_normal(q):
     ("q", "gamma", "beta", "alpha"),
     [(1.0, -0.5, 1.0, 4.0), (2.0, -0.5, 1.0, 0.0), (1.0, 1.5, 0.0, 1.0), (0.5, 2.5, 0.1, 1.0)],
 )
-def test_the_local_scale_at_zero_follows_its_law(b, q, gamma, beta, alpha):
+def test_the_local_scale_at_zero_follows_its_distribution(b, q, gamma, beta, alpha):
     count = 20_000
     state = local_scales(np.full(count, b), q, gamma, beta, alpha)
     assert np.all((state.eta > 0) & (state.mixing > 0) & np.isfinite(state.eta * state.mixing))

@@ -84,7 +84,7 @@ def test_pymcs_tools_take_the_model(family):
     with pytensor.config.change_flags(mode="FAST_COMPILE"), mixed(family) as model:
         step, point = eg.GibbsStep(rng=0), model.initial_point()
         moved = point
-        # Metropolis refuses some of a stand-in's offers.
+        # Metropolis refuses some of a surrogate's proposals.
         for _ in range(12):
             moved = step.step(moved)[0]
         step.step(point)

@@ -14,37 +14,37 @@ from pymc_epgig.gibbs.likelihood import ROUNDING
 from pymc_epgig.gibbs.moves.marginal import Marginal, choose_solver
 from pymc_epgig.gibbs.moves.shape import transport
 from pymc_epgig.gibbs.schedule import MOST_ACTIVE
-from pymc_epgig.gibbs.state import Law, Scales, State, eta_law, log_hyperprior, prior_sd
+from pymc_epgig.gibbs.state import Prior, Scales, State, eta_prior, log_hyperprior, prior_sd
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.priors.default import unit_parameters
 from pymc_epgig.special.normalizer import log_normalizer
 
 #: The least and the greatest sd of steps in log s and log sigma. Random lengths need no tuning.
 STEPS = np.array([[0.05, 0.0], [0.8, 0.3]])
-#: How many steps of the shape are offered, and the range of the log of their length.
+#: How many steps of the shape are proposed, and the range of the log of their length.
 SHAPE_TRIES, SHAPE_STEPS = 2, (-0.7, 1.4)
 #: A grouping's sd has hardly any other move, and its steps are cheap.
 LEVEL_TRIES = 6
-#: The longest leap in the log of a prior sd: from the size of the data to that of their rounding.
-LONGEST_LEAP = 25.0
+#: The longest jump in the log of a prior sd: from the size of the data to that of their rounding.
+LONGEST_JUMP = 25.0
 
 
-def _columns(law: Law, groups: np.ndarray, *, free: bool) -> np.ndarray:
+def _columns(prior: Prior, groups: np.ndarray, *, free: bool) -> np.ndarray:
     """Return the columns of some groups, and perhaps the unpenalized ones."""
-    chosen = np.zeros(len(law.bounds), dtype=bool)
+    chosen = np.zeros(len(prior.bounds), dtype=bool)
     chosen[groups], chosen[-1] = True, free
-    return np.flatnonzero(np.repeat(chosen, law.sizes))
+    return np.flatnonzero(np.repeat(chosen, prior.sizes))
 
 
 def _largest(eta: np.ndarray, count: int) -> np.ndarray:
     return np.argpartition(-eta, count)[:count] if count < len(eta) else np.arange(len(eta))
 
 
-def largest_columns(law: Law, eta: np.ndarray, count: int) -> np.ndarray:
+def largest_columns(prior: Prior, eta: np.ndarray, count: int) -> np.ndarray:
     """Return the columns of the ``count`` largest groups, and the unpenalized ones."""
     if count >= len(eta):
-        return np.arange(law.bounds[-1] + len(law.free_sd))
-    return _columns(law, _largest(eta, count), free=True)
+        return np.arange(prior.bounds[-1] + len(prior.free_sd))
+    return _columns(prior, _largest(eta, count), free=True)
 
 
 def split_fit(design: Design, state: State, columns: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,7 +57,7 @@ def split_fit(design: Design, state: State, columns: np.ndarray) -> tuple[np.nda
 def move_block(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
     count: int,
     steps: np.ndarray = STEPS,
@@ -68,110 +68,115 @@ def move_block(
     The other coefficients keep their ratio to ``s``. So do the ``eta``, which keeps the same groups
     the largest.
     """
-    columns = largest_columns(law, state.eta, count)
-    moving = len(columns) - len(law.free_sd)
-    solved = solver(design, state, columns, prior_sd(law, state)[columns], moving)
+    columns = largest_columns(prior, state.eta, count)
+    moving = len(columns) - len(prior.free_sd)
+    solved = solver(design, state, columns, prior_sd(prior, state)[columns], moving)
     (rest, fit), root = split_fit(design, state, columns), np.sqrt(state.weights)
     sigma, s, shape = state.sigma[0], state.s[0], state.shape[0]
 
     def evaluate(c: float, noise: float) -> tuple[float, Marginal]:
         marginal = solved.marginal(c, noise, root * (state.response - c * fit))
-        density = marginal.density + log_hyperprior(law, Scales(sigma * noise, s * c, shape))
+        density = marginal.density + log_hyperprior(prior, Scales(sigma * noise, s * c, shape))
         if design.scaled:
             floor = 0.5 * ROUNDING / (sigma * noise) ** 2
             density -= design.n_observations * (math.log(noise) + floor)
         return density, marginal
 
     # A sparse design's last row is a prior, whose precision must not follow sigma.
-    noisy = design.scaled and not design.anchor
+    noisy = design.scaled and not design.pseudo_precision
     c = noise = 1.0
     density, marginal = evaluate(c, noise)
-    for _ in range((LEVEL_TRIES if design.levels else 2) if law.learned or noisy else 0):
+    for _ in range((LEVEL_TRIES if design.levels else 2) if prior.learned or noisy else 0):
         growth, louder = np.exp(rng.standard_normal(2) * rng.uniform(*steps) * [1, noisy])
-        offer = c * (growth if law.learned else louder), noise * louder
-        proposal = evaluate(*offer)
+        trial = c * (growth if prior.learned else louder), noise * louder
+        proposal = evaluate(*trial)
         if proposal[0] > density - rng.standard_exponential():
-            (density, marginal), (c, noise) = proposal, offer
+            (density, marginal), (c, noise) = proposal, trial
     state.coef[:] = c * rest
     state.coef[columns] = marginal.draw(rng)
-    state.eta[:] *= c**law.q
+    state.eta[:] *= c**prior.q
     state.weights[:] /= noise * noise
     state.sigma[0], state.s[0] = sigma * noise, s * c
 
 
 def reshape(
-    rng: np.random.Generator, design: Design, law: Law, state: State, count: int, room: Workspace
+    rng: np.random.Generator,
+    design: Design,
+    prior: Prior,
+    state: State,
+    count: int,
+    work: Workspace,
 ) -> None:
     """Update the shape, and the same coefficients as :func:`move_block`.
 
     Every ``eta`` keeps its quantile, and the other coefficients their ratio to their prior sd.
     """
-    columns, root = largest_columns(law, state.eta, count), np.sqrt(state.weights)
-    solver = choose_solver(design, state, columns, prior_sd(law, state)[columns], 0)
+    columns, root = largest_columns(prior, state.eta, count), np.sqrt(state.weights)
+    solver = choose_solver(design, state, columns, prior_sd(prior, state)[columns], 0)
     rest, fit = split_fit(design, state, columns)
     marginal = solver.marginal(1.0, 1.0, root * (state.response - fit))
     for _ in range(SHAPE_TRIES):
         step = math.copysign(math.exp(rng.uniform(*SHAPE_STEPS)), rng.random() - 0.5)
         old = Scales(state.sigma[0], state.s[0], state.shape[0])
-        new, ratio = transport(law, old, step, state.eta, room)
+        new, ratio = transport(prior, old, step, state.eta, work)
         if not math.isfinite(ratio):
             continue
-        eta, moved = room.per_group[:-1], rest.copy()
-        moved[: law.bounds[-1]] *= np.sqrt(eta / state.eta).repeat(law.sizes[:-1])
+        eta, moved = work.per_group[:-1], rest.copy()
+        moved[: prior.bounds[-1]] *= np.sqrt(eta / state.eta).repeat(prior.sizes[:-1])
         fit = design.times(moved) if moved.any() else fit
-        sd = prior_sd(law, state._replace(eta=eta))
-        offered = solver.under(sd[columns]).marginal(1.0, 1.0, root * (state.response - fit))
-        if ratio + offered.density > marginal.density - rng.standard_exponential():
-            marginal, rest, state.eta[:] = offered, moved, eta
+        sd = prior_sd(prior, state._replace(eta=eta))
+        proposed = solver.under(sd[columns]).marginal(1.0, 1.0, root * (state.response - fit))
+        if ratio + proposed.density > marginal.density - rng.standard_exponential():
+            marginal, rest, state.eta[:] = proposed, moved, eta
             state.s[0], state.shape[0] = new.s, new.shape
     state.coef[:] = rest
     state.coef[columns] = marginal.draw(rng)
 
 
-def leap(
+def jump_modes(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
     contrast: np.ndarray,
-    room: int,
+    most: int,
 ) -> None:
-    """Offer a leap between the mode near zero and one where the ``contrast`` groups are huge.
+    """Propose a jump between the mode near zero and one where the ``contrast`` groups are huge.
 
     The valley between them is too deep for small steps. A light tail reaches the far mode only as
     the whole prior grows. Under a heavy one these groups grow alone, or with the slab.
     """
-    if law.eta or rng.random() < 0.5:
-        steps = np.array([[1.0, 0.0], [LONGEST_LEAP / 3, 0.0]])
-        return move_block(rng, design, law, state, min(room, len(state.eta)), steps)
-    eta, c = state.eta.copy(), math.exp(rng.uniform(-LONGEST_LEAP, LONGEST_LEAP))
+    if prior.eta or rng.random() < 0.5:
+        steps = np.array([[1.0, 0.0], [LONGEST_JUMP / 3, 0.0]])
+        return move_block(rng, design, prior, state, min(most, len(state.eta)), steps)
+    eta, c = state.eta.copy(), math.exp(rng.uniform(-LONGEST_JUMP, LONGEST_JUMP))
     eta[contrast] = 0.0
-    others = np.setdiff1d(_largest(eta, min(room, MOST_ACTIVE)), contrast)
-    eta[contrast] = state.eta[contrast] * c**law.q
+    others = np.setdiff1d(_largest(eta, min(most, MOST_ACTIVE)), contrast)
+    eta[contrast] = state.eta[contrast] * c**prior.q
     new = old = Scales(state.sigma[0], state.s[0], state.shape[0])
-    if law.adaptive and law.learned:
+    if prior.adaptive and prior.learned:
         new = old._replace(shape=old.shape - math.log(c))
         new = new._replace(
             s=old.s * math.sqrt(unit_parameters(old.shape)[0] / unit_parameters(new.shape)[0])
         )
-    ratio = _log_prior(law, new, eta) - _log_prior(law, old, state.eta)
+    ratio = _log_prior(prior, new, eta) - _log_prior(prior, old, state.eta)
     if not math.isfinite(ratio):
         return None
-    moving = _columns(law, contrast, free=False)
-    columns = np.append(moving, _columns(law, others, free=True))
-    solver = choose_solver(design, state, columns, prior_sd(law, state)[columns], len(moving))
+    moving = _columns(prior, contrast, free=False)
+    columns = np.append(moving, _columns(prior, others, free=True))
+    solver = choose_solver(design, state, columns, prior_sd(prior, state)[columns], len(moving))
     y = np.sqrt(state.weights) * (state.response - split_fit(design, state, columns)[1])
-    current, offered = solver.marginal(1.0, 1.0, y), solver.marginal(c, 1.0, y)
-    if ratio + offered.density > current.density - rng.standard_exponential():
+    current, proposed = solver.marginal(1.0, 1.0, y), solver.marginal(c, 1.0, y)
+    if ratio + proposed.density > current.density - rng.standard_exponential():
         state.eta[:], state.s[0], state.shape[0] = eta, new.s, new.shape
-        state.coef[columns] = offered.draw(rng)
+        state.coef[columns] = proposed.draw(rng)
     return None
 
 
-def _log_prior(law: Law, scales: Scales, eta: np.ndarray) -> float:
+def _log_prior(prior: Prior, scales: Scales, eta: np.ndarray) -> float:
     """Return the log density of the shared scales and of log eta."""
-    if (density := log_hyperprior(law, scales)) == -math.inf:
+    if (density := log_hyperprior(prior, scales)) == -math.inf:
         return density
-    gamma, beta, alpha = eta_law(law, scales)
+    gamma, beta, alpha = eta_prior(prior, scales)
     density += (gamma * np.log(eta) - 0.5 * (alpha * eta + beta / eta)).sum()
     return density - len(eta) * log_normalizer(gamma, beta, alpha)

@@ -117,7 +117,7 @@ def choose_solver(
 ) -> Tall | Wide:
     """Return the solver for some columns, of which c multiplies the first ``moving``."""
     roots = np.sqrt(state.weights)
-    if len(columns) > len(roots) and not design.anchor:
+    if len(columns) > len(roots) and not design.pseudo_precision:
         return Wide(design, roots, columns, sd, moving)
     X = design.columns(columns)
     X *= roots[:, None]

@@ -21,9 +21,9 @@ WIDEST = 4.0
 
 
 @inner
-def _log_density(design: Design, state: State, room: Workspace, k: int, d: float) -> float:
+def _log_density(design: Design, state: State, work: Workspace, k: int, d: float) -> float:
     """Write the parameters with gap ``k`` times exp(d) to the workspace, and score them."""
-    values, trial = state.parameters, room.parameters[int(design.scaled) :]
+    values, trial = state.parameters, work.parameters[int(design.scaled) :]
     side = 1 if values[k] > 0 else -1
     push = (values[k] - (values[k - side] if len(values) > 1 else 0.0)) * math.expm1(d)
     for j in range(len(values)):
@@ -32,23 +32,23 @@ def _log_density(design: Design, state: State, room: Workspace, k: int, d: float
     if not prior > -math.inf:
         return -math.inf
     return prior + kernels.whole_likelihood(
-        design.kernels, design.response, room.parameters, room.trial, room.terms[0]
+        design.kernels, design.response, work.parameters, work.trial, work.terms[0]
     )
 
 
 @inner
 def move_parameters(
-    rng: np.random.Generator, design: Design, state: State, room: Workspace, width: float
+    rng: np.random.Generator, design: Design, state: State, work: Workspace, width: float
 ) -> None:
     """Update each parameter but one that is held at 0. Any latent rows must be drawn after this."""
-    set_parameters(design, state, room, state.sigma[0])
-    set_trial(design, room, room.fit, room.fit, 0.0)
+    set_parameters(design, state, work, state.sigma[0])
+    set_trial(design, work, work.fit, work.fit, 0.0)
     density = math.nan
     for k in range(len(state.parameters)):
         if not state.parameters[k]:
             continue
         if math.isnan(density):
-            density = _log_density(design, state, room, k, 0.0)
+            density = _log_density(design, state, work, k, 0.0)
         # One width has to serve gaps that are known well and poorly.
         span = min(width * math.exp(rng.standard_normal()), WIDEST)
         level, low = density - rng.standard_exponential(), -span * rng.random()
@@ -56,10 +56,10 @@ def move_parameters(
         while high - low > 1e-12:
             state.tallies[SLICE, 0] += 1
             d = low + (high - low) * rng.random()
-            offered = _log_density(design, state, room, k, d)
-            if offered > level:
-                density = offered
+            proposed = _log_density(design, state, work, k, d)
+            if proposed > level:
+                density = proposed
                 for j in range(len(state.parameters)):
-                    state.parameters[j] = room.parameters[j + design.scaled]
+                    state.parameters[j] = work.parameters[j + design.scaled]
                 break
             low, high = (d, high) if d < 0 else (low, d)

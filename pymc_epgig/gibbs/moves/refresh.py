@@ -1,4 +1,4 @@
-"""A pass that offers every group a fresh draw from the prior, at a tenth of the cost of a visit.
+"""A pass that proposes each group afresh from the prior, at a tenth of the cost of a visit.
 
 The data accept it for a group in the spike, which the scan visits too seldom to keep moving, and
 for most groups when all the effects are small. The pass also draws the unpenalized coefficients.
@@ -11,7 +11,7 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.moves.latents import draw_mixing
-from pymc_epgig.gibbs.state import Law, State, eta_law, in_turn, scales_of
+from pymc_epgig.gibbs.state import Prior, State, eta_prior, in_turn, scales_of
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
 from pymc_epgig.linalg.columns import column_add
 from pymc_epgig.linalg.passes import add_and_score
@@ -22,9 +22,9 @@ from pymc_epgig.special.variates import draw_exponential_power, fill_gig
 def refresh(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     largest: float,
     forward: bool,
 ) -> None:
@@ -32,27 +32,27 @@ def refresh(
 
     A small one has an ``eta`` of at most ``largest``, before and after.
     """
-    gamma, beta, alpha = eta_law(law, scales_of(state))
-    fit, residual, changes, coef = room.fit, room.per_row, room.per_column, state.coef
-    norms, offers = room.curvatures, room.per_group[:-1]
-    fill_gig(rng, gamma, beta, alpha, offers, room.strips)
+    gamma, beta, alpha = eta_prior(prior, scales_of(state))
+    fit, residual, changes, coef = work.fit, work.per_row, work.per_column, state.coef
+    norms, proposals = work.curvatures, work.per_group[:-1]
+    fill_gig(rng, gamma, beta, alpha, proposals, work.strips)
     # A column's change reaches the residual in the pass that scores the next one.
     last, change = 0, 0.0
     for i in range(len(fit)):
         residual[i] = state.response[i] - fit[i]
-    for g in in_turn(0, len(state.eta) + len(law.free_sd), 1, forward):
+    for g in in_turn(0, len(state.eta) + len(prior.free_sd), 1, forward):
         if g >= len(state.eta):
-            j = law.bounds[-1] + g - len(state.eta)
+            j = prior.bounds[-1] + g - len(state.eta)
             norm, score = add_and_score(design.X, last, change, j, state.weights, residual)
-            variance = 1 / (norm + law.free_sd[g - len(state.eta)] ** -2)
+            variance = 1 / (norm + prior.free_sd[g - len(state.eta)] ** -2)
             value = (
                 variance * (score + norm * coef[j]) + math.sqrt(variance) * rng.standard_normal()
             )
             last, change, coef[j] = j, coef[j] - value, value
             continue
-        start, m = law.bounds[g], law.bounds[g + 1] - law.bounds[g]
-        eta, gain = offers[g], rng.standard_exponential()
-        if m == design.X.copies and law.q == 2:
+        start, m = prior.bounds[g], prior.bounds[g + 1] - prior.bounds[g]
+        eta, gain = proposals[g], rng.standard_exponential()
+        if m == design.X.copies and prior.q == 2:
             # Normal coefficients of orthogonal columns can be integrated out, and then drawn.
             odds, before, after = 1.0, 1 / state.eta[g], 1 / eta
             for c in range(m):
@@ -61,11 +61,11 @@ def refresh(
                 )
                 changes[c] = score = score + norms[c] * coef[start + c]
                 change = 0.0
-                variance, offered = 1 / (norms[c] + before), 1 / (norms[c] + after)
+                variance, proposed = 1 / (norms[c] + before), 1 / (norms[c] + after)
                 # The difference of the variances themselves would cancel for a huge coefficient.
-                gain += 0.5 * (score * offered) * (score * variance) * (before - after)
-                odds *= offered * after * (norms[c] + before) * state.eta[g]
-            # A bound on the logarithm settles most cases.
+                gain += 0.5 * (score * proposed) * (score * variance) * (before - after)
+                odds *= proposed * after * (norms[c] + before) * state.eta[g]
+            # A bound on the logarithm decides most cases.
             if 2 * gain + 1 > 1 / odds or 2 * gain + math.log(odds) > 0:
                 state.eta[g], before = eta, after
             for c in range(m):
@@ -77,7 +77,7 @@ def refresh(
         # Trying and undoing a huge draw would leave its rounding error in the residual.
         elif m <= LARGEST_BLOCK and max(eta, state.eta[g]) <= largest:
             for j in range(start, start + m):
-                changes[j] = draw_exponential_power(rng, law.q, eta) - coef[j]
+                changes[j] = draw_exponential_power(rng, prior.q, eta) - coef[j]
                 norm, score = add_and_score(design.X, last, change, j, state.weights, residual)
                 gain += changes[j] * (score - 0.5 * changes[j] * norm)
                 last, change = j, -changes[j]
@@ -90,7 +90,7 @@ def refresh(
                     column_add(design.X, j, changes[j], residual)
             if gain > 0:
                 state.eta[g] = eta
-                draw_mixing(rng, law, state, g)
+                draw_mixing(rng, prior, state, g)
     column_add(design.X, last, change, residual)
     for i in range(len(fit)):
         fit[i] = state.response[i] - residual[i]

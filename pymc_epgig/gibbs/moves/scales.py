@@ -2,7 +2,7 @@
 
 Given every ``eta``, the scale ``s`` is pinned by p values; given their ratios to ``s``, it is
 pinned by the large coefficients. So ``s`` moves with the spike alone, whose members the data cannot
-see. Moves that use the exact likelihood also undo the grip of the rows' weights, as on separable
+see. Moves that use the exact likelihood also undo the hold of the rows' weights, as on separable
 classes. Those that condition on these weights cost only a sum of squares.
 """
 
@@ -17,11 +17,11 @@ from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.likelihood import log_likelihood
 from pymc_epgig.gibbs.moves.latents import group_size
 from pymc_epgig.gibbs.state import (
-    Law,
+    Prior,
     Scales,
     State,
     columns_of,
-    eta_law,
+    eta_prior,
     log_hyperprior,
     power,
     scales_of,
@@ -60,7 +60,7 @@ _NONE = (0.0, 0.0, 0.0)
 
 
 @inner
-def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, float]:
+def _advance(prior: Prior, start: Scales, kind: int, d: float) -> tuple[Scales, float]:
     """Return the scales at ``d`` along a ray, and the factor on the groups that move with them."""
     (sigma, s, shape), factor = start, math.exp(d)
     if kind == GROUP:
@@ -68,31 +68,31 @@ def _advance(law: Law, start: Scales, kind: int, d: float) -> tuple[Scales, floa
     if kind == SIGMA:
         return Scales(sigma * factor, s, shape), 1.0
     if kind in (SIZE, EVERYTHING):
-        return Scales(sigma if law.learned else sigma * factor, s * factor, shape), factor
+        return Scales(sigma if prior.learned else sigma * factor, s * factor, shape), factor
     (beta, alpha), (new_beta, new_alpha) = unit_parameters(shape), unit_parameters(shape + d)
     # A learned scale follows the shape, so that the other end of the prior stays where it is.
-    held = 1.0 if not law.learned else new_alpha / alpha if kind == SPIKE else beta / new_beta
+    held = 1.0 if not prior.learned else new_alpha / alpha if kind == SPIKE else beta / new_beta
     return Scales(sigma, s * math.sqrt(held), shape + d), math.sqrt(held * new_beta / beta)
 
 
 @inner(forceinline=True)
 def _log_density(
-    design: Design, law: Law, state: State, ray: Ray, room: Workspace, d: float
+    design: Design, prior: Prior, state: State, ray: Ray, work: Workspace, d: float
 ) -> float:
     """Return the log posterior at ``d`` along a ray, Jacobian included."""
-    scales, factor = _advance(law, scales_of(state), ray.kind, d)
-    density = log_hyperprior(law, scales)
+    scales, factor = _advance(prior, scales_of(state), ray.kind, d)
+    density = log_hyperprior(prior, scales)
     if density == -math.inf:
         return density
     # With eta fixed, |coef|^q takes its place: it is gamma distributed.
     gamma, beta, alpha = (
-        (1 / law.q, 0.0, 1 / (law.eta * power(scales.s, law.q)))
-        if law.eta
-        else eta_law(law, scales)
+        (1 / prior.q, 0.0, 1 / (prior.eta * power(scales.s, prior.q)))
+        if prior.eta
+        else eta_prior(prior, scales)
     )
-    growth = power(factor, law.q)
+    growth = power(factor, prior.q)
     count, total, inverse = ray.moving
-    density += count * gamma * law.q * math.log(factor) + ray.choice * growth
+    density += count * gamma * prior.q * math.log(factor) + ray.choice * growth
     density -= (count + ray.staying[0]) * log_normalizer(gamma, beta, alpha)
     if alpha:
         density -= 0.5 * alpha * (total * growth + ray.staying[1])
@@ -101,11 +101,11 @@ def _log_density(
     if ray.kind == SLAB:
         return density
     stretch = factor if ray.kind == EVERYTHING and design.ordered else 1.0
-    density += log_likelihood(design, state, room, scales.sigma, factor - 1, ray.exact, stretch)
+    density += log_likelihood(design, state, work, scales.sigma, factor - 1, ray.exact, stretch)
     if ray.kind == EVERYTHING:
-        for k in range(len(law.free_sd)):
-            density += d - 0.5 * (factor * state.coef[law.bounds[-1] + k] / law.free_sd[k]) ** 2
-        density += log_prior(design.kernels, room.parameters) if design.ordered else 0.0
+        for k in range(len(prior.free_sd)):
+            density += d - 0.5 * (factor * state.coef[prior.bounds[-1] + k] / prior.free_sd[k]) ** 2
+        density += log_prior(design.kernels, work.parameters) if design.ordered else 0.0
     return density
 
 
@@ -113,16 +113,16 @@ def _log_density(
 def _slide(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
     ray: Ray,
-    room: Workspace,
+    work: Workspace,
 ) -> float:
     """Slice sample along a ray, move the scales and ``fit`` there, and return the factor."""
-    level = _log_density(design, law, state, ray, room, 0.0) - rng.standard_exponential()
+    level = _log_density(design, prior, state, ray, work, 0.0) - rng.standard_exponential()
 
     def inside(d: float) -> bool:
-        return d > ray.lowest and _log_density(design, law, state, ray, room, d) > level
+        return d > ray.lowest and _log_density(design, prior, state, ray, work, d) > level
 
     low = -4 * rng.random()
     high, d = low + 4, 0.0
@@ -140,25 +140,27 @@ def _slide(
             left += 0.0 if inside(left + step) else step
             right -= 0.0 if inside(right - step) else step
         d = left + right if low < left + right < high and inside(left + right) else 0.0
-    scales, factor = _advance(law, scales_of(state), ray.kind, d)
+    scales, factor = _advance(prior, scales_of(state), ray.kind, d)
     tighter = (state.sigma[0] / scales.sigma) ** 2
     for i in range(len(design.response.y) if tighter != 1 else 0):
         state.weights[i] *= tighter
     set_scales(state, scales)
-    for i in range(len(room.fit)):
-        room.fit[i] += (factor - 1) * room.per_row[i]
+    for i in range(len(work.fit)):
+        work.fit[i] += (factor - 1) * work.per_row[i]
     return factor
 
 
 @vectorized
-def _tally(law: Law, state: State, chosen: np.ndarray, side: float) -> tuple[float, float, float]:
+def _tally(
+    prior: Prior, state: State, chosen: np.ndarray, side: float
+) -> tuple[float, float, float]:
     """Return the count, the sum and the inverse sum of the scales whose ``chosen`` is ``side``."""
     count = total = inverse = 0.0
-    for g in range(len(state.eta) if law.eta else 0):
+    for g in range(len(state.eta) if prior.eta else 0):
         if chosen[g] == side:
-            count += law.bounds[g + 1] - law.bounds[g]
-            total += group_size(law, state, g)
-    for g in range(0 if law.eta else len(state.eta)):
+            count += prior.bounds[g + 1] - prior.bounds[g]
+            total += group_size(prior, state, g)
+    for g in range(0 if prior.eta else len(state.eta)):
         eta, counted = state.eta[g], chosen[g] == side
         count, total = count + (1.0 if counted else 0.0), total + (eta if counted else 0.0)
         inverse += 1 / eta if counted else 0.0
@@ -169,26 +171,26 @@ def _tally(law: Law, state: State, chosen: np.ndarray, side: float) -> tuple[flo
 def move_sigma(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     exact: bool,
 ) -> None:
     """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
-    part = room.per_row
+    part = work.per_row
     for i in range(len(part)):
         part[i] = 0.0
     ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, exact)
-    _slide(rng, design, law, state, ray, room)
+    _slide(rng, design, prior, state, ray, work)
 
 
 @inner
 def move_scale(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     kind: int,
     reach: float,
     exact: bool,
@@ -199,7 +201,7 @@ def move_scale(
     only two when ``eta`` is fixed. The slab moves alone, so its reach must be 0.
     Everything grows only under the exact likelihood, with an infinite reach.
     """
-    chosen, shares, coef, shrunk = room.per_group, room.per_column, state.coef, law.bounds[-1]
+    chosen, shares, coef, shrunk = work.per_group, work.per_column, state.coef, prior.bounds[-1]
     for g in range(len(state.eta)):
         chosen[g] = reach > 0
     if 0 < reach < math.inf:
@@ -209,27 +211,27 @@ def move_scale(
             clock -= state.eta[g]
             if clock <= 0:
                 chosen[g], clock = 0.0, reach * rng.standard_exponential()
-    moving, staying = _tally(law, state, chosen, 1.0), _tally(law, state, chosen, 0.0)
+    moving, staying = _tally(prior, state, chosen, 1.0), _tally(prior, state, chosen, 0.0)
     # The fit of the chosen groups comes from whichever side has fewer columns.
     by_rest = moving[0] > staying[0]
-    spread(law, chosen, shares)
+    spread(prior, chosen, shares)
     for j in range(len(coef)):
         shares[j] = ((shares[j] if j < shrunk else kind == EVERYTHING) - by_rest) * coef[j]
-    for i in range(len(room.fit)):
-        room.per_row[i] = room.fit[i] if by_rest else 0.0
+    for i in range(len(work.fit)):
+        work.per_row[i] = work.fit[i] if by_rest else 0.0
     if kind != SLAB:
-        add_product(design.X, shares, room.per_row)
+        add_product(design.X, shares, work.per_row)
     choice = -moving[1] / reach if reach else 0.0
     ray = Ray(kind, moving, staying, choice, -math.inf, 0 < reach < math.inf, exact)
-    factor = _slide(rng, design, law, state, ray, room)
-    growth = power(factor, law.q)
-    spread(law, chosen, shares)
+    factor = _slide(rng, design, prior, state, ray, work)
+    growth = power(factor, prior.q)
+    spread(prior, chosen, shares)
     for g in range(len(state.eta)):
         state.eta[g] *= growth if chosen[g] else 1.0
     for j in range(shrunk):
         coef[j] *= factor if shares[j] else 1.0
     if kind == EVERYTHING:
-        for j in columns_of(law, len(state.eta)):
+        for j in columns_of(prior, len(state.eta)):
             state.coef[j] *= factor
         for k in range(len(state.parameters) * design.ordered):
             state.parameters[k] *= factor
@@ -239,9 +241,9 @@ def move_scale(
 def move_groups(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     strong: float,
     exact: bool,
 ) -> None:
@@ -249,20 +251,20 @@ def move_groups(
 
     Those are the large groups, and the strong ones that might separate the classes.
     """
-    part = room.per_row
+    part = work.per_row
     # With many rows this move is dear, and only a very strong column can separate them.
     strong *= 1 if design.loose else 300
     for g in range(len(state.eta)):
-        least = 0.0 if law.bounds[g + 1] - law.bounds[g] > LARGEST_BLOCK else strong
+        least = 0.0 if prior.bounds[g + 1] - prior.bounds[g] > LARGEST_BLOCK else strong
         if least and not (design.separable and state.eta[g] > least):
             continue
         for i in range(len(part)):
             part[i] = 0.0
-        for j in range(law.bounds[g], law.bounds[g + 1]):
+        for j in range(prior.bounds[g], prior.bounds[g + 1]):
             column_add(design.X, j, state.coef[j], part)
-        lowest = math.log(least / state.eta[g]) / law.q
+        lowest = math.log(least / state.eta[g]) / prior.q
         ray = Ray(GROUP, (1.0, state.eta[g], 1 / state.eta[g]), _NONE, 0.0, lowest, False, exact)
-        factor = _slide(rng, design, law, state, ray, room)
-        state.eta[g] *= power(factor, law.q)
-        for j in range(law.bounds[g], law.bounds[g + 1]):
+        factor = _slide(rng, design, prior, state, ray, work)
+        state.eta[g] *= power(factor, prior.q)
+        for j in range(prior.bounds[g], prior.bounds[g + 1]):
             state.coef[j] *= factor

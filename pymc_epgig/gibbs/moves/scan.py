@@ -12,17 +12,17 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.active import (
     Active,
-    Block,
+    Visit,
     activate,
     deactivate,
-    draw_block,
+    draw_visit,
     log_evidence,
     project,
 )
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.moves.latents import draw_mixing
 from pymc_epgig.gibbs.schedule import LEAST_RATE, QUIET, Tuning
-from pymc_epgig.gibbs.state import Law, State, columns_of, eta_law, in_turn, scales_of, width_of
+from pymc_epgig.gibbs.state import Prior, State, columns_of, eta_prior, in_turn, scales_of, width_of
 from pymc_epgig.gibbs.workspace import LARGEST_BLOCK, Workspace
 from pymc_epgig.linalg.cholesky import solve_backward
 from pymc_epgig.linalg.columns import column_add, column_clear
@@ -31,51 +31,51 @@ from pymc_epgig.special.variates import draw_gig
 
 
 @inner(forceinline=True)
-def is_active(law: Law, state: State, g: int, threshold: float) -> bool:
+def is_active(prior: Prior, state: State, g: int, threshold: float) -> bool:
     """Return whether group ``g`` is integrated out."""
-    return state.eta[g] > threshold and law.bounds[g + 1] - law.bounds[g] <= LARGEST_BLOCK
+    return state.eta[g] > threshold and prior.bounds[g + 1] - prior.bounds[g] <= LARGEST_BLOCK
 
 
 @inner(forceinline=True)
 def set_widths(
-    law: Law, state: State, block: Block, at: int, start: int, m: int, eta: float
+    prior: Prior, state: State, visit: Visit, at: int, start: int, m: int, eta: float
 ) -> None:
     """Give the block, from position ``at``, the variances of ``m`` columns under ``eta``."""
-    width = width_of(eta, law.q)
+    width = width_of(eta, prior.q)
     for i in range(m):
-        block.sd[at + i] = width * state.mixing[start + i]
+        visit.sd[at + i] = width * state.mixing[start + i]
 
 
 @inner
-def enter(design: Design, law: Law, state: State, active: Active, block: Block, g: int) -> None:
+def enter(design: Design, prior: Prior, state: State, active: Active, visit: Visit, g: int) -> None:
     """Make group ``g`` active. Its coefficients must be 0."""
-    width = width_of(state.eta[g], law.q)
-    for j in range(law.bounds[g], law.bounds[g + 1]):
-        activate(design, state, active, block, j, width * state.mixing[j])
+    width = width_of(state.eta[g], prior.q)
+    for j in range(prior.bounds[g], prior.bounds[g + 1]):
+        activate(design, state, active, visit, j, width * state.mixing[j])
 
 
 @inner
-def begin(design: Design, law: Law, state: State, room: Workspace, threshold: float) -> None:
+def begin(design: Design, prior: Prior, state: State, work: Workspace, threshold: float) -> None:
     """Integrate out the unpenalized columns and the active groups, given the current ``fit``."""
-    active, block, fit, free = room.active, room.block, room.fit, law.bounds[-1]
+    active, visit, fit, free = work.active, work.visit, work.fit, prior.bounds[-1]
     for i in range(len(fit)):
         active.residual[i] = state.response[i] - fit[i]
-    for g in range(len(law.bounds)):
-        if g == len(state.eta) or is_active(law, state, g, threshold):
-            for j in columns_of(law, g):
+    for g in range(len(prior.bounds)):
+        if g == len(state.eta) or is_active(prior, state, g, threshold):
+            for j in columns_of(prior, g):
                 column_add(design.X, j, state.coef[j], active.residual)
                 state.coef[j] = 0.0
     for j in range(free, len(state.coef)):
-        activate(design, state, active, block, j, law.free_sd[j - free])
+        activate(design, state, active, visit, j, prior.free_sd[j - free])
     for g in range(len(state.eta)):
-        if is_active(law, state, g, threshold):
-            enter(design, law, state, active, block, g)
+        if is_active(prior, state, g, threshold):
+            enter(design, prior, state, active, visit, g)
 
 
 @inner
-def finish(rng: np.random.Generator, design: Design, state: State, room: Workspace) -> None:
+def finish(rng: np.random.Generator, design: Design, state: State, work: Workspace) -> None:
     """Draw the active coefficients jointly, empty the set and write the new ``fit``."""
-    active, fit = room.active, room.fit
+    active, fit = work.active, work.fit
     for i in range(active.size[0]):
         active.score[i] += rng.standard_normal()
     solve_backward(active.factor, active.size[0], active.score)
@@ -93,73 +93,75 @@ def finish(rng: np.random.Generator, design: Design, state: State, room: Workspa
 def visit_groups(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     threshold: float,
     busy: float,
     tuning: Tuning,
     forward: bool,
 ) -> None:
     """Update each group's ``eta`` with its coefficients integrated out, then draw them."""
-    gamma, beta, alpha = eta_law(law, scales_of(state))
-    prior = gamma, beta, alpha, 0.0 if law.eta else log_normalizer(gamma, beta, alpha)
-    active, block, quiet = room.active, room.block, QUIET * tuning.visible
+    gamma, beta, alpha = eta_prior(prior, scales_of(state))
+    gig = gamma, beta, alpha, 0.0 if prior.eta else log_normalizer(gamma, beta, alpha)
+    active, visit, quiet = work.active, work.visit, QUIET * tuning.visible
     for g in in_turn(0, len(state.eta), 1, forward):
         # Births must keep pace with deaths.
         rate = min(max(0.5 * busy, LEAST_RATE) + tuning.rates[g], 1.0)
         if state.eta[g] <= quiet and rng.random() > rate:
             continue
-        first, stop = law.bounds[g], law.bounds[g + 1]
-        if is_active(law, state, g, threshold):
+        first, stop = prior.bounds[g], prior.bounds[g + 1]
+        if is_active(prior, state, g, threshold):
             for j in range(first, stop):
                 deactivate(design, active, j)
-        elif forward and not law.eta:
-            draw_mixing(rng, law, state, g)
+        elif forward and not prior.eta:
+            draw_mixing(rng, prior, state, g)
         m = stop - first if stop - first <= LARGEST_BLOCK else 1
         for start in in_turn(first, stop, m, forward):
             for i in range(m):
-                block.columns[i] = start + i
-            project(design, state, active, block, m)
-            set_widths(law, state, block, 0, start, m, state.eta[g])
-            evidence = log_evidence(block, m)
-            if m == stop - first and not law.eta:
-                _jump(rng, law, state, block, g, evidence, prior, quiet, rate)
-            enters = is_active(law, state, g, threshold)
-            draw_block(rng, design, state, active, block, m, 0 if enters else m)
+                visit.columns[i] = start + i
+            project(design, state, active, visit, m)
+            set_widths(prior, state, visit, 0, start, m, state.eta[g])
+            evidence = log_evidence(visit, m)
+            if m == stop - first and not prior.eta:
+                _jump(rng, prior, state, visit, g, evidence, gig, quiet, rate)
+            enters = is_active(prior, state, g, threshold)
+            draw_visit(rng, design, state, active, visit, m, 0 if enters else m)
             if enters:
-                enter(design, law, state, active, block, g)
-        if not (forward or law.eta or is_active(law, state, g, threshold)):
-            draw_mixing(rng, law, state, g)
+                enter(design, prior, state, active, visit, g)
+        if not (forward or prior.eta or is_active(prior, state, g, threshold)):
+            draw_mixing(rng, prior, state, g)
 
 
 @inner(forceinline=True)
 def _jump(
     rng: np.random.Generator,
-    law: Law,
+    prior: Prior,
     state: State,
-    block: Block,
+    visit: Visit,
     g: int,
     evidence: float,
-    prior: tuple[float, float, float, float],
+    gig: tuple[float, float, float, float],
     quiet: float,
     rate: float,
 ) -> None:
     """Move ``eta[g]`` by Metropolis, and leave the block factorised at the result."""
-    gamma, beta, alpha, log_z = prior
-    start, m = law.bounds[g], law.bounds[g + 1] - law.bounds[g]
+    gamma, beta, alpha, log_z = gig
+    start, m = prior.bounds[g], prior.bounds[g + 1] - prior.bounds[g]
     signal = squares = noise = 0.0
     for i in range(m):
-        signal += block.score[i] ** 2 / block.precision[i, i]
-        squares += block.score[i] ** 2
-        noise += (block.precision[i, i] * state.mixing[start + i]) ** 2
+        signal += visit.score[i] ** 2 / visit.precision[i, i]
+        squares += visit.score[i] ** 2
+        noise += (visit.precision[i, i] * state.mixing[start + i]) ** 2
     # The prior is a good proposal unless the data speak for the group. Then it is mixed with a
-    # logistic law for log eta, centred where the variance matches the least-squares estimate.
-    # A group that is seldom visited while quiet gets such a law just above that range, and a
+    # logistic for log eta, centred where the variance matches the least-squares estimate.
+    # A group that is seldom visited while quiet gets such a logistic just above that range, and a
     # penalty for going back that balances the odds of a visit.
     informed = m + 2 * math.sqrt(m) < signal < math.inf
-    centre = 0.5 * law.q * math.log(squares / noise) if informed else math.log(quiet) + 1.5 * law.q
-    spread, eta, accepted = (0.6 if informed else 1.2) * law.q, state.eta[g], True
+    centre = (
+        0.5 * prior.q * math.log(squares / noise) if informed else math.log(quiet) + 1.5 * prior.q
+    )
+    spread, eta, accepted = (0.6 if informed else 1.2) * prior.q, state.eta[g], True
     mixed, penalty = informed or rate < 1, -math.log(rate)
 
     def log_excess(eta: float) -> float:
@@ -176,12 +178,12 @@ def _jump(
             proposal = math.exp(centre + spread * math.log(uniform / (1 - uniform)))
         else:
             proposal = draw_gig(rng, gamma, beta, alpha)
-        set_widths(law, state, block, 0, start, m, proposal)
-        value = log_evidence(block, m) - (log_excess(proposal) if mixed else 0.0)
+        set_widths(prior, state, visit, 0, start, m, proposal)
+        value = log_evidence(visit, m) - (log_excess(proposal) if mixed else 0.0)
         accepted = value >= current or current - value < rng.standard_exponential()
         if accepted:
             eta, current = proposal, value
     state.eta[g] = eta
     if not accepted:
-        set_widths(law, state, block, 0, start, m, eta)
-        log_evidence(block, m)
+        set_widths(prior, state, visit, 0, start, m, eta)
+        log_evidence(visit, m)

@@ -14,10 +14,10 @@ from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.likelihood import log_likelihood, multiply
 from pymc_epgig.gibbs.schedule import SHAPE
 from pymc_epgig.gibbs.state import (
-    Law,
+    Prior,
     Scales,
     State,
-    eta_law,
+    eta_prior,
     log_hyperprior,
     scales_of,
     set_scales,
@@ -53,11 +53,11 @@ def _tabulate(gamma: float, omega: float, cumulative: np.ndarray, quantiles: np.
 
 @inner
 def survey(
-    law: Law, scales: Scales, room: Workspace, share: float, eta: float
+    prior: Prior, scales: Scales, work: Workspace, share: float, eta: float
 ) -> tuple[float, float]:
     """Return about the value that a share of the prior exceeds, and the share that exceeds eta."""
-    (gamma, beta, alpha), quantiles = eta_law(law, scales), room.quantiles[0]
-    _tabulate(gamma, math.exp(scales.shape), room.cumulative, quantiles)
+    (gamma, beta, alpha), quantiles = eta_prior(prior, scales), work.quantiles[0]
+    _tabulate(gamma, math.exp(scales.shape), work.cumulative, quantiles)
     unit, high, low = math.sqrt(beta / alpha), 0, 0
     log_eta = math.log(eta / unit)
     for k in range(len(LEVELS) - 1):
@@ -67,9 +67,9 @@ def survey(
 
 @kernel(_nrt=False, fastmath={"reassoc", "contract"})
 def transport(
-    law: Law, old: Scales, step: float, eta: np.ndarray, room: Workspace
+    prior: Prior, old: Scales, step: float, eta: np.ndarray, work: Workspace
 ) -> tuple[Scales, float]:
-    """Write the ``eta`` after a step of the shape to ``room.per_group``.
+    """Write the ``eta`` after a step of the shape to ``work.per_group``.
 
     Return the new scales, and the log of the ratio of their priors and those of the ``eta``, times
     the Jacobian. It is -inf for a step out of range.
@@ -77,19 +77,19 @@ def transport(
     # Once the prior is nearly normal, the shape changes it less. Steps are even in this measure.
     position = math.asinh(math.exp(-0.5 * old.shape)) - 0.5 * step
     shape = -2 * math.log(math.sinh(position)) if position > 0 else math.inf
-    new, out = Scales(old.sigma, old.s, shape), room.per_group
-    if log_hyperprior(law, new) == -math.inf:
+    new, out = Scales(old.sigma, old.s, shape), work.per_group
+    if log_hyperprior(prior, new) == -math.inf:
         return old, -math.inf
-    (gamma, beta, alpha), (_, new_beta, new_alpha) = eta_law(law, old), eta_law(law, new)
+    (gamma, beta, alpha), (_, new_beta, new_alpha) = eta_prior(prior, old), eta_prior(prior, new)
     per_unit, new_unit = math.sqrt(alpha / beta), math.sqrt(new_beta / new_alpha)
     omega, new_omega = math.exp(old.shape), math.exp(shape)
-    source, target, slopes = room.quantiles[0], room.quantiles[1], room.quantiles[2]
-    _tabulate(gamma, omega, room.cumulative, source)
-    _tabulate(gamma, new_omega, room.cumulative, target)
+    source, target, slopes = work.quantiles[0], work.quantiles[1], work.quantiles[2]
+    _tabulate(gamma, omega, work.cumulative, source)
+    _tabulate(gamma, new_omega, work.cumulative, target)
     for k in range(len(LEVELS) - 1):
         slopes[k] = (target[k + 1] - target[k]) / (source[k + 1] - source[k])
     ratio = log_normalizer(gamma, omega, omega) - log_normalizer(gamma, new_omega, new_omega)
-    ratio, total, new_total, own = ratio * len(eta), 0.0, 0.0, room.spare
+    ratio, total, new_total, own = ratio * len(eta), 0.0, 0.0, work.spare
     # Only the search is left in a loop that cannot fill vector registers.
     for g in range(len(eta)):
         before = eta[g] * per_unit
@@ -105,26 +105,26 @@ def transport(
         ratio += gamma * out[g] - 0.5 * new_omega * (after + 1 / after) + log(own[g])
         out[g], new_total = after, new_total + after * new_unit
     # The data fix the sum of the variances far better than its expectation.
-    growth = total / new_total if law.learned else 1.0
+    growth = total / new_total if prior.learned else 1.0
     for g in range(len(eta)):
         out[g] *= new_unit * growth
     new = Scales(old.sigma, old.s * math.sqrt(growth), shape)
     ratio += 0.5 * math.log((1 + new_omega) / (1 + omega))
-    return new, ratio + log_hyperprior(law, new) - log_hyperprior(law, old)
+    return new, ratio + log_hyperprior(prior, new) - log_hyperprior(prior, old)
 
 
 @vectorized
-def _follow(law: Law, state: State, room: Workspace, visible: float) -> float:
+def _follow(prior: Prior, state: State, work: Workspace, visible: float) -> float:
     """Write the coefficients' changes under the new ``eta``, and return their log ratio."""
-    changes, before, coef, ratio = room.per_column, room.flight[0], state.coef, 0.0
-    spread(law, room.per_group, changes)
-    spread(law, state.eta, before)
-    for j in range(law.bounds[-1]):
+    changes, before, coef, ratio = work.per_column, work.hmc_vectors[0], state.coef, 0.0
+    spread(prior, work.per_group, changes)
+    spread(prior, state.eta, before)
+    for j in range(prior.bounds[-1]):
         # What the squared ratio of a coefficient to its prior sd is multiplied by.
         fall, inverse = (visible + before[j]) / (visible + changes[j]), 1 / before[j]
         ratio += log(fall) + (1 - fall) * coef[j] * coef[j] * inverse
         changes[j] = (math.sqrt(fall * changes[j] * inverse) - 1) * coef[j]
-    for j in range(law.bounds[-1], len(coef)):
+    for j in range(prior.bounds[-1], len(coef)):
         changes[j] = 0.0
     return 0.5 * ratio
 
@@ -133,32 +133,32 @@ def _follow(law: Law, state: State, room: Workspace, visible: float) -> float:
 def move_shape(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     stride: float,
     visible: float,
     exact: bool,
 ) -> None:
-    """Offer a step of the shape. Small coefficients follow their prior sd, and large ones stay."""
-    old, heading = scales_of(state), state.heading[0]
+    """Propose a step of the shape. Small coefficients follow their prior sd; large ones stay."""
+    old, direction = scales_of(state), state.direction[0]
     # Keeping a direction until it fails goes twice as far as a random walk (Gustafson 1998).
-    state.heading[0], state.tallies[SHAPE, 0] = -heading, state.tallies[SHAPE, 0] + 1
-    new, ratio = transport(law, old, heading * stride * (0.5 + rng.random()), state.eta, room)
+    state.direction[0], state.tallies[SHAPE, 0] = -direction, state.tallies[SHAPE, 0] + 1
+    new, ratio = transport(prior, old, direction * stride * (0.5 + rng.random()), state.eta, work)
     if ratio == -math.inf:
         return
-    fit, part, changes = room.fit, room.per_row, room.per_column
-    ratio += _follow(law, state, room, visible)
+    fit, part, changes = work.fit, work.per_row, work.per_column
+    ratio += _follow(prior, state, work, visible)
     multiply(design, changes, part)
-    ratio += log_likelihood(design, state, room, old.sigma, 1.0, exact)
+    ratio += log_likelihood(design, state, work, old.sigma, 1.0, exact)
     if (
         ratio
-        > log_likelihood(design, state, room, old.sigma, 0.0, exact) - rng.standard_exponential()
+        > log_likelihood(design, state, work, old.sigma, 0.0, exact) - rng.standard_exponential()
     ):
         set_scales(state, new)
-        state.heading[0], state.tallies[SHAPE, 1] = heading, state.tallies[SHAPE, 1] + 1
+        state.direction[0], state.tallies[SHAPE, 1] = direction, state.tallies[SHAPE, 1] + 1
         for g in range(len(state.eta)):
-            state.eta[g] = room.per_group[g]
+            state.eta[g] = work.per_group[g]
         for j in range(len(state.mixing)):
             state.coef[j] += changes[j]
         for i in range(len(fit)):

@@ -7,14 +7,14 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.active import (
     deactivate,
-    draw_block,
+    draw_visit,
     log_evidence,
     project,
 )
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.likelihood import expand, log_likelihood
 from pymc_epgig.gibbs.moves.scan import enter, is_active, set_widths
-from pymc_epgig.gibbs.state import Law, State, columns_of, width_of
+from pymc_epgig.gibbs.state import Prior, State, columns_of, width_of
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot, solve_backward, solve_forward
 from pymc_epgig.linalg.columns import column_add
@@ -25,12 +25,12 @@ TRIES = 12
 
 
 @inner
-def _pick_holder(rng: np.random.Generator, law: Law, state: State, strong: float) -> int:
+def _pick_holder(rng: np.random.Generator, prior: Prior, state: State, strong: float) -> int:
     """Return one of the groups with ``eta > strong``, or -1. The larger are harder to move."""
     holder, total = -1, 0.0
     for g in range(len(state.eta)):
-        if is_active(law, state, g, strong):
-            weight = math.sqrt(width_of(state.eta[g], law.q))
+        if is_active(prior, state, g, strong):
+            weight = math.sqrt(width_of(state.eta[g], prior.q))
             total += weight
             holder = g if rng.random() * total < weight else holder
     return holder
@@ -39,9 +39,9 @@ def _pick_holder(rng: np.random.Generator, law: Law, state: State, strong: float
 @inner
 def _weigh_places(
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     holder: int,
     threshold: float,
     width: int,
@@ -51,26 +51,28 @@ def _weigh_places(
     The weights go to ``per_group`` as running sums, and the columns' scores to ``per_column``.
     Each ``width`` contrasts of classes share one score, along the holder's coefficients.
     """
-    first, cumulative = law.bounds[holder], room.per_group
-    m = law.bounds[holder + 1] - first
-    all_dots(design.X, room.slopes, room.per_column)
+    first, cumulative = prior.bounds[holder], work.per_group
+    m = prior.bounds[holder + 1] - first
+    all_dots(design.X, work.slopes, work.per_column)
     cumulative[0] = 0.0
-    if law.bounds[-1] == len(state.eta):
+    if prior.bounds[-1] == len(state.eta):
         # Without groups the loop is far shorter.
         for g in range(len(state.eta)):
-            squares = room.per_column[g] ** 2 if g == holder or state.eta[g] <= threshold else 0.0
+            squares = work.per_column[g] ** 2 if g == holder or state.eta[g] <= threshold else 0.0
             cumulative[g + 1] = cumulative[g] + squares**5
         return
     for g in range(len(state.eta)):
-        squares, shift = 0.0, law.bounds[g] - first
-        if law.bounds[g + 1] - law.bounds[g] == m and (g == holder or state.eta[g] <= threshold):
+        squares, shift = 0.0, prior.bounds[g] - first
+        if prior.bounds[g + 1] - prior.bounds[g] == m and (
+            g == holder or state.eta[g] <= threshold
+        ):
             for start in range(first, first + m, width):
                 score = 0.0
                 for j in range(start, start + width):
                     aim = state.coef[j] if width > 1 else 1.0
-                    score += aim * room.per_column[j + shift]
+                    score += aim * work.per_column[j + shift]
                 for j in range(start, start + width):
-                    room.per_column[j + shift] = score
+                    work.per_column[j + shift] = score
                 squares += score * score
         cumulative[g + 1] = cumulative[g] + squares**5
 
@@ -89,10 +91,10 @@ def _pick_place(rng: np.random.Generator, cumulative: np.ndarray, holder: int) -
 
 
 @inner
-def _trade_variances(law: Law, state: State, first: int, second: int) -> None:
+def _trade_variances(prior: Prior, state: State, first: int, second: int) -> None:
     state.eta[first], state.eta[second] = state.eta[second], state.eta[first]
-    for a in range(law.bounds[first], law.bounds[first + 1]):
-        b = a - law.bounds[first] + law.bounds[second]
+    for a in range(prior.bounds[first], prior.bounds[first + 1]):
+        b = a - prior.bounds[first] + prior.bounds[second]
         state.mixing[a], state.mixing[b] = state.mixing[b], state.mixing[a]
 
 
@@ -100,107 +102,107 @@ def _trade_variances(law: Law, state: State, first: int, second: int) -> None:
 def relocate(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     threshold: float,
     strong: float,
 ) -> None:
-    """Offer the variances of one group with ``eta > strong`` to inactive groups of its size.
+    """Propose the variances of one group with ``eta > strong`` to inactive groups of its size.
 
     Jumps alone would have to pass through a model with both or neither of two correlated
     predictors. Groups are exchangeable, so the prior cancels from the ratio of a swap.
     """
-    active, block, holder = room.active, room.block, _pick_holder(rng, law, state, strong)
+    active, visit, holder = work.active, work.visit, _pick_holder(rng, prior, state, strong)
     if holder < 0:
         return
-    m = law.bounds[holder + 1] - law.bounds[holder]
-    for j in range(law.bounds[holder], law.bounds[holder + 1]):
+    m = prior.bounds[holder + 1] - prior.bounds[holder]
+    for j in range(prior.bounds[holder], prior.bounds[holder + 1]):
         deactivate(design, active, j)
     # The inactive coefficients are ignored, so the weights are the same after a swap as before.
-    _leave_out_active(design, state, room)
-    _weigh_places(design, law, state, room, holder, threshold, 1)
+    _leave_out_active(design, state, work)
+    _weigh_places(design, prior, state, work, holder, threshold, 1)
     for _ in range(TRIES):
-        other, ratio = _pick_place(rng, room.per_group, holder)
+        other, ratio = _pick_place(rng, work.per_group, holder)
         if math.isnan(ratio):
             continue
-        held, offered = law.bounds[holder], law.bounds[other]
+        held, proposed = prior.bounds[holder], prior.bounds[other]
         for i in range(m):
-            block.columns[i], block.columns[m + i] = held + i, offered + i
-        project(design, state, active, block, 2 * m)
-        set_widths(law, state, block, 0, held, m, state.eta[holder])
-        set_widths(law, state, block, m, offered, m, state.eta[other])
-        ratio -= log_evidence(block, 2 * m)
+            visit.columns[i], visit.columns[m + i] = held + i, proposed + i
+        project(design, state, active, visit, 2 * m)
+        set_widths(prior, state, visit, 0, held, m, state.eta[holder])
+        set_widths(prior, state, visit, m, proposed, m, state.eta[other])
+        ratio -= log_evidence(visit, 2 * m)
         for i in range(m):
-            block.sd[i], block.sd[m + i] = block.sd[m + i], block.sd[i]
-        if ratio + log_evidence(block, 2 * m) > -rng.standard_exponential():
-            draw_block(rng, design, state, active, block, 2 * m, m)
-            _trade_variances(law, state, holder, other)
+            visit.sd[i], visit.sd[m + i] = visit.sd[m + i], visit.sd[i]
+        if ratio + log_evidence(visit, 2 * m) > -rng.standard_exponential():
+            draw_visit(rng, design, state, active, visit, 2 * m, m)
+            _trade_variances(prior, state, holder, other)
             holder = other
-    enter(design, law, state, active, block, holder)
+    enter(design, prior, state, active, visit, holder)
 
 
 @inner
-def _leave_out_active(design: Design, state: State, room: Workspace) -> None:
+def _leave_out_active(design: Design, state: State, work: Workspace) -> None:
     """Write to ``slopes`` the weighted residual of the active columns' fit to the response."""
-    active, mean, work, n = room.active, room.block.cross[0], room.slopes, len(room.fit)
+    active, mean, residual, n = work.active, work.visit.cross[0], work.slopes, len(work.fit)
     for i in range(active.size[0]):
         mean[i] = dot(active.weighted[active.slots[i]], state.response, n)
     solve_forward(active.factor, active.size[0], mean)
     solve_backward(active.factor, active.size[0], mean)
     for i in range(n):
-        work[i] = state.response[i]
+        residual[i] = state.response[i]
     for i in range(active.size[0]):
-        column_add(design.X, active.columns[i], -mean[i], work)
+        column_add(design.X, active.columns[i], -mean[i], residual)
     for i in range(n):
-        work[i] *= state.weights[i]
+        residual[i] *= state.weights[i]
 
 
 @inner
 def exchange(
     rng: np.random.Generator,
     design: Design,
-    law: Law,
+    prior: Prior,
     state: State,
-    room: Workspace,
+    work: Workspace,
     strong: float,
 ) -> None:
-    """Offer the coefficients of one strong group to others, under the exact likelihood.
+    """Propose the coefficients of one strong group to others, under the exact likelihood.
 
     Where the classes separate, the rows' weights hold each row far more tightly than its
     class does, so that :func:`relocate` is always refused.
     """
-    fit, part, scores, coef = room.fit, room.per_row, room.per_column, state.coef
-    holder = _pick_holder(rng, law, state, strong)
+    fit, part, scores, coef = work.fit, work.per_row, work.per_column, state.coef
+    holder = _pick_holder(rng, prior, state, strong)
     if holder < 0:
         return
     for i in range(len(part)):
         part[i] = 0.0
-    for g in range(len(law.bounds)):
+    for g in range(len(prior.bounds)):
         if g == len(state.eta) or (g != holder and state.eta[g] > strong):
-            for j in columns_of(law, g):
+            for j in columns_of(prior, g):
                 column_add(design.X, j, coef[j], part)
     sigma = state.sigma[0]
-    expand(design, state, room, part)
-    _weigh_places(design, law, state, room, holder, strong, design.X.copies)
-    current = log_likelihood(design, state, room, sigma, 0.0, True)
+    expand(design, state, work, part)
+    _weigh_places(design, prior, state, work, holder, strong, design.X.copies)
+    current = log_likelihood(design, state, work, sigma, 0.0, True)
     for _ in range(4 * TRIES):
-        other, ratio = _pick_place(rng, room.per_group, holder)
+        other, ratio = _pick_place(rng, work.per_group, holder)
         if math.isnan(ratio):
             continue
-        shift = law.bounds[other] - law.bounds[holder]
+        shift = prior.bounds[other] - prior.bounds[holder]
         for i in range(len(part)):
             part[i] = 0.0
-        for j in columns_of(law, holder):
+        for j in columns_of(prior, holder):
             sign = math.copysign(1.0, scores[j] * scores[j + shift])
             column_add(design.X, j, sign * coef[j + shift] - coef[j], part)
             column_add(design.X, j + shift, sign * coef[j] - coef[j + shift], part)
-        offered = log_likelihood(design, state, room, sigma, 1.0, True)
-        if ratio + offered > current - rng.standard_exponential():
-            for j in columns_of(law, holder):
+        proposed = log_likelihood(design, state, work, sigma, 1.0, True)
+        if ratio + proposed > current - rng.standard_exponential():
+            for j in columns_of(prior, holder):
                 sign = math.copysign(1.0, scores[j] * scores[j + shift])
                 coef[j], coef[j + shift] = sign * coef[j + shift], sign * coef[j]
             for i in range(len(fit)):
                 fit[i] += part[i]
-            _trade_variances(law, state, holder, other)
-            holder, current = other, offered
+            _trade_variances(prior, state, holder, other)
+            holder, current = other, proposed

@@ -1,6 +1,6 @@
-"""What warm-up learns about a likelihood's curvature, and the stand-in that it makes of that.
+"""What warm-up learns about a likelihood's curvature, and the surrogate that it makes of that.
 
-A row's weight is its mean curvature, plus a tether in proportion to the curvature's spread.
+A row's weight is its mean curvature, plus damping in proportion to the curvature's spread.
 """
 
 import math
@@ -10,9 +10,9 @@ from scipy import linalg, sparse
 
 from pymc_epgig.families import Family, Response
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.schedule import GRIPPED
+from pymc_epgig.gibbs.schedule import DAMPED
 from pymc_epgig.gibbs.state import State
-from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, DECISIVE, FOLLOW, GAIN, OFFERS, VISITS
+from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, DECISIVE, FOLLOW, GAIN, PROPOSALS, VISITS
 from pymc_epgig.linalg.columns import pack
 from pymc_epgig.linalg.gram import compress
 
@@ -21,30 +21,30 @@ LEAST_SPREAD, UNCOUPLED_SPREAD = 0.02, 0.3
 #: The least spread of a row as a share of the rows' mean. Warm-up may have missed its worst.
 #: Compressed rows cover for each other, and a floor would let far rows that say nothing hold them.
 FLOOR, COMPRESSED_FLOOR = 0.003, 1e-9
-#: The share of offers to refuse, if the tether is all of the weight. A slack one can do better.
+#: The share of proposals to refuse, if the damping is all of the weight. A slack one can do better.
 REFUSALS = 0.75
-#: The range of the tether, in spreads.
+#: The range of the damping, in spreads.
 SLACKEST, TIGHTEST = 0.03, 1e3
 #: More columns are not compressed, since that costs the cube of their number.
 MOST_COMPRESSED = 2000
 #: Rows are compressed anew once the revisions have grown by this factor.
 GROWTH = 1.5
 #: After so many revisions the mean fit is known well enough to centre a Gaussian on it.
-SETTLED = 14
+CENTRING_REVISION = 14
 #: The revision at which the moments start again.
 FORGET = 8
 
 
 class Approximation:
-    """Running moments of the rows' curvature in one chain, and the stand-in's weights."""
+    """Running moments of the rows' curvature in one chain, and the surrogate's weights."""
 
     def __init__(self, design: Design, family: Family, state: State) -> None:
         self.family, self.tightness, self._count, self._due = family, 1.0, 0, 0.0
-        self.sums, self.ledger = np.zeros((4, design.n_rows)), np.zeros(DECISIVE + 1)
+        self.sums, self.record = np.zeros((4, design.n_rows)), np.zeros(DECISIVE + 1)
         self.saved = np.zeros(3 * len(state.coef) + 3 + design.n_rows)
         self.compressed: Design | None = None
-        self.lift, self.carried, self.grip = np.empty((0, 0)), np.empty((2, 0)), 1.0
-        self.permit(design, haste=False)
+        self.lift, self.carried, self.damping_fraction = np.empty((0, 0)), np.empty((2, 0)), 1.0
+        self.permit(design, greedy=False)
         # A row that the intercept fits badly may come to have as much curvature as it has slope.
         response, parameters, width = design.response, family.start(), design.X.copies
         level = np.add.outer(family.fit_intercept(response, parameters), np.zeros(len(response.y)))
@@ -60,30 +60,30 @@ class Approximation:
         )
         # With few rows a dispersion is uncertain, and the curvature varies with it many times over.
         self._follows = self._axes is None and bool(family.parameters) and not family.ordered
-        self.profile, self.ledger[GAIN] = np.empty((0, 0)), usual.sum() if self._follows else 1.0
-        self._moments[0] /= self.ledger[GAIN]
-        self._moments[1] /= self.ledger[GAIN] ** 2
+        self.profile, self.record[GAIN] = np.empty((0, 0)), usual.sum() if self._follows else 1.0
+        self._moments[0] /= self.record[GAIN]
+        self._moments[1] /= self.record[GAIN] ** 2
 
-    def permit(self, design: Design, *, haste: bool) -> None:
-        """Say whether warm-up is on, in which an offer of a decisive gain is taken unseen."""
+    def permit(self, design: Design, *, greedy: bool) -> None:
+        """Say whether warm-up is on, in which a proposal of a decisive gain is taken unseen."""
         freedom = min(design.n_rows, design.n_columns)
-        self.ledger[DECISIVE] = 5 + 3 * math.sqrt(freedom) if haste else math.inf
+        self.record[DECISIVE] = 5 + 3 * math.sqrt(freedom) if greedy else math.inf
 
     def revise(self, design: Design, state: State, alone: bool) -> np.ndarray:
-        """Take in the offers since the last revision. Return the weights, and set the rest.
+        """Take in the proposals since the last revision. Return the weights, and set the rest.
 
         Unless the term is ``alone`` in its model, the likelihood of its fit keeps shifting.
         """
-        if visits := self.ledger[VISITS]:
+        if visits := self.record[VISITS]:
             self._count += 1
             weight, seen = 4 / (self._count + 4), self.sums.reshape(self._moments.shape) / visits
             # The start is forgotten whole, since a far row's curvature there may dwarf its usual.
             age = self._count if self._count < FORGET else self._count - FORGET
             self._moments += 4 / (age + 4) * (seen - self._moments)
-            refused = 1 - self.ledger[CHANCES] / self.ledger[OFFERS]
-            change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.grip)
+            refused = 1 - self.record[CHANCES] / self.record[PROPOSALS]
+            change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.damping_fraction)
             self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
-            self.sums[:], self.ledger[: CHANCES + 1] = 0.0, 0.0
+            self.sums[:], self.record[: CHANCES + 1] = 0.0, 0.0
         if self._axes is None:
             least = UNCOUPLED_SPREAD if self.family.coupled else LEAST_SPREAD
             mean, spread = (part.ravel() for part in self._rows(design, least, FLOOR))
@@ -92,11 +92,11 @@ class Approximation:
                 self._compress(design, state, *self._axes)
                 self._due = GROWTH * self._count
             mean, spread = 1 - self._shares, self._shares
-        self.tether, weights = self.tightness * spread, mean + self.tightness * spread
-        self.grip, self.ledger[FOLLOW] = self.tether.sum() / weights.sum(), 1.0
+        self.damping, weights = self.tightness * spread, mean + self.tightness * spread
+        self.damping_fraction, self.record[FOLLOW] = self.damping.sum() / weights.sum(), 1.0
         self.pulls = np.zeros(len(weights))
         if self._follows:
-            units = np.array([weights, self.tether]) / self.ledger[GAIN]
+            units = np.array([weights, self.damping]) / self.record[GAIN]
             self.profile = np.vstack([self._moments[2], units])
         if self._axes is not None:
             weights = self._absorb(design, weights, self._axes[1], alone)
@@ -110,14 +110,16 @@ class Approximation:
         """Take the weights into the compressed rows, so that the moves can use a Gram matrix."""
         roots, padding = np.sqrt(weights)[:, None], ((0, design.n_columns - len(weights)), (0, 0))
         rows, self.lift = np.pad(self._root * roots, padding), np.pad(self._lift / roots, padding)
-        self.tether, gram = np.pad(self.tether / weights, padding[0]), rows.T @ rows
+        self.damping, gram = np.pad(self.damping / weights, padding[0]), rows.T @ rows
         fit, slopes = (self._moments[2:] * _counted(design)).reshape(2, -1)
         centre = axes @ (axes.T @ design.scores(fit).reshape(len(axes), -1))
-        self.pulls = self.lift @ design.scores(slopes) + (1 - self.tether) * (rows @ centre.ravel())
+        self.pulls = self.lift @ design.scores(slopes) + (1 - self.damping) * (
+            rows @ centre.ravel()
+        )
         # The true slope brings noise even in the directions where the prior holds the fit still.
-        # Without any of it, an offer also reads the data once and not twice.
-        follow = self.grip**2 * (self.grip > GRIPPED)
-        self.ledger[FOLLOW] = follow if self._count >= SETTLED and alone else 1.0
+        # Without any of it, a proposal also reads the data once and not twice.
+        follow = self.damping_fraction**2 * (self.damping_fraction > DAMPED)
+        self.record[FOLLOW] = follow if self._count >= CENTRING_REVISION and alone else 1.0
         self.compressed = design._replace(
             X=pack(rows),
             gram=gram,
@@ -125,19 +127,19 @@ class Approximation:
             basis=np.ones((1, 1)),
             n_observations=float(np.median(gram.diagonal())),
             quadratic=True,
-            anchor=0.0,
+            pseudo_precision=0.0,
         )
         return np.ones(len(rows))
 
     def _rows(self, design: Design, least: float, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean curvature and its spread, with a row for each contrast of classes."""
-        gain, counts = self.ledger[GAIN], design.response.counts
+        gain, counts = self.record[GAIN], design.response.counts
         mean, squares = gain * self._moments[0], gain**2 * self._moments[1]
         spread = np.sqrt(np.maximum(squares - mean**2, 0.0))
         spread += mean * least
         n = len(counts)
         spread[:, :n] += floor * counts * min(mean[0, :n].sum() / counts.sum(), 1.0)
-        mean[:, n:], spread[:, n:] = design.anchor, 0.0
+        mean[:, n:], spread[:, n:] = design.pseudo_precision, 0.0
         return mean, spread
 
     def _compress(self, design: Design, state: State, root: np.ndarray, axes: np.ndarray) -> None:
@@ -174,8 +176,8 @@ class Approximation:
 
 
 def _counted(design: Design) -> np.ndarray:
-    """Return 1 for each row that is data or an anchor, and 0 for one of no weight."""
-    return np.append(np.sign(design.response.counts), [1.0] * bool(design.anchor))
+    """Return 1 for each row that is data or a pseudo-observation, and 0 for one of no weight."""
+    return np.append(np.sign(design.response.counts), [1.0] * bool(design.pseudo_precision))
 
 
 def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:

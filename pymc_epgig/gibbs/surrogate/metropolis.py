@@ -1,17 +1,17 @@
-"""Gaussian moves for any likelihood: a stand-in proposes, and Metropolis corrects.
+"""Gaussian moves for any likelihood: a surrogate proposes, and Metropolis corrects.
 
-Row i of the stand-in has a fixed weight W. With f its fit and g the likelihood's slope there, its
+Row i of the surrogate has a fixed weight W. With f its fit and g the likelihood's slope there, its
 response is drawn about one Newton step: z ~ N(f + g/W, t/W²). That is an auxiliary variable, as in
 Titsias and Papaspiliopoulos (2018). Any moves that are reversible for the Gaussian model of z then
 make a proposal, whose acceptance needs neither the prior nor the moves' own densities.
 
-The *tether* t is the part of W that the likelihood's curvature does not explain. It holds the fit
+The *damping* t is the part of W that the likelihood's curvature does not explain. It holds the fit
 near its last value, and takes up the errors in W. Any function of f would do for g. So where the
 likelihood is nearly Gaussian, g is mostly that Gaussian's slope, and t can be all but 0. With few
-columns the stand-in has a row for each column, and only the acceptance reads the data.
+columns the surrogate has a row for each column, and only the acceptance reads the data.
 
 The noise in z is part of the chain's state. A fit that has moved leaves z behind it, so the next z
-is put about as far ahead (Adler 1981). That halves the number of offers that a tether costs.
+is put about as far ahead (Adler 1981). That halves the number of proposals that damping costs.
 """
 
 import math
@@ -27,57 +27,65 @@ from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot
 from pymc_epgig.linalg.passes import all_dots
 
-#: The entries of ``StandIn.ledger``. The first three are sums since warm-up last looked.
-VISITS, OFFERS, CHANCES, LIKELIHOOD, EXCESS, GAIN, FOLLOW, DECISIVE = range(8)
+#: The entries of ``Surrogate.record``. The first three are sums since warm-up last looked.
+VISITS, PROPOSALS, CHANCES, LIKELIHOOD, EXCESS, GAIN, FOLLOW, DECISIVE = range(8)
 #: The share of its noise that a response keeps, with the sign turned.
 PERSISTENCE = 0.9
 
 
-class StandIn(NamedTuple):
+class Surrogate(NamedTuple):
     """The Gaussian model in which moves are proposed. Its weights and response are the state's.
 
     Attributes
     ----------
-    design, room : Design, Workspace
+    design, work : Design, Workspace
         The chain's own, unless the rows are compressed.
     lift : ndarray
         If they are, the matrix that turns slopes in the coefficients into slopes in its rows.
-    tether : ndarray
+    damping : ndarray
         It is 0 for a row that is Gaussian already, and has the response 0.
     pulls : ndarray
         The fixed Gaussian's slope in each row, at a fit of 0.
     profile : ndarray of shape (3, rows), or empty
-        A usual fit, and the weights and the tether for each unit of its total curvature. The
+        A usual fit, and the weights and the damping for each unit of its total curvature. The
         family's parameters set that total, which is the *gain*.
     carried : ndarray of shape (2, rows)
-        From one offer to the next: g, and the response's noise in units of its sd.
+        From one proposal to the next: g, and the response's noise in units of its sd.
     saved : ndarray
         The state to go back to.
     sums : ndarray of shape (4, rows of the data)
         Of the curvature, its square, the fit and the slope, over the visits.
-    ledger : ndarray
+    record : ndarray
         Counts for warm-up; the densities at the saved state; the gain; the share of g that is the
-        likelihood's own slope; and a gain in log likelihood for which an offer is taken unseen,
+        likelihood's own slope; and a gain in log likelihood for which a proposal is taken unseen,
         which is infinite after warm-up.
     """
 
     design: Design
-    room: Workspace
+    work: Workspace
     lift: np.ndarray
-    tether: np.ndarray
+    damping: np.ndarray
     pulls: np.ndarray
     profile: np.ndarray
     carried: np.ndarray
     saved: np.ndarray
     sums: np.ndarray
-    ledger: np.ndarray
+    record: np.ndarray
 
 
 @inner
-def _transfer(state: State, room: Workspace, saved: np.ndarray, back: bool) -> None:
+def _transfer(state: State, work: Workspace, saved: np.ndarray, back: bool) -> None:
     """Save what the moves change, or put it back."""
     at = 0
-    for array in state.coef, state.eta, state.mixing, state.s, state.shape, state.heading, room.fit:
+    for array in (
+        state.coef,
+        state.eta,
+        state.mixing,
+        state.s,
+        state.shape,
+        state.direction,
+        work.fit,
+    ):
         source, target = (saved[at:], array) if back else (array, saved[at:])
         for i in range(len(array)):
             target[i] = source[i]
@@ -85,107 +93,107 @@ def _transfer(state: State, room: Workspace, saved: np.ndarray, back: bool) -> N
 
 
 @inner
-def _expand(design: Design, state: State, room: Workspace, stand_in: StandIn) -> float:
-    """Return the exact log likelihood, and write g to the stand-in's ``per_row``."""
-    density = expand(design, state, room, room.fit)
-    follow, slopes, fit = stand_in.ledger[FOLLOW], stand_in.room.per_row, stand_in.room.fit
-    lift, scores = stand_in.lift, room.per_column
+def _expand(design: Design, state: State, work: Workspace, surrogate: Surrogate) -> float:
+    """Return the exact log likelihood, and write g to the surrogate's ``per_row``."""
+    density = expand(design, state, work, work.fit)
+    follow, slopes, fit = surrogate.record[FOLLOW], surrogate.work.per_row, surrogate.work.fit
+    lift, scores = surrogate.lift, work.per_column
     if len(lift) and follow:
-        all_dots(design.X, room.slopes, scores)
+        all_dots(design.X, work.slopes, scores)
     for i in range(len(fit)):
-        slopes[i] = fixed = stand_in.pulls[i] - (state.weights[i] - stand_in.tether[i]) * fit[i]
+        slopes[i] = fixed = surrogate.pulls[i] - (state.weights[i] - surrogate.damping[i]) * fit[i]
         if follow:
-            own = dot(lift[i], scores, len(lift)) if len(lift) else room.slopes[i]
+            own = dot(lift[i], scores, len(lift)) if len(lift) else work.slopes[i]
             slopes[i] += follow * (own - fixed)
     return density
 
 
 @inner
-def _excess(state: State, stand_in: StandIn, slopes: np.ndarray) -> float:
-    """Return the log density of the stand-in's response as drawn, over that in its own model."""
-    total, fit = 0.0, stand_in.room.fit
+def _excess(state: State, surrogate: Surrogate, slopes: np.ndarray) -> float:
+    """Return the log density of the surrogate's response as drawn, over that in its own model."""
+    total, fit = 0.0, surrogate.work.fit
     for i in range(len(fit)):
         residual = state.response[i] - fit[i]
         total += state.weights[i] * residual * residual
-        if stand_in.tether[i]:
-            total -= (state.weights[i] * residual - slopes[i]) ** 2 / stand_in.tether[i]
+        if surrogate.damping[i]:
+            total -= (state.weights[i] * residual - slopes[i]) ** 2 / surrogate.damping[i]
     return 0.5 * total
 
 
 @inner
-def _follow_parameters(design: Design, state: State, room: Workspace, stand_in: StandIn) -> None:
-    """Scale the weights to the family's parameters, which no move on the stand-in changes."""
-    profile, gain = stand_in.profile, 0.0
-    expand(design, state, room, profile[0])
+def _follow_parameters(design: Design, state: State, work: Workspace, surrogate: Surrogate) -> None:
+    """Scale the weights to the family's parameters, which no move on the surrogate changes."""
+    profile, gain = surrogate.profile, 0.0
+    expand(design, state, work, profile[0])
     for i in range(len(design.response.y)):
-        gain += room.curvatures[i]
+        gain += work.curvatures[i]
     for i in range(len(design.response.y)):
-        state.weights[i], stand_in.tether[i] = gain * profile[1, i], gain * profile[2, i]
-    stand_in.ledger[GAIN] = gain
+        state.weights[i], surrogate.damping[i] = gain * profile[1, i], gain * profile[2, i]
+    surrogate.record[GAIN] = gain
 
 
 @inner
-def offer(
+def draw_auxiliary(
     rng: np.random.Generator,
     design: Design,
     state: State,
-    room: Workspace,
-    stand_in: StandIn,
+    work: Workspace,
+    surrogate: Surrogate,
     fresh: bool,
 ) -> None:
-    """Save the state, and draw the stand-in's response. ``room.fit`` must be current.
+    """Save the state, and draw the surrogate's response. ``work.fit`` must be current.
 
-    Unless the offer is ``fresh``, nothing has moved since :func:`settle`.
+    Unless the proposal is ``fresh``, nothing has moved since :func:`accept_or_reject`.
     """
-    ledger, sums, fit = stand_in.ledger, stand_in.sums, stand_in.room.fit
-    slopes, noise = stand_in.carried[0], stand_in.carried[1]
-    _transfer(state, room, stand_in.saved, False)
-    if len(stand_in.lift):
-        multiply(stand_in.design, state.coef, fit)
+    record, sums, fit = surrogate.record, surrogate.sums, surrogate.work.fit
+    slopes, noise = surrogate.carried[0], surrogate.carried[1]
+    _transfer(state, work, surrogate.saved, False)
+    if len(surrogate.lift):
+        multiply(surrogate.design, state.coef, fit)
     if fresh:
-        if len(stand_in.profile):
-            _follow_parameters(design, state, room, stand_in)
-        ledger[LIKELIHOOD] = _expand(design, state, room, stand_in)
+        if len(surrogate.profile):
+            _follow_parameters(design, state, work, surrogate)
+        record[LIKELIHOOD] = _expand(design, state, work, surrogate)
         for i in range(len(fit)):
-            slopes[i] = stand_in.room.per_row[i]
+            slopes[i] = surrogate.work.per_row[i]
     for i in range(len(fit)):
         noise[i] = math.sqrt(1 - PERSISTENCE**2) * rng.standard_normal() - PERSISTENCE * noise[i]
-        pull = slopes[i] + math.sqrt(stand_in.tether[i]) * noise[i]
-        state.response[i] = fit[i] + pull / state.weights[i] if stand_in.tether[i] else 0.0
-    ledger[EXCESS] = _excess(state, stand_in, slopes)
-    if fresh and ledger[DECISIVE] < math.inf:
-        ledger[VISITS] += 1
-        for i in range(len(room.fit)):
-            sums[0, i] += room.curvatures[i] / ledger[GAIN]
-            sums[1, i] += (room.curvatures[i] / ledger[GAIN]) ** 2
-            sums[2, i] += room.fit[i]
-            sums[3, i] += room.slopes[i]
+        pull = slopes[i] + math.sqrt(surrogate.damping[i]) * noise[i]
+        state.response[i] = fit[i] + pull / state.weights[i] if surrogate.damping[i] else 0.0
+    record[EXCESS] = _excess(state, surrogate, slopes)
+    if fresh and record[DECISIVE] < math.inf:
+        record[VISITS] += 1
+        for i in range(len(work.fit)):
+            sums[0, i] += work.curvatures[i] / record[GAIN]
+            sums[1, i] += (work.curvatures[i] / record[GAIN]) ** 2
+            sums[2, i] += work.fit[i]
+            sums[3, i] += work.slopes[i]
 
 
 @inner
-def settle(
-    rng: np.random.Generator, design: Design, state: State, room: Workspace, stand_in: StandIn
+def accept_or_reject(
+    rng: np.random.Generator, design: Design, state: State, work: Workspace, surrogate: Surrogate
 ) -> bool:
-    """Accept the moves since :func:`offer`, or undo them. The stand-in's fit must be current."""
-    ledger, fit, slopes = stand_in.ledger, stand_in.room.fit, stand_in.room.per_row
-    if len(stand_in.lift):
-        multiply(design, state.coef, room.fit)
-    density = _expand(design, state, room, stand_in)
-    gain = density - ledger[LIKELIHOOD]
-    ratio = gain + _excess(state, stand_in, slopes) - ledger[EXCESS]
+    """Accept the moves on the surrogate, or undo them. The surrogate's fit must be current."""
+    record, fit, slopes = surrogate.record, surrogate.work.fit, surrogate.work.per_row
+    if len(surrogate.lift):
+        multiply(design, state.coef, work.fit)
+    density = _expand(design, state, work, surrogate)
+    gain = density - record[LIKELIHOOD]
+    ratio = gain + _excess(state, surrogate, slopes) - record[EXCESS]
     # Far from the posterior's bulk the way back is too improbable, and a chain would stay there.
-    ratio = 0.0 if gain > ledger[DECISIVE] else -math.inf if math.isnan(ratio) else ratio
+    ratio = 0.0 if gain > record[DECISIVE] else -math.inf if math.isnan(ratio) else ratio
     chance = math.exp(min(ratio, 0.0))
-    ledger[OFFERS], ledger[CHANCES] = ledger[OFFERS] + 1, ledger[CHANCES] + chance
+    record[PROPOSALS], record[CHANCES] = record[PROPOSALS] + 1, record[CHANCES] + chance
     if rng.random() >= chance:
-        _transfer(state, room, stand_in.saved, True)
+        _transfer(state, work, surrogate.saved, True)
         return False
-    ledger[LIKELIHOOD] = density
+    record[LIKELIHOOD] = density
     for i in range(len(fit)):
-        stand_in.carried[0, i] = slopes[i]
-        if stand_in.tether[i]:
+        surrogate.carried[0, i] = slopes[i]
+        if surrogate.damping[i]:
             pull = state.weights[i] * (state.response[i] - fit[i]) - slopes[i]
-            stand_in.carried[1, i] = pull / math.sqrt(stand_in.tether[i])
+            surrogate.carried[1, i] = pull / math.sqrt(surrogate.damping[i])
     return True
 
 
@@ -194,14 +202,14 @@ def bracket(
     rng: np.random.Generator,
     design: Design,
     state: State,
-    room: Workspace,
-    stand_in: StandIn,
+    work: Workspace,
+    surrogate: Surrogate,
     after: np.bool_,
 ) -> None:
-    """Call :func:`offer` before a move that is made in Python, or :func:`settle` after it."""
+    """Draw the auxiliary response before a move that is made in Python, or correct it after."""
     if after:
-        multiply(stand_in.design, state.coef, stand_in.room.fit)
-        settle(rng, design, state, room, stand_in)
+        multiply(surrogate.design, state.coef, surrogate.work.fit)
+        accept_or_reject(rng, design, state, work, surrogate)
     else:
-        multiply(design, state.coef, room.fit)
-        offer(rng, design, state, room, stand_in, True)
+        multiply(design, state.coef, work.fit)
+        draw_auxiliary(rng, design, state, work, surrogate, True)

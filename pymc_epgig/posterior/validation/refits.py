@@ -32,7 +32,7 @@ from pymc_epgig.posterior.levels import with_levels
 CHAINS, TUNE = 2, 140
 #: A refit's transitions are this many times shorter than those of ``sample``, whose length suits
 #: the slowest parameter. Predictions mix faster, and their errors average over the rows.
-BREVITY = 4
+SWEEP_DIVISOR = 4
 #: A refit's chains disagree if its typical held-out prediction has an R-hat above this.
 RHAT = 1.1
 #: A refit has all but interpolated its rows if its noise scale is this share of the full fit's.
@@ -208,7 +208,7 @@ def _refit[T](
             tune=tune,
             chains=CHAINS,
             thin=thin,
-            brevity=BREVITY,
+            sweep_divisor=SWEEP_DIVISOR,
             cores=1,
             stop=stop,
         )

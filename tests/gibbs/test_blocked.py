@@ -1,4 +1,4 @@
-"""A team of chains leaves the posterior of blocks and random intercepts invariant (Geweke 2004).
+"""Blocked Gibbs leaves the posterior of blocks and random intercepts invariant (Geweke 2004).
 
 The prior is drawn with NumPy and SciPy alone, in the user's units.
 """
@@ -62,8 +62,8 @@ def draw_prior(rng, target):
 def test_a_transition_of_every_term(family, layout, monkeypatch):
     monkeypatch.setattr(design_module, "dense_room", lambda X: 30 if sparse.issparse(X) else np.inf)
     rng, target = np.random.default_rng(1), example(family, layout)
-    model, members, family = target.model, target.members, target.model.family
-    assert members[2].riders and members[0].design.gram.size == 16 * family.quadratic
+    model, blocks, family = target.model, target.blocks, target.model.family
+    assert blocks[2].joint and blocks[0].design.gram.size == 16 * family.quadratic
     X = sparse.csr_array(target.matrix()).toarray() - target.shift
     A = np.column_stack([X, np.ones(N), np.eye(7)[model.response.levels].sum(axis=0)])
 
@@ -77,17 +77,16 @@ def test_a_transition_of_every_term(family, layout, monkeypatch):
         ratios = sizes[[0, 2, 6, 11]] / s
         return 1 / (1 + np.array([sigma, *s, *s / sigma, *sizes, *ratios, misfit.mean()]))
 
-    team, changes, row = start_at(target, rng, draw_prior(rng, target)), [], np.empty((1, 99))
+    sampler, changes, row = start_at(target, rng, draw_prior(rng, target)), [], np.empty((1, 99))
     for _ in range(REPLICATES):
         position = draw_prior(rng, target)
         sigma, s, _ = position.scales
         y = family.random(rng, [sigma], predictor(position.coef)).astype(float)
         given = tuple(
-            replace(m, full=m.full._replace(response=m.full.response._replace(y=y)))
-            for m in members
+            replace(m, full=m.full._replace(response=m.full.response._replace(y=y))) for m in blocks
         )
-        team.place(given, position)
-        team.advance(given, row, 2)
+        sampler.place(given, position)
+        sampler.advance(given, row, 2)
         after = statistics(y, row[0, : len(position.coef)], row[0, -7], row[0, -6:-2])
         changes.append(after - statistics(y, position.coef, sigma, s))
     z = np.mean(changes, axis=0) / np.maximum(np.std(changes, axis=0), 1e-9)
@@ -108,12 +107,12 @@ def test_given_a_drawn_baseline_coxs_slopes_are_poissons_on_average():
 
 
 def test_sigma_answers_to_the_priors_of_the_other_terms_scales():
-    law = example("gaussian", np.asarray).members[0].law
-    others = law._replace(others=np.array([[0.3, 1], [2.0, 2], [5.0, 0]]))
+    prior = example("gaussian", np.asarray).blocks[0].prior
+    others = prior._replace(others=np.array([[0.3, 1], [2.0, 2], [5.0, 0]]))
 
     def gain(sigma):
         scales = Scales(sigma, 0.5, 0.0)
-        return log_hyperprior(others, scales) - log_hyperprior(law, scales)
+        return log_hyperprior(others, scales) - log_hyperprior(prior, scales)
 
     def expected(sigma):
         # Of the logs of a half-Cauchy scale, and of one whose R² is uniform.

@@ -32,7 +32,7 @@ def test_a_ridge_prior_gives_the_closed_form_posterior(n, p, layout, monkeypatch
     target = target_of(
         sparse.csr_array(X) if layout == "cg" else X, y, prior=prior, global_scale=0.5
     )
-    assert (bool(target.design.gram.size), bool(target.design.anchor)) == (
+    assert (bool(target.design.gram.size), bool(target.design.pseudo_precision)) == (
         layout == "gram",
         layout == "cg",
     )
@@ -57,16 +57,16 @@ def test_a_large_sparse_design_stays_sparse():
 
 
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
-def test_running_out_of_room_changes_no_draw(family):
+def test_a_full_workspace_changes_no_draw(family):
     X, y = regression(30, 12)
     target = Target(Description(prepare(X, np.exp(y).round(), family=family), Term.shrunk()))
     ends = []
     for capacity in (1, 13):
         [chain] = start_chains(target, [np.random.default_rng(4)])
-        chain._make_room(target.design, capacity)
+        chain._allocate(target.design, capacity)
         chain.advance(target.design, np.empty((1, target.row_length)), 10, tune=True)
         ends.append(chain.state.coef)
-        assert len(chain._room.active.columns) > 1
+        assert len(chain._work.active.columns) > 1
     np.testing.assert_allclose(*ends, rtol=1e-9)
 
 
@@ -76,18 +76,18 @@ def test_the_matching_scale_puts_the_share_beyond_the_threshold(share):
     assert np.exp(-0.3 / matching_scale(laplace, share, 0.3)) == pytest.approx(share, rel=2e-3)
 
 
-@pytest.mark.parametrize("p", [5, 60], ids=["second offer|tall", "second offer|wide"])
-def test_an_offer_alone(p):
+@pytest.mark.parametrize("p", [5, 60], ids=["second batch|tall", "second batch|wide"])
+def test_a_batch_alone(p):
     """One that reuses the last one's likelihood and slope draws what a fresh one would."""
     X, y = regression(40, p)
     problem = prepare(X, np.exp(y / 3).round(), family="poisson")
     target, rows = Target(Description(problem, Term.shrunk())), np.zeros((2, 30, p + 4))
-    for offers, own in zip((1, 4), rows, strict=True):
+    for batches, own in zip((1, 4), rows, strict=True):
         [chain] = start_chains(target, [np.random.default_rng(0)])
         chain.advance(target.design, own[:1], 40, tune=True)
         moves = {"periods": Periods(1, 0, 0), "proposed": Periods(0, 0, refresh=1, scan=1)}
-        chain.tuning = chain.tuning._replace(sweeps=4 // offers, offers=offers, **moves)
-        chain.approximation.permit(target.design, haste=False)
+        chain.tuning = chain.tuning._replace(sweeps=4 // batches, batches=batches, **moves)
+        chain.approximation.permit(target.design, greedy=False)
         chain.sweep(target.design, np.arange(30), own)
     assert len(np.unique(rows[0, :, 0])) > 15
     np.testing.assert_allclose(*rows, rtol=1e-6)

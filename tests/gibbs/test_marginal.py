@@ -1,4 +1,4 @@
-"""Each way to draw a block of coefficients has exactly the law that dense algebra gives.
+"""Each way to draw a block of coefficients has exactly the distribution that dense algebra gives.
 
 A draw is linear in its normal variates. Zeros in their place give its mean, and each unit vector
 a column of a root of its covariance. So these tests have no Monte Carlo error.
