@@ -11,6 +11,7 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.products import bands, cross_products
+from pymc_epgig.linalg.matrices import dense
 from pymc_epgig.linalg.triangles import absorb
 
 #: A column is nearly collinear if the others leave less than this share of its variance.
@@ -27,6 +28,8 @@ _PROJECTIONS = 8
 _MOST_STEPS = 30
 #: A row is influential above this leverage, if that is also three times the mean.
 _LEVERAGE = 0.15
+#: A contrast is tested again without this many such rows, and then needs only this squared t.
+_MOST_INFLUENTIAL, _CONFIRMING = 2, 6.0
 #: Rounding in a Gram matrix, and in the columns themselves, as shares of their size.
 _GRAM_ERROR, _COLUMN_ERROR = 1e-10, 1e-12
 
@@ -38,7 +41,7 @@ def needed_contrasts(problem: Problem, n: float, gram: np.ndarray | None = None)
     outliers tamed by the family. ``n`` is the number of independent rows, and ``gram`` the mean
     products of all the columns, if they are at hand.
     """
-    columns = _needed_in_any_view(problem, n, gram)
+    columns = _needed_in_any_view(problem, n, gram, _DECISIVE + 2 * np.log(problem.shape[1] or 1))
     # The rows of a reduced table are not the user's.
     if not len(columns) or problem.reduction:
         return columns
@@ -46,31 +49,35 @@ def needed_contrasts(problem: Problem, n: float, gram: np.ndarray | None = None)
     influential = _influential_rows(problem, columns, n)
     if not influential.any():
         return columns
-    weights = np.where(influential, 0.0, problem.weights)
-    left = n * (1 - problem.shares @ influential)
-    confirmed = _needed_in_any_view(problem.reweighted(weights), left, None)
-    # Another column may have taken the place of an equal, and half a contrast is no use.
-    return confirmed if np.isin(confirmed, columns).any() else confirmed[:0]
+    rest = problem.reweighted(np.where(influential, 0.0, problem.weights))
+    confirmed = _needed_in_any_view(rest, n * (1 - problem.shares @ influential), None, _CONFIRMING)
+    # One column alone may have been confirmed in a contrast with another partner.
+    if np.isin(columns, confirmed).sum() >= min(len(columns), 2):
+        return columns
+    return columns[:0]
 
 
-def _needed_in_any_view(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
-    """Return the columns that are needed to tell any class from the rest, or for a plain y."""
+def _needed_in_any_view(
+    problem: Problem, n: float, gram: np.ndarray | None, threshold: float
+) -> np.ndarray:
+    """Return the columns whose squared t passes a threshold, for y or for one of its classes."""
     views = (
         replace(problem, family=f, response=r) for f, r in problem.family.views(problem.response)
     )
-    return np.unique(np.concatenate([_needed(view, n, gram) for view in views]))
+    return np.unique(np.concatenate([_needed(view, n, gram, threshold) for view in views]))
 
 
 def _influential_rows(problem: Problem, columns: np.ndarray, n: float) -> np.ndarray:
-    """Return a mask of the rows that have a high leverage in a regression on some columns."""
-    X = problem.take(columns)
-    X = X.toarray() - problem.offset[columns] if problem.is_sparse else X
+    """Return a mask of the few rows with the most leverage on some columns, if it is high."""
+    X = dense(problem.take(columns)) - problem.offset[columns]
     root = np.linalg.qr(X * np.sqrt(problem.shares)[:, None], mode="r")
-    leverage = np.square(X @ np.linalg.pinv(root)).sum(axis=1) / n
-    return (problem.shares > 0) & (leverage > max(_LEVERAGE, 3 * len(columns) / n))
+    leverage = np.square(X @ np.linalg.pinv(root)).sum(axis=1) / n * (problem.shares > 0)
+    # Copies of a row have the same leverage, and go with it.
+    highest = np.unique(leverage.round(9))[-_MOST_INFLUENTIAL:][0]
+    return (leverage.round(9) >= highest) & (leverage > max(_LEVERAGE, 3 * len(columns) / n))
 
 
-def _needed(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
+def _needed(problem: Problem, n: float, gram: np.ndarray | None, threshold: float) -> np.ndarray:
     p, shares = problem.shape[1], problem.shares
     y = _scores(problem)
     y /= np.sqrt(shares @ y**2) or 1.0
@@ -94,7 +101,7 @@ def _needed(problem: Problem, n: float, gram: np.ndarray | None) -> np.ndarray:
     if not suspect.any():
         return columns[:0]
     root = _partial_root(problem, shares, y, columns, gram, suspect)
-    needed, irreplaceable = _eliminate(root, n - len(columns) - 1, _DECISIVE + 2 * np.log(p))
+    needed, irreplaceable = _eliminate(root, n - len(columns) - 1, threshold)
     # In a crowd, such as a spectrum, shrinking all the columns beats picking among equals.
     crowded = (np.abs(gram[suspect]) > _ALIKE).sum(axis=1) > _CROWD
     if (needed & crowded & ~irreplaceable).any():

@@ -11,7 +11,7 @@ from scipy import sparse
 from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.data.input.tables import Table, listing
 from pymc_epgig.data.terms.bounds import LONE_REACH, ColumnSummary, half_widths
-from pymc_epgig.families import Response
+from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.moments import column_extremes, column_moments
 
@@ -51,8 +51,15 @@ def check_far_values(
     return ranges
 
 
-def check_far_outcomes(table: Table, response: Response) -> None:
-    """Warn of far values of y, which least squares would follow."""
+def check_far_outcomes(table: Table, response: Response, family: Family) -> None:
+    """Warn of far values of y, if they are measurements or counts that the fit would follow."""
+    if family.quadratic:
+        remedy = 'use family="student_t" or a logarithm'
+    elif family.scaled or family.labelled or family.censored or response.offset.any():
+        # Student's t resists them, and a large exposure would explain a large count.
+        return
+    else:
+        remedy = "see whether the fit holds without it"
     y, weights = (response.y - response.offset)[:, None], response.counts
     mean, variance = column_moments(y, weights)
     extremes = column_extremes(y, weights > 0)
@@ -63,8 +70,8 @@ def check_far_outcomes(table: Table, response: Response) -> None:
         outcomes,
         weights,
         _find_ranges(outcomes, weights, summary),
-        "Such a value decides a Gaussian fit. If it is a code for a missing value, drop the row. "
-        'If it is real, use family="student_t" or a logarithm.',
+        "Such a value decides the fit. If it is a code for a missing value, drop the row. "
+        f"If it is real, {remedy}.",
     )
 
 

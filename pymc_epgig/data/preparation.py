@@ -155,8 +155,7 @@ def prepare(
     far = {}
     if not (reduced or isinstance(y, Response)):
         far = check_far_values(table, weights, summary)
-        if family.quadratic:
-            check_far_outcomes(table, response)
+        check_far_outcomes(table, response, family)
     kept = np.flatnonzero(spread)
     scale = spread[kept] if standardize else np.ones(len(kept))
 

@@ -291,8 +291,9 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         if offset is None and "offset" in self.row_inputs_:
             raise ValueError(
                 "The model was fitted with an offset, so new rows need theirs: pass offset=, or "
-                "offset=0 to leave it out. In cross_val_score or a search, scikit-learn passes it "
-                "on after sklearn.set_config(enable_metadata_routing=True)."
+                "offset=0 to leave it out. In cross_val_score or a search, call "
+                "sklearn.set_config(enable_metadata_routing=True) and leave scoring at None: "
+                "scikit-learn's named scorers and cross_val_predict cannot pass an offset on."
             )
         coef = self.coef_.T if classes else self.coef_.ravel()
         linear = (self.schema_.encode(X, type(self).__name__) @ coef + self.intercept_).T

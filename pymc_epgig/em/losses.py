@@ -62,7 +62,8 @@ def without_far_rows(problem: Problem, fits: Fits, weights: np.ndarray) -> np.nd
     if problem.reduction:
         return weights
     some = fits.coef[::-_FAR_STRIDE]
-    predictors = problem.predictor(some.reshape(some.size // some.shape[-1], -1), fits.columns)
+    coef = some.reshape(math.prod(some.shape[:-1]), len(fits.columns))
+    predictors = problem.predictor(coef, fits.columns)
     distances = np.abs(predictors - (predictors @ problem.shares)[:, None])
     reach = distances.max(axis=1, where=problem.weights > 0, initial=0.0, keepdims=True)
     near = weights * (distances <= FAR * reach + 1e-8 * problem.y_scale).all(axis=0)

@@ -88,6 +88,16 @@ def test_arrays_that_each_repeat_a_shuffle_are_refused(source):
             fit(X, table["y"].to_dask_array())
 
 
+@pytest.mark.parametrize("move", ["unsorted index", "sample"])
+def test_an_array_made_from_a_moved_frame_takes_only_its_own_y(source, move):
+    table = MOVES[move](source)
+    X = table[COLUMNS].to_dask_array(lengths=True)
+    with pytest.raises(ValueError, match=REFUSAL):
+        fit(X, UNSORTED["y"].to_numpy())
+    own = fit(X, table["y"].to_dask_array(lengths=True))
+    assert_allclose(own.coef_, fit(FRAME[COLUMNS], FRAME["y"]).coef_, rtol=1e-6)
+
+
 def test_pandas_objects_with_one_index_are_sorted_alike():
     lazy = fit(dd.from_pandas(UNSORTED[COLUMNS], 3), dd.from_pandas(UNSORTED["y"], 3))
     assert_allclose(lazy.coef_, fit(FRAME[COLUMNS], FRAME["y"]).coef_, rtol=1e-6)

@@ -48,6 +48,8 @@ def test_a_far_outcome_is_named_unless_the_family_resists_it():
     y[5] = 999
     with pytest.warns(UserWarning, match="y has the value 999, .* in row 5. .*student_t"):
         prepare(X, y, family="gaussian")
+    with pytest.warns(UserWarning, match="y has the value 999, .* in row 5"):
+        prepare(X, np.abs(y).round(), family="negative_binomial")
     assert not prepare(X, y, family="student_t").usual_ranges
 
 

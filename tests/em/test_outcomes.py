@@ -91,7 +91,7 @@ def test_the_multinomial_agrees_with_statsmodels(store):
     peer, ours = sm.MNLogit(y, sm.add_constant(X)).fit(disp=0), np.c_[fit.intercept_, fit.coef_]
     assert_allclose((ours[1:] - ours[0]).T, peer.params, atol=1e-6)
     assert_allclose(ours.sum(axis=0), 0, atol=1e-12)
-    assert_allclose(fit.predict_proba(X), peer.predict(), atol=1e-6)
+    assert_allclose(fit.predict_proba(X, offset=0), peer.predict(), atol=1e-6)
 
 
 @stores
@@ -108,7 +108,7 @@ def test_cox_agrees_with_statsmodels(store):
     fit, X, y, offset = weighted("cox", store)
     peer = sm.PHReg(y[:, 0], X, y[:, 1], offset=offset, ties="breslow").fit()
     assert_allclose(fit.coef_, peer.params, atol=1e-6)
-    assert_allclose(fit.predict(X), (X - X.mean(axis=0)) @ peer.params, atol=1e-5)
+    assert_allclose(fit.predict(X, offset=0), (X - X.mean(axis=0)) @ peer.params, atol=1e-5)
     (time, event), risk = y.T, np.exp(X @ peer.params + offset)
     # The baseline is exact at the times that five events share, and at both ends.
     distinct, counts = np.unique(time[event > 0], return_counts=True)
@@ -162,7 +162,9 @@ def test_the_search_finds_the_signals(family, strength):
     X, y, offset = draw(family, 300, 100, level=20)
     fit = model(family, strength=strength).fit(X, y, offset=offset)
     assert fit.feature_importances_[:3].min() > 3 * fit.feature_importances_[3:].max()
-    assert_array_equal(pickle.loads(pickle.dumps(fit)).predict(X), fit.predict(X))
+    assert_array_equal(
+        pickle.loads(pickle.dumps(fit)).predict(X, offset=0), fit.predict(X, offset=0)
+    )
 
 
 @each

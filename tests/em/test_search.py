@@ -204,6 +204,24 @@ def test_a_contrast_that_rests_on_a_few_rows_is_not_freed(p, store):
     assert needed_contrasts(prepare(store(X), y, family="gaussian"), 100).tolist() == [0, 1]
 
 
+@pytest.mark.parametrize("n", [60, 100])
+def test_a_skewed_duration_is_still_found(n):
+    found = 0
+    for seed in range(20):
+        rng = np.random.default_rng(seed)
+        start, duration = rng.uniform(0, 1e4, n), rng.lognormal(0, 1, n)
+        X = np.c_[start, start + duration, rng.standard_normal((n, 5))]
+        problem = prepare(X, duration + rng.standard_normal(n), family="gaussian")
+        found += needed_contrasts(problem, n).tolist() == [0, 1]
+    assert found == 20
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_constant_columns_leave_nothing_to_search(family):
+    y = respond(np.random.default_rng(0), family, np.ones((60, 2)), np.zeros(2), 3.0)
+    assert not model_for(family).fit(np.ones((60, 2)), y).coef_.any()
+
+
 def test_a_code_in_two_columns_of_one_row_makes_no_contrast():
     rng = np.random.default_rng(0)
     X = rng.standard_normal((200, 5))

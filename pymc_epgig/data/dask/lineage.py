@@ -17,6 +17,8 @@ _SHUFFLE = re.compile(r"(disk|task|simple|p2p)shuffle-|(shuffle|hash-join)-trans
 #: The steps of a data frame's query that may move rows without a shuffle. The past of a persisted
 #: frame, which is a ``FromGraph``, is unknown.
 _MOVING = {"Merge", "JoinRecursive", "SetIndex", "SortValues", "Sample", "FromGraph"}
+#: The tasks that may have moved rows, where all that is left of the query is an array's graph.
+_MAYBE_MOVING = re.compile(r"frompandas|sample")
 _CAUSES = (
     "a merge, a shuffle, a sort, a sample, or from_pandas on an unsorted index moves rows, and "
     "persist hides whether one did"
@@ -25,8 +27,17 @@ _CAUSES = (
 
 def shuffles(values: Any) -> set[str]:
     """Return the names of the shuffles behind a Dask collection."""
+    return set(filter(_SHUFFLE.match, _task_names(values)))
+
+
+def _task_names(values: Any) -> set[str]:
     names = {key[0] if isinstance(key, tuple) else key for key in values.__dask_graph__()}
-    return {name for name in names if isinstance(name, str) and _SHUFFLE.match(name)}
+    return {name for name in names if isinstance(name, str)}
+
+
+def _may_have_moved(values: Any) -> bool:
+    """Tell whether a step that does not always move rows lies behind some values."""
+    return is_dask(values) and any(map(_MAYBE_MOVING.search, _task_names(values)))
 
 
 def moves(values: Any) -> set[str]:
@@ -50,7 +61,9 @@ def moves(values: Any) -> set[str]:
 
 def require_same_order(X: Any, values: Any, name: str) -> None:
     """Refuse a vector whose rows have not been moved just as those of a Dask table have."""
-    if moves(values) == moves(X):
+    # An array that was made from a frame no longer tells whether such a step moved its rows.
+    untraceable = not is_dask_dataframe(X) and _may_have_moved(X) and not _may_have_moved(values)
+    if moves(values) == moves(X) and not untraceable:
         return
     as_frames = "" if is_dask_dataframe(X) else " Do not convert them to arrays."
     raise ValueError(
