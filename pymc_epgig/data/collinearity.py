@@ -11,8 +11,8 @@ from scipy.linalg import cho_factor, cho_solve, solve_triangular
 
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.products import bands, cross_products
+from pymc_epgig.linalg.compression import qr_update
 from pymc_epgig.linalg.matrices import dense
-from pymc_epgig.linalg.triangles import absorb
 
 #: A column is nearly collinear if the others leave less than this share of its variance.
 _COLLINEAR = 0.01
@@ -190,7 +190,7 @@ def _partial_root(
     for rows, block in bands(problem, shares, columns):
         block = block @ (mix / norms[:, None])
         block[:, m] += np.sqrt(shares[rows]) * y[rows]
-        root = absorb(root, block)
+        root = qr_update(root, block)
     return root
 
 

@@ -12,10 +12,10 @@ _BLOCK = 1 << 18
 
 
 def bands(
-    problem: Problem, weights: np.ndarray, columns: np.ndarray
+    problem: Problem, weights: np.ndarray, columns: np.ndarray, band: int | None = None
 ) -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Yield bands of rows, and their dense, centred columns times the roots of the weights."""
-    rows, band = np.flatnonzero(weights), max(_BLOCK // len(columns), 256)
+    rows, band = np.flatnonzero(weights), band or max(_BLOCK // len(columns), 256)
     X = problem.take(columns).tocsr() if problem.is_sparse else None
     for start in range(0, len(rows), band):
         some = rows[start : start + band]

@@ -9,12 +9,13 @@ from scipy.linalg import block_diag, orth
 
 from pymc_epgig.data.input.tables import listing
 from pymc_epgig.data.problem import Problem
+from pymc_epgig.data.products import bands
 from pymc_epgig.data.terms.factors import suffix_of
 from pymc_epgig.families import Family, Response
 from pymc_epgig.families.logistic import Logistic
+from pymc_epgig.linalg.compression import eigen_root, qr_update
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.newton import newton
-from pymc_epgig.linalg.triangles import absorb
 
 #: The prior sd of a separated level's log odds about the mean: the usual weak prior for a logit.
 SEPARATED_SD = 2.5
@@ -67,8 +68,7 @@ def orthonormal_basis(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
 
 def _root(problem: Problem, columns: np.ndarray) -> np.ndarray:
     """Return a square R such that RᵀR is the weighted mean cross product of these columns."""
-    shares, k = problem.shares, len(columns)
-    rows, offset = np.flatnonzero(shares), problem.offset[columns]
+    shares, offset, k = problem.shares, problem.offset[columns], len(columns)
     if problem.is_sparse:
         # Many indicators are common, and QR would not profit from their zeros.
         X = problem.take(columns).tocsr()
@@ -78,15 +78,12 @@ def _root(problem: Problem, columns: np.ndarray) -> np.ndarray:
         # The products cannot tell small from zero, but the columns can.
         images = X @ vectors[:, small] - offset @ vectors[:, small]
         if (np.sqrt(shares @ images**2) < _QR_ERROR * problem.norms[columns].min()).all():
-            return (vectors * np.sqrt(np.where(small, 0.0, values))).T
-    root, band = np.zeros((k + 1, k + 1)), max(4 * k, 2048)
-    for start in range(0, len(rows), band):
-        some = rows[start : start + band]
-        block = X[some].toarray() - offset if problem.is_sparse else problem.take(columns, some)
-        # A leading constant takes up the rounding error of the means.
-        block = np.column_stack([np.ones(len(some)), block]) * np.sqrt(shares[some])[:, None]
-        block[:, 0] *= problem.fit_intercept
-        root = absorb(root, block)
+            return eigen_root(np.where(small, 0.0, values), vectors)
+    # A leading constant takes up the rounding error of the means.
+    constant = np.sqrt(shares) if problem.fit_intercept else np.zeros(len(shares))
+    root = np.zeros((k + 1, k + 1))
+    for rows, block in bands(problem, shares, columns, max(4 * k, 2048)):
+        root = qr_update(root, np.column_stack([constant[rows], block]))
     return root[1:, 1:] if problem.fit_intercept else np.linalg.qr(root[:, 1:], mode="r")
 
 

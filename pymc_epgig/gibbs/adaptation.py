@@ -19,7 +19,7 @@ from pymc_epgig.gibbs.schedule import (
     Tuning,
 )
 from pymc_epgig.gibbs.state import Prior, State
-from pymc_epgig.linalg.gram import dense_room
+from pymc_epgig.linalg.matrices import dense_limit
 
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
 UNSEEN = 3.0
@@ -243,7 +243,7 @@ def _favour_exchanges(plan: Plan) -> Plan:
 
 def most_collapsed(design: Design, prior: Prior) -> int:
     """Return how many groups fit into a block. More are drawn by conjugate gradients."""
-    limit = math.inf if design.levels else dense_room(design.block)
+    limit = math.inf if design.levels else dense_limit(design.block)
     if design.X.copies > 1 and not design.levels:
         # The block is dense, and has the zeros between the classes too.
         limit = max(4 * design.X.copies * len(design.X.values), 2**22)

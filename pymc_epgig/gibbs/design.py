@@ -8,8 +8,8 @@ from scipy import sparse
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.columns import Packed, pack, unpack
-from pymc_epgig.linalg.gram import compress, dense_room
-from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.compression import compress
+from pymc_epgig.linalg.matrices import Matrix, dense_limit
 
 
 class Design(NamedTuple):
@@ -115,7 +115,7 @@ def make_design(
 
     A dense ``X`` may be overwritten. It is not copied if it is all but the last column of ``out``.
     """
-    (n, p), limit, counts = X.shape, 0 if levels else dense_room(X), response.counts
+    (n, p), limit, counts = X.shape, 0 if levels else dense_limit(X), response.counts
     total, shares, ones = float(response.weights.sum()), counts / counts.sum(), np.ones(n)
     # Copies of a row do nothing to keep the columns from fitting it.
     distinct = min(counts.sum(), np.sign(response.weights) @ response.trials)

@@ -7,6 +7,8 @@ from scipy import sparse
 
 from pymc_epgig._runtime.jit import inner, vectorized
 
+type Four[T] = tuple[T, T, T, T]
+
 
 class Packed(NamedTuple):
     """Columns end to end. One type serves dense and sparse ones, so a kernel compiles once.
@@ -58,7 +60,7 @@ def _locate(X: Packed, j: int) -> tuple[np.ndarray, np.ndarray, int]:
     return X.values[X.starts[j] : X.starts[j + 1]], X.rows[X.starts[j] : X.starts[j + 1]], top
 
 
-@vectorized(forceinline=True)
+@vectorized
 def column_dot(X: Packed, j: int, vector: np.ndarray) -> float:
     """Return the inner product of column ``j`` and a vector."""
     values, rows, top = _locate(X, j)
@@ -73,28 +75,38 @@ def column_dot(X: Packed, j: int, vector: np.ndarray) -> float:
 
 
 @vectorized
+def four_dots(
+    x: np.ndarray, a: np.ndarray, b: np.ndarray, c: np.ndarray, d: np.ndarray
+) -> Four[float]:
+    """Return the inner products of ``x`` and four vectors that are at least as long.
+
+    Four at a time share the loads of ``x``, and hide each other's latency.
+    """
+    sum_a = sum_b = sum_c = sum_d = 0.0
+    for i in range(len(x)):
+        sum_a += x[i] * a[i]
+        sum_b += x[i] * b[i]
+        sum_c += x[i] * c[i]
+        sum_d += x[i] * d[i]
+    return sum_a, sum_b, sum_c, sum_d
+
+
+@vectorized
 def column_dots(
     X: Packed, j: int, vectors: np.ndarray, slots: np.ndarray, k: int, out: np.ndarray
 ) -> None:
     """Write the inner products of column ``j`` and the rows ``slots[:k]`` of ``vectors``."""
     values, _, top = _locate(X, j)
-    # Four at a time share the loads of the column, and hide each other's latency.
     whole = 0 if X.sparse else k - k % 4
     for r in range(0, whole, 4):
         a, b = vectors[slots[r], top:], vectors[slots[r + 1], top:]
         c, d = vectors[slots[r + 2], top:], vectors[slots[r + 3], top:]
-        sum_a = sum_b = sum_c = sum_d = 0.0
-        for i in range(len(values)):
-            sum_a += values[i] * a[i]
-            sum_b += values[i] * b[i]
-            sum_c += values[i] * c[i]
-            sum_d += values[i] * d[i]
-        out[r], out[r + 1], out[r + 2], out[r + 3] = sum_a, sum_b, sum_c, sum_d
+        out[r], out[r + 1], out[r + 2], out[r + 3] = four_dots(values, a, b, c, d)
     for r in range(whole, k):
         out[r] = column_dot(X, j, vectors[slots[r]])
 
 
-@vectorized(forceinline=True)
+@vectorized
 def column_add(X: Packed, j: int, factor: float, vector: np.ndarray) -> None:
     """Add a multiple of column ``j`` to a vector."""
     values, rows, top = _locate(X, j)
@@ -107,7 +119,7 @@ def column_add(X: Packed, j: int, factor: float, vector: np.ndarray) -> None:
             vector[i] += factor * values[i]
 
 
-@vectorized(forceinline=True)
+@vectorized
 def column_add_weighted(
     X: Packed, j: int, factor: float, weights: np.ndarray, vector: np.ndarray
 ) -> None:
@@ -122,7 +134,7 @@ def column_add_weighted(
             vector[i] += factor * weights[i] * values[i]
 
 
-@vectorized(forceinline=True)
+@vectorized
 def column_sums(X: Packed, j: int, weights: np.ndarray) -> tuple[float, float]:
     """Return the weighted sums of column ``j`` and of its squares."""
     values, rows, top = _locate(X, j)
@@ -183,7 +195,10 @@ def column_clear(X: Packed, j: int, out: np.ndarray) -> None:
     """Make a vector written by :func:`column_weigh` fit for another column."""
     values, rows, top = _locate(X, j)
     out = out[top:]
-    for i in range(len(rows)):
-        out[rows[i]] = 0.0
-    for i in range(len(values) if X.copies > 1 and not X.sparse else 0):
-        out[i] = 0.0
+    if X.sparse:
+        for i in range(len(rows)):
+            out[rows[i]] = 0.0
+    elif X.copies > 1:
+        # A dense column overwrites its own block, but the next may lie in another.
+        for i in range(len(values)):
+            out[i] = 0.0

@@ -1,4 +1,9 @@
-"""Henderson's mixed model equations, factored with the levels eliminated first."""
+"""Henderson's mixed model equations, solved by eliminating the random effects first.
+
+The levels of one grouping share no row, so their block of the equations is diagonal. EM, the Gibbs
+sampler and the summaries all start from that :class:`Elimination`, whose cost is linear in the
+number of levels.
+"""
 
 from collections.abc import Callable
 from functools import partial
@@ -10,30 +15,72 @@ from scipy.linalg import cho_factor, cho_solve
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.linalg.matrices import Matrix, dense
 
+#: Multiplies a vector, or some columns, by the inverse of a matrix.
+type Solve = Callable[[Matrix], Matrix]
+
 #: A matrix with more entries in each row would fill in as it is factored, as crossed levels do.
 _SPARSE_ROW = 10
 #: This share is added to the diagonal, so that collinear columns have a factor.
 _JITTER = 1e-9
 
 
+class Elimination:
+    """The equations ``[[A, B], [Bᵀ, C]] @ [u, v] = [f, g]``, with u eliminated.
+
+    It takes the solver of A, and B and C, which may be sparse. What is left for the caller to
+    solve is ``complement @ v = reduce(f, g)``.
+
+    Attributes
+    ----------
+    multipliers : ndarray or sparse array
+        A⁻¹B.
+    complement : ndarray or sparse array
+        The Schur complement, C − BᵀA⁻¹B.
+    """
+
+    def __init__(self, solve: Solve, cross: Matrix, corner: Matrix) -> None:
+        self._solve, self.multipliers = solve, solve(cross)
+        self.complement = corner - cross.T @ self.multipliers
+
+    def reduce(self, f: np.ndarray, g: np.ndarray) -> np.ndarray:
+        """Return the right-hand side of the equations in v."""
+        return g - self.multipliers.T @ f
+
+    def back_substitute(self, f: np.ndarray, v: np.ndarray) -> np.ndarray:
+        """Return u, given v."""
+        return self._solve(f) - self.multipliers @ v
+
+
+def diagonal_solver(pivots: np.ndarray) -> Solve:
+    """Return the solver of a diagonal matrix, which keeps sparse columns sparse."""
+
+    def solve(values: Matrix) -> Matrix:
+        if sparse.issparse(values):
+            return sparse.diags_array(1 / pivots) @ values
+        return (values.T / pivots).T
+
+    return solve
+
+
 class Levels:
     """A factor of ZᵀWZ + diag(ridges), given a mask of levels no two of which share a row."""
 
     def __init__(
-        self, Z: sparse.csc_array, weights: np.ndarray, ridges: np.ndarray, apart: np.ndarray
+        self, Z: sparse.csc_array, weights: np.ndarray, ridges: np.ndarray, disjoint: np.ndarray
     ) -> None:
-        self.weighted = Z.T @ sparse.diags_array(weights)
+        self.weighted, self._disjoint = Z.T @ sparse.diags_array(weights), disjoint
         matrix = (self.weighted @ Z + sparse.diags_array(ridges)).tocsr()
-        self._apart, self._pivots, rest = apart, matrix.diagonal()[apart], matrix[~apart]
-        self._links = rest[:, apart] @ sparse.diags_array(1 / self._pivots)
-        self._solve, logs = _factor(rest[:, ~apart] - self._links @ rest[:, apart].T)
-        self.log_determinant = np.log(self._pivots).sum() + logs
+        pivots, rest = matrix.diagonal()[disjoint], matrix[~disjoint]
+        self._first = Elimination(diagonal_solver(pivots), rest[:, disjoint].T, rest[:, ~disjoint])
+        self._solve_rest, log_determinant = _factor(self._first.complement)
+        self.log_determinant = np.log(pivots).sum() + log_determinant
 
     def solve(self, values: np.ndarray) -> np.ndarray:
-        """Multiply some columns by the inverse."""
-        first, result = values[self._apart], np.empty_like(values)
-        result[~self._apart] = rest = self._solve(values[~self._apart] - self._links @ first)
-        result[self._apart] = first / self._pivots[:, None] - self._links.T @ rest
+        """Multiply a vector, or some columns, by the inverse."""
+        first, result = values[self._disjoint], np.empty_like(values)
+        rest = self._solve_rest(self._first.reduce(first, values[~self._disjoint]))
+        result[self._disjoint] = self._first.back_substitute(first, rest)
+        result[~self._disjoint] = rest
         return result
 
 
@@ -49,19 +96,19 @@ class Equations:
 
     def __init__(self, levels: Levels, X: Matrix, weights: np.ndarray, ridges: np.ndarray) -> None:
         cross, own = dense(levels.weighted @ X), dense(X.T @ (X * weights[:, None]))
-        ridges = ridges + _JITTER * own.diagonal() + 1e-300
-        self._levels, self._X, self._links = levels, X, levels.solve(cross)
-        self._solve, logs = _factor(own - cross.T @ self._links + np.diag(ridges))
-        self.log_determinant = levels.log_determinant + logs
-        self.freedom = len(ridges) - self._solve(np.diag(ridges)).trace()
+        prior = np.diag(ridges + _JITTER * own.diagonal() + 1e-300)
+        self._X, self._levels = X, Elimination(levels.solve, cross, own)
+        self._solve, log_determinant = _factor(self._levels.complement + prior)
+        self.log_determinant = levels.log_determinant + log_determinant
+        self.freedom = len(ridges) - self._solve(prior).trace()
 
-    def shift(self, Z: sparse.csc_array, forces: np.ndarray) -> np.ndarray:
-        """Return how far forces on the levels move the linear predictor."""
-        coef = -self._solve(self._links.T @ forces)
-        return self._X @ coef + Z @ (self._levels.solve(forces[:, None])[:, 0] - self._links @ coef)
+    def shift(self, Z: sparse.csc_array, scores: np.ndarray) -> np.ndarray:
+        """Return how far a change in the levels' scores moves the linear predictor."""
+        coef = self._solve(self._levels.reduce(scores, np.zeros(self._X.shape[1])))
+        return self._X @ coef + Z @ self._levels.back_substitute(scores, coef)
 
 
-def _factor(matrix: Matrix) -> tuple[Callable[[np.ndarray], np.ndarray], float]:
+def _factor(matrix: Matrix) -> tuple[Solve, float]:
     """Return the solver of a positive definite matrix, and the log of its determinant."""
     size = matrix.shape[0]
     if sparse.issparse(matrix) and 0 < matrix.nnz <= _SPARSE_ROW * size:

@@ -1,9 +1,71 @@
-"""Kernels on many columns, which share the loads of a vector if they are dense."""
+"""Kernels that take several columns or vectors in one pass over the rows.
+
+They share the loads of a vector, and hide each other's waits for memory. A panel is four dense
+columns.
+"""
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from pymc_epgig._runtime.jit import vectorized
-from pymc_epgig.linalg.columns import Packed, column_add, column_dot, column_score
+from pymc_epgig._runtime.jit import inner, kernel, vectorized
+from pymc_epgig.linalg.columns import Four, Packed, column_add, column_dot, column_score, four_dots
+
+#: The bytes in a line of the cache. A vector load or store across two of them costs double.
+_LINE = 64
+
+
+def aligned(size: int, dtype: DTypeLike = np.float64) -> np.ndarray:
+    """Return an empty vector that begins on a line of the cache."""
+    buffer = np.empty(size + _LINE, dtype)
+    start = -buffer.ctypes.data % _LINE // buffer.itemsize
+    return buffer[start : start + size]
+
+
+@inner(forceinline=True)
+def _pair(X: Packed, j: int, k: int) -> tuple[np.ndarray, np.ndarray]:
+    return X.values[X.starts[j] : X.starts[j + 1]], X.values[X.starts[k] : X.starts[k + 1]]
+
+
+@vectorized
+def panel_dots(X: Packed, js: Four[int], vector: np.ndarray) -> Four[float]:
+    """Return the inner products of four dense columns and a vector."""
+    (a, b), (c, d) = _pair(X, js[0], js[1]), _pair(X, js[2], js[3])
+    return four_dots(vector[: len(a)], a, b, c, d)
+
+
+@vectorized
+def panel_subtract(
+    X: Packed, js: Four[int], by: Four[float], weights: np.ndarray, vector: np.ndarray
+) -> None:
+    """Subtract the weights times a combination of four dense columns from a vector."""
+    (a, b), (c, d) = _pair(X, js[0], js[1]), _pair(X, js[2], js[3])
+    for i in range(len(a)):
+        vector[i] -= weights[i] * (by[0] * a[i] + by[1] * b[i] + by[2] * c[i] + by[3] * d[i])
+
+
+@vectorized
+def subtract_and_dot(
+    X: Packed, j: int, by: float, weights: np.ndarray, vector: np.ndarray, other: int
+) -> float:
+    """Subtract a multiple of ``W x`` from a vector, and return its product with another column."""
+    (a, b), total = _pair(X, j, other), 0.0
+    for i in range(len(a)):
+        vector[i] = value = vector[i] - by * weights[i] * a[i]
+        total += value * b[i]
+    return total
+
+
+@kernel(_nrt=False, fastmath={"contract"})
+def sparse_dots(X: Packed, vectors: np.ndarray, out: np.ndarray) -> None:
+    """Write the products of every sparse column with four vectors, whose entries interleave."""
+    for j in range(len(X.starts) - 1):
+        values, rows = X.values[X.starts[j] : X.starts[j + 1]], X.rows[X.starts[j] :]
+        a = b = c = d = 0.0
+        for i in range(len(values)):
+            value, row = values[i], 4 * rows[i]
+            a, b = a + value * vectors[row], b + value * vectors[row + 1]
+            c, d = c + value * vectors[row + 2], d + value * vectors[row + 3]
+        out[0, j], out[1, j], out[2, j], out[3, j] = a, b, c, d
 
 
 @vectorized(forceinline=False)
@@ -12,23 +74,26 @@ def add_product(X: Packed, factors: np.ndarray, vector: np.ndarray) -> None:
     n = X.height
     for copy in range(X.copies):
         own, out = factors[copy :: X.copies], vector[copy * n :]
-        first = second = third = waiting = 0
+        # Dense columns wait until they fill a panel.
+        newest = middle = oldest = waiting = 0
         for j in range(len(own)):
             if not own[j]:
                 continue
             if X.sparse:
                 column_add(X, j * X.copies + copy, own[j], vector)
             elif waiting < 3:
-                first, second, third, waiting = j, first, second, waiting + 1
+                newest, middle, oldest = j, newest, middle
+                waiting += 1
             else:
-                a, b = X.values[third * n :], X.values[second * n :]
-                c, d = X.values[first * n :], X.values[j * n :]
-                s, t, u, v, waiting = own[third], own[second], own[first], own[j], 0
+                a, b = X.values[oldest * n :], X.values[middle * n :]
+                c, d = X.values[newest * n :], X.values[j * n :]
+                s, t, u, v = own[oldest], own[middle], own[newest], own[j]
                 for i in range(n):
                     out[i] += (s * a[i] + t * b[i]) + (u * c[i] + v * d[i])
+                waiting = 0
         for _ in range(waiting):
-            column_add(X, first * X.copies + copy, own[first], vector)
-            first, second = second, third
+            column_add(X, newest * X.copies + copy, own[newest], vector)
+            newest, middle = middle, oldest
 
 
 @vectorized(forceinline=False)
@@ -40,12 +105,8 @@ def all_dots(X: Packed, vector: np.ndarray, out: np.ndarray) -> None:
         a, b = X.values[j * n :], X.values[(j + 1) * n :]
         c, d = X.values[(j + 2) * n :], X.values[(j + 3) * n :]
         for copy in range(X.copies):
-            own, at = vector[copy * n :], out[j * X.copies + copy :: X.copies]
-            s = t = u = v = 0.0
-            for i in range(n):
-                s, t = s + a[i] * own[i], t + b[i] * own[i]
-                u, v = u + c[i] * own[i], v + d[i] * own[i]
-            at[0], at[1], at[2], at[3] = s, t, u, v
+            own, at = vector[copy * n : (copy + 1) * n], out[j * X.copies + copy :: X.copies]
+            at[0], at[1], at[2], at[3] = four_dots(own, a, b, c, d)
     for j in range(whole * X.copies, count * X.copies):
         out[j] = column_dot(X, j, vector)
 

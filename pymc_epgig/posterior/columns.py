@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.linalg import orth
 
 from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.linalg.compression import gram_root
 from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.linalg.moments import column_moments
 from pymc_epgig.posterior.pooling import Pooling
@@ -59,8 +60,8 @@ class Columns:
         if pooling:
             explained = np.vstack([explained, pooling.beyond(Z, basis)])
         if Z.shape[1] <= min(NARROW, Z.shape[0] / 4):
-            variances, axes = np.linalg.eigh(dense(Z.T @ Z))
-            Z = np.sqrt(variances.clip(0))[:, None] * axes.T * (scale > 0)
+            Z = gram_root(dense(Z.T @ Z))
+            Z[:, scale == 0] = 0.0
         return cls(Z, explained, float(counts.sum()))
 
     def take(self, features: np.ndarray) -> Self:

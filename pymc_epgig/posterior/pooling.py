@@ -14,6 +14,7 @@ from scipy import sparse
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.terms.random_effects import grouping_of, indicators
 from pymc_epgig.linalg.matrices import Matrix, dense
+from pymc_epgig.linalg.mixed import Elimination, diagonal_solver
 from pymc_epgig.posterior.draws import Draws, Rows
 
 
@@ -25,6 +26,8 @@ class Pooling:
     ----------
     main, rest : csc_array
         The columns of A for that grouping, and for the others.
+    elimination : Elimination
+        Of ``main`` from AᵀA, with the identity added to its block.
     main_gain : ndarray of shape (level, 1)
         The square root of the diagonal of ``I + main.T @ main``.
     axes, rest_gain : ndarray
@@ -33,6 +36,7 @@ class Pooling:
 
     main: sparse.csc_array
     rest: sparse.csc_array
+    elimination: Elimination
     main_gain: np.ndarray
     axes: np.ndarray
     rest_gain: np.ndarray
@@ -52,16 +56,17 @@ class Pooling:
             f"Allowing for {len(owner):,} levels in {rows.X.shape[1]:,} features",
             "Screen the columns, or use fewer groupings.",
         )
-        gain = np.sqrt(1 + main.power(2).sum(axis=0))
-        cross = sparse.diags_array(1 / gain) @ (main.T @ rest)
-        values, axes = np.linalg.eigh((rest.T @ rest - cross.T @ cross).toarray())
-        return cls(main, rest, gain[:, None], axes, np.sqrt(1 + values.clip(0))[:, None])
+        pivots = 1 + main.power(2).sum(axis=0)
+        elimination = Elimination(diagonal_solver(pivots), main.T @ rest, rest.T @ rest)
+        values, axes = np.linalg.eigh(dense(elimination.complement))
+        main_gain, rest_gain = np.sqrt(pivots), np.sqrt(1 + values.clip(0))
+        return cls(main, rest, elimination, main_gain[:, None], axes, rest_gain[:, None])
 
     def explained(self, Y: Matrix) -> np.ndarray:
         """Return E, with a row for each level, such that Y'V⁻¹Y = Y'Y − E'E."""
-        first = dense(self.main.T @ Y) / self.main_gain
-        left = dense(self.rest.T @ Y) - (self.rest.T @ self.main) @ (first / self.main_gain)
-        return np.vstack([first, self.axes.T @ left / self.rest_gain])
+        sums = dense(self.main.T @ Y)
+        left = self.elimination.reduce(sums, dense(self.rest.T @ Y))
+        return np.vstack([sums / self.main_gain, self.axes.T @ left / self.rest_gain])
 
     def whiten(self, Y: np.ndarray) -> np.ndarray:
         """Return columns whose inner products are Y'V⁻¹Y: Y less a share of its levels' means."""
@@ -89,7 +94,8 @@ def integrate_levels(draws: Draws, rows: Rows) -> Rows:
     """
     if not len(rows.response.levels):
         return rows
-    X, response = rows = rows.weighted(rows.response.weights * (rows.response.counts > 0))
+    rows = rows.weighted(rows.response.weights * (rows.response.counts > 0))
+    X, response = rows
     require_memory(
         40 * X.shape[0] * X.shape[1], "Projecting with random intercepts", "Screen the columns."
     )
@@ -133,9 +139,8 @@ def restore_levels(full: Draws, submodel: Draws, rows: Rows) -> Draws:
             effects[..., seen] += shift
             added = np.minimum(added, noise)
             # A level with no rows is a draw from the population, which is now wider.
-            effects[..., (owner == k) & ~seen] *= np.sqrt(1 + added / variances[:, k])[
-                :, None, None
-            ]
+            widening = np.sqrt(1 + added / variances[:, k])
+            effects[..., (owner == k) & ~seen] *= widening[:, None, None]
             variances[:, k], noise = variances[:, k] + added, noise - added
         parts.append((effects, np.sqrt(variances), noise))
     effects, spreads, noise = (np.concatenate(part) for part in zip(*parts, strict=True))
@@ -155,6 +160,6 @@ def _between(
     between = (sums**2 / sizes).sum(axis=(1, 2)) / width
     within = ((values**2 @ weights).sum(axis=1) / width - between).clip(0) / max(n - count, 1)
     variance = (between - (count - 1) * within).clip(0) / max(n - sizes @ sizes / n, 1)
-    trust = variance[:, None] / (variance[:, None] * sizes + within[:, None] + 1e-300)
+    shrinkage = variance[:, None] / (variance[:, None] * sizes + within[:, None] + 1e-300)
     # The mean squares are of the levels at hand, so a column that is constant in them has its own.
-    return sums * trust[:, None], variance * (1 - sizes @ sizes / n**2)
+    return sums * shrinkage[:, None], variance * (1 - sizes @ sizes / n**2)

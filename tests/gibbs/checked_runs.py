@@ -56,7 +56,7 @@ def layout(held_sparse):
     if not held_sparse:
         yield np.asarray
         return
-    with mock.patch.object(design, "dense_room", return_value=0):
+    with mock.patch.object(design, "dense_limit", return_value=0):
         yield sparse.csr_array
 
 

@@ -60,7 +60,9 @@ def draw_prior(rng, target):
     ],
 )
 def test_a_transition_of_every_term(family, layout, monkeypatch):
-    monkeypatch.setattr(design_module, "dense_room", lambda X: 30 if sparse.issparse(X) else np.inf)
+    monkeypatch.setattr(
+        design_module, "dense_limit", lambda X: 30 if sparse.issparse(X) else np.inf
+    )
     rng, target = np.random.default_rng(1), example(family, layout)
     model, blocks, family = target.model, target.blocks, target.model.family
     assert blocks[2].joint and blocks[0].design.gram.size == 16 * family.quadratic

@@ -27,7 +27,7 @@ def regression(n, p, seed=0):
 def test_a_ridge_prior_gives_the_closed_form_posterior(n, p, layout, monkeypatch):
     X, y = regression(n, p)
     if layout == "cg":
-        monkeypatch.setattr(design_module, "dense_room", lambda X: 0)
+        monkeypatch.setattr(design_module, "dense_limit", lambda X: 0)
     prior = priors.exponential_power(q=2, eta=1)
     target = target_of(
         sparse.csr_array(X) if layout == "cg" else X, y, prior=prior, global_scale=0.5

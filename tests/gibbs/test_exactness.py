@@ -214,7 +214,7 @@ def worst_z(move, case, likelihood, monkeypatch):
     response = response._replace(y=response.y[kept])
     layout = centred, 0 * offset
     if case.sparse:
-        monkeypatch.setattr(design_module, "dense_room", lambda X: 0)
+        monkeypatch.setattr(design_module, "dense_limit", lambda X: 0)
         free_sd = np.repeat([0.7, np.inf], width)
         layout, prior = (sparse.csc_array(X), offset), prior._replace(free_sd=free_sd)
     # Tuning must not depend on the parameters. These values put groups in every regime.

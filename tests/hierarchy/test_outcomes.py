@@ -74,7 +74,7 @@ def as_classical(family, posterior):
 @pytest.mark.parametrize("layout", [np.asarray, sparse.csr_array])
 @every_family
 def test_tall_data_give_the_classical_fit(family, layout, monkeypatch):
-    monkeypatch.setattr(design, "dense_room", lambda X: 0 if sparse.issparse(X) else np.inf)
+    monkeypatch.setattr(design, "dense_limit", lambda X: 0 if sparse.issparse(X) else np.inf)
     X, y, options = simulate(family, 800)
     idata = eg.sample(eg.build_model(layout(X), y, unpenalized=[1], **options), **SHORT)
     draws, (estimate, error) = as_classical(family, idata["posterior"]), classical(X, y, **options)

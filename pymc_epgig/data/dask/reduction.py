@@ -25,7 +25,8 @@ from pymc_epgig.data.input.tables import Label, Table, plain
 from pymc_epgig.data.input.weights import ALL_ZERO, are_counts, rescale
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Response, get_family
-from pymc_epgig.linalg.triangles import Triangle
+from pymc_epgig.linalg.compression import Triangle
+from pymc_epgig.linalg.matrices import dense
 
 #: Takes a partition and its offset. Returns its table, and the offset that y is still to lose.
 type Reader = Callable[[Partition, Any], tuple[Table, Any]]
@@ -241,7 +242,7 @@ def _summarize(
     for cell in np.unique(cells[weights > 0]).tolist():
         rows = np.flatnonzero((cells == cell) & (weights > 0))
         for some in np.array_split(rows, 1 + len(rows) // max(_BAND // width, 4 * width)):
-            numbers = X[some].toarray() if sparse.issparse(X) else X[some]
+            numbers = dense(X[some])
             indicators = (codes[some, None] == levels for codes, levels in coded)
             block = np.column_stack([numbers, *indicators, y[some] - offset[some]])
             triangle = Triangle.of(block, weights[some])

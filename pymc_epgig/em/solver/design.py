@@ -17,7 +17,7 @@ from pymc_epgig.em.solver.rotation import Rotated, rotate
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import REFIT_ROOM, Kernels
 from pymc_epgig.linalg.columns import Packed, pack
-from pymc_epgig.linalg.panels import aligned, sparse_dots
+from pymc_epgig.linalg.passes import aligned, sparse_dots
 
 #: A design with fewer entries is not worth screening or rounding.
 SMALL = 200_000

@@ -14,13 +14,14 @@ import numpy as np
 
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.linalg.columns import (
+    Four,
     Packed,
     column_add,
     column_add_weighted,
     column_dot,
     column_sums,
 )
-from pymc_epgig.linalg.panels import Four, panel_dots, panel_subtract, subtract_and_dot
+from pymc_epgig.linalg.passes import panel_dots, panel_subtract, subtract_and_dot
 
 
 class Quadratic(NamedTuple):

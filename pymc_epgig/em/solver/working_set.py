@@ -17,7 +17,7 @@ from pymc_epgig.em.solver.preconditioner import Factor
 from pymc_epgig.em.solver.quadratic import Quadratic
 from pymc_epgig.em.solver.steps import N_ROWS, Iterate
 from pymc_epgig.linalg.columns import Packed
-from pymc_epgig.linalg.panels import aligned
+from pymc_epgig.linalg.passes import aligned
 
 #: The tolerance of fits that others rest on, or that the user keeps.
 TIGHT = 1e-10

@@ -14,7 +14,7 @@ from pymc_epgig.gibbs.schedule import DAMPED
 from pymc_epgig.gibbs.state import State
 from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, DECISIVE, FOLLOW, GAIN, PROPOSALS, VISITS
 from pymc_epgig.linalg.columns import pack
-from pymc_epgig.linalg.gram import compress
+from pymc_epgig.linalg.compression import compress
 
 #: The least spread as a share of the mean, and that if the curvature between rows is left out.
 LEAST_SPREAD, UNCOUPLED_SPREAD = 0.02, 0.3

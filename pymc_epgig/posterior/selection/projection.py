@@ -11,8 +11,8 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.families import Response
-from pymc_epgig.linalg.gram import dense_room, gram_root
-from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.compression import gram_root
+from pymc_epgig.linalg.matrices import Matrix, dense, dense_limit
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.pooling import integrate_levels, restore_levels
 from pymc_epgig.posterior.selection.divergences import Divergence
@@ -21,7 +21,7 @@ from pymc_epgig.posterior.selection.expansion import pair_products
 
 def columns_of(X: Matrix, features: np.ndarray) -> np.ndarray:
     """Return some columns as a dense array."""
-    return X[:, features].toarray() if sparse.issparse(X) else X[:, features]
+    return dense(X[:, features])
 
 
 def condense(draws: Draws, rows: Rows) -> Rows:
@@ -36,7 +36,7 @@ def condense(draws: Draws, rows: Rows) -> Rows:
     X, (n, p), scaled = rows.X, rows.X.shape, draws.family.scaled
     offset = np.zeros(n) if scaled else rows.response.offset
     whole = Rows(X, rows.response._replace(weights=counts, offset=offset, trials=np.ones(n)))
-    if not (scaled and p) or n <= 10 * p or p * p > dense_room(X):
+    if not (scaled and p) or n <= 10 * p or p * p > dense_limit(X):
         return whole
     shares, sd = counts / counts.sum(), np.array(draws.record.feature_sd)
     mean, roots = shares @ X, np.sqrt(shares)[:, None]
@@ -79,13 +79,14 @@ def project(
     design, center, scale = standardize(draws, rows, features)
     family, (n, k) = draws.family, design.shape
     # What one draw's fit holds at once: a vector, and for Newton's method what its Hessian takes.
-    pairs, room = None, n
+    pairs, size = None, n
     if not family.scaled:
         pairs = pair_products(design)
-        room = n * max(family.n_classes, 4) + k * k * family.basis.shape[1]
-        room += design.size * (pairs is None or family.censored)
+        size = n * max(family.n_classes, 4) + k * k * family.basis.shape[1]
+        if pairs is None or family.censored:
+            size += design.size
     solutions: list[list[tuple[np.ndarray, np.ndarray]]] = [[] for _ in widths]
-    for batch in draws.batches(room):
+    for batch in draws.batches(size):
         divergence, points = Divergence.of(batch, rows, rough), None
         for width, solution in zip(widths, solutions, strict=True):
             draws.checkpoint()
