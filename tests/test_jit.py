@@ -105,7 +105,7 @@ def test_with_no_writable_folder_it_compiles_in_memory_and_says_so_once(scratch)
 
 
 def test_other_libraries_keep_their_cache_folder():
-    from pymc_epgig.special.laws import draw
+    from pymc_epgig.special.canonical import draw
 
     assert jit.source_digest(draw.__module__) in draw.stats.cache_path
     assert os.environ.get("NUMBA_CACHE_DIR", "") == numba.config.CACHE_DIR

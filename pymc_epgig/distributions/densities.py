@@ -20,7 +20,7 @@ def positive(**parameters: TensorVariable) -> Conditions:
 
 
 def gig_conditions(gamma: Any, beta: Any, alpha: Any) -> Conditions:
-    """Return the conditions under which a GIG law is proper."""
+    """Return the conditions under which a GIG density is proper."""
     return {
         "beta > 0 (or 0 if gamma > 0)": (beta > 0) | (pt.eq(beta, 0) & (gamma > 0)),
         "alpha > 0 (or 0 if gamma < 0)": (alpha > 0) | (pt.eq(alpha, 0) & (gamma < 0)),

@@ -16,7 +16,7 @@ from pytensor.link.jax.dispatch.random import jax_sample_fn
 
 from pymc_epgig.distributions.kernel_op import KernelOp
 from pymc_epgig.distributions.ops import GIGExponent, TiltedNormalizer
-from pymc_epgig.distributions.random_variables import LawRV
+from pymc_epgig.distributions.random_variables import CanonicalRV
 from pymc_epgig.special.bessel import bessel_polynomials
 
 
@@ -81,8 +81,8 @@ def _jax_kernel(op: KernelOp, node: Any, **kwargs: Any) -> Callable[..., Any]:
     return partial(_call, op)
 
 
-@jax_sample_fn.register(LawRV)
-def _jax_draw(op: LawRV, node: Any) -> Callable[..., Any]:
+@jax_sample_fn.register(CanonicalRV)
+def _jax_draw(op: CanonicalRV, node: Any) -> Callable[..., Any]:
     def sample(key: Any, size: Any, dtype: str, *parameters: Any) -> Any:
         shape = jnp.broadcast_shapes(*map(jnp.shape, parameters)) if size is None else tuple(size)
 

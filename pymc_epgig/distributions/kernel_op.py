@@ -1,15 +1,12 @@
-"""The base of the PyTensor ops that wrap a compiled kernel, and its link to each backend."""
+"""The base of the PyTensor ops that wrap a compiled kernel, and its link to numba."""
 
 from collections.abc import Callable, Sequence
-from importlib import import_module
 from typing import Any
 
 import pytensor.tensor as pt
 from pytensor import config
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType, grad_not_implemented
 from pytensor.graph import Constant
-from pytensor.graph.rewriting.basic import graph_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.scalar import ScalarOp, add, constant
 from pytensor.tensor.elemwise import Elemwise
@@ -86,12 +83,3 @@ def _call_on_scalars(op: KernelOp, *inputs: Any) -> Any:
 @register_funcify_and_cache_key(KernelOp)
 def _numba_kernel(op: KernelOp, node: Any, **kwargs: Any) -> tuple[Callable[..., Any], str]:
     return op.kernel, f"{type(op).__name__}_{source_digest(op.kernel.__module__)}"
-
-
-@graph_rewriter
-def _load_jax_dispatch(fgraph: Any) -> None:
-    """Teach JAX our ops when a graph is first prepared for it, since JAX is optional and slow."""
-    import_module("pymc_epgig.distributions.jax_dispatch")
-
-
-optdb.register("pymc_epgig_jax_dispatch", _load_jax_dispatch, "jax", position=100)

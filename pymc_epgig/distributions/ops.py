@@ -135,7 +135,7 @@ class GIGExponent(KernelOp):
 
 
 class LogCDFSlope(KernelOp):
-    """(argument, x, side, *law) to a derivative of :class:`LogCDF`."""
+    """(argument, x, side, *form) to a derivative of :class:`LogCDF`."""
 
     nin = 8
     kernel = staticmethod(cdf.log_cdf_slope)
@@ -148,7 +148,7 @@ def _cdf_slopes(call: Call, *inputs: Any) -> list[Any]:
 
 
 class LogCDF(KernelOp):
-    """(x, side, *law) to the log probability on that side of x."""
+    """(x, side, *form) to the log probability on that side of x."""
 
     nin = 7
     kernel = staticmethod(cdf.log_cdf)
@@ -161,7 +161,7 @@ class LogCDF(KernelOp):
 
 
 class Quantile(KernelOp):
-    """(p, *law) to the quantile."""
+    """(p, *form) to the quantile."""
 
     nin = 6
     kernel = staticmethod(cdf.quantile)
@@ -169,8 +169,8 @@ class Quantile(KernelOp):
 
     def jacobian(self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> Jacobian:
         """Differentiate log F(x) = log p implicitly."""
-        p, *law = inputs
-        dx, *slopes = _cdf_slopes(call, outputs[0], 1.0, *law)
+        p, *form = inputs
+        dx, *slopes = _cdf_slopes(call, outputs[0], 1.0, *form)
         return [[1 / (p * dx), None, *(-slope / dx for slope in slopes)]]
 
 

@@ -1,4 +1,4 @@
-"""The univariate random variables. Each states its law, and the base derives the rest."""
+"""The univariate random variables. Each states its form, and the base derives the rest."""
 
 from collections.abc import Callable
 from functools import partial
@@ -25,18 +25,18 @@ from pymc_epgig.distributions.densities import (
 from pymc_epgig.distributions.kernel_op import as_float
 from pymc_epgig.distributions.ops import GIGExponent, LogCDF, Quantile
 from pymc_epgig.priors.density import fixed_terms
-from pymc_epgig.special.laws import FIXED, MIXED, POSITIVE, draw, draw_array
+from pymc_epgig.special.canonical import FIXED, MIXED, POSITIVE, draw, draw_array
 
-#: ``(mu, kind, q, gamma, beta, alpha)``: a location and a law of :mod:`pymc_epgig.special.laws`.
-type Law = tuple[Any, float, Any, Any, Any, Any]
+#: ``(mu, kind, q, gamma, beta, alpha)``: a location, and a form of ``special.canonical``.
+type Canonical = tuple[Any, float, Any, Any, Any, Any]
 
 
-class LawRV(RandomVariable):
-    """A random variable with compiled draws, and the functions that PyMC asks of it."""
+class CanonicalRV(RandomVariable):
+    """A random variable in canonical form, with compiled draws and what PyMC asks of it."""
 
     dtype = "floatX"
-    #: Maps the parameters to a ``Law`` by plain arithmetic, which numba, NumPy and PyTensor share.
-    law: Callable[..., Law]
+    #: Maps the parameters to that form by plain arithmetic, which numba, NumPy and PyTensor share.
+    canonical: Callable[..., Canonical]
     #: Maps the parameters to the conditions that they must meet.
     conditions: Callable[..., Conditions]
 
@@ -48,18 +48,18 @@ class LawRV(RandomVariable):
     def rng_fn(self, rng: np.random.Generator, *arguments: Any) -> Any:
         """Draw outside numba's backend. The last argument is the size."""
         with np.errstate(divide="ignore"):
-            mu, *law = self.law(*arguments[:-1])
+            mu, *form = self.canonical(*arguments[:-1])
         size = np.broadcast(*arguments[:-1]).shape if arguments[-1] is None else arguments[-1]
-        return mu + draw_array(rng, *law, size=size)
+        return mu + draw_array(rng, *form, size=size)
 
     def density(self, value: TensorVariable, *parameters: Any) -> TensorVariable:
         """Return the log density, with no check on the parameters."""
-        mu, _, q, gamma, beta, alpha = self.law(*parameters)
+        mu, _, q, gamma, beta, alpha = self.canonical(*parameters)
         return mixed_logp(absolute_power(value - mu, q, beta), 1, q, gamma, beta, alpha)
 
     def start(self, *parameters: Any) -> TensorVariable:
         """Return a central point of finite density."""
-        mu, _, *mixture = self.law(*parameters)
+        mu, _, *mixture = self.canonical(*parameters)
         return mu + start_offset(1, *mixture)
 
     def _checked(self, result: Any, parameters: Any, check: Any = check_parameters) -> Any:
@@ -75,13 +75,13 @@ class LawRV(RandomVariable):
 
         def log_probability(side: float, value: Any, *parameters: Any) -> TensorVariable:
             value, *floats = map(as_float, (value, *parameters))
-            mu, *law = self.law(*floats)
-            return self._checked(LogCDF().on_tensors(value - mu, side, *law), floats)
+            mu, *form = self.canonical(*floats)
+            return self._checked(LogCDF().on_tensors(value - mu, side, *form), floats)
 
         def icdf(value: Any, *parameters: Any) -> TensorVariable:
             value, *floats = map(as_float, (value, *parameters))
-            mu, *law = self.law(*floats)
-            result = mu + Quantile().on_tensors(value, *law)
+            mu, *form = self.canonical(*floats)
+            result = mu + Quantile().on_tensors(value, *form)
             return self._checked(result, floats, check_icdf_parameters)
 
         def support_point(rv: TensorVariable, size: Any, *parameters: Any) -> TensorVariable:
@@ -96,27 +96,27 @@ class LawRV(RandomVariable):
         )
 
 
-@numba_core_rv_funcify.register(LawRV)
-def _numba_draw(op: LawRV, node: Any) -> tuple[Callable[..., float], int]:
-    law = numba_njit(op.law, error_model="numpy")
+@numba_core_rv_funcify.register(CanonicalRV)
+def _numba_draw(op: CanonicalRV, node: Any) -> tuple[Callable[..., float], int]:
+    canonical = numba_njit(op.canonical, error_model="numpy")
 
     @numba_njit
     def core(rng: np.random.Generator, *parameters: float) -> float:
-        mu, kind, q, gamma, beta, alpha = law(*parameters)
+        mu, kind, q, gamma, beta, alpha = canonical(*parameters)
         return mu + draw(rng, kind, float(q), float(gamma), float(beta), float(alpha))
 
     return core, int(source_digest(__name__), 16)
 
 
-class ExponentialPowerRV(LawRV):
+class ExponentialPowerRV(CanonicalRV):
     """The exponential power variable."""
 
     name = "exponential_power"
     signature = "(),(),()->()"
 
     @staticmethod
-    def law(q: Any, eta: Any, mu: Any) -> Law:
-        """Return the location and the law."""
+    def canonical(q: Any, eta: Any, mu: Any) -> Canonical:
+        """Return the location and the canonical form."""
         return mu, FIXED, q, 1 / q, 0.0, 1 / eta
 
     def conditions(self, q: Any, eta: Any, mu: Any) -> Conditions:
@@ -133,7 +133,7 @@ class ExponentialPowerRV(LawRV):
         return parameters[-1]
 
 
-class GIGRV(LawRV):
+class GIGRV(CanonicalRV):
     """The generalized inverse Gaussian variable."""
 
     name = "gig"
@@ -141,8 +141,8 @@ class GIGRV(LawRV):
     conditions = staticmethod(gig_conditions)
 
     @staticmethod
-    def law(gamma: Any, beta: Any, alpha: Any) -> Law:
-        """Return the location and the law."""
+    def canonical(gamma: Any, beta: Any, alpha: Any) -> Canonical:
+        """Return the location and the canonical form."""
         return 0.0, POSITIVE, 1.0, gamma, beta, alpha
 
     def density(self, value: TensorVariable, *parameters: Any) -> TensorVariable:
@@ -161,15 +161,15 @@ class GIGRV(LawRV):
         return pt.switch(gamma < 0, beta, total) / pt.switch(gamma < 0, total, alpha)
 
 
-class EPGIGRV(LawRV):
+class EPGIGRV(CanonicalRV):
     """The exponential power variable with a GIG scale."""
 
     name = "epgig"
     signature = "(),(),(),(),()->()"
 
     @staticmethod
-    def law(q: Any, gamma: Any, beta: Any, alpha: Any, mu: Any) -> Law:
-        """Return the location and the law."""
+    def canonical(q: Any, gamma: Any, beta: Any, alpha: Any, mu: Any) -> Canonical:
+        """Return the location and the canonical form."""
         return mu, MIXED, q, gamma, beta, alpha
 
     def conditions(self, q: Any, gamma: Any, beta: Any, alpha: Any, mu: Any) -> Conditions:
@@ -177,15 +177,15 @@ class EPGIGRV(LawRV):
         return positive(q=q) | gig_conditions(gamma, beta, alpha)
 
 
-class GeneralizedTRV(LawRV):
+class GeneralizedTRV(CanonicalRV):
     """The exponential power variable with an inverse gamma scale."""
 
     name = "generalized_t"
     signature = "(),(),(),()->()"
 
     @staticmethod
-    def law(q: Any, nu: Any, lam: Any, mu: Any) -> Law:
-        """Return the location and the law."""
+    def canonical(q: Any, nu: Any, lam: Any, mu: Any) -> Canonical:
+        """Return the location and the canonical form."""
         return mu, MIXED, q, -nu / 2, nu / lam, 0.0
 
     def conditions(self, q: Any, nu: Any, lam: Any, mu: Any) -> Conditions:
@@ -193,15 +193,15 @@ class GeneralizedTRV(LawRV):
         return positive(q=q, nu=nu, lam=lam)
 
 
-class EPGammaRV(LawRV):
+class EPGammaRV(CanonicalRV):
     """The exponential power variable with a gamma scale."""
 
     name = "ep_gamma"
     signature = "(),(),(),()->()"
 
     @staticmethod
-    def law(q: Any, gamma: Any, alpha: Any, mu: Any) -> Law:
-        """Return the location and the law."""
+    def canonical(q: Any, gamma: Any, alpha: Any, mu: Any) -> Canonical:
+        """Return the location and the canonical form."""
         return mu, MIXED, q, gamma, 0.0, alpha
 
     def conditions(self, q: Any, gamma: Any, alpha: Any, mu: Any) -> Conditions:

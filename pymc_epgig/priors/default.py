@@ -15,7 +15,7 @@ from pymc_epgig.special.bessel import k_ratio
 #: NUTS, and at -1/2 a few clear effects bring too many middling ones with them.
 GAMMA = -0.25
 #: The *shape* is log √(αβ). At its greatest the prior is all but normal. Below its least, which
-#: leaves out less than 10⁻²⁰ of its law, the spike would underflow.
+#: leaves out less than 10⁻²⁰ of its prior, the spike would underflow.
 DENSEST, LEAST_SHAPE = math.log(10.0), -150.0
 #: The share of the groups that carry the signal, 1 / E[η²], is about this times (αβ)^(1/4).
 SHARE = 0.32
@@ -54,17 +54,17 @@ _fullness = inner(fullness)
 
 
 @inner
-def log_shape_density(shape: float, knee: float, beta_law: tuple[float, float]) -> float:
+def log_shape_density(shape: float, knee: float, beta_prior: tuple[float, float]) -> float:
     """Return the log prior density of the shape, up to a constant."""
     full = _fullness(shape, knee)
     if not (0.0 < full < 1.0 and shape > LEAST_SHAPE):
         return -math.inf
-    density = (beta_law[0] - 1) * math.log1p(-full) + (beta_law[1] - 1) * math.log(full)
+    density = (beta_prior[0] - 1) * math.log1p(-full) + (beta_prior[1] - 1) * math.log(full)
     return density - math.log1p(math.exp(0.5 * (knee - shape)))
 
 
 def sparsity_prior(n_groups: int, share: float | None) -> tuple[float, float]:
-    """Return the beta law of the sparsity: uniform, or peaked at a guessed share of effects."""
+    """Return the beta prior of the sparsity: uniform, or peaked at a guessed share of effects."""
     if share is None:
         return 1.0, 1.0
     mode = 1 - min(fullness(2 * math.log(share / SHARE), knee_of(n_groups)), 1.0)

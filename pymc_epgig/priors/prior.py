@@ -15,7 +15,7 @@ from pymc_epgig.priors.density import Backend, Terms, fixed_terms, mixed_terms, 
 from pymc_epgig.priors.groups import group_codes, group_sums
 from pymc_epgig.priors.kernels import Parameters, em_weight
 from pymc_epgig.special.broadcasting import Floats, broadcast
-from pymc_epgig.special.laws import FIXED, POSITIVE, Size, draw_array
+from pymc_epgig.special.canonical import FIXED, POSITIVE, Size, draw_array
 from pymc_epgig.special.moments import tilted_normalizer_array
 
 _NUMPY = Backend(np.log, np.log1p, gammaln, tilted_normalizer_array)
@@ -72,7 +72,10 @@ class ShrinkagePrior:
     name: str = field(default="epgig", compare=False)
 
     def __post_init__(self) -> None:
-        for key in ("q", "gamma", "beta", "alpha") + ("eta",) * (self.eta is not None):
+        keys = ["q", "gamma", "beta", "alpha"]
+        if self.eta is not None:
+            keys.append("eta")
+        for key in keys:
             number = check_number(key, getattr(self, key), positive=key in ("q", "eta"))
             if key in ("beta", "alpha"):
                 check_nonnegative(key, number)

@@ -10,7 +10,7 @@ from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.special.bessel import k_ratio, log_k_and_dx, log_k_dnu
 from pymc_epgig.special.bessel_tables import interpolation
 from pymc_epgig.special.broadcasting import Floats, broadcast
-from pymc_epgig.special.laws import POSITIVE, Size, draw_array
+from pymc_epgig.special.canonical import POSITIVE, Size, draw_array
 from pymc_epgig.special.moments import tilted_normalizer_array
 
 # One order over many arguments is interpolated on eight pieces to an octave. A float's bits are

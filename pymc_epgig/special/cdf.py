@@ -1,4 +1,4 @@
-"""Distribution functions and quantiles of the laws in :mod:`pymc_epgig.special.laws`.
+"""Distribution functions and quantiles of the forms in :mod:`pymc_epgig.special.canonical`.
 
 ``side`` is 1 for the probability below x, and -1 for the probability above.
 """
@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.special.bessel import LOG_2
 from pymc_epgig.special.broadcasting import Floats, broadcast
-from pymc_epgig.special.laws import MIXED, POSITIVE, is_valid
+from pymc_epgig.special.canonical import MIXED, POSITIVE, is_valid
 from pymc_epgig.special.moments import tilted_normalizer
 from pymc_epgig.special.tails import EDGE, Variable, log_density, log_mass, log_tail, tail_quantile
 
@@ -29,7 +29,7 @@ def _power(kind: float, q: float, gamma: float, beta: float, alpha: float) -> Va
 def log_cdf(
     x: float, side: float, kind: float, q: float, gamma: float, beta: float, alpha: float
 ) -> float:
-    """Return the log probability on one side of x, or NaN if the law is not valid."""
+    """Return the log probability on one side of x, or NaN if the form is not valid."""
     if math.isnan(x) or not is_valid(q, gamma, beta, alpha):
         return math.nan
     positive = kind == POSITIVE
@@ -58,9 +58,9 @@ def log_cdf_slope(
         return 0.0
     if argument in (Q, GAMMA):
         # At a limit, γ must keep its sign.
-        room = 1.0 if beta and alpha else min(abs(gamma), 1.0)
+        unit = 1.0 if beta and alpha else min(abs(gamma), 1.0)
         dq = _STEP * q if argument == Q else 0.0
-        dg = _STEP * room * math.sqrt(1 + abs(gamma)) if argument == GAMMA else 0.0
+        dg = _STEP * unit * math.sqrt(1 + abs(gamma)) if argument == GAMMA else 0.0
         above = log_cdf(x, side, kind, q + dq, gamma + dg, beta, alpha)
         below = log_cdf(x, side, kind, q - dq, gamma - dg, beta, alpha)
         return (above - below) / (2 * (dq + dg)) if below > -math.inf else 0.0
@@ -82,7 +82,7 @@ def log_cdf_slope(
 
 @kernel
 def quantile(p: float, kind: float, q: float, gamma: float, beta: float, alpha: float) -> float:
-    """Return the x below which lies probability p, or NaN if p or the law is not valid."""
+    """Return the x below which lies probability p, or NaN if p or the form is not valid."""
     if not (0.0 <= p <= 1.0 and is_valid(q, gamma, beta, alpha)):
         return math.nan
     positive = kind == POSITIVE
@@ -105,8 +105,8 @@ def log_cdf_array(*arguments: ArrayLike) -> Floats:
 @kernel
 def _slope_loop(v: Floats) -> None:
     for i in range(v.shape[1]):
-        law = v[3, i], v[4, i], v[5, i], v[6, i], v[7, i]
-        v[8, i] = log_cdf_slope(v[0, i], v[1, i], v[2, i], *law)
+        form = v[3, i], v[4, i], v[5, i], v[6, i], v[7, i]
+        v[8, i] = log_cdf_slope(v[0, i], v[1, i], v[2, i], *form)
 
 
 def log_cdf_slope_array(*arguments: ArrayLike) -> Floats:

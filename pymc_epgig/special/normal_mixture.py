@@ -1,4 +1,4 @@
-"""The exponential power law as a scale mixture of normals."""
+"""The exponential power distribution as a scale mixture of normals."""
 
 import math
 

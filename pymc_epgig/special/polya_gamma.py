@@ -18,10 +18,12 @@ def draw_polya_gamma(rng: np.random.Generator, b: float, z: float) -> float:
     """Draw exactly from PG(b, z), for any real b ≥ 0 and finite z, at a cost linear in b."""
     if b == 1.0:
         return _draw_unit(rng, z)
+    if b == 0.0:
+        return 0.0
     z = abs(z)
     # Each piece takes at most e proposals on average.
     count, total = 1 + int(b * math.log1p(math.exp(-z))), 0.0
-    for _ in range(count if b else 0):
+    for _ in range(count):
         total += _draw_piece(rng, b / count, z)
     return total
 
@@ -64,8 +66,8 @@ def _draw_unit(rng: np.random.Generator, z: float) -> float:
     # The masses of the two envelopes, both times exp(z) if z is large. The left one is then
     # not truncated: a draw beyond the join is rejected, which spares two error functions.
     tilted = z > 1 / _JOIN
-    right = 0.5 * math.pi / rate * math.exp(z * tilted - rate * _JOIN)
-    left = 2.0 if tilted else _LEFT
+    tilt, left = (z, 2.0) if tilted else (0.0, _LEFT)
+    right = 0.5 * math.pi / rate * math.exp(tilt - rate * _JOIN)
     while True:
         if rng.random() * (left + right) < right:
             x = _JOIN + rng.standard_exponential() / rate

@@ -1,7 +1,7 @@
 """Tail probabilities and quantiles of s = log V, where V is GIG or a gamma mixture over it.
 
 A *variable* is ``(k, gamma, beta, alpha)``. With η ~ GIG(γ, β, α), V is η itself if k = 0, and
-otherwise Gamma(k) with scale 2η, which is the law of |b|^q for k = 1/q.
+otherwise Gamma(k) with scale 2η, which is how |b|^q is distributed for k = 1/q.
 
 In both cases the density of s is log-concave. So a tail that runs away from the mode falls
 steadily, and can be integrated relative to its first value, however small that is.

@@ -11,7 +11,7 @@ from pymc_epgig.special.elementary import exp
 from pymc_epgig.special.normalizer import concentration, is_proper
 
 _TINY, _HUGE = sys.float_info.min, sys.float_info.max
-#: The shape of the room that :func:`fill_gig` needs for its best speed.
+#: The shape of the workspace that :func:`fill_gig` needs for its best speed.
 STRIPS = 512, 4
 
 
@@ -91,26 +91,28 @@ def _draw_by_rejection(rng: np.random.Generator, nu: float, x: float, rate: floa
 
 @inner(forceinline=True)
 def _draw_quarters(rng: np.random.Generator, nu: float, x: float) -> float:
-    """Draw GIG(ν, x², 1) for ν = 1/4 or 3/4: the default prior's laws, and so a hot path."""
+    """Draw GIG(ν, x², 1) for ν = 1/4 or 3/4: the default prior's orders, and so a hot path."""
     while nu == 0.25 and x < 1.0:
         # At x = 0, (η / 2)^(1/4) has the density exp(-y⁴), which a half-normal bounds closely.
         square = 0.5 * rng.standard_normal() ** 2
         fourth = square * square
         if (square - 0.5) ** 2 + 0.25 * x * x / fourth < rng.standard_exponential():
             return 2 * fourth
-    # Over the law with ν = 1/2 and one rate a little lower, the density is (t e^(1 - t))^(1/4).
+    # The proposal has ν = 1/2 and one rate a little lower. The ratio to it is (t e^(1 - t))^(1/4).
     peak = x + 2 * nu
     other, rate = (x * x, 1 - 0.5 / peak) if nu > 0.5 else (x * x - 0.5 * peak, 1.0)
     while True:
         draw = 1 / draw_inverse_gaussian(rng, math.sqrt(rate / other), rate)
-        t, room = draw / peak if nu > 0.5 else peak / draw, 4 * rng.standard_exponential()
-        if t + 1 / t - 2 < room or t - 1 - math.log(t) < room:
+        t = draw / peak if nu > 0.5 else peak / draw
+        bound = 4 * rng.standard_exponential()
+        # The first test is a squeeze, which spares the logarithm.
+        if t + 1 / t - 2 < bound or t - 1 - math.log(t) < bound:
             return draw
 
 
 @shared
 def draw_gig(rng: np.random.Generator, gamma: float, beta: float, alpha: float) -> float:
-    """Draw a GIG variate, which is positive and finite, or NaN if the law is improper."""
+    """Draw a GIG variate, which is positive and finite, or NaN if the density is improper."""
     if not is_proper(gamma, beta, alpha):
         return math.nan
     # 1/η is GIG(-γ, α, β), so only γ ≥ 0 needs a method.
@@ -145,7 +147,7 @@ def fill_gig(
     out: NDArray[np.float64],
     strips: NDArray[np.float64],
 ) -> None:
-    """Fill a vector with draws from one GIG law. ``strips`` is room for rows of four numbers.
+    """Fill a vector with draws from one GIG. ``strips`` is a workspace with rows of four numbers.
 
     Rectangles of equal area cover the density of log η (Ahrens's method). Nearly every point lies
     below the lower end of its rectangle's arc, and is accepted unseen.
@@ -163,16 +165,19 @@ def fill_gig(
             row[0], row[1], row[2], row[3] = start, width, height, end_height
             start, height, count = start + width, end_height, count + 1
             covered = count < len(strips)
+    if not covered:
+        for i in range(len(out)):
+            out[i] = draw_gig(rng, gamma, beta, alpha)
+        return
     for i in range(len(out)):
-        while covered:
+        while True:
             position = rng.random() * count
             row = strips[int(position)]
             out[i], level = row[0] + row[1] * rng.random(), row[2] * (position - int(position))
             if level < row[3] or level < math.exp(-_log_gig_fall(out[i], nu, root)[0]):
                 break
-        else:
-            out[i] = draw_gig(rng, gamma, beta, alpha)
-    for i in range(len(out) * covered):
+    # In a loop of their own, the exponentials are vectorised.
+    for i in range(len(out)):
         half = exp(out[i] / 2) * peak
         out[i] = _representable(half * half if gamma >= 0.0 else 1 / (half * half))
 

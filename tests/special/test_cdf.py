@@ -6,10 +6,10 @@ from hypothesis import strategies as st
 from numpy.testing import assert_allclose, assert_array_equal
 from scipy import integrate, special, stats
 
+from pymc_epgig.special.canonical import FIXED, MIXED, POSITIVE
 from pymc_epgig.special.cdf import log_cdf_array as log_cdf
 from pymc_epgig.special.cdf import log_cdf_slope_array as log_cdf_slope
 from pymc_epgig.special.cdf import quantile_array as quantile
-from pymc_epgig.special.laws import FIXED, MIXED, POSITIVE
 
 P = np.array([1e-30, 1e-6, 0.02, 0.3, 0.5, 0.501, 0.9, 1 - 1e-6])
 CLOSED_FORMS = [

@@ -5,8 +5,8 @@ from scipy import stats
 
 from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.special import gig_rvs
+from pymc_epgig.special.canonical import FIXED, MIXED, POSITIVE, draw_array
 from pymc_epgig.special.cdf import log_cdf_array
-from pymc_epgig.special.laws import FIXED, MIXED, POSITIVE, draw_array
 from pymc_epgig.special.variates import draw_inverse_gaussian
 
 WEIGHTS = [(1, 1), (1e-3, 5), (1e-8, 1e-8), (1e9, 1e9), (1e-200, 1), (1, 1e-200), (0, 2), (2, 0)]

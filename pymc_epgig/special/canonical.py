@@ -1,11 +1,11 @@
-"""One description for every univariate law of the package, and draws from it.
+"""One canonical form for every univariate distribution of the package, and draws from it.
 
-A law is five floats, ``(kind, q, gamma, beta, alpha)``. With η ~ GIG(γ, β, α) it is the law of x:
+The form is five floats, ``(kind, q, gamma, beta, alpha)``. With η ~ GIG(γ, β, α), x is as follows.
 
 ============  ===========================================================================
 ``POSITIVE``  x = η; q is 1
 ``FIXED``     x is exponential power of order q and scale 1/α. Then |x|^q = η, if γ = 1/q
-              and β = 0, which the law must state
+              and β = 0, which the form must state
 ``MIXED``     x is exponential power of order q and scale η
 ============  ===========================================================================
 """
@@ -28,7 +28,7 @@ type Size = int | tuple[int, ...] | None
 
 @inner
 def is_valid(q: float, gamma: float, beta: float, alpha: float) -> bool:
-    """Tell whether the parameters describe a law."""
+    """Tell whether the parameters describe a distribution."""
     return 0.0 < q < math.inf and is_proper(gamma, beta, alpha)
 
 
@@ -36,7 +36,7 @@ def is_valid(q: float, gamma: float, beta: float, alpha: float) -> bool:
 def draw(
     rng: np.random.Generator, kind: float, q: float, gamma: float, beta: float, alpha: float
 ) -> float:
-    """Draw from a law, or return NaN if it is not valid."""
+    """Draw from a canonical form, or return NaN if it is not valid."""
     if not is_valid(q, gamma, beta, alpha):
         return math.nan
     eta = 1 / alpha if kind == FIXED else draw_gig(rng, gamma, beta, alpha)
