@@ -11,10 +11,9 @@ from pymc_epgig._runtime.jit import kernel
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Response
-from pymc_epgig.families.cox import event_times, follow_up, log_jumps, unknown
+from pymc_epgig.families.cox import unknown
+from pymc_epgig.families.risk_sets import POOLED, event_times, follow_up, log_jumps
 
-#: A time that is kept is shared by at least this many subjects, or is the mean of so many.
-POOLED = 5
 #: Beyond ``POOLED``, a knot takes at most this share of all the events, and of those still to come.
 _OF_ALL, _OF_REST = 0.005, 0.05
 

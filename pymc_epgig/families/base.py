@@ -171,7 +171,7 @@ class Family(ABC):
         return None
 
     def widen(self, parameters: Values, weights: np.ndarray, means: Any, fitted: Any) -> Values:
-        """Return the parameters under which ``fitted`` means best stand in for the true ones."""
+        """Return the parameters under which ``fitted`` means best approximate the true ones."""
         return parameters
 
     def views(self, response: Response) -> list[tuple["Family", Response]]:
@@ -263,9 +263,10 @@ class Family(ABC):
         self, response: Response, describe_row: Callable[[int], str] = "row {}".format
     ) -> None:
         """Raise an error that names the argument and the row of the first invalid value."""
-        named = zip(("y", "sample_weight", "offset", "trials"), response, strict=False)
+        named = {"y": response.y, "sample_weight": response.weights}
+        named |= {"offset": response.offset, "trials": response.trials}
         faults: list[Fault] = [
-            (~np.isfinite(part), name, part, "must be finite") for name, part in named
+            (~np.isfinite(part), name, part, "must be finite") for name, part in named.items()
         ]
         faults.append(
             (response.weights < 0, "sample_weight", response.weights, "must not be negative")
@@ -276,7 +277,8 @@ class Family(ABC):
         with np.errstate(invalid="ignore"):
             faults += self.faults(response)
         for invalid, name, values, rule in faults:
-            for i in np.flatnonzero(invalid)[:1]:
+            if np.any(invalid):
+                i = int(np.argmax(invalid))
                 row = describe_row(i % len(response.y))
                 raise ValueError(f"{name} {rule}: it is {values[i]:.15g} in {row}.")
 
@@ -326,9 +328,11 @@ class Family(ABC):
         response, unit = response.take(slice(None)), self.unit(response) or 1.0
         draws = np.array(predictor, dtype=np.float64, order="C").reshape(-1, len(response.y))
         fitted = np.tile(self.start(unit), (len(draws), 1))
-        kernels, work = self.kernels(fitting=True), np.empty(compiled.REFIT_ROOM * fitted.shape[1])
-        for values, draw in zip(fitted, draws, strict=True) if self.parameters else ():
-            compiled.refit(kernels, response, values, draw, unit, work)
+        kernels = self.kernels(fitting=True)
+        work = np.empty(compiled.REFIT_WORKSPACE * fitted.shape[1])
+        if self.parameters:
+            for values, draw in zip(fitted, draws, strict=True):
+                compiled.refit(kernels, response, values, draw, unit, work)
         return fitted.T.reshape(fitted.shape[1], *np.shape(predictor)[:-1])
 
     def fit_intercept(self, response: Response, parameters: Values) -> Any:
@@ -374,26 +378,26 @@ class Family(ABC):
         self, response: Response, parameters: Values, predictor: Any, wanted: tuple[bool, ...]
     ) -> list[np.ndarray]:
         """Run the kernel on every draw. Return the totals and the three vectors, if wanted."""
-        ys, *rest = (np.require(part, np.float64, ["C", "W"]) for part in response[:5])
-        rows = Response(ys, *rest, np.require(response.order, np.int64, ["C", "W"]))  # type: ignore[call-arg]
+        rows = response.for_kernels()
         predictor, n = np.require(predictor, np.float64, ["C", "W"]), len(rows.weights)
         shape, size = predictor.shape[: -1 - len(self.axes)], n * math.prod(self.axes)
         # The kernels check no bounds.
-        lengths = size, n, n * self.censored, n * self.censored
+        n_times = n if self.censored else 0
         if (
             predictor.shape != (*shape, *self.axes, n)
-            or ys.shape not in ((n,), (*shape, n))
-            or tuple(map(len, rows[2:6])) != lengths
+            or rows.y.shape not in ((n,), (*shape, n))
+            or (len(rows.offset), len(rows.trials)) != (size, n)
+            or (len(rows.events), len(rows.order)) != (n_times, n_times)
         ):
             raise ValueError(f"A predictor of shape {predictor.shape} does not fit the response.")
         count, values = math.prod(shape), np.empty((*shape, len(self.start())))
         for k, value in zip(range(values.shape[-1]), parameters, strict=True):
             values[..., k] = value
         shapes = [(*shape, n), predictor.shape, predictor.shape]
-        widths = (width * want for width, want in zip((n, size, size), wanted, strict=True))
+        widths = (width if want else 0 for width, want in zip((n, size, size), wanted, strict=True))
         totals, out = np.zeros(count), tuple(np.empty((count, width)) for width in widths)
         if count and n:
-            ys, draws = ys.reshape(-1, n), predictor.reshape(count, size)
+            ys, draws = rows.y.reshape(-1, n), predictor.reshape(count, size)
             rows, values = rows._replace(y=ys[0]), values.reshape(count, values.shape[-1])
             compiled.evaluate_draws(self.kernels(), rows, ys, values, draws, totals, out)
         parts = zip(out, shapes, wanted, strict=True)

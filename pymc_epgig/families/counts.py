@@ -89,9 +89,10 @@ def _evaluate_negative_binomial(
 ) -> float:
     alpha = parameters[0]
     total = sum_rows(_dispersed_row, response, alpha, predictor, terms, gradient, curvature)
-    for i in range(len(response.y) if len(terms) else 0):
-        constant = response.weights[i] * _log_rising(alpha, response.y[i])
-        terms[i], total = terms[i] + constant, total + constant
+    if len(terms):
+        for i in range(len(response.y)):
+            constant = response.weights[i] * _log_rising(alpha, response.y[i])
+            terms[i], total = terms[i] + constant, total + constant
     return total
 
 
@@ -146,7 +147,7 @@ def _refit(
 
 
 def _alpha_prior(pm: Any, name: str, unit: float) -> Any:
-    """Give 1/√α, the extra noise on the log scale, an exponential law, whose mode is Poisson's."""
+    """Give 1/√α, the extra noise on the log scale, an exponential prior whose mode is Poisson."""
     return pm.CustomDist(
         name,
         dist=lambda size: pm.math.exp(pm.Gumbel.dist(0.0, 2.0, size=size)),
@@ -298,7 +299,7 @@ class NegativeBinomial(_Counts):
     def random(
         self, rng: np.random.Generator, parameters: Values, predictor: np.ndarray, trials: Any = 1
     ) -> np.ndarray:
-        """Draw Poisson counts whose means have a gamma law."""
+        """Draw Poisson counts whose means are gamma variables."""
         [alpha] = per_row(parameters)
         noise = rng.gamma(alpha, 1 / alpha, predictor.shape)
         return rng.poisson(noise * np.exp(predictor.clip(max=_GREATEST)))

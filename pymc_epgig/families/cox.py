@@ -11,15 +11,18 @@ from typing import Any, Self
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.counts import Poisson
 from pymc_epgig.families.offsets import exposure_fault
 from pymc_epgig.families.response import Response
-from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
-
-#: So many terms of the series for log(1 + x) are exact to rounding up to this x.
-_TERMS, _SMALL = 12, 0.05
+from pymc_epgig.families.risk_sets import (
+    add_one,
+    as_counts,
+    expect_events,
+    leave_one_out,
+    partial_likelihood,
+    symbolic_terms,
+)
 
 
 def _evaluate(
@@ -30,76 +33,12 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    times, weights, offset, _, events, order = response[:6]
-    # From the last time back, the total risk is kept relative to the greatest so far.
-    total, logs, risk, peak, end = 0.0, NO_LOGS, 0.0, -math.inf, len(order)
-    while end:
-        start, highest, count = end, peak, 0.0
-        while start and times[order[start - 1]] == times[order[end - 1]]:
-            start -= 1
-            if weights[order[start]]:
-                highest = max(highest, predictor[order[start]] + offset[order[start]])
-        if highest > peak:
-            risk, peak = risk * math.exp(peak - highest), highest
-        for k in range(start, end):
-            i, own = order[k], 0.0
-            if weights[i]:
-                linear = predictor[i] + offset[i] - peak
-                own, count = weights[i] * math.exp(linear), count + weights[i] * events[i]
-                risk, total = risk + own, total + weights[i] * events[i] * linear
-            if len(gradient):
-                curvature[i] = own
-        if count:
-            logs = add_log(logs, count, risk)
-        for k in range(start, end if len(gradient) and risk else 0):
-            curvature[order[k]] /= risk
-        end = start
-    # A row expects its share of the risk, times the hazard so far in units of that risk.
-    hazard = 0.0
-    while len(gradient) and end < len(order):
-        start, left = end, 1.0
-        while end < len(order) and times[order[end]] == times[order[start]]:
-            hazard, end = hazard + weights[order[end]] * events[order[end]], end + 1
-        for k in range(start, end):
-            i = order[k]
-            left, curvature[i] = left - curvature[i], curvature[i] * hazard
-            gradient[i] = weights[i] * events[i] - curvature[i]
-        hazard *= max(left, 0.0)
-    return total - sum_of(logs)
-
-
-def log_risk(response: Response, predictor: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return the log of the weighted sum of hazard ratios over the rows at risk at some times."""
-    with np.errstate(divide="ignore"):
-        logs = (predictor + response.offset + np.log(response.weights))[..., response.order[::-1]]
-    later = len(response.y) - 1 - response.y[response.order].searchsorted(times)
-    return np.logaddexp.accumulate(logs, axis=-1)[..., later]
-
-
-def event_times(response: Response) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct times of events, and the weight of the events at each."""
-    times, codes = np.unique(response.y, return_inverse=True)
-    counts = np.bincount(codes, response.weights * response.events)
-    return times[counts > 0], counts[counts > 0]
-
-
-def log_jumps(
-    response: Response, predictor: np.ndarray, rng: np.random.Generator | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the times of events, and the log of the baseline hazard's jump at each.
-
-    Given the predictor the jumps have gamma laws. With a generator they are drawn, and without one
-    they are at their means, which is Breslow's estimate.
-    """
-    times, counts = event_times(response)
-    logs = log_risk(response, predictor, times)
-    sizes = counts if rng is None else rng.standard_gamma(counts, logs.shape) + 1e-300
-    return times, np.log(sizes) - logs
-
-
-def follow_up(response: Response) -> float:
-    """Return the last time at which a row is at risk."""
-    return float(response.y[response.weights > 0].max())
+    total = partial_likelihood(response, predictor, curvature)
+    if len(gradient):
+        expect_events(response, curvature)
+        for i in range(len(response.y)):
+            gradient[i] = response.weights[i] * response.events[i] - curvature[i]
+    return total
 
 
 def unknown(times: np.ndarray, end: float) -> np.ndarray:
@@ -110,54 +49,6 @@ def unknown(times: np.ndarray, end: float) -> np.ndarray:
             stacklevel=4,
         )
     return np.where(times > end, np.nan, 0.0)
-
-
-@kernel
-def _survived(
-    linear: np.ndarray,
-    copies: np.ndarray,
-    own: np.ndarray,
-    last: np.ndarray,
-    counts: np.ndarray,
-    log_risks: np.ndarray,
-) -> np.ndarray:
-    """Sum count × log(1 + copies × exp(linear) / risk) over the event times up to a row's ``last``.
-
-    There the count is less by ``own``. Risks only fall, so all but the latest terms are small, and
-    running moments give their sum at once.
-    """
-    out, moments = np.zeros(linear.shape), np.zeros((len(counts) + 1, _TERMS))
-    for draw, logs in enumerate(log_risks):
-        for k in range(len(counts)):
-            fall, power = math.exp(logs[k] - logs[max(k - 1, 0)]), 1.0
-            for m in range(_TERMS):
-                power *= fall
-                moments[k + 1, m] = moments[k, m] * power + counts[k]
-        for i in range(len(last)):
-            total = 0.0
-            for k in range(last[i], -1, -1):
-                x = copies[i] * math.exp(min(linear[draw, i] - logs[k], 700.0))
-                if abs(x) < _SMALL and not (own[i] and k == last[i]):
-                    series = 0.0
-                    for m in range(_TERMS, 0, -1):
-                        series = x * (moments[k + 1, m - 1] / m - series)
-                    total += series
-                    break
-                total += (counts[k] - own[i] * (k == last[i])) * math.log1p(max(x, 1e-16 - 1))
-            out[draw, i] = total
-    return out
-
-
-def _compare(
-    response: Response, predictor: np.ndarray, copies: np.ndarray, own: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log of the risk at each row's time over its own, and :func:`_survived`."""
-    (times, counts), n = event_times(response), len(response.y)
-    linear, last = predictor + response.offset, times.searchsorted(response.y, "right") - 1
-    logs = log_risk(response, predictor, np.append(response.y, times))
-    at_events = np.ascontiguousarray(logs.reshape(-1, n + len(times))[:, n:])
-    rest = _survived(linear.reshape(-1, n), copies, own, last, counts, at_events)
-    return logs[..., :n] - linear, rest.reshape(linear.shape)
 
 
 @dataclass(frozen=True)
@@ -203,25 +94,18 @@ class Cox(Family):
         self, rng: np.random.Generator, response: Response, predictor: np.ndarray
     ) -> tuple[Family, Response]:
         """Draw the baseline hazard, given which each row's event is a Poisson count."""
-        times, jumps = log_jumps(response, predictor, rng)
-        last = times.searchsorted(response.y, "right") - 1
-        offset = response.offset + np.logaddexp.accumulate(jumps)[last]
-        return Poisson(), Response.of(response.events, response.weights * (last >= 0), offset)
+        return Poisson(), as_counts(response, predictor, rng)
 
     def log_density(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return what the log partial likelihood would lose without each row.
 
         These terms do not sum to it, but they are the ones that leave-one-out validation needs.
         """
-        counts = response.weights * response.events
-        excess, rest = _compare(response, predictor, -response.weights, counts)
-        return rest - counts * np.where(counts > 0, excess, 0.0)
+        return leave_one_out(response, predictor)
 
     def log_predictive(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return what the log partial likelihood would gain from one more row like each."""
-        ones = np.ones_like(response.y)
-        excess, rest = _compare(response, predictor, ones, 0 * ones)
-        return -response.events * np.logaddexp(0, excess) - rest
+        return add_one(response, predictor)
 
     def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
         """Return the hazard ratio."""
@@ -251,13 +135,9 @@ class Cox(Family):
             return pm.Exponential.dist(pm.math.exp(predictor), size=size)
 
         def logp(times: Any, predictor: Any, events: Any, weights: Any) -> Any:
-            linear, order = predictor - predictor.max(), times.argsort()
-            own, counts = weights * pm.math.exp(linear), weights * events
-            first, end = (times[order].searchsorted(times, side) for side in ("left", "right"))
-            risk = own[order][::-1].cumsum()[::-1][first] + 1e-300
+            terms, expected = symbolic_terms(pm.math, times, predictor, events, weights)
             # The rows' expected events sum to the events. They only share the total out fairly.
-            expected = disconnected_grad(own * (counts / risk)[order].cumsum()[end - 1])
-            return counts * (linear - pm.math.log(risk) + 1) - expected
+            return terms - disconnected_grad(expected)
 
         inputs = predictor, given["events"], given.get("sample_weight", 1.0)
         return pm.CustomDist(name, *inputs, dist=dist, logp=logp, class_name="Cox", **options)

@@ -32,13 +32,15 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset = response[:3]
+    y, weights, offset = response.y, response.weights, response.offset
     precision, log = 1 / parameters[0] ** 2, math.log(math.sqrt(2 * math.pi) * parameters[0])
-    for i in range(len(y) if len(terms) else 0):
-        terms[i] = _term(response, predictor, i, precision, log)
-    for i in range(len(y) if len(gradient) else 0):
-        curvature[i] = weights[i] * precision
-        gradient[i] = curvature[i] * (y[i] - offset[i] - predictor[i])
+    if len(terms):
+        for i in range(len(y)):
+            terms[i] = _term(response, predictor, i, precision, log)
+    if len(gradient):
+        for i in range(len(y)):
+            curvature[i] = weights[i] * precision
+            gradient[i] = curvature[i] * (y[i] - offset[i] - predictor[i])
     return _total(response, predictor, precision, log)
 
 

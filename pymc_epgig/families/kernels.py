@@ -24,7 +24,7 @@ REFIT = types.float64(*_ROWS, types.float64, _VECTOR)
 LOG_PRIOR = types.float64(_VECTOR)
 DRAW_ROWS = types.void(types.npy_rng, *_ROWS, _VECTOR, _VECTOR)
 #: The scratch space that ``refit`` gets, for each parameter.
-REFIT_ROOM = 3
+REFIT_WORKSPACE = 3
 
 
 class Kernels(NamedTuple):
@@ -155,7 +155,7 @@ def evaluate_draws(
 ) -> None:
     """Evaluate each row of ``predictors``. ``ys`` has a row for each, or one for all.
 
-    ``out`` has room for the terms, the gradients and the curvatures, each with a row for each draw.
+    ``out`` gets the terms, the gradients and the curvatures, each with a row for each draw.
     """
     for k in range(len(predictors)):
         rows = Response(ys[k % len(ys)], *response[1:])

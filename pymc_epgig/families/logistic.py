@@ -44,7 +44,7 @@ def _draw_rows(
     precisions: np.ndarray,
     pseudo: np.ndarray,
 ) -> None:
-    y, weights, offset, trials = response[:4]
+    y, weights, offset, trials = response.y, response.weights, response.offset, response.trials
     for i in range(len(y)):
         drawn = draw_polya_gamma(rng, weights[i] * trials[i], predictor[i] + offset[i])
         precisions[i] = drawn

@@ -45,11 +45,12 @@ def _evaluate(
         if len(terms):
             terms[i] = weights[i] * (term - math.log1p(rest))
         likeliest = 1 / (1 + rest)
-        for at in range(i, len(offset) if len(gradient) else 0, n):
-            share = likeliest if at == top else gradient[at] * likeliest
-            others = rest * likeliest if at == top else 1 - share
-            gradient[at] = weights[i] * (others if at == own else -share)
-            curvature[at] = weights[i] * share * others
+        if len(gradient):
+            for at in range(i, len(offset), n):
+                share = likeliest if at == top else gradient[at] * likeliest
+                others = rest * likeliest if at == top else 1 - share
+                gradient[at] = weights[i] * (others if at == own else -share)
+                curvature[at] = weights[i] * share * others
     return total - sum_of(logs)
 
 

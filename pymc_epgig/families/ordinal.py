@@ -70,11 +70,12 @@ def _refit(
             work[k] = 0.0
         for i in range(len(y)):
             k, mass = int(y[i]), mass + weights[i]
-            for edge in range(max(k - 1, 0), min(k + 1, m) if weights[i] else 0):
-                side = 1.0 if edge < k else -1.0
-                miss = 1 / (1 + math.exp(side * (predictor[i] + offset[i] - parameters[edge])))
-                steps[edge] -= weights[i] * side * miss
-                bends[edge] += weights[i] * miss * (1 - miss)
+            if weights[i]:
+                for edge in range(max(k - 1, 0), min(k + 1, m)):
+                    side = 1.0 if edge < k else -1.0
+                    miss = 1 / (1 + math.exp(side * (predictor[i] + offset[i] - parameters[edge])))
+                    steps[edge] -= weights[i] * side * miss
+                    bends[edge] += weights[i] * miss * (1 - miss)
             if k < m:
                 links[k] += weights[i]
         # A trace of a row keeps the cutpoints of an absent class apart, and finite.
@@ -96,8 +97,9 @@ def _refit(
             steps[k - 1] = (steps[k - 1] + links[k] * steps[k]) / (bends[k - 1] + links[k])
             closing = abs(steps[k - 1] - steps[k]) / (parameters[k] - parameters[k - 1])
             size = max(size, abs(steps[k - 1]), 2 * closing)
-        for k in range(m if math.isfinite(size) else 0):
-            parameters[k] += steps[k] / max(size, 1.0)
+        if math.isfinite(size):
+            for k in range(m):
+                parameters[k] += steps[k] / max(size, 1.0)
         if not size > 1e-5:
             break
     return 1.0

@@ -8,6 +8,9 @@ import numpy as np
 class Response(NamedTuple):
     """Contiguous vectors with an entry for every row. Make one with :meth:`of`.
 
+    Read the fields by name, and derive a response with ``_replace``, :meth:`take` or
+    :meth:`followed_by`, which carry every field along.
+
     Attributes
     ----------
     y : ndarray
@@ -52,8 +55,7 @@ class Response(NamedTuple):
         response = cls(y, fill(weights, 1.0), fill(offset, 0.0), fill(trials, 1.0))
         if events is None:
             return response
-        order = np.argsort(y, kind="stable").astype(np.int64)
-        return response._replace(events=fill(events, 1.0), order=order)
+        return response._replace(events=fill(events, 1.0), order=_time_order(y))
 
     @property
     def counts(self) -> np.ndarray:
@@ -73,8 +75,34 @@ class Response(NamedTuple):
 
     def take(self, rows: Any) -> "Response":
         """Return some of the rows."""
-        events = self.events[rows] if len(self.events) else None
-        parts = self.y, self.weights, self.offsets, self.trials
-        y, weights, offset, trials = (part[..., rows] for part in parts)
-        levels = np.ascontiguousarray(self.levels[:, rows] if len(self.levels) else self.levels)
-        return Response.of(y, weights, offset, trials, events)._replace(levels=levels)
+        return self._with_rows({name: part[..., rows] for name, part in self._by_row().items()})
+
+    def followed_by(self, other: "Response") -> "Response":
+        """Return these rows and then those of another response with the same parts."""
+        ours, theirs = self._by_row(), other._by_row()
+        return self._with_rows({name: np.hstack([ours[name], theirs[name]]) for name in ours})
+
+    def for_kernels(self) -> "Response":
+        """Return it in arrays of the types that kernels take, copying only those that are not."""
+        parts = zip(self, _DTYPES.values(), strict=True)
+        return Response(*(np.require(part, dtype, ["C", "W"]) for part, dtype in parts))
+
+    def _by_row(self) -> dict[str, np.ndarray]:
+        """Return every part that is present and has the rows along its last axis."""
+        parts = self._replace(offset=self.offsets)._asdict()
+        return {name: part for name, part in parts.items() if len(part) and name != "order"}
+
+    def _with_rows(self, parts: dict[str, np.ndarray]) -> "Response":
+        """Invert :meth:`_by_row`, with copies of the parts."""
+        copies = {name: np.array(part, _DTYPES[name], order="C") for name, part in parts.items()}
+        response = self._replace(**copies)
+        order = _time_order(response.y) if len(self.events) else self.order
+        return response._replace(offset=response.offset.ravel(), order=order)
+
+
+#: The type of each field. An optional one has that of its default.
+_DTYPES = {name: Response._field_defaults.get(name, np.empty(0)).dtype for name in Response._fields}
+
+
+def _time_order(times: np.ndarray) -> np.ndarray:
+    return np.argsort(times, kind="stable").astype(np.int64)

@@ -22,18 +22,22 @@ def sum_rows(
 
     Each kind of call has its own loop. One that tests for an empty array cannot be vectorised.
     """
-    (y, weights, offset, trials), total = response[:4], 0.0
-    for i in range(len(y) if len(terms) else 0):
-        linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
-        terms[i] = term = weights[i] * row(y[i], trials[i], linear, parameter)[0]
-        total += term
-    total = 0.0 if len(gradient) else total
-    for i in range(len(y) if len(gradient) else 0):
-        linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
-        term, slope, bend = row(y[i], trials[i], linear, parameter)
-        total += weights[i] * term
-        gradient[i], curvature[i] = weights[i] * slope, weights[i] * bend
-    for i in range(0 if len(terms) or len(gradient) else len(y)):
-        linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
-        total += weights[i] * row(y[i], trials[i], linear, parameter)[0]
+    y, weights, offset, trials = response.y, response.weights, response.offset, response.trials
+    total = 0.0
+    if len(terms):
+        for i in range(len(y)):
+            linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
+            terms[i] = term = weights[i] * row(y[i], trials[i], linear, parameter)[0]
+            total += term
+    if len(gradient):
+        total = 0.0
+        for i in range(len(y)):
+            linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
+            term, slope, bend = row(y[i], trials[i], linear, parameter)
+            total += weights[i] * term
+            gradient[i], curvature[i] = weights[i] * slope, weights[i] * bend
+    elif not len(terms):
+        for i in range(len(y)):
+            linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
+            total += weights[i] * row(y[i], trials[i], linear, parameter)[0]
     return total

@@ -19,7 +19,7 @@ FITTED_NU = (4.0, 100.0)
 #: The least estimate of sigma in units of y, which only an exact fit reaches.
 _LEAST_SIGMA = 1e-8
 #: Newton's method for the parameters ends with a step this small, whose error is about its square.
-_SETTLED, _MOST_STEPS = 1e-6, 100
+_TOLERANCE, _MOST_STEPS = 1e-6, 100
 #: The median absolute value of a standard normal variable.
 _NORMAL_MAD = 0.6744897501960817
 _TIED = (
@@ -40,7 +40,8 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    (y, weights, offset), sigma, nu = response[:3], parameters[0], parameters[1]
+    y, weights, offset = response.y, response.weights, response.offset
+    sigma, nu = parameters[0], parameters[1]
     half, inverse = 0.5 * (nu + 1), 1 / (nu * sigma * sigma)
     peak = math.lgamma(half) - math.lgamma(0.5 * nu) - math.log(math.sqrt(math.pi * nu) * sigma)
     total, logs = 0.0, NO_LOGS
@@ -75,7 +76,7 @@ def _refit(
     response: Response, parameters: np.ndarray, predictor: np.ndarray, unit: float, _: np.ndarray
 ) -> float:
     """Take Newton's steps in s = log sigma, in which the likelihood is concave, and t = log nu."""
-    y, weights, offset = response[:3]
+    y, weights, offset = response.y, response.weights, response.offset
     sigma, nu, reach = parameters[0], parameters[1], 1.0
     last_s = last_t = 0.0
     for _step in range(_MOST_STEPS):
@@ -101,7 +102,7 @@ def _refit(
         s = min(max((slope_s + cross * t) / bend_s, -reach), reach)
         s = max(s, math.log(_LEAST_SIGMA * unit / sigma))
         sigma, nu = sigma * math.exp(s), nu * math.exp(t)
-        if abs(s) + abs(t) < _SETTLED:
+        if abs(s) + abs(t) < _TOLERANCE:
             break
         # Steps that are cut to the same length could go to and fro for ever.
         if min(s * last_s, t * last_t) < -0.5 * reach * reach:
@@ -124,7 +125,7 @@ def _draw_rows(
     precisions: np.ndarray,
     pseudo: np.ndarray,
 ) -> None:
-    y, weights, offset = response[:3]
+    y, weights, offset = response.y, response.weights, response.offset
     sigma, nu = parameters[0], parameters[1]
     for i in range(len(y)):
         pseudo[i], precisions[i] = y[i] - offset[i], 0.0

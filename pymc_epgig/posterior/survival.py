@@ -6,9 +6,9 @@ from typing import Any
 import numpy as np
 import xarray as xr
 
-from pymc_epgig.em.survival import POOLED
-from pymc_epgig.families import Family, Response
-from pymc_epgig.families.cox import follow_up, log_jumps, unknown
+from pymc_epgig.families import Family, Response, risk_sets
+from pymc_epgig.families.cox import unknown
+from pymc_epgig.families.risk_sets import GREATEST_LOG, POOLED, follow_up
 from pymc_epgig.model.provenance import digest
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.layout import in_order
@@ -19,31 +19,26 @@ BASELINE, KNOT = "baseline_hazard", "knot"
 STEPS = 50
 #: The default times are fewer, if the curves would otherwise have more values than this (256 MB).
 _MOST_VALUES = 2**25
-#: Logarithms are cut off here, so that the product of two exponentials is finite.
-_GREATEST = 300.0
 
 
 def cumulative_hazard(
     draws: Draws, rows: Rows, times: np.ndarray, rng: np.random.Generator
 ) -> np.ndarray:
     """Draw the baseline at some times, shaped (chain, draw, time)."""
-    parts = []
-    for batch in draws.batches(rows.X.shape[0]):
-        events, logs = log_jumps(rows.response, batch.at(rows)[0], rng)
-        totals = np.exp(logs.clip(max=_GREATEST)).cumsum(axis=1)
-        parts.append(np.pad(totals, ((0, 0), (1, 0)))[:, events.searchsorted(times, "right")])
+    batches = draws.batches(rows.X.shape[0])
+    parts = [risk_sets.cumulative_hazard(rows.response, b.at(rows)[0], times, rng) for b in batches]
     return np.concatenate(parts).reshape(*draws.shape, len(times))
 
 
 def survival(hazard: np.ndarray, linear: np.ndarray) -> np.ndarray:
     """Return curves (..., row, time), from a baseline (..., time) and a predictor (..., row)."""
-    curves = -np.exp(linear.clip(max=_GREATEST))[..., None] * hazard[..., None, :]
+    curves = -np.exp(linear.clip(max=GREATEST_LOG))[..., None] * hazard[..., None, :]
     return np.exp(curves, out=curves)
 
 
 def bounded(family: Family, linear: np.ndarray) -> np.ndarray:
     """Return a predictor, cut off if it is a log hazard ratio: separated rows make those huge."""
-    return linear.clip(-_GREATEST, _GREATEST) if family.censored else linear
+    return linear.clip(-GREATEST_LOG, GREATEST_LOG) if family.censored else linear
 
 
 def find_knots(response: Response) -> np.ndarray:
@@ -92,8 +87,9 @@ def read_times(times: Any, end: float, n_curves: int) -> np.ndarray:
     values = np.atleast_1d(times)
     if values.ndim > 1 or values.dtype.kind not in "iuf":
         raise ValueError(f"times must be a list of numbers in the unit of y, not {times!r}.")
-    for time in values[~(np.isfinite(values) & (values >= 0))][:1]:
-        raise ValueError(f"times must be finite and not negative, but holds {time}.")
+    invalid = values[~(np.isfinite(values) & (values >= 0))]
+    if len(invalid):
+        raise ValueError(f"times must be finite and not negative, but holds {invalid[0]}.")
     return values.astype(np.float64)
 
 

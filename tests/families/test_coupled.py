@@ -13,8 +13,8 @@ from pymc_epgig.families.multinomial import Multinomial
 
 
 def partial_likelihood(response, predictor):
-    times, weights, offset, _, events = response[:5]
-    linear = predictor + offset
+    times, weights, events = response.y, response.weights, response.events
+    linear = predictor + response.offset
     return sum(
         weights[i] * (linear[i] - logsumexp(linear, b=weights * (times >= times[i])))
         for i in np.flatnonzero(events * weights)
@@ -80,3 +80,12 @@ def test_a_rows_density_is_what_the_partial_likelihood_owes_to_it(n, spread):
     draws = np.stack([0 * predictor, predictor])
     assert_allclose(-Cox().log_density(response, (), draws)[1], without, atol=1e-8)
     assert_allclose(Cox().log_predictive(response, (), draws)[1], added, atol=1e-8)
+
+
+def test_a_response_that_is_split_and_joined_keeps_every_field():
+    rng = np.random.default_rng(0)
+    whole = Response.of(*rng.random((5, 9)))._replace(levels=rng.integers(0, 3, (2, 9)))
+    joined = whole.take(slice(4)).followed_by(whole.take(slice(4, None))).for_kernels()
+    for name, part in whole._asdict().items():
+        assert part.size, f"Give this response its {name}."
+        np.testing.assert_array_equal(getattr(joined, name), part, strict=True)

@@ -179,10 +179,10 @@ compiled_derivatives = numba.njit(lambda k, r, p, x, a, b: derivatives(k, r, p, 
 
 
 @every_family
-def test_a_kernel_leaves_spare_room_alone(family):
+def test_a_kernel_leaves_spare_workspace_alone(family):
     response, parameters, predictor = example(family)
-    room = np.full((2, 40), np.nan)
-    total = compiled_derivatives(family.kernels(), response, parameters, predictor, *room)
-    assert np.isnan(room[:, 12:]).all()
-    assert_allclose(room[:, :12], family.derivatives(response, parameters, predictor))
+    workspace = np.full((2, 40), np.nan)
+    total = compiled_derivatives(family.kernels(), response, parameters, predictor, *workspace)
+    assert np.isnan(workspace[:, 12:]).all()
+    assert_allclose(workspace[:, :12], family.derivatives(response, parameters, predictor))
     assert total == pytest.approx(family.log_likelihood(response, parameters, predictor))

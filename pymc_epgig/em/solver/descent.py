@@ -8,7 +8,6 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner, kernel, vectorized
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.active import enlist, is_settled, keep_nonzero, minimize
-from pymc_epgig.em.solver.cox_hessian import difference_column, difference_rows
 from pymc_epgig.em.solver.preconditioner import Factor
 from pymc_epgig.em.solver.quadratic import Quadratic, move, move_predictor
 from pymc_epgig.em.solver.steps import (
@@ -21,6 +20,7 @@ from pymc_epgig.em.solver.steps import (
 )
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import Kernels, derivatives, refit
+from pymc_epgig.families.risk_sets import difference_column, difference_rows
 
 #: The least curvature of an observation. Separated classes have very little, and
 #: Newton's steps crawl if this is more.
@@ -263,7 +263,11 @@ def descend(
                 )
                 for g in listed:
                     for j in range(at.first[g], at.first[g] + at.sizes[g]):
-                        difference_column(loss, j, rows.order, plain, differenced.columns.values)
+                        column = differenced.columns.values[j * loss.n_rows :]
+                        for i in range(loss.n_rows):
+                            column[i] = 0.0
+                        move_predictor(loss, column, j, 1.0)
+                        difference_column(rows, plain, column)
             seen, reduction = differenced if exact else loss, 0.3 if inexact else 0.1 * newton
             taken, distance = minimize(
                 seen, penalty, strength, at, listed, tol, reduction, allowed, factor

@@ -15,7 +15,7 @@ from pymc_epgig.em.solver.descent import Likelihood
 from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.rotation import Rotated, rotate
 from pymc_epgig.families import Response
-from pymc_epgig.families.kernels import REFIT_ROOM, Kernels
+from pymc_epgig.families.kernels import REFIT_WORKSPACE, Kernels
 from pymc_epgig.linalg.columns import Packed, pack
 from pymc_epgig.linalg.passes import aligned, sparse_dots
 
@@ -73,10 +73,9 @@ class Columns:
         if family.quadratic:
             origin, response = self._origin.copy(), Response(none, none, none, none)
             return Likelihood(*settings, origin, Kernels(), response, none, none)
-        given, parameters = problem.response, family.start(self.unit)
-        events = given.events if family.censored else None
-        response = Response.of(given.y, self.shares, given.offsets, events=events)
-        kernels, work = family.kernels(fitting=True), np.empty(REFIT_ROOM * len(parameters))
+        parameters = family.start(self.unit)
+        response = problem.response._replace(weights=self.shares).for_kernels()
+        kernels, work = family.kernels(fitting=True), np.empty(REFIT_WORKSPACE * len(parameters))
         return Likelihood(*settings, none, kernels, response, parameters, work)
 
     def first_intercepts(self) -> np.ndarray:

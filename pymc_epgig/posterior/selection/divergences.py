@@ -13,9 +13,8 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import expit, logit
 
-from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.families import Family, Response
-from pymc_epgig.families.cox import event_times
+from pymc_epgig.families.risk_sets import risk_set_means
 from pymc_epgig.linalg.newton import newton
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.selection.expansion import Expansion, ridged
@@ -81,7 +80,7 @@ class Divergence:
     @property
     def n_cutpoints(self) -> int:
         """How many entries of a point come before the coefficients."""
-        return len(self.parameters) * self.family.ordered
+        return len(self.parameters) if self.family.ordered else 0
 
     def coefficients(self, points: np.ndarray) -> np.ndarray:
         """Return those of some points, shaped (draws, *classes, columns)."""
@@ -156,9 +155,9 @@ class Divergence:
 
     def gain(self, smaller: np.ndarray, larger: np.ndarray) -> float:
         """Return by how much one design is nearer than another to a single draw."""
-        settled = replace(self, parameters=self.project(larger)[1])
+        widened = replace(self, parameters=self.project(larger)[1])
         return (
-            settled.loss(settled.fit(smaller), smaller) - settled.loss(settled.fit(larger), larger)
+            widened.loss(widened.fit(smaller), smaller) - widened.loss(widened.fit(larger), larger)
         ).item()
 
 
@@ -291,32 +290,8 @@ class _Times(_Tilted):
     def expand(self, points: np.ndarray, Z: np.ndarray, which: Any = _ALL) -> Expansion:
         response, predictor = self.response, self.predictor(points, Z)
         slopes, bends = self.family.derivatives(response, (), predictor)
-        times, counts = event_times(response)
-        order, linear = response.order, predictor + response.offset
-        risks = response.weights * np.exp(linear - linear.max(axis=1, keepdims=True))
-        firsts = response.y[order].searchsorted(times)
         return Expansion(
             (slopes - self.target[which])[:, None],
             bends[None, None],
-            lambda columns: _risk_means(columns.T.copy(), risks, order, firsts, counts).mT,
+            lambda columns: risk_set_means(response, predictor, columns.T).mT,
         )
-
-
-@kernel
-def _risk_means(
-    Z: np.ndarray, risks: np.ndarray, order: np.ndarray, firsts: np.ndarray, counts: np.ndarray
-) -> np.ndarray:
-    """Return each column's mean over the risk at each event time, times the root of its count."""
-    out = np.empty((len(risks), len(firsts), Z.shape[1]))
-    for draw in range(len(risks)):
-        sums, total, end = np.zeros(Z.shape[1]), 1e-300, len(order)
-        for k in range(len(firsts) - 1, -1, -1):
-            for at in range(firsts[k], end):
-                risk, row = risks[draw, order[at]], Z[order[at]]
-                total += risk
-                for j in range(len(sums)):
-                    sums[j] += risk * row[j]
-            factor, end = np.sqrt(counts[k]) / total, firsts[k]
-            for j in range(len(sums)):
-                out[draw, k, j] = factor * sums[j]
-    return out

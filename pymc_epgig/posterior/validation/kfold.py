@@ -12,8 +12,8 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
 
 from pymc_epgig.data.terms.random_effects import indicators
-from pymc_epgig.families import Response
-from pymc_epgig.families.cox import follow_up, unknown
+from pymc_epgig.families.cox import unknown
+from pymc_epgig.families.risk_sets import follow_up
 from pymc_epgig.model.draws import (
     MOST_POINTWISE,
     count_observations,
@@ -234,7 +234,7 @@ def _mean_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     if draws.family.censored:
         # A row is judged against the training rows that are at risk with it.
         apart = response._replace(weights=np.zeros(n))
-        response = Response.of(*map(np.append, apart[:5], train.response[:5]))
+        response = apart.followed_by(train.response)
         parts.append(train)
         # An event is less likely among more rows. This puts it on the scale of the whole table.
         shift = apart.events * math.log1p(
