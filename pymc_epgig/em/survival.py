@@ -25,7 +25,8 @@ class Baseline(NamedTuple):
     ----------
     times : ndarray
         The knots, in order. A time at which five or more subjects had events comes twice, for
-        before and after its jump. Any other is 0, ``end``, or the mean of five or more event times.
+        before and after its jump. The last is where the hazard stops rising, to judge by the
+        others. Any other is 0, or the mean of five or more event times.
     log_hazard : ndarray
         The log of the cumulative hazard at each.
     end : float
@@ -62,7 +63,8 @@ class Baseline(NamedTuple):
                 knots += [(times[stop], foot), (times[stop], after[stop])]
             start = stop + 1
         end = _coarse_end(subjects)
-        grid, logs = np.array([*knots, (end, after[-1])]).T.copy()
+        knots.append((_time_of_total(knots, after[-1], end), after[-1]))
+        grid, logs = np.array(knots).T.copy()
         return cls(grid, logs, end, interpolated=True)
 
     def survival(self, linear: np.ndarray, times: np.ndarray) -> np.ndarray:
@@ -105,6 +107,21 @@ def _pools(passed: np.ndarray, start: int, stop: int) -> list[slice]:
         edge = int(passed.searchsorted(done + size))
         edges.append(edge if edge < stop and passed[stop] - passed[edge] >= POOLED else stop)
     return [slice(first, last) for first, last in pairwise(edges)]
+
+
+def _time_of_total(knots: list[tuple[float, float]], log_total: float, end: float) -> float:
+    """Return when the hazard would reach its total at its latest rate, or ``end`` if sooner.
+
+    Follow-up may go on long after the last event. Only the knots are read, so no time shows.
+    """
+    time, log_hazard = knots[-1]
+    earlier = [knot for knot in knots if knot[0] < time]
+    if not earlier or log_hazard == log_total:
+        return end
+    time_before, log_before = earlier[-1]
+    share = math.exp(log_hazard - log_total)
+    rate = (share - math.exp(log_before - log_total)) / (time - time_before)
+    return min(time + (1 - share) / rate, end) if rate > 0 else end
 
 
 def _coarse_end(subjects: Response) -> float:

@@ -44,7 +44,8 @@ def bounded(family: Family, linear: np.ndarray) -> np.ndarray:
 def find_knots(response: Response) -> np.ndarray:
     """Return rising times that are no single row's, the last of them near the end of follow-up.
 
-    A knot is the mean time of ``POOLED`` rows, and a step between two has at least as many events.
+    A knot is the mean time of ``POOLED`` rows, or a coarse time after the last event. A step
+    between two has at least as many events, or none.
     """
 
     def pool(times: np.ndarray) -> np.ndarray:
@@ -61,6 +62,11 @@ def find_knots(response: Response) -> np.ndarray:
         if passed - before >= least and time < end and not 0 < total - passed < POOLED:
             knots.append(time)
             before = passed
+    if total - before >= POOLED and means[-1] < end:
+        # Follow-up may go on long after the last event, and the hazard must not be spread over it.
+        # These times are so far apart that the choice says little of when that event was.
+        halvings = means[-1] + (end - means[-1]) / 2.0 ** np.arange(1, 11)
+        knots.extend(halvings[halvings > events[-1]][-1:])
     return np.array([*knots, end])
 
 

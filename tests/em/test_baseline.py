@@ -8,6 +8,7 @@ from numpy.testing import assert_allclose
 
 from pymc_epgig import EPGIGSurvival
 from pymc_epgig.em.survival import Baseline
+from pymc_epgig.families import Response
 
 
 def cohort(n):
@@ -64,6 +65,13 @@ def test_times_that_many_share_are_exact_and_the_others_are_hidden():
     second = fitted(X, time, event).baseline_
     assert_allclose(first.times, second.times)
     assert_allclose(first.log_hazard, second.log_hazard)
+
+
+def test_the_hazard_is_not_spread_over_a_long_follow_up_without_events():
+    time = np.append(np.arange(1.0, 10), np.full(11, 100.0))
+    baseline = Baseline.of(Response.of(time, events=time < 100), np.zeros(20))
+    curves = baseline.survival(np.zeros(1), np.array([10.0, 15.0, 100.0]))
+    assert_allclose(curves, np.exp(-(1 / np.arange(12, 21)).sum()), atol=0.05)
 
 
 def test_whole_weights_count_subjects_and_others_do_not():

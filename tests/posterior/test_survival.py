@@ -87,6 +87,12 @@ def test_each_step_pools_five_events_or_none(seed, n, grain):
     assert grain > 0.01 or not np.isin(knots, times).any()
 
 
+def test_a_knot_follows_the_last_event_if_follow_up_goes_on():
+    times = np.append(np.arange(1.0, 10), np.full(11, 100.0))
+    knots = find_knots(Response.of(times, events=times < 100))
+    assert 9 < knots[-2] < 11 and knots[-1] == 100
+
+
 def test_a_held_out_row_scores_its_gain_in_partial_likelihood(cox):
     draws = Draws.read(cox.idata)
     X, times, events = cox.X.to_numpy()[:40], cox.y[:40, 0].round(), cox.y[:40, 1]
