@@ -178,10 +178,10 @@ def _partial_root(
 ) -> np.ndarray:
     """Return the R of a QR decomposition of the suspects and y, less their fit on the others."""
     m, norms = np.count_nonzero(suspect), problem.norms[columns]
-    pulls = problem.products((shares * y)[None])[0, columns] / norms
+    scores = problem.products((shares * y)[None])[0, columns] / norms
     mix = np.zeros((len(columns), m + 1))
     mix[suspect, :m] = np.eye(m)
-    others = np.column_stack([gram[:, suspect], pulls])[~suspect]
+    others = np.column_stack([gram[:, suspect], scores])[~suspect]
     mix[~suspect] = -np.linalg.solve(gram[np.ix_(~suspect, ~suspect)], others)
     # A ridge at the level of rounding gives exactly collinear columns a t statistic of zero.
     offsets = np.abs(problem.center / problem.scale)[columns] / norms

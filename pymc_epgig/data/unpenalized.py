@@ -135,25 +135,28 @@ def separation(problem: Problem) -> Separation:
     ('x0',)
     """
     free = np.flatnonzero(~problem.penalized)
-    parts = [Separation(np.empty((0, len(free))))]
+    parts: list[Separation] = []
     if not problem.family.scaled and (basis := orthonormal_basis(problem)[0]).size:
         problem = problem.single_trials()[0]
-        for family, response in problem.family.views(problem.response):
-            view = replace(problem, family=family, response=response)
-            parts += filter(None, [_separation(view, free, basis)])
-        if problem.family.axes and len(parts) == 1:
-            for view in _sets_of_classes(problem, basis):
-                parts += filter(None, [_separation(view, free, basis)])
+        views = problem.family.views(problem.response)
+        parts = _separations([replace(problem, family=f, response=r) for f, r in views], basis)
+        if problem.family.axes and not parts:
+            parts = _separations(_sets_of_classes(problem, basis), basis)
+    if not parts:
+        return Separation(np.empty((0, len(free))))
     names = dict.fromkeys(name for part in parts for name in part.names)
     # An effect that separates several classes gets no firmer a prior for it.
-    penalty = np.vstack([part.penalty for part in parts]) / np.sqrt(max(len(parts) - 1, 1))
-    if len(penalty):
-        penalty = orth(penalty @ basis, rcond=_NEGLIGIBLE).T @ penalty
-    return Separation(penalty, tuple(names))
+    penalty = np.vstack([part.penalty for part in parts]) / np.sqrt(len(parts))
+    return Separation(orth(penalty @ basis, rcond=_NEGLIGIBLE).T @ penalty, tuple(names))
 
 
-def _separation(problem: Problem, free: np.ndarray, basis: np.ndarray) -> Separation | None:
-    rows = np.flatnonzero(problem.weights)
+def _separations(views: list[Problem], basis: np.ndarray) -> list[Separation]:
+    return [part for view in views if (part := _separation(view, basis))]
+
+
+def _separation(problem: Problem, basis: np.ndarray) -> Separation | None:
+    """Return the prior for a problem with one predictor, or None if nothing separates it."""
+    rows, free = np.flatnonzero(problem.weights), np.flatnonzero(~problem.penalized)
     shares = problem.shares[rows]
     A, mix = _orthonormal_rows(problem, rows, basis)
     if problem.family.ordered:
@@ -251,7 +254,7 @@ def _orthonormal_rows(
     problem: Problem, rows: np.ndarray, basis: np.ndarray
 ) -> tuple[Matrix, np.ndarray]:
     """Return two factors of ``[1, Z @ basis]``, without the 1 if there is no intercept."""
-    free, skip = np.flatnonzero(~problem.penalized), int(not problem.fit_intercept)
+    free, skip = np.flatnonzero(~problem.penalized), 0 if problem.fit_intercept else 1
     Z, offset, ones = problem.take(free, rows), problem.offset[free], np.ones((len(rows), 1))
     mix = np.eye(basis.shape[1] + 1)
     if problem.is_sparse:
@@ -285,7 +288,7 @@ def _fitted_perfectly(A: Matrix, mix: np.ndarray, family: Family, rows: Response
         # If no row gains 1, the slopes that the step predicts keep their signs, and under them
         # the rows sum to zero. By Stiemke's lemma nothing then separates the classes.
         bounded = (np.sign(slopes) * change).max() < 0.5 and np.abs(slopes).min() > _PERFECT
-        return change[None] * (not bounded)
+        return np.zeros((1, n)) if bounded else change[None]
 
     predictor = newton(loss, step, np.zeros((1, n)), gain=_PERFECT / 100)[0]
     return family.log_density(response, parameters, predictor) > -_PERFECT

@@ -9,7 +9,7 @@ import xarray as xr
 from pymc_epgig.model.record import DIMENSION, Record
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.layout import in_order, require_whole_data
-from pymc_epgig.posterior.sets.inclusion import keepsakes
+from pymc_epgig.posterior.sets.inclusion import cached_inclusion
 from pymc_epgig.posterior.shares import PART, SHARE, variance_shares
 from pymc_epgig.posterior.source import Source
 from pymc_epgig.posterior.survival import BASELINE, KNOT, pooled_baseline
@@ -59,7 +59,7 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     record = Record.read(idata)
     require_whole_data(idata, record)
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
-    groups["constant_data"] = groups["constant_data"].assign_coords(keepsakes(idata))
+    groups["constant_data"] = groups["constant_data"].assign_coords(cached_inclusion(idata))
     if (schema := record.schema).fills:
         # A constant column's fill is some row's own value, and has no effect on a prediction.
         # A column that labels rows has no feature, and loses its fill too.

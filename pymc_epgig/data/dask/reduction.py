@@ -1,7 +1,7 @@
 """A Dask table, reduced where it lies to a few weighted rows with the same Gaussian likelihood.
 
 That likelihood sees only the total weight, and the means and covariances of X and y. So p + 2 rows
-can stand in for any number, and the engines take them as they would any weighted rows. Each cell,
+can replace any number, and the engines take them as they would any weighted rows. Each cell,
 a set of rows that every fold treats alike, gets its own, which makes a fold a choice of weights.
 """
 
@@ -45,7 +45,7 @@ class Folding(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Reduction:
-    """What the rows that stand in for a table do not say about it.
+    """What the reduced rows of a table do not say about it.
 
     Attributes
     ----------
@@ -63,7 +63,7 @@ class Reduction:
 
 
 class Reduced(NamedTuple):
-    """A table's stand-in.
+    """A table, reduced.
 
     Attributes
     ----------
@@ -85,7 +85,7 @@ class Reduced(NamedTuple):
     counted: bool
 
     def with_fitting_weights(self) -> "Reduced":
-        """Return the stand-in for the whole table's :func:`~.weights.fitting_weights`."""
+        """Return the reduction under the whole table's :func:`~.weights.fitting_weights`."""
         if self.counted:
             return self
         given = self.response.weights
@@ -120,9 +120,9 @@ class _Summary(NamedTuple):
 
 def refuse_rows(options: dict[str, bool]) -> None:
     """Raise an error for the first option that is set, since it needs the rows themselves."""
-    for option in (option for option, is_set in options.items() if is_set):
+    if given := [option for option, is_set in options.items() if is_set]:
         raise ValueError(
-            f"{option} needs the rows of X, but a Dask table is reduced to sums over them, which "
+            f"{given[0]} needs the rows of X, but a Dask table is reduced to sums over them, which "
             "serve only a Gaussian model of the columns as they are. If X fits in memory, pass "
             "X.compute()."
         )
@@ -161,6 +161,7 @@ def reduce_table(
     ``read`` turns a partition into a table with the columns of ``outline``.
     """
     partitions, cells = Partitions(X, **vectors), None
+    # ``uses`` says how often each cell counts, by (fold, fit or test, cell).
     count, entropy, uses = 1, 0, np.zeros((0, 2, 1))
     if folding and (count := count_folds(folding.cv)):
         entropy = int(make_rng(folding.seed).integers(2**63))
@@ -173,6 +174,7 @@ def reduce_table(
                 "in memory."
             )
         cells, uses = _find_cells(folding, sum(partitions.count()), vectors["y"])
+    # Each cell becomes m rows: two more than there are features.
     m = len(outline.numeric) + sum(map(len, outline.declared.values())) + 2
     require_memory(
         32 * uses.shape[2] * m * m,
@@ -204,6 +206,7 @@ def _find_cells(folding: Folding, n: int, y: Any) -> tuple[np.ndarray, np.ndarra
         folding.cv, np.empty((n, 0)), None if is_dask(y) else y, n, **folding.keywords
     )
     cells = np.zeros(n, dtype=np.intp)
+    # Each fit and each test splits the cells by how often it uses a row. They are then renumbered.
     for train, test in folds:
         for rows in train, test:
             times = np.bincount(rows, minlength=n)

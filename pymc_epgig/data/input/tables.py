@@ -6,7 +6,6 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 import numpy as np
-from scipy import sparse
 
 from pymc_epgig.data.input.labels import Label as Label
 from pymc_epgig.data.input.labels import Labels, is_blank, is_rounded, is_time
@@ -17,7 +16,7 @@ from pymc_epgig.data.input.text import (
     reads_as_float,
     spelling,
 )
-from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.matrices import Matrix, dense
 
 _OR_DECLARE = "or give it a categorical dtype if these are categories."
 
@@ -113,7 +112,7 @@ class Table:
         if j in self.labels:
             return self.labels[j]
         values = self.numbers[:, [j - sum(k < j for k in self.labels)]]
-        return (values.toarray() if sparse.issparse(values) else values)[:, 0]
+        return dense(values)[:, 0]
 
     def read_labels(self, j: int) -> Labels:
         """Return any column as labels. Classes, levels and subjects are all read through this."""

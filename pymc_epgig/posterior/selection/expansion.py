@@ -39,11 +39,14 @@ class Expansion(NamedTuple):
     def hessian(self, Z: np.ndarray, pairs: np.ndarray | None = None) -> np.ndarray:
         """Return each draw's. ``pairs`` are the :func:`pair_products` of Z and any more columns."""
         if pairs is None:
-            return self.between(columns := Z.T, columns)
+            columns = Z.T
+            return self.between(columns, columns)
         (width, _, draws, n), k = self.bends.shape, np.arange(Z.shape[1])
+        # The row of ``pairs`` for columns i ≤ j is j (j + 1) / 2 + i.
         places = k.cumsum()[np.maximum.outer(k, k)] + np.minimum.outer(k, k)
         count, size = places.max() + 1, len(k) * width
         sums = np.moveaxis(self.bends, 2, 0).reshape(-1, n) @ pairs[:count].T
+        # The sums run by (draw, class, class, pair), and the Hessian by (column, class) both ways.
         index = places[:, None, :, None] + count * np.arange(width**2).reshape(width, 1, width)
         hessian = sums.reshape(draws, -1).take(index.reshape(size, size), axis=-1)
         if self.absorbed:

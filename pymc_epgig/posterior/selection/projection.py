@@ -12,16 +12,11 @@ from scipy import sparse
 
 from pymc_epgig.families import Response
 from pymc_epgig.linalg.compression import gram_root
-from pymc_epgig.linalg.matrices import Matrix, dense, dense_limit
+from pymc_epgig.linalg.matrices import dense, dense_limit
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.pooling import integrate_levels, restore_levels
 from pymc_epgig.posterior.selection.divergences import Divergence
 from pymc_epgig.posterior.selection.expansion import pair_products
-
-
-def columns_of(X: Matrix, features: np.ndarray) -> np.ndarray:
-    """Return some columns as a dense array."""
-    return dense(X[:, features])
 
 
 def condense(draws: Draws, rows: Rows) -> Rows:
@@ -58,7 +53,7 @@ def condense(draws: Draws, rows: Rows) -> Rows:
 
 def standardize(draws: Draws, rows: Rows, features: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return a column of ones and some standardised features, with their means and sds."""
-    raw, scale = columns_of(rows.X, features), np.take(draws.record.feature_sd, features)
+    raw, scale = dense(rows.X[:, features]), np.take(draws.record.feature_sd, features)
     center = rows.response.weights @ raw / rows.response.weights.sum()
     # The submodels take leading columns, which this order keeps contiguous.
     design = np.ones((len(raw), 1 + len(features)), order="F")

@@ -66,10 +66,14 @@ def rank(terms: Terms, rows: Rows, size: int, *, gains: bool = True) -> Ranking:
     for _ in range(min(size, len(pool))):
         chosen.append(search.best_addition(chosen))
     for last in range(len(chosen) - 1, 0, -1):
-        chosen.insert(last, chosen.pop(search.least_loss(chosen[: last + 1])))
+        weakest = search.least_loss(chosen[: last + 1])
+        chosen.insert(last, chosen.pop(weakest))
     widths = np.cumsum([len(free), *np.diff(bounds)[chosen]])
-    nested = (design[:, search.columns(chosen[:k])] for k in range(len(chosen) + 1))
-    worth = [search.divergence.gain(*pair) for pair in pairwise(nested if gains else ())]
+    worth = []
+    if gains:
+        nested = (design[:, search.columns(chosen[:k])] for k in range(len(chosen) + 1))
+        worth = [search.divergence.gain(*pair) for pair in pairwise(nested)]
+    # The design's first column is the intercept's.
     features = features[search.columns(chosen)[1:] - 1]
     return Ranking(np.array(pool, int)[chosen], features, widths, np.array(worth))
 
@@ -111,6 +115,7 @@ class _Search:
         self.draws.checkpoint()
         columns, divergence, latest = self.columns(chosen), self.divergence, self._latest
         Z, keys, own = self.design[:, columns], [-1, *columns.tolist()], divergence.n_cutpoints
+        # Newton's method starts from the latest fit, where a new column has no value yet.
         start = np.hstack([latest[key] for key in keys if key in latest])[None] if latest else None
         points, parameters = divergence.project(Z, start)
         parts = points[0, :own], *points[0, own:].reshape(len(columns), -1)
@@ -142,5 +147,5 @@ class _Search:
         _, coef, local, hessian = self._fit(chosen)
         inverse = np.linalg.inv(hessian)
         ends = len(local.bends) * np.cumsum([self.bounds[0], *np.diff(self.bounds)[chosen]])
-        blocks = map(slice, ends[:-1], ends[1:])
+        blocks = [slice(start, stop) for start, stop in pairwise(ends)]
         return int(np.argmin([coef[b] @ np.linalg.solve(inverse[b, b], coef[b]) for b in blocks]))

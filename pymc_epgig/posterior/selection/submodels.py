@@ -21,7 +21,7 @@ from pymc_epgig.posterior.prediction import predict
 from pymc_epgig.posterior.saving import without_data
 from pymc_epgig.posterior.selection.projection import project
 from pymc_epgig.posterior.selection.search import Ranking, candidates, rank
-from pymc_epgig.posterior.sets.credible import stand_ins
+from pymc_epgig.posterior.sets.credible import proxies
 from pymc_epgig.posterior.survival import BASELINE, pooled_baseline
 from pymc_epgig.posterior.validation.kfold import describe_folds, held_out_density, standard_error
 from pymc_epgig.posterior.validation.refits import Refits
@@ -157,7 +157,7 @@ class Selection:
     def __repr__(self) -> str:
         shown = self.curve.iloc[: self.size + 4].to_string(float_format="{:.1f}".format, na_rep="")
         return (
-            f"Selected {self.size} {self.by}{'s' * (self.size != 1)}: {self.selected}\n"
+            f"Selected {self.size} {self.by}{'' if self.size == 1 else 's'}: {self.selected}\n"
             f"Rule: {self.rule}.\nThe full model's elpd is {self.elpd:.1f}."
             f"{describe_folds(self.together)}\n\n{shown}"
         )
@@ -229,11 +229,8 @@ def select(
     idata = in_order(idata)
     refits = Refits.plan(idata, cv)
     if by is None:
-        by = (
-            "group"
-            if np.bincount(refits.draws.record.schema.feature_groups).max(initial=0) > 1
-            else "feature"
-        )
+        group_sizes = np.bincount(refits.draws.record.schema.feature_groups)
+        by = "group" if group_sizes.max(initial=0) > 1 else "feature"
     terms = Terms.of(refits.draws, by)
     limit = _default_size(terms, refits) if max_size is None else check_count("max_size", max_size)
     with threadpool_limits(1, "blas"):
@@ -251,7 +248,7 @@ def select(
     weights = refits.rows.response.weights
     stability = [
         np.mean([not alike.isdisjoint(order[:size]) for _, order in parts])
-        for size, alike in enumerate(stand_ins(idata, terms, ranking.terms), 1)
+        for size, alike in enumerate(proxies(idata, terms, ranking.terms), 1)
     ]
     curve = pd.DataFrame(
         {
@@ -279,7 +276,7 @@ def choose_size(curve: pd.DataFrame, min_gain: float) -> tuple[int, str]:
     allowed = curve.iloc[least:]
     close = allowed["elpd_diff"] >= -np.maximum(allowed["dse"], NEGLIGIBLE)
     margin = f"within one standard error, or {NEGLIGIBLE:g}, of the full model's elpd"
-    gains = f" that leaves out no gain above {min_gain:g}" * math.isfinite(min_gain)
+    gains = f" that leaves out no gain above {min_gain:g}" if math.isfinite(min_gain) else ""
     if close.any():
         return int(close.idxmax()), f"the smallest size {margin}{gains}"
     rule = f"the best size{gains}, as none up to {curve.index[-1]} is {margin}"
@@ -292,10 +289,10 @@ def _default_size(terms: Terms, refits: Refits) -> int:
     widths = len(free) + np.cumsum([len(features) for features in members.values()])
     response = refits.rows.response
     fewest = min(max(np.count_nonzero(train), train @ response.trials) for train, _ in refits.folds)
-    room = np.count_nonzero(widths <= 2 / 3 * fewest)
+    affordable = np.count_nonzero(widths <= 2 / 3 * fewest)
     # The count is of effects beyond two standard errors.
     expected = terms.exceedance(2 / math.sqrt(response.counts.sum())).sum()
-    return max(min(max(math.ceil(2 * expected), 20), int(room)), 1)
+    return max(min(max(math.ceil(2 * expected), 20), int(affordable)), 1)
 
 
 def _score_sizes(

@@ -121,7 +121,7 @@ class Search:
             members = np.array(sorted(found | copies, key=lambda t: (-shares[t], t)))
             missed = float(np.mean(~holds[members].any(axis=0)))
             if not neighbours.copies(members[:1], least) >= found:
-                # The error allowed for the draws' having picked the members, and still must.
+                # The same draws picked the members, so the set keeps its allowance for that bias.
                 missed += error - np.mean(~holds[list(found)].any(axis=0))
             sets.append(members)
             errors.append(max(missed, 0.0))
@@ -144,15 +144,14 @@ def _batches(terms: np.ndarray) -> list[np.ndarray]:
     return np.array_split(terms, 1 + len(terms) // 256)
 
 
-def stand_ins(idata: xr.DataTree, terms: Terms, chosen: np.ndarray) -> list[set[int]]:
+def proxies(idata: xr.DataTree, terms: Terms, chosen: np.ndarray) -> list[set[int]]:
     """Return for each of some terms its credible set or, if it is in none, its near-copies."""
     search = Search.run(Source.read(idata), terms, 0.05)
-    sets = {term: found for found in search.sets for term in found}
-    return [
-        set(sets.get(term, np.flatnonzero(search.neighbours.closeness(term[None])[0] >= COPY)))
-        | {term}
-        for term in chosen
-    ]
+    sets, result = {term: found for found in search.sets for term in found}, []
+    for term in chosen:
+        copies = np.flatnonzero(search.neighbours.closeness(np.array([term]))[0] >= COPY)
+        result.append({term, *sets.get(term, copies)})
+    return result
 
 
 @dataclass(frozen=True, eq=False)
@@ -194,9 +193,9 @@ class Neighbours:
         """Find each feature's best match in every term, and reduce those over its own term."""
         some = self.take(terms)
         close = np.abs(some.columns.correlations(self.columns))
-        for axis, owners, reduction in (1, self.owners, np.maximum), (0, some.owners, over_own):
-            if len(starts := np.unique(owners, return_index=True)[1]) < len(owners):
-                close = reduction.reduceat(close, starts, axis)
+        close = _reduce_by_term(np.maximum, close, self.owners, axis=1)
+        close = _reduce_by_term(over_own, close, some.owners, axis=0)
+        # The rows are in the order of the terms' numbers, and go back to the order given.
         return close[np.argsort(np.argsort(terms))]
 
     def related(self, terms: np.ndarray) -> np.ndarray:
@@ -211,6 +210,12 @@ class Neighbours:
             return 1.0
         some = self.take(terms)
         return min(some.closeness(part).min() for part in _batches(terms))
+
+
+def _reduce_by_term(ufunc: np.ufunc, values: np.ndarray, terms: np.ndarray, axis: int) -> Any:
+    """Reduce the adjacent entries that belong to each term."""
+    starts = np.unique(terms, return_index=True)[1]
+    return ufunc.reduceat(values, starts, axis) if len(starts) < len(terms) else values
 
 
 def tabulate(search: Search, ci_prob: float | None, ci_kind: str | None) -> pd.DataFrame:

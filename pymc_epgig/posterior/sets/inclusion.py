@@ -40,7 +40,7 @@ RIDGE = 1e-9
 #: those entries to well under 1, which it cannot once they are larger than this.
 LARGEST_INVERSE = 1e5
 #: The coordinates along ``feature`` in which a result without its rows keeps ``p_nonzero``.
-KEPT = {"feature": "p_nonzero", "group": "group_p_nonzero"}
+CACHED = {"feature": "p_nonzero", "group": "group_p_nonzero"}
 
 
 class Directions(NamedTuple):
@@ -64,31 +64,31 @@ def p_nonzero(source: Source, terms: Terms) -> np.ndarray:
         if terms.unpenalized.any():
             shares = np.where(terms.unpenalized, _beyond_spread(terms), shares)
     else:
-        kept = _recall(source, terms)
+        kept = _read_cached(source, terms)
         shares = _beyond_spread(terms) if kept is None else kept
     if terms.widths.max() > 1:
-        # A wide group's bar may hide an effect that one of its features shows.
+        # A wide group's threshold may hide an effect that one of its features shows.
         np.maximum.at(shares, terms.codes, p_nonzero(source, Terms.of(terms.draws, "feature")))
     return shares
 
 
-def keepsakes(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
-    """Return the coordinates from which ``p_nonzero`` is recalled once the rows are gone."""
+def cached_inclusion(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
+    """Return the coordinates from which ``p_nonzero`` is read once the rows are gone."""
     with suppress(ValueError):
         if (source := Source.read(idata)).rows is not None:
-            features, groups = (Terms.of(source.draws, by) for by in KEPT)
+            features, groups = (Terms.of(source.draws, by) for by in CACHED)
             singly = jointly = p_nonzero(source, features)
             if groups.widths.max(initial=0) > 1:
                 jointly = p_nonzero(source, groups)[groups.codes]
-            coords = {KEPT["feature"]: singly, KEPT["group"]: jointly}
+            coords = {CACHED["feature"]: singly, CACHED["group"]: jointly}
             coords["feature"] = source.draws.names.astype(str)
             return {name: ("feature", values) for name, values in coords.items()}
     return {}
 
 
-def _recall(source: Source, terms: Terms) -> np.ndarray | None:
-    """Return what :func:`keepsakes` left, if it was for these terms."""
-    for by, name in KEPT.items():
+def _read_cached(source: Source, terms: Terms) -> np.ndarray | None:
+    """Return what :func:`cached_inclusion` left, if it was for these terms."""
+    for by, name in CACHED.items():
         same = np.array_equal(Terms.of(terms.draws, by).codes, terms.codes)
         if same and name in source.constants:
             shares = np.zeros(len(terms.names))
@@ -108,8 +108,8 @@ def _beyond_spread(terms: Terms) -> np.ndarray:
     effects = pooled(terms.draws, MOST_DRAWS)
     along = np.einsum("dcj,cj->dj", effects, effects.mean(axis=0))
     along = along @ sparse.eye_array(len(terms.names), format="csr")[terms.codes]
-    bars = chdtri(_freedom(terms, effects), 2 * ndtr(-2))
-    return np.mean(along**2 > bars * along.var(axis=0), axis=0)
+    thresholds = chdtri(_freedom(terms, effects), 2 * ndtr(-2))
+    return np.mean(along**2 > thresholds * along.var(axis=0), axis=0)
 
 
 def _freedom(terms: Terms, effects: np.ndarray) -> np.ndarray:
@@ -126,13 +126,14 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
     effects *= terms.shrunk * math.sqrt(source.information)
     coef, weights, owners = _directions(terms, columns, effects)
     crowding = _crowding(terms, columns, effects)[owners]
-    # The bars are squares. Chance adds about 2 log m to the best of m coefficients, and as much
-    # again where the direction was itself chosen to fit them.
-    bars = np.interp(crowding, (0, CROWDED), (1, 4)) + 4 * np.log(_freedom(terms, effects)[owners])
+    # The thresholds are squares. Chance adds about 2 log m to the best of m coefficients, and as
+    # much again where the direction was itself chosen to fit them.
+    chance = 4 * np.log(_freedom(terms, effects)[owners])
+    thresholds = np.interp(crowding, (0, CROWDED), (1, 4)) + chance
 
-    sizes = np.einsum("dcj,dcj->dj", coef, coef) / bars
+    sizes = np.einsum("dcj,dcj->dj", coef, coef) / thresholds
     active = sizes > SCREEN**2
-    # Near saturation any column could stand in for any other.
+    # Near saturation any column could replace any other.
     if (most := math.ceil(0.8 * columns.count)) < active.sum(axis=1).max():
         active &= sizes >= np.partition(sizes, -most, axis=1)[:, [-most]]
     work = np.sum(active.sum(axis=1) ** 3.0)
@@ -146,7 +147,7 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
         values = np.ascontiguousarray(coef[batch[0] : batch[-1] + 1][..., used])
         gram = np.ascontiguousarray(part.products(part))
         _pass_to_copies(gram, values, kept)
-        _eliminate(gram, values, bars[used], kept)
+        _eliminate(gram, values, thresholds[used], kept)
         draw, direction = np.nonzero(kept)
         result[owners[used[direction]], batch[draw]] = True
     return result
@@ -158,10 +159,8 @@ def _crowding(terms: Terms, columns: Columns, effects: np.ndarray) -> np.ndarray
     # Random intercepts leave a column that is constant within subjects a far larger one.
     errors = 1.0 if draws.spreads is None else 1 / columns.norms.clip(max=1)
     beyond = np.mean(np.abs(effects) > errors, axis=(0, 1))
-    blocks, crowding = (
-        draws.record.schema.feature_blocks[draws.features] + 1,
-        np.zeros(len(terms.names)),
-    )
+    blocks = draws.record.schema.feature_blocks[draws.features] + 1
+    crowding = np.zeros(len(terms.names))
     shares = np.bincount(blocks, beyond) / np.bincount(blocks, terms.shrunk).clip(1)
     np.maximum.at(crowding, terms.codes, shares[blocks])
     return crowding
@@ -219,10 +218,9 @@ def _pass_to_copies(gram: np.ndarray, coef: np.ndarray, active: np.ndarray) -> N
                 if active[draw, k] and gram[j, k] ** 2 / gram[k, k] > best:
                     closest, best = k, gram[j, k] ** 2 / gram[k, k]
             if closest >= 0:
+                slope = gram[j, closest] / gram[closest, closest]
                 for c in range(coef.shape[1]):
-                    coef[draw, c, closest] += (
-                        coef[draw, c, j] * gram[j, closest] / gram[closest, closest]
-                    )
+                    coef[draw, c, closest] += slope * coef[draw, c, j]
 
 
 @kernel
@@ -239,7 +237,9 @@ def _invert(gram: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _eliminate(gram: np.ndarray, coef: np.ndarray, bars: np.ndarray, active: np.ndarray) -> None:
+def _eliminate(
+    gram: np.ndarray, coef: np.ndarray, thresholds: np.ndarray, active: np.ndarray
+) -> None:
     """Switch off in each draw, one by one, the direction whose loss moves the fit least."""
     for draw in range(len(coef)):
         index = np.flatnonzero(active[draw])
@@ -249,20 +249,23 @@ def _eliminate(gram: np.ndarray, coef: np.ndarray, bars: np.ndarray, active: np.
         block, b = np.empty((size, size)), np.empty((size, classes))
         for i in range(size):
             for j in range(size):
-                block[i, j] = gram[index[i], index[j]] + RIDGE * (i == j)
+                block[i, j] = gram[index[i], index[j]]
+            block[i, i] += RIDGE
             for c in range(classes):
                 b[i, c] = coef[draw, c, index[i]]
         inverse, pivot = _invert(block), np.empty(size)
         while size:
+            # Find the least Wald statistic, if any is below its threshold.
             k, least = -1, 1.0
             for i in range(size):
                 loss = 0.0
                 for c in range(classes):
-                    loss += b[i, c] ** 2 / (inverse[i, i] * bars[index[i]])
+                    loss += b[i, c] ** 2 / (inverse[i, i] * thresholds[index[i]])
                 if loss < least:
                     k, least = i, loss
             if k < 0:
                 break
+            # Refit the others without it, by one step of the sweep operator.
             for i in range(size):
                 pivot[i] = inverse[k, i]
             for i in range(size):
@@ -273,7 +276,8 @@ def _eliminate(gram: np.ndarray, coef: np.ndarray, bars: np.ndarray, active: np.
                     for j in range(size):
                         inverse[i, j] -= ratio * pivot[j]
             # The last direction takes the place of the one that leaves.
-            active[draw, index[k]], size = False, size - 1
+            active[draw, index[k]] = False
+            size -= 1
             index[k] = index[size]
             for c in range(classes):
                 b[k, c] = b[size, c]

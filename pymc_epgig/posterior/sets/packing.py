@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.optimize import Bounds, LinearConstraint, linprog, milp
 
-#: Sure sets leave room in the mean error for doubtful ones, but none may be worse than this.
+#: Sure sets keep the mean error low enough to admit doubtful ones, but none worse than this.
 WORST = 0.25
 #: Sets grow from so many terms, and from two more for each that a draw needs.
 PEAKS = 200
@@ -45,12 +45,15 @@ def candidates(
         for peak, close in zip(peaks, closeness(peaks), strict=True):
             if not waiting[peak]:
                 continue
-            waiting[peak], budget, close[peak] = False, budget - 1, np.inf
+            waiting[peak] = False
+            budget -= 1
+            # The band begins with the peak, even beside an exact copy of it.
+            close[peak] = np.inf
             band = np.flatnonzero(close)
             if shares[band].sum() < 1 - worst:
                 continue
             band = band[np.argsort(-close[band], kind="stable")]
-            errors = tally.errors(band)
+            errors = tally.errors(band, band)
             # A peak in the very middle of a wide band would give the same sets again.
             waiting[band[: np.argmax(errors <= worst) // 10]] = False
             found.update(_prefixes(band, errors, fdr, worst))
@@ -72,8 +75,8 @@ class _Tally:
         self.total = needed.shape[1]
 
     def errors(self, *orders: np.ndarray) -> np.ndarray:
-        """Return the error of the first term, of the first two... Each half may have its order."""
-        parts = zip(self.halves, (orders[0], orders[-1]), strict=True)
+        """Return the error of the first term, of the first two..., given an order for each half."""
+        parts = zip(self.halves, orders, strict=True)
         held = sum(_count(np.bitwise_or.accumulate(bits[order])) for bits, order in parts)
         return 1 - held / self.total
 
@@ -83,12 +86,14 @@ class _Tally:
         In a wide band, chance decides which terms the draws visit, and a set of those would look
         surer than it is. So each half of the draws scores the order that the other half gives.
         """
-        gains = [_count(bits[terms[1:]] & ~bits[terms[0]]) for bits in self.halves]
-        order, *crossed = (
-            np.append(terms[0], terms[1:][np.argsort(-gain, kind="stable")])
-            for gain in (sum(gains), gains[1], gains[0])
-        )
-        return order, np.maximum(self.errors(order), self.errors(*crossed))
+        peak, others = terms[0], terms[1:]
+
+        def ranked(gains: np.ndarray) -> np.ndarray:
+            return np.append(peak, others[np.argsort(-gains, kind="stable")])
+
+        first, second = (_count(bits[others] & ~bits[peak]) for bits in self.halves)
+        order, crossed = ranked(first + second), self.errors(ranked(second), ranked(first))
+        return order, np.maximum(self.errors(order, order), crossed)
 
 
 def _count(bits: np.ndarray) -> np.ndarray:
