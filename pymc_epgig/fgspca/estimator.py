@@ -229,7 +229,9 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
             raise ValueError("The variances of the features overflow. Rescale the data.")
         if not variance.any():
             raise ValueError("Every feature is constant, so there are no components.")
-        return np.sqrt(np.where((variance > 0) & bool(self.standardize), variance, 1.0))
+        if not self.standardize:
+            return np.ones(len(variance))
+        return np.sqrt(np.where(variance > 0, variance, 1.0))
 
     def _fit(self, X: Any, table: Table, spectrum: Spectrum, n_samples: float | None) -> None:
         for name in ("n_components", "n_starts", "max_iter"):
@@ -272,7 +274,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
                 penalty, solution = tune(
                     solver, given, K, n_samples, starts, self.n_starts, advance
                 )
-        if (complete and self.nonnegative) if self.prune == "auto" else self.prune:
+        prunes = (complete and self.nonnegative) if self.prune == "auto" else self.prune
+        if prunes:
             solution = prune(solver, penalty, solution)
         if not solution.converged:
             warnings.warn(

@@ -28,10 +28,10 @@ def build_graph(edges: np.ndarray, p: int) -> Graph:
 
 
 @kernel
-def gaps_sorted(b: np.ndarray, order: np.ndarray, tau: float, pull: np.ndarray) -> float:
+def gaps_sorted(b: np.ndarray, order: np.ndarray, tau: float, slope: np.ndarray) -> float:
     """Return Σ min(|b_i - b_l|, τ) over all pairs, given an ``order`` that sorts b.
 
-    ``pull`` receives the slope of what truncation removes, Σ max(|b_i - b_l| - τ, 0).
+    ``slope`` receives the slope of what truncation removes, Σ max(|b_i - b_l| - τ, 0).
     """
     p, total, window, low, high = len(b), 0.0, 0.0, 0, 0
     previous = b[order[0]]
@@ -47,21 +47,21 @@ def gaps_sorted(b: np.ndarray, order: np.ndarray, tau: float, pull: np.ndarray) 
         while high < p and b[order[high]] - value <= tau:
             high += 1
         total += window + low * tau
-        pull[order[i]], previous = low - (p - high), value
+        slope[order[i]], previous = low - (p - high), value
     return total
 
 
 @kernel
-def gaps_graph(b: np.ndarray, graph: Graph, tau: float, pull: np.ndarray) -> float:
+def gaps_graph(b: np.ndarray, graph: Graph, tau: float, slope: np.ndarray) -> float:
     """Do as :func:`gaps_sorted`, over the edges of a graph."""
     start, head, _ = graph
     total = 0.0
     for i in range(len(b)):
-        pull[i] = 0.0
+        slope[i] = 0.0
         for arc in range(start[i], start[i + 1]):
             gap = b[i] - b[head[arc]]
             total += min(abs(gap), tau)
-            pull[i] += (gap > tau) - (gap < -tau)
+            slope[i] += (gap > tau) - (gap < -tau)
     return total / 2
 
 
@@ -109,15 +109,20 @@ def fuse_graph(z: np.ndarray, graph: Graph, weight: float, flow: np.ndarray) -> 
     depth, inlet = np.empty(p, np.int64), np.empty(p, np.int64)
     for root in range(p):
         while part[root] >= 0:
-            old, n_parts = part[root], n_parts + 1
-            members[0], part[root], size, done, mean = root, n_parts, 1, 0, 0.0
+            # A breadth-first search makes a new part of all that the root reaches in its old one.
+            old = part[root]
+            n_parts += 1
+            members[0], part[root] = root, n_parts
+            size, done, mean = 1, 0, 0.0
             while done < size:
-                i, done = members[done], done + 1
+                i = members[done]
+                done += 1
                 mean += height[i]
                 for arc in range(start[i], start[i + 1]):
-                    if part[head[arc]] == old:
-                        members[size], size = head[arc], size + 1
-                        part[head[arc]], inlet[head[arc]] = n_parts, twin[arc]
+                    j = head[arc]
+                    if part[j] == old:
+                        members[size], part[j], inlet[j] = j, n_parts, twin[arc]
+                        size += 1
             mean /= size
             # One pass up a spanning tree does most of the levelling.
             for m in range(size - 1, 0, -1):
@@ -127,6 +132,7 @@ def fuse_graph(z: np.ndarray, graph: Graph, weight: float, flow: np.ndarray) -> 
                 height[i] -= amount
                 height[head[arc]] += amount
             reached = _drain(graph, members[:size], part, mean, slack, height, flow, depth, queue)
+            # Either the part is level, or the nodes that cannot drain become a part of their own.
             n_parts += 1
             for i in members[:size]:
                 if reached == 0 or reached == size:
@@ -153,6 +159,7 @@ def _drain(
     """
     start, head, twin = graph
     while True:
+        # Search backwards from the nodes below the mean, and then push from the farthest inwards.
         reached = done = 0
         for i in members:
             depth[i] = -1

@@ -3,12 +3,12 @@
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.reading import read_table
 from pymc_epgig.data.input.tables import Table
 from pymc_epgig.fgspca.penalty import Penalty, read_edges, read_setting
+from pymc_epgig.linalg.matrices import dense
 
 
 def dense_numbers(table: Table) -> np.ndarray:
@@ -22,7 +22,7 @@ def dense_numbers(table: Table) -> np.ndarray:
         f"Principal components of {n:,} rows and {p:,} features",
         "Use fewer rows or features.",
     )
-    return table.numbers.toarray() if sparse.issparse(table.numbers) else table.numbers
+    return dense(table.numbers)
 
 
 def fgspca_objective(

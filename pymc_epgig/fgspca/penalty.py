@@ -38,18 +38,18 @@ class Penalty:
 
         ``order``, if known, sorts each row.
         """
-        pull = np.empty_like(B)
+        slope = np.empty_like(B)
         if self.graph is None:
             order = B.argsort() if order is None else order
-            gaps = sum(gaps_sorted(B[k], order[k], self.tau, pull[k]) for k in range(len(B)))
+            gaps = sum(gaps_sorted(B[k], order[k], self.tau, slope[k]) for k in range(len(B)))
         else:
-            gaps = sum(gaps_graph(B[k], self.graph, self.tau, pull[k]) for k in range(len(B)))
+            gaps = sum(gaps_graph(B[k], self.graph, self.tau, slope[k]) for k in range(len(B)))
         fusion, cap = self.lambda2 / self.tau, self.tau if self.truncated else np.inf
         sizes, squares = _separable(
-            B, self.lambda1, self._unit, cap, self.nonnegative, fusion, pull
+            B, self.lambda1, self._unit, cap, self.nonnegative, fusion, slope
         )
         # An infinite lambda3 costs nothing where it is obeyed.
-        return sizes + fusion * gaps + (self.lambda3 * squares if squares else 0.0), pull
+        return sizes + fusion * gaps + (self.lambda3 * squares if squares else 0.0), slope
 
     def prox(self, Z: np.ndarray, step: float, flows: np.ndarray) -> np.ndarray | None:
         """Apply the proximal map of Ψ without its truncation, in place; return any sort order.
@@ -80,9 +80,9 @@ def _separable(
     cap: float,
     nonnegative: bool,
     fusion: float,
-    pull: np.ndarray,
+    slope: np.ndarray,
 ) -> tuple[float, float]:
-    """Return Σ λ₁p₁ and Σ p₃. Scale ``pull`` by ``fusion`` and add the share of p₁."""
+    """Return Σ λ₁p₁ and Σ p₃. Scale ``slope`` by ``fusion`` and add the share of p₁."""
     sizes = squares = 0.0
     for k in range(len(B)):
         weight = lambda1[k] / unit
@@ -90,7 +90,7 @@ def _separable(
             b = B[k, i]
             sizes += weight * min(abs(b), cap)
             squares += 0.0 if nonnegative and b > 0.0 else b * b
-            pull[k, i] = fusion * pull[k, i] + weight * ((b > cap) - (b < -cap))
+            slope[k, i] = fusion * slope[k, i] + weight * ((b > cap) - (b < -cap))
     return sizes, squares
 
 

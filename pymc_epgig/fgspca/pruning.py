@@ -1,4 +1,4 @@
-"""Moves that let a few features stand in for many, which descent cannot make.
+"""Moves that let a few features replace many, which descent cannot make.
 
 Beyond τ a loading costs the same at any size. So no gradient shows that part of a group of
 correlated features could go to zero, if the rest grew to take its place.
@@ -63,8 +63,9 @@ def _rebuilt(solver: Solver, penalty: Penalty, B: np.ndarray, k: int) -> Iterato
     tried = {(B[k] != 0).tobytes()}
     for b in rows:
         # An early choice of forward selection may be a poor partner for the later ones.
-        for i in np.flatnonzero(b).tolist() if np.count_nonzero(b) <= _MOST_SWAPS else ():
-            b = min(b, _swap(F, covariances, b, i), key=cost)
+        if np.count_nonzero(b) <= _MOST_SWAPS:
+            for i in np.flatnonzero(b).tolist():
+                b = min(b, _swap(F, covariances, b, i), key=cost)
         if (support := (b != 0).tobytes()) not in tried:
             tried.add(support)
             yield np.vstack([B[:k], b, B[k + 1 :]])

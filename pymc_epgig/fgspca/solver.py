@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from itertools import count, islice
+from itertools import islice
 
 import numpy as np
 from scipy.linalg import polar
@@ -75,12 +75,12 @@ class Solver:
             return (total + np.vdot(scores, scores)) / 2 - singular.sum()
 
         scores = B @ F.T
-        value, pull = penalty.linearize(B)
+        value, slope = penalty.linearize(B)
         trace, ahead, scores_ahead, run = [value + loss(scores)], B, scores, 0
         for _ in range(self.max_iter):
             left, _, right, _ = dgesdd((scores_ahead * roots + nudge).T, full_matrices=0)
-            new = ahead + step * (((left @ right).T * roots - scores_ahead) @ F + pull)
-            value, new_pull = penalty.linearize(new, penalty.prox(new, step, flows))
+            new = ahead + step * (((left @ right).T * roots - scores_ahead) @ F + slope)
+            value, new_slope = penalty.linearize(new, penalty.prox(new, step, flows))
             new_scores = new @ F.T
             value += loss(new_scores)
             if value > trace[-1]:
@@ -94,11 +94,9 @@ class Solver:
             if np.vdot(move, move) <= tol**2 * np.vdot(new, new):
                 return Solution(new, trace, True)
             momentum, run = run / (run + 3), run + 1
-            ahead, scores_ahead = (
-                new + momentum * move,
-                new_scores + momentum * (new_scores - scores),
-            )
-            B, scores, pull = new, new_scores, new_pull
+            ahead = new + momentum * move
+            scores_ahead = new_scores + momentum * (new_scores - scores)
+            B, scores, slope = new, new_scores, new_slope
         return Solution(B, trace, False)
 
     def starts(self, penalty: Penalty, n_components: int) -> Iterator[np.ndarray]:
@@ -112,7 +110,7 @@ class Solver:
             yield orient(rotation[np.argsort(-(rotation**2 @ variances[:, 0]))] @ shrunk)
         yield shrunk
         rng = np.random.default_rng(0)
-        for _ in count() if n_components > 1 else ():
+        while n_components > 1:
             yield orient(polar(rng.standard_normal((n_components, n_components)))[0] @ shrunk)
 
     def best_of(
@@ -125,11 +123,12 @@ class Solver:
         """Return the best of ``n_starts`` runs; each start is approached in several ways."""
         plans = islice(((B, stages) for B in starts for stages in _APPROACHES), n_starts)
         best = min((self._approach(penalty, *plan) for plan in plans), key=rank)
-        for k in range(len(best.B)) if penalty.nonnegative else ():
+        if penalty.nonnegative:
             # The part of a component that is kept depends on its sign.
-            flipped = self.directions(best.B)
-            flipped[k] *= -1
-            best = min(best, self._approach(penalty, flipped, ()), key=rank)
+            for k in range(len(best.B)):
+                flipped = self.directions(best.B)
+                flipped[k] *= -1
+                best = min(best, self._approach(penalty, flipped, ()), key=rank)
         return self.polish(penalty, best)
 
     def polish(self, penalty: Penalty, rough: Solution, curvature: float | None = None) -> Solution:

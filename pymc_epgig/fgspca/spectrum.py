@@ -6,6 +6,8 @@ from typing import Self
 import numpy as np
 from scipy.linalg import eigh, orth, qr
 
+from pymc_epgig.linalg.compression import eigen_root
+
 
 def orient(B: np.ndarray) -> np.ndarray:
     """Flip each row that is more negative than positive, which no order of features affects."""
@@ -48,7 +50,7 @@ class Spectrum:
                 f"{variances[0]:.3g} to {variances[-1]:.3g}."
             )
         variances = variances[::-1].clip(0)
-        factor = orient((vectors[:, ::-1] * np.sqrt(variances)).T)
+        factor = orient(eigen_root(variances, vectors[:, ::-1]))
         return cls(np.ascontiguousarray(factor), variances)
 
     def adjusted_variances(self, components: np.ndarray) -> np.ndarray:

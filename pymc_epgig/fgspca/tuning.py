@@ -65,14 +65,14 @@ def tune(
     top = 0.7 * np.median(abs(start).max(axis=1))
     widths = np.geomspace(np.clip(2 * error, top / 30, top / 2), top, 7)
     degree = p if graph is None else max(len(graph.head) / p, 1.0)
-    pulls = np.geomspace(1 / degree, 2 if graph is None else 8, 6)
+    fusions = np.geomspace(1 / degree, 2 if graph is None else 8, 6)
     relevance = min(_RELEVANCE, _SIGNAL_SHARE * max(leading[-1] / noise - 1, 0.0) / p)
 
-    def candidate(width: int, threshold: int, pull: int) -> Penalty:
+    def candidate(width: int, threshold: int, fusion: int) -> Penalty:
         tau = given.get("tau", widths[width])
         lambda1 = _THRESHOLDS[threshold] * curvature * tau * (tau if given["truncated"] else 1.0)
         chosen = {"tau": tau, "lambda1": np.full(n_components, lambda1), "lambda3": lambda3}
-        return Penalty(**(chosen | {"lambda2": pulls[pull] * curvature * tau**2} | given))
+        return Penalty(**(chosen | {"lambda2": fusions[fusion] * curvature * tau**2} | given))
 
     def criterion(solution: Solution) -> tuple[int, float]:
         bic = n_samples * spectrum.residual_variance(solution.B) / noise
@@ -95,13 +95,14 @@ def tune(
         return scores[point]
 
     # One setting is varied at a time, until none of them moves.
-    axes = {"tau": (0, len(widths)), "lambda2": (2, len(pulls)), "lambda1": (1, len(_THRESHOLDS))}
+    axes = {"tau": (0, len(widths)), "lambda2": (2, len(fusions)), "lambda1": (1, len(_THRESHOLDS))}
+    searched = [axes[name] for name in axes if name not in given]
     point: tuple[int, ...] = (3, 3, 2)
     last = None
     while point != last:
         last = point
         score(point)
-        for axis, size in (axes[name] for name in axes if name not in given):
+        for axis, size in searched:
             line = [(*point[:axis], k, *point[axis + 1 :]) for k in range(size)]
             point = min([point, *line], key=score)
 

@@ -74,9 +74,8 @@ def plot_curves(
             if curve.knots
         }
         columns = sorted(sizes, key=sizes.__getitem__, reverse=True)[: check_count("n_top", n_top)]
-    columns = (
-        [columns] if isinstance(columns, str) or not isinstance(columns, Iterable) else columns
-    )
+    elif isinstance(columns, str) or not isinstance(columns, Iterable):
+        columns = [columns]
     if unknown := [key for key in columns if key not in curves or not curves[key].knots]:
         raise ValueError(f"columns has {listing(unknown)}, which is not smooth or is constant.")
     if not len(columns):

@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from pymc_epgig._checks import check_count
-from pymc_epgig.plots.text import add_legend, interval_label, label_ticks, make_room
+from pymc_epgig.plots.text import add_legend, enlarge_figure, interval_label, label_ticks
 from pymc_epgig.posterior.importance import Terms, interval
 from pymc_epgig.posterior.sets.inclusion import p_nonzero
 from pymc_epgig.posterior.source import Source
@@ -117,7 +117,7 @@ def plot_forest(
     if len(top) < len(terms.names):
         ax.set_ylabel(f"top {len(top)} of {len(terms.names):,} {terms.names.name}s")
     if new:
-        make_room(ax, ax.yaxis, 5.6)
+        enlarge_figure(ax, ax.yaxis, 5.6)
     return ax
 
 

@@ -133,8 +133,9 @@ def plot_potts_graph(
     )
     ax.add_collection(lines)
     if len(shown):
-        left_out = f"\nthe {len(shown):,} strongest of {len(strengths):,} edges"
-        caption = "Frobenius norm of the block" + left_out * (len(shown) < len(strengths))
+        caption = "Frobenius norm of the block"
+        if len(shown) < len(strengths):
+            caption += f"\nthe {len(shown):,} strongest of {len(strengths):,} edges"
         ax.figure.colorbar(lines, ax=ax, shrink=0.6, label=caption)
 
     ax.scatter(nodes[:, 0], nodes[:, 1], s=min(40, 900 / p), color="black", zorder=3)
@@ -164,14 +165,14 @@ def _name_nodes(
             **LITERAL,
         )
         reach = max(reach, text.get_window_extent().width)
-        text.set_rotation(angles[j] + 180 * left)
+        text.set_rotation(angles[j] + 180 if left else angles[j])
         texts.append(text)
     if may_grow and isinstance(figure := ax.figure, Figure):
         figure.set_size_inches(figure.get_size_inches() + 2 * reach / figure.dpi)
     # The names may take half of the axes' width. Beyond that their type shrinks.
     share = 2 * reach / min(ax.bbox.size)
-    for text in texts if share > 0.5 else ():
-        text.set_fontsize(size * 0.5 / share)
+    if share > 0.5:
+        plt.setp(texts, fontsize=size * 0.5 / share)
     limit = 1.08 / (1 - min(share, 0.5))
     ax.set(xlim=(-limit, limit), ylim=(-limit, limit), aspect="equal")
 

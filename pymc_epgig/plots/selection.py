@@ -5,7 +5,7 @@ from typing import Any
 import matplotlib.pyplot as plt
 from matplotlib.axes import Axes
 
-from pymc_epgig.plots.text import add_legend, label_ticks, make_room
+from pymc_epgig.plots.text import add_legend, enlarge_figure, label_ticks
 from pymc_epgig.posterior.selection.submodels import Selection
 
 
@@ -45,5 +45,5 @@ def plot_selection(selection: Selection, ax: Axes | None = None) -> Axes:
     )
     add_legend(ax, list(entries.values()), list(entries), loc="lower right")
     if new:
-        make_room(ax, ax.xaxis, 4.2)
+        enlarge_figure(ax, ax.xaxis, 4.2)
     return ax

@@ -8,7 +8,7 @@ import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
 
-from pymc_epgig.plots.text import BESIDE, add_legend, label_ticks, make_room
+from pymc_epgig.plots.text import BESIDE, add_legend, enlarge_figure, label_ticks
 from pymc_epgig.posterior.importance import Terms
 from pymc_epgig.posterior.sets.credible import Search, tabulate
 from pymc_epgig.posterior.sets.inclusion import p_nonzero
@@ -65,7 +65,8 @@ def plot_sets(
         spans = [(run[0] - 0.5, len(run)) for run in runs]
         ax.broken_barh(spans, (-0.04, 1.08), color=colour, alpha=0.2, linewidth=0.5)
         first, *others = getattr(row, "groups", row.features)
-        label = f"{first}{f' or {len(others)} more' * bool(others)} ({row.error:.0%})"
+        name = f"{first} or {len(others)} more" if others else first
+        label = f"{name} ({row.error:.0%})"
         if k <= len(COLOURS):
             handles.append(handle)
             labels.append(label if k < len(COLOURS) else f"{len(table) - k} more sets")
@@ -76,5 +77,5 @@ def plot_sets(
     style = BESIDE | {"fontsize": "small"}
     legend = add_legend(ax, handles, [*labels, "in no set"], title="set (error)", **style)
     if new:
-        make_room(ax, ax.xaxis, 3.2, legend)
+        enlarge_figure(ax, ax.xaxis, 3.2, legend)
     return ax

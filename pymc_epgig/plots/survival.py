@@ -57,7 +57,8 @@ def plot_survival(
     if curves.sizes["time"] < 2:
         raise ValueError("A curve needs two times within the follow-up. Pass more to predict.")
     bands = [interval(values, ci_prob, ci_kind) for values in curves.to_numpy()]
-    ax, times, handles = ax or plt.subplots(layout="constrained")[1], curves["time"].to_numpy(), []
+    ax = ax or plt.subplots(layout="constrained")[1]
+    times, handles = curves["time"].to_numpy(), []
     for mean, band in zip(curves.mean(SAMPLE_DIMS).to_numpy(), bands, strict=True):
         low, high = band.values()
         handles += ax.plot(times, mean)

@@ -35,7 +35,7 @@ def label_ticks(axis: Axis, labels: Sequence[Any], most: int = 40, **style: Any)
     axis.set_ticks(shown, [wrap(labels[k]) for k in shown], **LITERAL, **style)
 
 
-def make_room(ax: Axes, axis: Axis, across: float, beside: Legend | None = None) -> None:
+def enlarge_figure(ax: Axes, axis: Axis, across: float, beside: Legend | None = None) -> None:
     """Enlarge a figure for an axis's tick labels, and for any legend ``beside`` the axes.
 
     The tick labels leave so many inches ``across`` the axis for all else.

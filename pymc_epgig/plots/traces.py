@@ -53,10 +53,10 @@ def plot_traces(
     names = [f"coef[{name}{label}]" for label in classes for name in draws.names]
     parts = [draws.coef] if names else []
     own = [parameter.name for parameter in draws.family.parameters]
-    for name in filter(
-        posterior.__contains__,
-        [*own, "intercept", "global_scale", "sparsity", "random_sd", "random_effect", *DERIVED],
-    ):
+    shared = ["intercept", "global_scale", "sparsity", "random_sd", "random_effect"]
+    for name in [*own, *shared, *DERIVED]:
+        if name not in posterior:
+            continue
         dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         parts.append(read_variable(posterior, name, *dims))
         entries = product(*(map(str, posterior[dim].to_numpy()) for dim in dims))

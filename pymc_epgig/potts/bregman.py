@@ -70,11 +70,10 @@ class Bregman:
         couplings, gradient = np.zeros(len(data.joint)), np.empty(len(data.joint))
         field_gradient = np.empty_like(fields)
         self.loss = self.null_loss = evaluate(data, couplings, fields, gradient, field_gradient)
-        pull = (
-            block_norms(gradient, data.layout.bounds) if settings.group else abs(gradient)
-        ).max()
-        self.t0 = self.time = 1 / float(pull) if pull > 1e-12 else np.inf
-        dual = -gradient / max(pull, 1e-12)
+        sizes = block_norms(gradient, data.layout.bounds) if settings.group else abs(gradient)
+        largest = float(sizes.max())
+        self.t0 = self.time = 1 / largest if largest > 1e-12 else np.inf
+        dual = -gradient / max(largest, 1e-12)
         self.state = _State(
             dual, fields, couplings, gradient, field_gradient, dual.copy(), fields.copy()
         )
@@ -159,7 +158,8 @@ def _advance(
             dual[k] -= step * gradient[k]
         for a in range(len(fields)):
             last_fields[a] = fields[a]
-            fields[a] -= settings.fit_intercept * settings.kappa * step * field_gradient[a]
+            if settings.fit_intercept:
+                fields[a] -= settings.kappa * step * field_gradient[a]
         while True:
             edges = _shrink(dual, settings, data.layout.bounds, couplings)
             new_loss = evaluate(data, couplings, fields, gradient, field_gradient)
@@ -169,7 +169,9 @@ def _advance(
             step /= 2
             _blend(dual, last_dual, 0.5, dual)
             _blend(fields, last_fields, 0.5, fields)
-        time, loss, steps, rises = time + step, new_loss, steps + 1, rises + rose
+        time, loss = time + step, new_loss
+        steps += 1
+        rises += rose
     return time, step, loss, steps, rises, edges
 
 

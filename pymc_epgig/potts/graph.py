@@ -129,10 +129,9 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
         for c in searched if concavity is None else (concavity,):
             penalty = scale_penalty(self.prior, c, sizes, _SMOOTH_UNIT)
             grid = fit.strengths(penalty)
-            candidates[c] = (
-                penalty,
-                np.append(grid[grid > strength], strength) if strength else grid,
-            )
+            if strength:
+                grid = np.append(grid[grid > strength], strength)
+            candidates[c] = penalty, grid
 
         results, failures, concavity = None, 0, next(iter(candidates))
         if strength is None or len(candidates) > 1:
@@ -191,13 +190,12 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
             check_prior(self.prior)
         check_count("max_iter", self.max_iter)
         check_number("tol", self.tol, positive=True)
-        strength, concavity = (
-            None
-            if isinstance(value, str) and value == "cv"
-            else check_number(name, value, positive=name == "strength")
-            for name, value in (("strength", self.strength), ("concavity", self.concavity))
-        )
-        return strength, concavity and check_nonnegative("concavity", concavity)
+        strength = concavity = None
+        if not (isinstance(self.strength, str) and self.strength == "cv"):
+            strength = check_number("strength", self.strength, positive=True)
+        if not (isinstance(self.concavity, str) and self.concavity == "cv"):
+            concavity = check_nonnegative("concavity", self.concavity)
+        return strength, concavity
 
     def _search(
         self, candidates: dict[float, tuple[Penalty, np.ndarray]], folds: list[Fold], whole: bool

@@ -102,8 +102,8 @@ def build_likelihood(layout: Layout, codes: np.ndarray, weights: np.ndarray) -> 
     _count_pairs(layout, codes, weights, joint)
     trie = build_trie(codes, offsets)
     # With more patterns than this, going row by row is faster.
-    room = max(1, min(trie.leaves.size // d, _PATTERN_BYTES // (8 * p * d)))
-    counts = np.empty((p, room, d))
+    capacity = max(1, min(trie.leaves.size // d, _PATTERN_BYTES // (8 * p * d)))
+    counts = np.empty((p, capacity, d))
     counts[:, 0] = single
     return Likelihood(
         layout,
@@ -116,7 +116,7 @@ def build_likelihood(layout: Layout, codes: np.ndarray, weights: np.ndarray) -> 
         by_size=np.argsort(sizes, kind="stable"),
         linked=np.zeros((p, p), bool),
         n_patterns=np.ones(p, np.int64),
-        examples=np.zeros((p, room), np.int64),
+        examples=np.zeros((p, capacity), np.int64),
         counts=counts,
     )
 
@@ -172,7 +172,7 @@ def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
     offsets, pairs, bounds, _ = data.layout
     linked, n_patterns, codes = data.linked, data.n_patterns, data.codes
     p, n = codes.shape
-    stale = np.zeros(p, np.int64)
+    stale = np.zeros(p, np.bool_)
     for e in range(len(pairs)):
         active = False
         for k in range(bounds[e], bounds[e + 1]):
@@ -183,10 +183,11 @@ def _follow_graph(data: Likelihood, couplings: np.ndarray) -> None:
         if active != linked[i, j]:
             linked[i, j] = linked[j, i] = active
             # One more neighbour cannot rescue a variable that has too many patterns.
-            stale[i] += n_patterns[i] > 0 or not active
-            stale[j] += n_patterns[j] > 0 or not active
+            for end in i, j:
+                if n_patterns[end] > 0 or not active:
+                    stale[end] = True
     for j in range(p):
-        if stale[j] == 0:
+        if not stale[j]:
             continue
         limit = max(1, min(data.counts.shape[1], n // (2 * (offsets[j + 1] - offsets[j]))))
         pattern, first = np.zeros(n, np.int64), np.zeros(n, np.int64)
@@ -275,8 +276,10 @@ def _by_row(
     for i in range(len(run_of)):
         for j in targets:
             if linked[j, i] and (n_near == 0 or near[n_near - 1] != run_of[i]):
-                near[n_near], n_near = run_of[i], n_near + 1
+                near[n_near] = run_of[i]
+                n_near += 1
 
+    # Forward: each level's factors are multiplied down the trie, and then across each row's leaves.
     for b in range(1, largest):
         by_level[:], base[:] = 1.0, 0.0
         for lane in range(len(targets)):
@@ -300,6 +303,7 @@ def _by_row(
             store(out, row, product)
             store(scale, row, add(load(scale, row), product))
 
+    # ``scale`` has the sum of the odds, and becomes what turns odds into weighted probabilities.
     loss = 0.0
     for row in range(n):
         normaliser = 1.0
@@ -318,6 +322,7 @@ def _by_row(
                 loss += couplings[np.uint64(reference[a])] * single[a]
                 gradient[np.uint64(reference[a])] += single[a]
 
+    # Backward: the probabilities are summed into the leaves, and then up the trie into the levels.
     for b in range(1, largest):
         by_level[:], by_node[:], out = 0.0, 0.0, odds[b]
         for row in range(n):

@@ -16,7 +16,7 @@ from pymc_epgig.potts.bregman import Bregman, Settings
 from pymc_epgig.potts.folds import Fold, cross_validate, split
 from pymc_epgig.potts.likelihood import build_layout, build_likelihood
 from pymc_epgig.potts.model import Edge, PottsModel
-from pymc_epgig.potts.variables import read_sample
+from pymc_epgig.potts.variables import Variables, read_sample
 
 
 @dataclass(frozen=True, eq=False)
@@ -201,18 +201,8 @@ def potts_path(
         raise ValueError("The columns of X are exactly independent, so no edge ever enters.")
     if times is None:
         grid *= run.t0
-    order, models, stored = np.argsort(grid, kind="stable"), {}, 0
     with progress("Potts path", grid.max() - run.t0, enabled=progressbar) as advance:
-        for k, (time, *packed) in zip(order, run.visit(grid[order], limit, advance), strict=False):
-            grid[k], models[k] = time, PottsModel.from_packed(variables, data.layout, *packed)
-            stored += (size := models[k].values.nbytes)
-            # Asking costs more than a small model does.
-            if size > 1e5:
-                require_memory(
-                    stored + size * (len(grid) - len(models)) * (max_edges is None),
-                    f"Storing this path at {len(grid):,} times",
-                    "Lower n_times or time_ratio, or set max_edges.",
-                )
+        grid, models = _trace(run, variables, grid, limit, advance)
     if run.n_rises:
         warnings.warn(
             f"The loss rose in {run.n_rises} of {run.n_steps} steps, so the path is unstable. "
@@ -220,17 +210,38 @@ def potts_path(
             RuntimeWarning,
             stacklevel=2,
         )
-    reached, scores = sorted(models), None
-    summary = run.t0, settings.kappa, run.step_size, run.n_steps
+    summary, scores = (run.t0, settings.kappa, run.step_size, run.n_steps), None
+    # The folds need the memory.
     del run, data
     if folds is not None:
-        score = partial(_score_fold, settings, step_size, c, np.sort(grid[reached]), times is None)
+        score = partial(_score_fold, settings, step_size, c, np.sort(grid), times is None)
         with progress("Cross-validating", len(folds), enabled=progressbar) as advance:
             tables = cross_validate(score, folds, n_jobs, advance)
-        common, scores = min(map(len, tables)), np.full((len(folds), len(reached)), -np.inf)
-        scores[:, np.argsort(grid[reached])[:common]] = [table[:common, 0] for table in tables]
+        common, scores = min(map(len, tables)), np.full((len(folds), len(grid)), -np.inf)
+        scores[:, np.argsort(grid)[:common]] = [table[:common, 0] for table in tables]
         scores = np.ma.masked_invalid(scores)
-    return PottsPath(grid[reached], [models[k] for k in reached], *summary, scores)
+    return PottsPath(grid, models, *summary, scores)
+
+
+def _trace(
+    run: Bregman, variables: Variables, grid: np.ndarray, max_edges: float, advance: Any
+) -> tuple[np.ndarray, list[PottsModel]]:
+    """Return the times that the path reaches, in the order of the grid, and the model at each."""
+    order, times, models, stored = np.argsort(grid, kind="stable"), grid.copy(), {}, 0
+    for k, (time, *packed) in zip(order, run.visit(grid[order], max_edges, advance), strict=False):
+        times[k], models[k] = time, PottsModel.from_packed(variables, run.data.layout, *packed)
+        size = models[k].values.nbytes
+        stored += size
+        # Asking costs more than a small model does.
+        if size > 1e5:
+            to_come = len(grid) - len(models) if max_edges == np.inf else 0
+            require_memory(
+                stored + size * to_come,
+                f"Storing this path at {len(grid):,} times",
+                "Lower n_times or time_ratio, or set max_edges.",
+            )
+    reached = sorted(models)
+    return times[reached], [models[k] for k in reached]
 
 
 def _default_grid(n_times: int, time_ratio: float) -> np.ndarray:

@@ -27,7 +27,7 @@ class Point(NamedTuple):
     field_gradient: np.ndarray
     #: For each block, the Frobenius norms of the couplings and of their gradient.
     norms: np.ndarray
-    pulls: np.ndarray
+    gradient_norms: np.ndarray
     #: One number.
     loss: np.ndarray
 
@@ -53,7 +53,7 @@ def null_point(data: Likelihood) -> Point:
 def _measure(data: Likelihood, point: Point) -> None:
     """Fill in the loss and the gradient at the point's parameters."""
     offsets, pairs, bounds, _ = data.layout
-    couplings, fields, gradient, field_gradient, _, pulls, loss = point
+    couplings, fields, gradient, field_gradient, _, gradient_norms, loss = point
     single = data.single
     loss[0] = evaluate(data, couplings, fields, gradient, field_gradient)
     for e in range(len(pairs)):
@@ -63,20 +63,20 @@ def _measure(data: Likelihood, point: Point) -> None:
                 gradient[k] -= field_gradient[a] * single[b] + field_gradient[b] * single[a]
                 total += gradient[k] * gradient[k]
                 k += np.uint64(1)
-        pulls[e] = sqrt(total)
+        gradient_norms[e] = sqrt(total)
 
 
 @kernel
 def violation(data: Likelihood, point: Point, weights: Weights) -> float:
     """Return the largest violation of the conditions for a minimum, in standardised units."""
     bounds, couplings, gradient = data.layout.bounds, point.couplings, point.gradient
-    norms, pulls, (linear, ridge, units) = point.norms, point.pulls, weights
+    norms, gradient_norms, (linear, ridge, units) = point.norms, point.gradient_norms, weights
     worst = 0.0
     for a in range(len(point.fields)):
         worst = max(worst, abs(point.field_gradient[a]) / sqrt(data.single[a] + _FLOOR))
     for e in range(len(norms)):
         if norms[e] == 0.0:
-            worst = max(worst, (pulls[e] - linear[e]) / units[e])
+            worst = max(worst, (gradient_norms[e] - linear[e]) / units[e])
             continue
         total, slope = 0.0, linear[e] / norms[e] + ridge[e]
         for k in range(bounds[e], bounds[e + 1]):
@@ -108,9 +108,10 @@ def descend(
         if not value <= recent.max() * (1 + 1e-14) - 1e-4 * distance / step:
             step /= 3
             continue
-        bend = _bend(data, point, trial)
-        step = min(distance / bend, 1e4) if bend > 0.0 else 1.0
-        point, trial, swapped, recent[count % 8] = trial, point, not swapped, value
+        secant = _secant_product(data, point, trial)
+        step = min(distance / secant, 1e4) if secant > 0.0 else 1.0
+        point, trial, swapped = trial, point, not swapped
+        recent[count % 8] = value
         if violation(data, point, weights) <= target:
             return swapped, step, count
     return swapped, step, max_steps
@@ -126,7 +127,7 @@ def _objective(point: Point, weights: Weights) -> float:
 
 
 @inner(_nrt=True)
-def _bend(data: Likelihood, old: Point, new: Point) -> float:
+def _secant_product(data: Likelihood, old: Point, new: Point) -> float:
     """Return the product of a move and the change that it made to the gradient."""
     offsets, pairs, bounds, _ = data.layout
     single, change, total = data.single, new.field_gradient - old.field_gradient, 0.0
@@ -156,10 +157,10 @@ def _propose(data: Likelihood, old: Point, weights: Weights, step: float, new: P
         move = -step * old.field_gradient[a] / (single[a] + _FLOOR)
         fields[a] = old.fields[a] + move
         distance -= step * move * old.field_gradient[a]
-    stiffness, means = np.empty(largest * largest), np.empty(largest)
+    curvature, means = np.empty(largest * largest), np.empty(largest)
 
     for e in range(len(pairs)):
-        if old.norms[e] == 0.0 and old.pulls[e] <= weights.linear[e]:
+        if old.norms[e] == 0.0 and old.gradient_norms[e] <= weights.linear[e]:
             if new.norms[e] > 0.0:
                 after[bounds[e] : bounds[e + 1]], new.norms[e] = 0.0, 0.0
             continue
@@ -171,12 +172,11 @@ def _propose(data: Likelihood, old: Point, weights: Weights, step: float, new: P
                 k = a * width + b
                 scale = (single[top + a] * single[left + b] + joint[start + k] + _FLOOR) / step
                 block[k] = scale * before[start + k] - old.gradient[start + k]
-                stiffness[k] = scale + weights.ridge[e]
-        _threshold(block, stiffness, weights.linear[e])
+                curvature[k] = scale + weights.ridge[e]
+        _threshold(block, curvature, weights.linear[e])
         for k in range(len(block)):
-            distance += (
-                step * (stiffness[k] - weights.ridge[e]) * (block[k] - before[start + k]) ** 2
-            )
+            move = block[k] - before[start + k]
+            distance += step * (curvature[k] - weights.ridge[e]) * move**2
         new.norms[e] = _centre(block, height, width, means)
         for a in range(height):
             for b in range(width):
@@ -187,26 +187,26 @@ def _propose(data: Likelihood, old: Point, weights: Weights, step: float, new: P
 
 
 @inner(_nrt=True)
-def _threshold(force: np.ndarray, stiffness: np.ndarray, weight: float) -> None:
-    """Replace ``force`` by the x that minimises Σ (stiffness x²/2 - force x) + weight ‖x‖."""
-    total = stiffest = 0.0
-    for k in range(len(force)):
-        total, stiffest = total + force[k] * force[k], max(stiffest, stiffness[k])
+def _threshold(target: np.ndarray, curvature: np.ndarray, weight: float) -> None:
+    """Replace ``target`` by the x that minimises Σ (curvature x²/2 - target x) + weight ‖x‖."""
+    total = greatest = 0.0
+    for k in range(len(target)):
+        total, greatest = total + target[k] * target[k], max(greatest, curvature[k])
     if sqrt(total) <= weight:
-        force[:] = 0.0
+        target[:] = 0.0
         return
     # Newton's method climbs to r = ‖x‖ from below, since 1/‖x(r)/r‖ is concave.
-    radius = change = (sqrt(total) - weight) / stiffest
+    radius = change = (sqrt(total) - weight) / greatest
     while change > 1e-9 * radius:
         total = slope = 0.0
-        for k in range(len(force)):
-            inverse = 1 / (stiffness[k] * radius + weight)
-            square = (force[k] * inverse) ** 2
-            total, slope = total + square, slope + square * stiffness[k] * inverse
+        for k in range(len(target)):
+            inverse = 1 / (curvature[k] * radius + weight)
+            square = (target[k] * inverse) ** 2
+            total, slope = total + square, slope + square * curvature[k] * inverse
         change = (sqrt(total) - 1) * total / slope
         radius += change
-    for k in range(len(force)):
-        force[k] /= stiffness[k] + weight / radius
+    for k in range(len(target)):
+        target[k] /= curvature[k] + weight / radius
 
 
 @inner(_nrt=True)

@@ -25,14 +25,14 @@ class Reweighting:
         spread /= np.maximum(np.diff(offsets) - 1, 1)
         self.data, self.units = data, np.sqrt(2 * spread.clip(1e-12)[pairs].prod(axis=1))
         self.point, self._trial, self._step = null_point(data), null_point(data), 1.0
-        self._null_pulls = self.point.pulls / self.units
+        self._null_gradients = self.point.gradient_norms / self.units
 
     def strengths(self, penalty: Penalty) -> np.ndarray:
         """Return a falling grid, from the strength that leaves the graph (nearly) empty."""
-        pulls, gated = self._null_pulls.clip(1e-12), penalty.gates > 0
+        gradients, gated = self._null_gradients.clip(1e-12), penalty.gates > 0
         if penalty.selects:
-            return (pulls[gated] / penalty.gates[gated]).max() * 0.85 ** np.arange(50)
-        return (pulls / penalty.slope(pulls / 8, 1.0)).max() * 0.7 ** np.arange(50)
+            return (gradients[gated] / penalty.gates[gated]).max() * 0.85 ** np.arange(50)
+        return (gradients / penalty.slope(gradients / 8, 1.0)).max() * 0.7 ** np.arange(50)
 
     def objective(self, penalty: Penalty, strength: float) -> float:
         """Return the loss plus the penalty."""
@@ -46,13 +46,13 @@ class Reweighting:
         A ``rough`` fit is only scored, or leads to another. At the default ``tol`` it is held to a
         tenth of the strength, within bounds.
         """
-        top = max(self._null_pulls.max(), 1e-6)
+        top = max(self._null_gradients.max(), 1e-6)
         tol *= min(max(1000 * strength, 10 * top), 40 * top) if rough else top
-        sizes, pulls = self.point.norms * self.units, self.point.pulls / self.units
+        sizes, gradients = self.point.norms * self.units, self.point.gradient_norms / self.units
         # EM never leaves a cusp or a pole. A block that passes its gate is first weighted as if
         # it stood at its unpenalised size.
-        jumps = (sizes == 0) & (penalty.powers < 1) & (pulls > strength * penalty.gates)
-        weights = self._weights(penalty, strength, np.where(jumps, pulls, sizes))
+        jumps = (sizes == 0) & (penalty.powers < 1) & (gradients > strength * penalty.gates)
+        weights = self._weights(penalty, strength, np.where(jumps, gradients, sizes))
         history, share = [], 0.01 if jumps.any() else _SHARE
         while (gap := violation(self.data, self.point, weights)) > tol and max_iter > 0:
             target, limit = max(share * gap, tol / 2), min(max_iter, _BATCH)

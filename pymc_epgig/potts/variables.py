@@ -1,5 +1,6 @@
 """Categorical columns, coded by the declared or else the natural order of their levels."""
 
+import re
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,7 +11,9 @@ from pymc_epgig.data.input.labels import name_of, sort_names
 from pymc_epgig.data.input.reading import read_table
 from pymc_epgig.data.input.tables import Label, Table
 from pymc_epgig.data.input.weights import read_weights
-from pymc_epgig.potts.ordering import sort_levels
+
+#: A hyphen is a minus sign only at the start: elsewhere it joins a range, such as "18-24".
+_NUMBER = re.compile(r"((?:^[-+])?\d+(?:\.\d+)?)")
 
 
 @dataclass(frozen=True)
@@ -85,7 +88,7 @@ def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Any], np.
     if j in table.declared:
         names = [name for name in table.declared[j] if name in given]
     elif any(isinstance(level, str) for level in given.values()):
-        names = sort_levels(given)
+        names = sorted(given, key=_natural_key)
     else:
         names = sort_names(given)
     codes, found = labels.find(names)[rows], [given[name] for name in names]
@@ -100,3 +103,9 @@ def _code_column(table: Table, j: int, rows: np.ndarray) -> tuple[list[Any], np.
             "these are categories."
         )
     return levels, codes
+
+
+def _natural_key(level: Label) -> tuple[list[str | float], str]:
+    """Order labels of any types as text, in any case, with the numbers in them taken by value."""
+    parts = _NUMBER.split(str(level).strip().casefold().replace("−", "-"))
+    return [float(part) if k % 2 else part for k, part in enumerate(parts)], str(level)

@@ -34,7 +34,8 @@ _LARGE_SHAPE = 1e3
 def log_mass(variable: Variable) -> float:
     """Return the term that :func:`log_density` leaves out, to be subtracted from it."""
     k, gamma, beta, alpha = variable
-    return tilted_normalizer(gamma, beta, alpha, 0.0)[0] + (k and k * LOG_2 + math.lgamma(k))
+    mass = tilted_normalizer(gamma, beta, alpha, 0.0)[0]
+    return mass + (k * LOG_2 + math.lgamma(k)) if k else mass
 
 
 @inner
@@ -125,7 +126,8 @@ def log_tail(s: float, upper: bool, variable: Variable) -> float:
     top, slope = log_density(s, variable)
     # So far out, the tangent's integral is as good as the rounding of the density allows.
     far = top - mass < -1e8
-    if not (far or (alpha and (k or beta))) and abs(s) < EDGE and k + abs(gamma) < _LARGE_SHAPE:
+    at_limit = alpha == 0.0 or (k == 0.0 and beta == 0.0)
+    if at_limit and not far and abs(s) < EDGE and k + abs(gamma) < _LARGE_SHAPE:
         area, is_upper = _area_at_limit(s, variable)
         result = top - mass + math.log(area)
         if result < _NEARLY_ALL:
@@ -141,7 +143,7 @@ def _centre(variable: Variable) -> float:
     k, gamma, beta, alpha = variable
     total = math.hypot(gamma, concentration(beta, alpha)) + abs(gamma)
     above, below = (total, alpha) if gamma >= 0.0 else (beta, total)
-    return math.log(above) - math.log(below) + (k and math.log(2 * k))
+    return math.log(above) - math.log(below) + (math.log(2 * k) if k else 0.0)
 
 
 @inner
