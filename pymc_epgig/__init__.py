@@ -5,7 +5,7 @@ Names load on first use, so that an EM fit imports neither PyMC nor matplotlib.
 
 import lazy_loader
 
-from pymc_epgig._pickles import find_moved_modules
+from pymc_epgig._migrations import find_moved_modules
 
 find_moved_modules()
 

@@ -15,11 +15,12 @@ from pymc_epgig.data.input.tables import Table
 from pymc_epgig.data.input.weights import fitting_weights
 from pymc_epgig.data.outliers import check_far_outcomes, check_far_values
 from pymc_epgig.data.problem import Problem, locate
+from pymc_epgig.data.terms import TERMS, Request, term_keywords
 from pymc_epgig.data.terms.bounds import ColumnSummary, find_bounds
-from pymc_epgig.data.terms.factors import find_factors
-from pymc_epgig.data.terms.random_effects import read_random
+from pymc_epgig.data.terms.random_effects import Grouping, read_random
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response, get_family
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.moments import column_extremes, column_moments
 
 
@@ -32,7 +33,6 @@ def prepare(
     unpenalized: Any = None,
     blocks: Any = None,
     random: Any = None,
-    smooth: Any = None,
     missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
@@ -41,6 +41,7 @@ def prepare(
     standardize: bool = True,
     declared_classes: bool = True,
     folding: Folding | None = None,
+    **terms: Any,
 ) -> Problem:
     """Check a user's data and describe the standardised problem.
 
@@ -60,8 +61,6 @@ def prepare(
         The columns of each block, by its name.
     random : sequence, optional
         Names or positions of columns that label groups of rows. A tuple of them makes one label.
-    smooth : sequence, optional
-        Names, positions or a mask of the columns that get a curve.
     missing : {"error", "fill"}
     sample_weight : array-like of shape (n,), optional
         Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
@@ -77,6 +76,8 @@ def prepare(
         Whether a categorical y sorts as it declares. A scikit-learn classifier's must not.
     folding : Folding, optional
         The folds that the reduction of a Dask table must keep apart.
+    **terms
+        The keywords of the kinds of term, such as ``smooth``.
 
     Examples
     --------
@@ -84,7 +85,67 @@ def prepare(
     >>> problem.X.T, problem.to_user(np.array([2.0]))[0]
     (array([[-1.,  1.]]), array([2., 0.]))
     """
-    family = get_family(family)
+    family, terms = get_family(family), _given_terms(terms)
+    _check_arguments(X, y, missing)
+    rows, reduced = {"y": y, "sample_weight": sample_weight, "offset": offset}, None
+    if is_dask(X):
+        _refuse_for_dask(family, missing, random=random, **terms, trials=trials)
+        outline = _checked_outline(X, groups, unpenalized, blocks)
+        reduced = reduce_table(X, outline, folding, **rows).with_fitting_weights()
+        table, response, classes = reduced.table, reduced.response, None
+    else:
+        table = read_table(X, missing=missing)
+        response, classes = read_response(
+            family, table, **rows, trials=trials, declared_classes=declared_classes
+        )
+        if sample_weight is not None:
+            response = response._replace(weights=fitting_weights(response.weights))
+    family.require_outcomes(response)
+    family, weights = family.adapted(response, len(classes or ())), response.counts
+
+    groupings, level_labels, levels = read_random(random, table)
+    response = response._replace(levels=levels)
+    free = _read_unpenalized(unpenalized, table, groupings)
+    request = Request(table, weights, terms, free, fit_intercept, groupings)
+    schema, inputs = _find_terms(request, groups).with_classes(classes).learn(table, weights)
+    raw = reduced.design(schema) if reduced else _contiguous(schema.design(inputs))
+
+    table, moments = inputs.filled, column_moments(raw, weights)
+    _require_finite(table, schema, locate(*moments, fit_intercept)[1])
+    summary = _summarize(table, schema, *moments, weights, reduced)
+    lower, upper = find_bounds(table, summary)
+    far = {}
+    # A reduced table has no rows of the user's, and a response that was read has been checked.
+    if not (reduced or isinstance(y, Response)):
+        far = check_far_values(table, weights, summary)
+        check_far_outcomes(table, response, family)
+
+    column_blocks = _read_blocks(blocks, request, schema)
+    problem = Problem.standardized(
+        replace(schema, column_blocks=column_blocks, lower=lower, upper=upper),
+        family,
+        raw,
+        response,
+        moments,
+        unpenalized=free[schema.feature_columns] & ~schema.always_shrunk,
+        fit_intercept=fit_intercept,
+        standardize=standardize,
+        level_labels=level_labels,
+        reduction=reduced.reduction if reduced else None,
+        usual_ranges={int(schema.first_features[j]): usual for j, usual in far.items()},
+    )
+    _require_whole_groups(problem)
+    return problem
+
+
+def _given_terms(terms: dict[str, Any]) -> dict[str, Any]:
+    """Return the keywords of terms that have a value, and refuse any that no term has."""
+    if unknown := [name for name in terms if name not in term_keywords()]:
+        raise TypeError(f"The model got an unexpected keyword argument {unknown[0]!r}.")
+    return {name: value for name, value in terms.items() if value is not None}
+
+
+def _check_arguments(X: Any, y: Any, missing: Any) -> None:
     if isinstance(X, str):
         raise TypeError(
             f"X must be a table, not the text {X[:60]!r}: there is no formula language. Pass the "
@@ -94,96 +155,59 @@ def prepare(
         raise ValueError("The fit requires y to be passed, but the target y is None.")
     if not (isinstance(missing, str) and missing in ("error", "fill")):
         raise ValueError(f"missing must be 'error' or 'fill', not {missing!r}.")
-    rows, reduced = {"y": y, "sample_weight": sample_weight, "offset": offset}, None
-    if is_dask(X):
-        options = {"random": random, "smooth": smooth, "trials": trials}
-        refuse_rows(
-            {f"A {family.name} model": not family.quadratic, 'missing="fill"': missing == "fill"}
-            | {name: value is not None for name, value in options.items()}
-        )
-        table = outline_of(X)
-        # A mistake in these should not wait for the pass over the data.
-        for j in table.labels.keys() - table.declared:
-            table.require_numbers(j)
-        read_groups(groups, table)
-        read_blocks(blocks, table, read_mask(unpenalized, table, "unpenalized"))
-        reduced = reduce_table(X, table, folding, **rows).with_fitting_weights()
-        table, response, classes = reduced.table, reduced.response, None
-    else:
-        table = read_table(X, missing=missing)
-        response, classes = read_response(
-            family, table, **rows, trials=trials, declared_classes=declared_classes
-        )
-        # A response that was read before, for a refit, keeps the weights of its first fit.
-        if sample_weight is not None:
-            response = response._replace(weights=fitting_weights(response.weights))
-    family.require_outcomes(response)
-    family = family.adapted(response, len(classes or ()))
-    weights = response.counts
-    free = read_mask(unpenalized, table, "unpenalized")
-    groupings, labels, levels = read_random(random, table)
+
+
+def _refuse_for_dask(family: Family, missing: str, **options: Any) -> None:
+    refuse_rows(
+        {f"A {family.name} model": not family.quadratic, 'missing="fill"': missing == "fill"}
+        | {name: value is not None for name, value in options.items()}
+    )
+
+
+def _checked_outline(X: Any, groups: Any, unpenalized: Any, blocks: Any) -> Table:
+    """Return a Dask table's outline. A mistake in these should not wait for the pass over it."""
+    table = outline_of(X)
+    for j in table.labels.keys() - table.declared:
+        table.require_numbers(j)
+    read_groups(groups, table)
+    read_blocks(blocks, table, read_mask(unpenalized, table, "unpenalized"))
+    return table
+
+
+def _read_unpenalized(chosen: Any, table: Table, groupings: tuple[Grouping, ...]) -> np.ndarray:
+    """Return a mask of the columns that are not shrunk: those chosen, and any that label rows."""
+    free = read_mask(chosen, table, "unpenalized")
     labelling = sorted({j for grouping in groupings for j in grouping.columns})
-    if groupings:
-        response = response._replace(levels=levels)
-    for j in (j for j in labelling if free[j]):
+    if both := [j for j in labelling if free[j]]:
         raise ValueError(
-            f"{table.describe(j)} is in random, so it has no coefficient to leave unpenalized. "
-            "To have both, add a copy of it under another name."
+            f"{table.describe(both[0])} is in random, so it has no coefficient to leave "
+            "unpenalized. To have both, add a copy of it under another name."
         )
     free[labelling] = True
-    factors = find_factors(table, free, fit_intercept, labelling)
-    schema = Schema(table.shape[1], table.columns, factors, read_groups(groups, table))
-    schema = schema.with_classes(classes).learn(table, weights, read_mask(smooth, table, "smooth"))
-    # The curve of an unpenalized column is shrunk, and so needs a block.
-    unshrunk = free & ~np.isin(np.arange(len(free)), schema.feature_columns[schema.curved])
-    schema = replace(schema, column_blocks=read_blocks(blocks, table, unshrunk), random=groupings)
+    return free
 
-    raw, table = (
-        reduced.design(schema) if reduced else schema.design(table),
-        schema.without_gaps(table),
-    )
-    if not (sparse.issparse(raw) or raw.flags.forc):
-        raw = raw.copy(order="K")
-    mean, variance = column_moments(raw, weights)
-    center, spread = locate(mean, variance, fit_intercept)
-    for j in schema.feature_columns[~np.isfinite(spread)][:1]:
+
+def _find_terms(request: Request, groups: Any) -> Schema:
+    """Return a schema with the terms of every kind, which have yet to learn."""
+    table = request.table
+    # The moments of the design would show such values too, but only after terms had read them.
+    if request.keywords or table.missing == "fill":
         table.require_finite()
-        raise ValueError(f"{table.describe(j)} has values too large to square. Rescale it.")
-    summary = _summarize(table, schema, mean, variance, weights, reduced)
-    lower, upper = find_bounds(table, summary)
-    # A reduced table has no rows of the user's, and a response that was read has been checked.
-    far = {}
-    if not (reduced or isinstance(y, Response)):
-        far = check_far_values(table, weights, summary)
-        check_far_outcomes(table, response, family)
-    kept = np.flatnonzero(spread)
-    scale = spread[kept] if standardize else np.ones(len(kept))
+    terms = tuple(term for kind in TERMS.values() for term in kind.find(request))
+    return Schema(table.shape[1], table.columns, terms, read_groups(groups, table))
 
-    penalized = ~free[schema.feature_columns[kept]] | schema.curved[kept]
-    codes = np.where(penalized, schema.feature_groups[kept], table.shape[1] + raw.shape[1] + kept)
-    if blocks is not None:
-        pairs = np.unique([codes[penalized], schema.feature_blocks[kept][penalized]], axis=1)
-        for group in pairs[0, 1:][np.diff(pairs[0]) == 0][:1]:
-            raise ValueError(f"The group {schema.group_names[group]!r} lies in several blocks.")
-    y_center = family.center(response) if fit_intercept else 0.0
-    return Problem(
-        schema=replace(schema, lower=lower, upper=upper),
-        family=family,
-        raw=raw,
-        response=response._replace(y=response.y - y_center),
-        y_center=y_center,
-        kept=kept,
-        center=center[kept],
-        scale=scale,
-        norms=spread[kept] / scale,
-        groups=(np.cumsum(np.bincount(codes) > 0) - 1)[codes],
-        penalized=penalized,
-        fit_intercept=bool(fit_intercept),
-        standardize=bool(standardize),
-        level_labels=labels,
-        reduction=reduced.reduction if reduced else None,
-        usual_ranges={int(schema.first_features[j]): usual for j, usual in far.items()},
-    ).damped(schema.damping)
+
+def _contiguous(X: Matrix) -> Matrix:
+    return X if sparse.issparse(X) or X.flags.forc else X.copy(order="K")
+
+
+def _require_finite(table: Table, schema: Schema, spread: np.ndarray) -> None:
+    """Refuse the first column behind a feature whose spread is not finite."""
+    if len(columns := schema.feature_columns[~np.isfinite(spread)]):
+        table.require_finite()
+        raise ValueError(
+            f"{table.describe(columns[0])} has values too large to square. Rescale it."
+        )
 
 
 def _summarize(
@@ -195,13 +219,29 @@ def _summarize(
     reduced: Reduced | None,
 ) -> ColumnSummary:
     """Summarise a table's numeric columns, given the moments of the features."""
-    features = schema.first_features[table.numeric]
-    # A column of labels has no feature, and a spread of 0 gives it no bounds.
-    labelling = [j for grouping in schema.random for j in grouping.columns]
-    features[np.isin(table.numeric, labelling)] = -1
-    mean, sd = np.append(mean, 0.0)[features], np.sqrt(np.append(variance, 0.0)[features])
+    # A column that labels the rows has no feature, and a spread of 0 gives it no bounds.
+    means, sds = np.zeros((2, table.shape[1]))
+    columns, features = schema.numeric.inputs, schema.features_of(schema.numeric)
+    means[columns], sds[columns] = mean[features], np.sqrt(variance[features])
     if reduced:
         extremes, count = column_extremes(table.numbers), reduced.reduction.counts.sum()
     else:
         extremes, count = column_extremes(table.numbers, weights > 0), np.count_nonzero(weights)
-    return ColumnSummary(mean, sd, *extremes, count)
+    return ColumnSummary(means[table.numeric], sds[table.numeric], *extremes, count)
+
+
+def _read_blocks(blocks: Any, request: Request, schema: Schema) -> tuple[str | None, ...] | None:
+    """Return each column's block. An unpenalized one needs a block if it has a curve, say."""
+    unshrunk = request.unpenalized.copy()
+    unshrunk[schema.feature_columns[schema.always_shrunk]] = False
+    return read_blocks(blocks, request.table, unshrunk)
+
+
+def _require_whole_groups(problem: Problem) -> None:
+    """Refuse a group that lies in several blocks."""
+    schema, shrunk = problem.schema, problem.kept[problem.penalized]
+    if not schema.block_names:
+        return
+    groups, _ = np.unique([schema.feature_groups[shrunk], schema.feature_blocks[shrunk]], axis=1)
+    if len(repeated := groups[1:][np.diff(groups) == 0]):
+        raise ValueError(f"The group {schema.group_names[repeated[0]]!r} lies in several blocks.")

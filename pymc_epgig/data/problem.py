@@ -10,17 +10,16 @@ from scipy import sparse
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.dask.reduction import Reduction
 from pymc_epgig.data.outliers import UsualRange
-from pymc_epgig.data.terms.features import values_of
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.gather import gather
-from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.linalg.moments import column_moments
 
 
 @dataclass(frozen=True, eq=False)
 class Problem:
-    """What an engine needs to fit a model. Make one with :func:`prepare`.
+    """What an engine needs to fit a model. It comes from :func:`prepare` or a ``ModelSpec``.
 
     Constant features are left out: ``X`` and the arrays with an entry per column describe the
     features listed in ``kept``. :meth:`to_user` gives the others a coefficient of 0.
@@ -50,7 +49,7 @@ class Problem:
     level_labels : tuple of str
         The name of each level of the groupings, such as ``subject[308]``.
     reduction : Reduction or None
-        If there is one, the rows only stand in for those of a Dask table.
+        If there is one, the rows only have the moments of those of a Dask table.
     usual_ranges : dict
         For each feature that has far values, the range of the others.
     """
@@ -71,6 +70,48 @@ class Problem:
     level_labels: tuple[str, ...]
     reduction: Reduction | None = field(default=None, kw_only=True)
     usual_ranges: dict[int, UsualRange] = field(default_factory=dict, kw_only=True)
+
+    @classmethod
+    def standardized(
+        cls,
+        schema: Schema,
+        family: Family,
+        raw: Matrix,
+        response: Response,
+        moments: tuple[np.ndarray, np.ndarray],
+        *,
+        unpenalized: np.ndarray,
+        fit_intercept: bool,
+        standardize: bool,
+        **details: Any,
+    ) -> Self:
+        """Centre and scale a design, given its features' means and variances.
+
+        ``unpenalized`` is a mask of the features, and ``details`` are the last three attributes.
+        """
+        center, spread = locate(*moments, fit_intercept)
+        kept = np.flatnonzero(spread)
+        scale = spread[kept] if standardize else np.ones(len(kept))
+        penalized, groups = ~unpenalized[kept], schema.feature_groups[kept]
+        # Each unpenalized feature is a group of its own, after all the others.
+        groups = np.where(penalized, groups, groups.max(initial=0) + 1 + kept)
+        y_center = family.center(response) if fit_intercept else 0.0
+        return cls(
+            schema=schema,
+            family=family,
+            raw=raw,
+            response=response._replace(y=response.y - y_center),
+            y_center=y_center,
+            kept=kept,
+            center=center[kept],
+            scale=scale,
+            norms=spread[kept] / scale,
+            groups=(np.cumsum(np.bincount(groups) > 0) - 1)[groups],
+            penalized=penalized,
+            fit_intercept=bool(fit_intercept),
+            standardize=bool(standardize),
+            **details,
+        ).with_prior_scale(schema.prior_scale)
 
     @property
     def y(self) -> np.ndarray:
@@ -172,11 +213,11 @@ class Problem:
             center=center[self.kept],
             scale=scale,
             norms=np.where(spread == 0, 1.0, spread / scale),
-        ).damped(schema.damping)
+        ).with_prior_scale(schema.prior_scale)
 
-    def damped(self, damping: np.ndarray) -> Self:
+    def with_prior_scale(self, prior_scale: np.ndarray) -> Self:
         """Return the problem with each standardised feature multiplied by a factor."""
-        factors = damping[self.kept] if self.standardize else 1.0
+        factors = prior_scale[self.kept] if self.standardize else 1.0
         return replace(self, scale=self.scale / factors, norms=self.norms * factors)
 
     def scaled_by_usual_rows(self) -> Self:
@@ -188,7 +229,7 @@ class Problem:
             return self
         factors, counts = np.ones(self.raw.shape[1]), self.response.counts
         for feature, usual in self.usual_ranges.items():
-            values = values_of(self.raw, feature)
+            values = dense(self.raw[:, [feature]])[:, 0]
             rest = np.where(usual.excludes(values), 0.0, counts)
             spread, usual_spread = (
                 locate(*column_moments(values[:, None], weights), self.fit_intercept)[1].item()
@@ -196,14 +237,15 @@ class Problem:
             )
             if usual_spread > 0:
                 factors[feature] = spread / usual_spread
-        return self.damped(factors)
+        return self.with_prior_scale(factors)
 
     def restricted(self, columns: np.ndarray) -> Self:
         """Return the problem of some columns alone, given as a mask, with no blocks or levels."""
         parts = {
             k: getattr(self, k)[columns] for k in ("kept", "center", "scale", "norms", "penalized")
         }
-        schema = replace(self.schema, column_blocks=None, random=())
+        terms = tuple(term for term in self.schema.terms if term not in self.schema.random)
+        schema = replace(self.schema, terms=terms, column_blocks=None)
         groups = np.unique(self.groups[columns], return_inverse=True)[1]
         return replace(self, schema=schema, groups=groups, **parts)
 

@@ -21,6 +21,7 @@ from pymc_epgig.data.folds import Units, check_folds, make_folds, tabulate
 from pymc_epgig.data.input.reading import require_aligned
 from pymc_epgig.data.input.response import read_offset
 from pymc_epgig.data.ordering import content_order
+from pymc_epgig.data.terms import term_keywords
 from pymc_epgig.data.terms.random_effects import level_codes, subjects
 from pymc_epgig.data.terms.splines import name_shape
 from pymc_epgig.em.hyperparameters.blocks import common_prior
@@ -35,6 +36,7 @@ from pymc_epgig.em.solver.rotation import effective_rows
 from pymc_epgig.em.solver.working_set import Position
 from pymc_epgig.em.tuning import TunedFit, Tuner, default_concavities
 from pymc_epgig.families import Family, get_family
+from pymc_epgig.model.draws import row_predictor
 from pymc_epgig.model.noise import require_repeats
 from pymc_epgig.priors.prior import ShrinkagePrior
 
@@ -44,7 +46,20 @@ _log = logging.getLogger(__name__)
 _SKLEARN_ZERO = 1e-5
 
 
+def takes_term_keywords[T: type](cls: T) -> T:
+    """Give a class that is to be a dataclass a field for each term's keyword that it lacks.
+
+    scikit-learn finds an estimator's parameters in its signature, so ``**terms`` would not do.
+    """
+    for keyword in term_keywords():
+        if not hasattr(cls, keyword):
+            cls.__annotations__[keyword] = Any
+            setattr(cls, keyword, None)
+    return cls
+
+
 @dataclass(eq=False, repr=False)
+@takes_term_keywords
 class EPGIGModel(RoutesToSplitter, BaseEstimator):
     """The search and the fit. A subclass picks the family, and predicts.
 
@@ -77,33 +92,49 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
 
     def _fit(self, family: Family, X: Any, y: Any, params: dict[str, Any], **rows: Any) -> Self:
         keywords = self._split_keywords(params)
-        max_iter = check_count("max_iter", self.max_iter)
-        tol = check_number("tol", self.tol, positive=True)
-        strengths = _read_grid("strength", self.strength, ("cv", "ebic", "1se"))
-        concavities = _read_grid("concavity", self.concavity, ("cv", "ebic"))
+        # A mistake in these should not wait for a pass over the data.
+        self._read_settings()
         require_aligned(X=X, y=y, **keywords)
         if isinstance(y, np.ndarray) and y.shape[1:] == (1,):
             y = column_or_1d(y, warn=True)
-        problem, origins = prepare(
+        terms: dict[str, Any] = {name: getattr(self, name, None) for name in term_keywords()}
+        problem = prepare(
             X,
             y,
             family=family,
             groups=self.groups,
             unpenalized=self.unpenalized,
-            smooth=self.smooth,
             blocks=self.blocks,
             random=self.random,
             missing=self.missing,
             fit_intercept=self.fit_intercept,
             standardize=self.standardize,
             folding=Folding(self.cv, self.random_state, keywords),
+            **terms,
             **rows,
-        ).single_trials()
+        )
+        self._fit_problem(problem, X, y, keywords)
+        self.row_inputs_ = tuple(k for k in ("offset", "trials") if rows.get(k) is not None)
+        return self
+
+    def _read_settings(self) -> tuple[np.ndarray | None, np.ndarray | None, float, int]:
+        """Return the checked strengths and concavities, ``tol`` and ``max_iter``."""
+        max_iter = check_count("max_iter", self.max_iter)
+        tol = check_number("tol", self.tol, positive=True)
+        strengths = _read_grid("strength", self.strength, ("cv", "ebic", "1se"))
+        return strengths, _read_grid("concavity", self.concavity, ("cv", "ebic")), tol, max_iter
+
+    def _fit_problem(
+        self, problem: Problem, X: Any = None, y: Any = None, keywords: dict[str, Any] | None = None
+    ) -> None:
+        """Search and fit. Only a splitter in ``cv`` needs the other arguments."""
+        strengths, concavities, tol, max_iter = self._read_settings()
+        problem, origins = problem.single_trials()
         prior = common_prior(self.prior, problem.schema)
         require_repeats(problem)
         require_room(problem, max(6 * PER_DECADE, np.size(self.strength)))
         design, contrasts = make_design(problem), np.empty(0, dtype=np.intp)
-        design.separation.warn(stacklevel=3)
+        design.separation.warn(stacklevel=4)
         units = problem.reduction or _find_units(problem)
         if strengths is None:
             # The folds of a tall problem share this matrix, so it is no extra work.
@@ -134,22 +165,20 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             )
             if sparse_fit.surface and self._tries_ridge(prior):
                 fit = tuner.fit_ridge_if_better(sparse_fit.surface) or sparse_fit
-        warn_unconverged(tuner.failed, tuner.total, max_iter, stacklevel=5)
+        warn_unconverged(tuner.failed, tuner.total, max_iter, stacklevel=6)
         # What a deliberately sparse fit leaves unexplained is no fault of the family's.
-        warn_unsuited(design.problem, fit.closest, stacklevel=4)
+        warn_unsuited(design.problem, fit.closest, stacklevel=5)
 
         self._record(design.problem, fit)
         self._sparse_coef = None
         if fit is not sparse_fit:
             self._sparse_coef = sparse_fit.path.coef[sparse_fit.chosen].copy()
             _log.info("%s chose ridge, which has no zeros. See force_sparse.", type(self).__name__)
-        self.row_inputs_ = tuple(k for k in ("offset", "trials") if rows.get(k) is not None)
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
         self.contrasts_ = np.array(names, dtype=object)
         self.fold_grouping_ = None
         if folds and subject is not None and (self.cv is None or isinstance(self.cv, Integral)):
             self.fold_grouping_ = problem.schema.random[subject].name
-        return self
 
     def _tries_ridge(self, prior: ShrinkagePrior | None) -> bool:
         """Tell whether the whole choice of a penalty is left to cross-validation."""
@@ -225,9 +254,9 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     @property
     def feature_importances_(self) -> np.ndarray:
         """The norm of each input column's standardised ``sparse_coef_``: 0 if it is left out."""
-        sd = self.path_.scale * (self.schema_.damping if self.standardize else 1.0)
+        sd = self.path_.scale * (self.schema_.prior_scale if self.standardize else 1.0)
         squares = np.square(np.atleast_2d(self.sparse_coef_) * sd).sum(axis=0)
-        return np.sqrt(np.bincount(self.schema_.feature_columns, squares, self.n_features_in_))
+        return np.sqrt(self.schema_.sum_by_column(squares))
 
     @property
     def shapes_(self) -> dict[Any, str]:
@@ -295,13 +324,19 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
                 "sklearn.set_config(enable_metadata_routing=True) and leave scoring at None: "
                 "scikit-learn's named scorers and cross_val_predict cannot pass an offset on."
             )
-        coef = self.coef_.T if classes else self.coef_.ravel()
-        linear = (self.schema_.encode(X, type(self).__name__) @ coef + self.intercept_).T
+        design = self.schema_.encode(X, type(self).__name__)
+        axes = (len(classes),) if classes else ()
+        levels, effects = np.empty((0, 0), dtype=np.int64), None
         if self.schema_.random:
+            # Every new level takes the last place, whose effect is 0.
             known = self.random_effects_
-            codes = level_codes(self.schema_.random, list(known), self.schema_.read(X))
-            effects = np.array([*known.values(), np.zeros(linear.shape[:-1])])
-            linear += effects[codes.clip(max=len(known))].sum(axis=0).T
+            levels = level_codes(self.schema_.random, list(known), self.schema_.read(X))
+            levels = levels.clip(max=len(known))
+            effects = np.array([*known.values(), np.zeros(axes)]).T[None, None]
+        # The estimate is one draw of one chain.
+        coef = self.coef_.reshape(1, 1, *axes, design.shape[1])
+        intercept = np.reshape(self.intercept_, (1, 1, *axes))
+        linear = row_predictor(design, levels, coef, intercept, effects)[0, 0]
         if offset is not None:
             table = self.schema_.read(X)
             offset = read_offset(offset, table, classes)

@@ -88,6 +88,7 @@ def em_path(
     tol: float = 1e-3,
     max_iter: int = 100_000,
     progressbar: bool = True,
+    **terms: Any,
 ) -> PathResult:
     r"""Return MAP estimates over a range of strengths, each started from the one before.
 
@@ -146,6 +147,8 @@ def em_path(
         The most passes over the non-zero coefficients at one strength.
     progressbar : bool
         Whether to show a bar once the work has taken two seconds.
+    **terms
+        The keyword of any other registered kind of term.
 
     Examples
     --------
@@ -173,6 +176,7 @@ def em_path(
         trials=trials,
         fit_intercept=fit_intercept,
         standardize=standardize,
+        **terms,
     ).single_trials()[0]
     design = make_design(problem)
     design.separation.warn()

@@ -2,5 +2,5 @@
 
 import lazy_loader
 
-# Reading a saved result needs only `record`, which does not load PyMC.
+# Reading a saved result needs only `model.spec`, which does not load PyMC.
 __getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

@@ -14,7 +14,7 @@ from pymc_epgig._checks import check_number
 from pymc_epgig.hierarchy.coefficients import Coefficients
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.transforms import SHARPEST, is_sharp
-from pymc_epgig.model.terms import check_prior
+from pymc_epgig.model.block_priors import check_prior
 from pymc_epgig.priors import AdaptivePrior
 from pymc_epgig.priors.default import Prior
 from pymc_epgig.priors.groups import group_codes

@@ -11,7 +11,7 @@ from pytensor.tensor import TensorVariable
 
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
-from pymc_epgig.model.record import VARIABLE
+from pymc_epgig.model.spec import VARIABLE
 
 
 @dataclass(frozen=True, eq=False)

@@ -9,6 +9,7 @@ import pymc as pm
 import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
+from pymc_epgig._migrations import FORMAT
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data import Problem, prepare
 from pymc_epgig.gibbs.target import Target
@@ -16,11 +17,11 @@ from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.levels import add_level
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
 from pymc_epgig.model.noise import require_noise, require_repeats
-from pymc_epgig.model.record import DIMENSION, FORMAT, PARTS, REDUCED, REDUCED_ROW, VARIABLE, Record
-from pymc_epgig.model.terms import Term
+from pymc_epgig.model.spec import DIMENSION, PARTS, REDUCED, REDUCED_ROW, VARIABLE, ModelSpec
 from pymc_epgig.priors.default import Prior
 
 
@@ -41,6 +42,7 @@ def build_model(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
+    **terms: Any,
 ) -> pm.Model:
     """Build a sparse regression.
 
@@ -96,6 +98,8 @@ def build_model(
         has a column for each class.
     trials : array-like of shape (n,), optional
         The number of trials in each row of a logistic model.
+    **terms
+        The keyword of any other registered kind of term.
 
     Returns
     -------
@@ -123,19 +127,19 @@ def build_model(
     ['sigma', 'global_scale', 'sparsity', 'coef', 'intercept']
     """
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
-    terms = {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
+    terms |= {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
     terms |= {"smooth": smooth, "missing": missing}
     problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
     _require_room(problem)
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
-    priors = Term.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
+    priors = BlockPrior.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
     description = Description(problem, *priors)
     require_repeats(problem)
     require_noise(problem)
     description.separation.warn()
     parts["events"] = problem.family.censored or None
-    record = Record.of(description, tuple(name for name in PARTS if parts[name] is not None))
+    record = ModelSpec.of(description, tuple(name for name in PARTS if parts[name] is not None))
     coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
     coords |= record.labels
     if problem.schema.grouped:
@@ -168,7 +172,7 @@ def _require_room(problem: Problem) -> None:
     )
 
 
-def _add_hierarchy(description: Description, record: Record) -> None:
+def _add_hierarchy(description: Description, record: ModelSpec) -> None:
     problem, family, y_scale = description.problem, description.family, record.response_sd
     parameters = [p.prior(pm, p.name, y_scale) for p in family.parameters if p.prior]
     sparsity: Any = 0.0

@@ -28,9 +28,9 @@ from pymc_epgig.model.draws import (
     count_observations,
     observation_rows,
     pointwise_log_likelihood,
+    row_predictor,
     split_row,
 )
-from pymc_epgig.model.predictor import row_predictor
 
 #: A noise scale of this share of y's spread has collapsed.
 COLLAPSED = 1e-5

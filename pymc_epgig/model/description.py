@@ -6,14 +6,14 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.collinearity import needed_contrasts, unpenalize
 from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separation
 from pymc_epgig.families import Family, Response
+from pymc_epgig.linalg.matrices import dense
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.draws import DERIVED
-from pymc_epgig.model.terms import UNPENALIZED, Term
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, default, normal
 from pymc_epgig.priors.default import Prior
 
@@ -49,21 +49,21 @@ class Description:
     Attributes
     ----------
     problem : Problem
-    shrunk : Term
-        The term of the problem's penalized columns.
-    blocks : tuple of Term
+    shrunk : BlockPrior
+        The prior of the problem's penalized columns.
+    blocks : tuple of BlockPrior
         If there are any, these take its place. :attr:`parts` then describes their priors.
     """
 
     problem: Problem
-    shrunk: Term
-    blocks: tuple[Term, ...] = ()
+    shrunk: BlockPrior
+    blocks: tuple[BlockPrior, ...] = ()
 
     def __post_init__(self) -> None:
         if self.family.scaled and not self.family.unit(self.problem.response):
             raise ValueError("y is constant, so there is no noise level to estimate.")
         self.family.require_posterior(self.problem.response)
-        orders = (getattr(term.prior, "q", 2) for term in self.blocks or [self.shrunk])
+        orders = (getattr(block.prior, "q", 2) for block in self.blocks or [self.shrunk])
         if self.family.axes and (q := next((q for q in orders if q != 2), None)):
             raise ValueError(
                 f"prior has q = {q:g}, but only q = 2 treats the classes of a {self.family.name} "
@@ -91,13 +91,6 @@ class Description:
         return self.problem.family
 
     @property
-    def terms(self) -> tuple[Term, ...]:
-        """The shrunk features, and the unpenalized ones."""
-        problem = self.problem
-        free = Term(UNPENALIZED, tuple(problem.kept[~problem.penalized].tolist()))
-        return self.shrunk, *self.blocks, free
-
-    @property
     def several(self) -> bool:
         """Whether there are blocks or random intercepts, and so several scales."""
         return bool(self.blocks or self.problem.schema.random)
@@ -107,11 +100,12 @@ class Description:
         """The model of each block, or of all the shrunk columns, beside the unpenalized ones."""
         if not self.several:
             return (self,)
-        problem, terms = self.problem, self.blocks or (self.shrunk,)
+        problem, priors = self.problem, self.blocks or (self.shrunk,)
         codes = problem.schema.feature_blocks[problem.kept].clip(0)
-        columns = ((codes == k) | ~problem.penalized for k in range(len(terms)))
+        columns = ((codes == k) | ~problem.penalized for k in range(len(priors)))
         return tuple(
-            Part(problem.restricted(c), t, whole=self) for c, t in zip(columns, terms, strict=True)
+            Part(problem.restricted(own), prior, whole=self)
+            for own, prior in zip(columns, priors, strict=True)
         )
 
     @cached_property
@@ -190,8 +184,10 @@ class Description:
     def level(self) -> Any:
         """Where the prior of the fit at the mean of X is centred, which allows for the offset."""
         problem, family = self.problem, self.family
+        if family.scaled:
+            return problem.y_center
         level = family.usual_predictor - problem.response.offsets @ problem.shares
-        return problem.y_center if family.scaled else level - level.mean() * bool(family.axes)
+        return level - level.mean() if family.axes else level
 
     @cached_property
     def response(self) -> Response:
@@ -203,8 +199,7 @@ class Description:
     @cached_property
     def center(self) -> np.ndarray:
         """The mean of every feature."""
-        first = self.problem.raw[[self.problem.shares.argmax()]]
-        center = np.array(first.toarray() if sparse.issparse(first) else first, dtype=float)[0]
+        center = np.array(dense(self.problem.raw[[self.problem.shares.argmax()]]), dtype=float)[0]
         center[self.problem.kept] = self.problem.center
         return center
 
@@ -230,7 +225,9 @@ class Description:
         # would then only let all the coefficients grow.
         counted = ~problem.penalized | (p <= problem.response.counts.sum() / 3)
         columns = np.flatnonzero((not self.family.scaled) & counted & (filled > 0.1 * n))
-        for some in np.array_split(columns, 1 + n * len(columns) // 2**19) if len(columns) else ():
+        if not len(columns):
+            return shift, swelling
+        for some in np.array_split(columns, 1 + n * len(columns) // 2**19):
             X = problem.take(some)
             X = X.toarray() - problem.offset[some] if problem.is_sparse else X
             low, median, high = np.quantile(
@@ -281,15 +278,15 @@ class Description:
         swollen = np.flatnonzero(self.problem.penalized & (self._bulk[1] > SWOLLEN))
         collinear = needed_contrasts(self.problem, self.problem.response.counts.sum())
         # Too many could not be fitted without a penalty.
-        return np.union1d(
-            collinear, swollen[: 0 if len(swollen) > len(self.problem.y) / 20 else None]
-        )
+        if len(swollen) > len(self.problem.y) / 20:
+            return np.unique(collinear)
+        return np.union1d(collinear, swollen)
 
     @cached_property
     def freed(self) -> "Description":
         """The model in which the ``contrast`` is unpenalized. It has the far mode alone."""
         problem = unpenalize(self.problem, self.contrast)
-        return Description(problem, Term.shrunk(self.shrunk.prior))
+        return Description(problem, BlockPrior.of(self.shrunk.prior))
 
 
 @dataclass(frozen=True, eq=False)

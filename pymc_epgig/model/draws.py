@@ -48,6 +48,27 @@ def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.n
     return predictor
 
 
+def row_predictor(
+    X: Matrix,
+    levels: np.ndarray,
+    coef: np.ndarray,
+    intercept: np.ndarray,
+    effects: np.ndarray | None,
+) -> np.ndarray:
+    """Return the predictor with random intercepts but no offset: (chain, draw, *classes, row).
+
+    ``levels`` is shaped (grouping, row), and holds positions along the last axis of ``effects``,
+    which is shaped (chain, draw, *classes, level).
+    """
+    predictor = linear_predictor(X, coef, intercept)
+    for codes in levels:
+        if effects is None:
+            raise ValueError("This needs 'random_effect', which idata.posterior no longer holds.")
+        for total, draws in zip(predictor, effects, strict=True):
+            total += draws[..., codes]
+    return predictor
+
+
 def count_needed(coef: np.ndarray, n_unshrunk: int, n_rows: int) -> int:
     """Return how many parameters a fit surely needs, given draws shaped (chain, draw, ...).
 

@@ -130,7 +130,7 @@ def _effect(schema: Schema, curve: Curve, coef: np.ndarray, x: np.ndarray) -> np
     """Return what a column adds at some values, less its mean at the knots."""
     points = np.append(x, curve.knots)
     basis = np.column_stack([points, curve.basis(points)])
-    features = np.append(schema.first_features[curve.column], schema.curve_features(curve))
+    features = np.append(schema.first_features[curve.column], schema.features_of(curve))
     return coef[..., features] @ (basis[: len(x)] - basis[len(x) :].mean(axis=0)).T
 
 

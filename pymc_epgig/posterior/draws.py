@@ -1,4 +1,4 @@
-"""The draws of a result as plain arrays, checked against the record of its model."""
+"""The draws of a result as plain arrays, checked against the specification of its model."""
 
 import math
 from collections.abc import Callable, Iterator
@@ -15,9 +15,8 @@ import xarray as xr
 from pymc_epgig.data.input.tables import listing
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import Matrix
-from pymc_epgig.model.draws import linear_predictor
-from pymc_epgig.model.predictor import row_predictor
-from pymc_epgig.model.record import Record
+from pymc_epgig.model.draws import linear_predictor, row_predictor
+from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.layout import (
     PROJECTED,
     THINNING,
@@ -43,7 +42,7 @@ class Rows(NamedTuple):
     def read(cls, idata: xr.DataTree) -> "Rows":
         """Return the training rows of a result, or raise an error if it lacks some or all."""
         idata = in_order(idata)
-        record = Record.read(idata)
+        record = ModelSpec.read(idata)
         require_whole_data(idata, record)
         return cls(*record.training_data(idata))
 
@@ -63,7 +62,7 @@ class Draws:
 
     Attributes
     ----------
-    record : Record
+    record : ModelSpec
     features : ndarray of int
         The features that ``coef`` covers, in its order: all of them, except in a submodel.
     coef : ndarray of shape (chain, draw, *classes, feature)
@@ -82,7 +81,7 @@ class Draws:
         Their labels. A refit has none.
     """
 
-    record: Record
+    record: ModelSpec
     features: np.ndarray
     coef: np.ndarray
     intercept: np.ndarray
@@ -96,7 +95,7 @@ class Draws:
     def read(cls, idata: Any) -> Self:
         """Return the draws of a result, or raise an error that says what it lacks."""
         idata = in_order(idata)
-        record = Record.read(idata)
+        record = ModelSpec.read(idata)
         if "posterior" not in idata.children:
             raise ValueError("idata has no posterior group. Sample the model first.")
         posterior, family = idata["posterior"], record.family
@@ -219,7 +218,7 @@ class Draws:
                 yield self._map(itemgetter(np.s_[chain : chain + 1, start : start + step]))
 
 
-def _read_random(record: Record, posterior: Any, classes: tuple[str, ...]) -> dict[str, Any]:
+def _read_random(record: ModelSpec, posterior: Any, classes: tuple[str, ...]) -> dict[str, Any]:
     """Return the fields of :class:`Draws` for any random intercepts."""
     if not (groupings := record.schema.random):
         return {}
@@ -236,7 +235,7 @@ def _read_random(record: Record, posterior: Any, classes: tuple[str, ...]) -> di
     return fields
 
 
-def _read_whole(record: Record, posterior: Any, name: str, *dims: str) -> np.ndarray:
+def _read_whole(record: ModelSpec, posterior: Any, name: str, *dims: str) -> np.ndarray:
     """Return the draws of a variable whose classes or cutpoints are matched by position."""
     values = read_variable(posterior, name, *dims)
     if dims and dims[0] not in ("feature", "level"):

@@ -14,7 +14,6 @@ from pymc_epgig.data.input.arguments import read_groups
 from pymc_epgig.data.input.tables import Table, listing
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.posterior.draws import Draws, Rows
-from pymc_epgig.posterior.levels import hand_on_terms
 from pymc_epgig.priors import ShrinkagePrior
 
 
@@ -137,7 +136,7 @@ def _relabelled(schema: Schema, labels: Any) -> Schema:
     except (TypeError, ValueError) as error:
         raise type(error)(str(error).replace("groups", "by", 1)) from None
     schema = replace(schema, column_groups=groups)
-    if not (schema.curves and groups):
+    if not (groups and schema.always_shrunk.any()):
         return schema
     # A label takes its column whole, curve and all.
     pairs = zip(schema.feature_columns, schema.feature_groups, strict=True)
@@ -193,21 +192,9 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     shape = *record.family.axes, len(schema.feature_names)
     if em is True:
         prior = record.shrunk.prior if isinstance(record.shrunk.prior, ShrinkagePrior) else None
-        # The estimator derives the same indicators and curves, and so can redo them in its folds.
-        given = np.flatnonzero(~schema.derived)
-        lines = schema.first_features[[curve.column for curve in schema.curves]]
-        em = kind(
-            prior,
-            groups=schema.feature_groups[given],
-            unpenalized=np.isin(given, record.unpenalized),
-            smooth=np.isin(given, lines),
-            missing="fill" if schema.gaps else "error",
-        )
-        em.family = record.family.name
-        X, response = Rows.read(idata)
-        X = schema.unfilled(X)[:, given] if schema.derived.any() else X
-        X = hand_on_terms(em, schema, given, X, response.levels)
-        return em.fit(X, response).coef_.reshape(shape)[..., draws.features]
+        em = kind(prior)
+        em._fit_problem(record.bind(Rows.read(idata)).problem)
+        return em.coef_.reshape(shape)[..., draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
     check_is_fitted(em)

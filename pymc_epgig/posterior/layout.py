@@ -14,7 +14,7 @@ import xarray as xr
 
 from pymc_epgig.data.input.tables import listing
 from pymc_epgig.model.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
-from pymc_epgig.model.record import REDUCED, REDUCED_ROW, VARIABLE, Record
+from pymc_epgig.model.spec import REDUCED, REDUCED_ROW, VARIABLE, ModelSpec
 
 #: The attribute that marks the posterior of a submodel, which covers only some features.
 PROJECTED = "epgig_projected"
@@ -60,7 +60,7 @@ def in_order(idata: Any) -> xr.DataTree:
     """
     require_tree(idata)
     idata = _with_marks_loaded(idata)
-    orders = _orders(idata, Record.read(idata))
+    orders = _orders(idata, ModelSpec.read(idata))
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
     scored = groups.get("log_likelihood", xr.Dataset()).indexes.get("observation")
     if scored is not None and scored.has_duplicates:
@@ -84,7 +84,7 @@ def require_labels(data: Any, dim: str, labels: Sequence[Any]) -> None:
         )
 
 
-def require_whole_data(idata: xr.DataTree, record: Record) -> None:
+def require_whole_data(idata: xr.DataTree, record: ModelSpec) -> None:
     """Refuse an ordered result that holds only a part of the data that its draws came from."""
     constants, digests = idata["constant_data"], _digests(idata)
     variables = _numbered_variables(idata)
@@ -134,7 +134,7 @@ def _arranged(data: xr.Dataset, orders: dict[str, Any]) -> xr.Dataset:
     return data
 
 
-def _orders(idata: xr.DataTree, record: Record) -> dict[str, Any]:
+def _orders(idata: xr.DataTree, record: ModelSpec) -> dict[str, Any]:
     """Return the labels of each dimension, in the model's order."""
     schema = record.schema
     groupings = [grouping.name for grouping in schema.random]

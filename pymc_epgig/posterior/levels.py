@@ -27,7 +27,6 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
     groupings, used = schema.random, grouping_columns(schema)
     if not groupings:
         return np.empty((0, 0), dtype=np.int64)
-    factors, missing = {f.column for f in schema.factors}, "fill" if schema.fills else None
     advice = "Each row needs its level. Any label that the fit has not seen makes a new one."
     if schema.columns and (columns := column_names(X)) is not None:
         names, given = [schema.columns[j] for j in used], set(map(plain, columns))
@@ -35,13 +34,14 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
             raise ValueError(f"X_new lacks the grouping column {listing(lacking)}. {advice}")
         table = read_table(X, "X_new", names, known=range(len(names)))
         groupings = tuple(replace(g, columns=tuple(map(used.index, g.columns))) for g in groupings)
-    elif (table := read_table(X, "X_new", missing=missing, known=factors)).shape[
-        1
-    ] != schema.n_columns:
-        raise ValueError(
-            f"X_new has {table.shape[1]} columns, but the model has {schema.n_columns}, with "
-            f"the grouping columns at {listing(used)}. {advice}"
-        )
+    else:
+        factors, missing = {f.column for f in schema.factors}, "fill" if schema.fills else None
+        table = read_table(X, "X_new", missing=missing, known=factors)
+        if table.shape[1] != schema.n_columns:
+            raise ValueError(
+                f"X_new has {table.shape[1]} columns, but the model has {schema.n_columns}, with "
+                f"the grouping columns at {listing(used)}. {advice}"
+            )
     if draws.effects is None:
         warnings.warn(
             f"This result holds no effects of {listing([g.name for g in groupings])}, so every "
@@ -54,7 +54,9 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
 def warn_of_absent_levels(draws: Draws, X: Any) -> None:
     """Warn if a new row has a category that the training data declared, but that no row had."""
     schema = draws.record.schema
-    used = set(schema.feature_columns[draws.features].tolist())
+    if not schema.factors:
+        return
+    used = set(schema.subset(draws.features)[0].inputs.tolist())
     for factor in schema.factors:
         absent = [level for level in factor.absent if level is not None]
         if not absent or factor.column not in used:
@@ -91,20 +93,6 @@ def predict_levels(
     if draws.effects is not None:
         effects = np.concatenate([draws.effects[..., used[~new]], effects], axis=-1)
     return replace(draws, effects=effects, levels=()), inverse.reshape(codes.shape)
-
-
-def hand_on_terms(
-    em: Any, schema: Schema, features: np.ndarray, X: Matrix, levels: np.ndarray
-) -> Matrix:
-    """Give an estimator of some features a model's blocks and groupings. Return its whole X."""
-    width, count, codes = X.shape[1], len(levels), schema.feature_blocks[features]
-    blocks = {name: np.flatnonzero(codes == k) for k, name in enumerate(schema.block_names)}
-    terms = {"blocks": blocks, "random": list(range(width, width + count))}
-    em.set_params(**{name: value for name, value in terms.items() if value})
-    if count:
-        masks = {name: np.pad(getattr(em, name), (0, count)) for name in ("unpenalized", "smooth")}
-        em.set_params(groups=[*em.groups, *[None] * count], **masks)
-    return with_levels(X, levels)
 
 
 def with_levels(X: Matrix, levels: np.ndarray) -> Matrix:

@@ -15,7 +15,7 @@ from pymc_epgig.data.input.labels import as_vector
 from pymc_epgig.data.input.reading import read_table, require_aligned
 from pymc_epgig.data.input.response import read_numbers, read_offset
 from pymc_epgig.families import Response
-from pymc_epgig.model.record import Record
+from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
 from pymc_epgig.posterior.survival import bounded, read_baseline, survival
@@ -122,7 +122,7 @@ def predict(
 
 
 def label_predictions(
-    record: Record, values: dict[str, np.ndarray], dims: tuple, coords: Any
+    record: ModelSpec, values: dict[str, np.ndarray], dims: tuple, coords: Any
 ) -> xr.Dataset:
     """Name the axes of ``linear`` and ``mean``. One of classes moves from before the rows."""
     variables = {
@@ -139,10 +139,10 @@ def label_predictions(
     return predictions
 
 
-def _read_rows(record: Record, n: int, index: pd.Index | None, **given: Any) -> Response:
+def _read_rows(record: ModelSpec, n: int, index: pd.Index | None, **given: Any) -> Response:
     """Return the checked offset and trials of new rows, in a response whose y is 0."""
     for name, neutral in (("offset", 0), ("trials", 1)):
-        if given[name] is None and name in record.given:
+        if given[name] is None and name in record.response_parts:
             raise ValueError(
                 f"The model was built with {name}, so the new rows need theirs. Pass {name}= with "
                 f"a value for each row, or one for all, such as {name}={neutral}."

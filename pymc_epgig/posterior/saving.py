@@ -6,7 +6,8 @@ from dataclasses import replace
 import numpy as np
 import xarray as xr
 
-from pymc_epgig.model.record import DIMENSION, Record
+from pymc_epgig._migrations import FORMAT
+from pymc_epgig.model.spec import DIMENSION, VARIABLE, ModelSpec
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.layout import in_order, require_whole_data
 from pymc_epgig.posterior.sets.inclusion import cached_inclusion
@@ -56,20 +57,13 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     ['posterior', 'constant_data']
     """
     idata = in_order(idata)
-    record = Record.read(idata)
+    record = ModelSpec.read(idata)
     require_whole_data(idata, record)
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
-    groups["constant_data"] = groups["constant_data"].assign_coords(cached_inclusion(idata))
-    if (schema := record.schema).fills:
-        # A constant column's fill is some row's own value, and has no effect on a prediction.
-        # A column that labels rows has no feature, and loses its fill too.
-        sd = np.where(schema.derived, 0.0, record.feature_sd)
-        varies = np.bincount(schema.feature_columns, sd, schema.n_columns) > 0
-        schema = replace(schema, fills=tuple(np.where(varies, schema.fills, 0.0).tolist()))
-        label = {DIMENSION: [replace(record, schema=schema).to_json()]}
-        groups["constant_data"] = groups["constant_data"].assign_coords(label)
+    constants = groups["constant_data"].assign_coords(cached_inclusion(idata))
+    groups["constant_data"] = _restamped(constants, record)
     kept = _DIMENSIONS | set(record.labels) | ({"level"} if keep_levels else set())
-    if (record.blocks or schema.random) and (source := _with_rows(idata)):
+    if (record.blocks or record.schema.random) and (source := _with_rows(idata)):
         groups["posterior"][SHARE] = variance_shares(source.draws, source.require_rows())
     if record.family.censored and "posterior" in groups:
         kept.add(KNOT)
@@ -81,6 +75,18 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     return xr.DataTree.from_dict(
         {name: data.drop_dims(set(data.dims) - kept).compute() for name, data in groups.items()}
     )
+
+
+def _restamped(constants: xr.Dataset, record: ModelSpec) -> xr.Dataset:
+    """Leave out what the terms learned of constant columns, which is some row's own value."""
+    schema, numeric = record.schema, record.schema.numeric
+    # A column that labels rows has no feature, and counts as constant too.
+    constant = np.ones(schema.n_columns, dtype=bool)
+    constant[numeric.inputs] = np.take(record.feature_sd, schema.features_of(numeric)) == 0
+    terms = tuple(term.without_constants(constant) for term in schema.terms)
+    text = replace(record, schema=replace(schema, terms=terms)).to_json()
+    version = constants[VARIABLE].copy(data=[FORMAT])
+    return constants.assign({VARIABLE: version}).assign_coords({DIMENSION: [text]})
 
 
 def _with_rows(idata: xr.DataTree) -> Source | None:

@@ -8,7 +8,6 @@ import pandas as pd
 import xarray as xr
 
 from pymc_epgig.gibbs.convergence import diagnose
-from pymc_epgig.model.terms import SHRUNK, UNPENALIZED
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.importance import interval, moments
 from pymc_epgig.posterior.layout import PROJECTED, require_labels
@@ -16,6 +15,8 @@ from pymc_epgig.posterior.source import Source
 
 #: The draws of the shares that a result without its rows keeps, and their dimension.
 SHARE, PART = "variance_share", "part"
+#: The names of the parts that are in no block.
+SHRUNK, UNPENALIZED = "shrunk", "unpenalized"
 
 
 def feature_parts(draws: Draws) -> tuple[list[str], np.ndarray]:
@@ -26,7 +27,8 @@ def feature_parts(draws: Draws) -> tuple[list[str], np.ndarray]:
         names, free = list(schema.block_names), codes < 0
     else:
         names, codes = [] if free.all() else [SHRUNK], np.zeros_like(codes)
-    return names + [UNPENALIZED] * bool(free.any()), np.where(free, len(names), codes)
+    codes = np.where(free, len(names), codes)
+    return [*names, UNPENALIZED] if free.any() else names, codes
 
 
 def _parts(draws: Draws) -> list[str]:

@@ -16,8 +16,7 @@ from pymc_epgig.data.input.tables import Table, listing, plain
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.linalg.moments import column_moments
-from pymc_epgig.model.record import VARIABLE, Record
-from pymc_epgig.model.terms import Term
+from pymc_epgig.model.spec import VARIABLE, ModelSpec
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.importance import pooled
@@ -147,7 +146,7 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
         rows = Rows(table.numbers, Response.of(np.zeros(table.shape[0])))
         sd = np.sqrt(column_moments(rows.X, rows.response.counts)[1])
     schema = Schema(len(labels), columns, classes=classes.pop())
-    record = Record(schema, get_family("gaussian"), (Term.shrunk(),), (), tuple(sd), 1.0)
+    record = ModelSpec(get_family("gaussian"), schema, tuple(sd))
     ones = np.ones(coef.shape[:2])
     return Draws(record, np.arange(len(labels)), coef, 0 * ones, (ones,)), rows
 

@@ -4,6 +4,8 @@ import pytest
 from scipy import sparse
 
 from pymc_epgig.data import Schema, prepare
+from pymc_epgig.data.input.reading import read_table
+from pymc_epgig.data.terms import Request
 from pymc_epgig.data.terms.splines import Curve
 
 rng = np.random.default_rng(0)
@@ -19,6 +21,12 @@ COLUMNS = {
 }
 
 
+def curve_of(x):
+    weights = np.ones(len(x))
+    request = Request(read_table(x[:, None]), weights, {"smooth": 0}, np.zeros(1, bool), True, ())
+    return Curve.find(request)[0].fitted(x, weights)
+
+
 def smooth(X, **options):
     options = {"smooth": range(X.shape[1]), "missing": "fill"} | options
     return prepare(X, np.arange(X.shape[0], dtype=float), family="gaussian", **options)
@@ -30,16 +38,16 @@ def test_line_indicator_and_curve_are_uncorrelated_and_ever_smaller(name):
     x[:20] = np.nan
     problem = smooth(x[:, None], sample_weight=weights)
     covariance = np.cov(problem.X.T, aweights=weights, bias=True)
-    np.testing.assert_allclose(covariance, np.diag(problem.schema.damping**2), atol=1e-6)
-    np.testing.assert_allclose(problem.norms, problem.schema.damping)
+    np.testing.assert_allclose(covariance, np.diag(problem.schema.prior_scale**2), atol=1e-6)
+    np.testing.assert_allclose(problem.norms, problem.schema.prior_scale)
     assert (np.diff(problem.norms[2:]) < 0).all()
 
 
 def test_the_basis_is_that_of_natural_splines_from_smooth_to_rough():
     x = COLUMNS["normal"]
-    curve = Curve.of(0, x, np.ones(200))
+    curve = curve_of(x)
     knots, grid = np.array(curve.knots), np.linspace(-5, 5, 4001)
-    basis = curve.basis(grid) / curve.damping
+    basis = curve.basis(grid) / curve.prior_scale
     # Equations 5.4 and 5.5 of The Elements of Statistical Learning.
     cubes = (grid[:, None] - knots).clip(0) ** 3
     d = (cubes[:, :-1] - cubes[:, -1:]) / (knots[-1] - knots[:-1])
@@ -53,10 +61,10 @@ def test_the_basis_is_that_of_natural_splines_from_smooth_to_rough():
 def test_knots_are_round_numbers_that_no_row_has():
     for name in ("normal", "skewed", "timestamps", "outlier", "three values"):
         x = COLUMNS[name]
-        knots = np.array(Curve.of(0, x, np.ones(200)).knots)
+        knots = np.array(curve_of(x).knots)
         assert x.min() < knots[0] < knots[-1] < x.max()
         assert not np.isin(knots, x).any()
-        assert Curve.of(0, x + 1e-8 * x.std() * (x > x.min()), np.ones(200)).knots == tuple(knots)
+        assert curve_of(x + 1e-8 * x.std() * (x > x.min())).knots == tuple(knots)
 
 
 @pytest.mark.parametrize("kind", [np.asarray, sparse.csr_array])

@@ -1,5 +1,4 @@
 import json
-from dataclasses import replace
 
 import numpy as np
 import pandas as pd
@@ -111,4 +110,5 @@ def test_a_schema_saved_without_fills_opens_and_refuses_gaps():
     schema = Schema.from_json(json.dumps({"n_columns": 1}))
     with pytest.raises(ValueError, match='missing="fill"'):
         schema.encode([[np.nan]])
-    assert replace(schema, fills=(2.0,)).encode([[np.nan]]) == 2
+    filling = Schema.from_json(json.dumps({"n_columns": 1, "fills": [2.0], "gaps": []}))
+    assert filling.encode([[np.nan]]) == 2

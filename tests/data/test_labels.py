@@ -214,7 +214,7 @@ def test_levels_are_known_by_the_names_that_earlier_releases_saved(kind):
     rows = frame_with(held(kind, "categorical", SHOP)[1])
     texts = tuple(map(str, LABELS[kind]))
     schema = prepare(rows, Y, family="gaussian").schema
-    old = replace(schema, factors=(replace(schema.factors[0], levels=texts),))
+    old = replace(schema, terms=(schema.numeric, replace(schema.factors[0], levels=texts)))
     assert_array_equal(old.encode(rows)[:, 1:], np.eye(3)[SHOP])
     groupings = prepare(rows, Y, family="gaussian", random="shop").schema.random
     codes = level_codes(groupings, [f"shop[{text}]" for text in texts], read_table(rows))

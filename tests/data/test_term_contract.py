@@ -9,6 +9,9 @@ from numpy.testing import assert_allclose, assert_array_equal
 import pymc_epgig as eg
 from pymc_epgig.data import prepare
 from pymc_epgig.data.terms.schema import Schema
+from pymc_epgig.model.block_priors import BlockPrior
+from pymc_epgig.model.description import Description
+from pymc_epgig.model.spec import ModelSpec
 from tests.hierarchy.test_sampling import QUIET, assert_same_posterior
 
 #: For each term, the keywords that make it of the column of its name, and a name that it yields.
@@ -70,6 +73,26 @@ def test_held_out_rows_do_not_reach_a_fold(term):
         assert_allclose(fold.X[train], alone.X, atol=1e-9)
         assert_allclose(fold.y[train], alone.y, atol=1e-9)
         assert_allclose(fold.schema.encode(X), alone.schema.encode(X), atol=1e-9)
+
+
+@every_term
+def test_a_specification_binds_to_the_problem_that_it_came_from(term):
+    problem = problem_of(term, *table(0))
+    priors = BlockPrior.read(problem.schema.block_names, eg.priors.cauchy(), None, None)
+    spec = ModelSpec.of(Description(problem, *priors), ())
+    assert ModelSpec.from_json(spec.to_json()) == spec
+    bound = spec.bind((problem.raw, problem.response._replace(y=problem.y + problem.y_center)))
+    assert (bound.shrunk, bound.blocks) == priors
+    for name in "X", "y", "groups", "penalized", "norms":
+        assert_allclose(getattr(bound.problem, name), getattr(problem, name), atol=1e-12)
+
+
+def test_a_numeric_table_is_one_term_and_is_never_copied():
+    X = np.random.default_rng(0).standard_normal((10, 2000))
+    problem = prepare(X, X[:, 0], family="gaussian")
+    assert len(problem.schema.terms) == 1
+    for design in problem.raw, problem.schema.encode(X), problem.reweighted(np.arange(10.0)).raw:
+        assert np.shares_memory(design, X)
 
 
 def test_gibbs_and_nuts_agree_on_every_term():

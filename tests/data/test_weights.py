@@ -16,7 +16,7 @@ from pymc_epgig import build_model
 from pymc_epgig.data import prepare
 from pymc_epgig.data.dask.reduction import Folding
 from pymc_epgig.families import Response
-from pymc_epgig.model.record import Record
+from pymc_epgig.model.spec import ModelSpec
 
 N = 60
 SHORT = {"draws": 20, "tune": 20, "chains": 1, "random_seed": 0, "progressbar": False}
@@ -128,5 +128,5 @@ def test_one_line_is_logged(caplog):
 def test_a_refit_keeps_the_weights_that_a_result_holds():
     """Those of release 0.2 were never rescaled, and those of a fold are a part of the whole."""
     X, y, weights = simulate(0)
-    record = Record.read(eg.sample(build_model(X, y, sample_weight=weights), **SHORT))
-    assert_array_equal(record.refit(X, Response.of(y, weights)).problem.weights, weights)
+    record = ModelSpec.read(eg.sample(build_model(X, y, sample_weight=weights), **SHORT))
+    assert_array_equal(record.bind((X, Response.of(y, weights))).problem.weights, weights)

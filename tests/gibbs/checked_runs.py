@@ -23,8 +23,8 @@ from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.surrogate.metropolis import PROPOSALS
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.terms import Term
 
 GROUPS = np.repeat(np.arange(30), [34, 3, 3, 2, 2] + [1] * 25)
 rng = np.random.default_rng(0)
@@ -62,7 +62,9 @@ def layout(held_sparse):
 
 def target_of(X, y, family, prior=None, **terms):
     problem = prepare(X, y, family=family, unpenalized=[60], **terms)
-    return Target(Description(problem, *Term.read(problem.schema.block_names, prior, None, None)))
+    return Target(
+        Description(problem, *BlockPrior.read(problem.schema.block_names, prior, None, None))
+    )
 
 
 def advanced(target):

@@ -19,8 +19,8 @@ from pymc_epgig.gibbs.moves.levels import Levels
 from pymc_epgig.gibbs.starts import start_at
 from pymc_epgig.gibbs.state import Position, Scales, log_hyperprior
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.terms import Term
 
 REPLICATES, N, LIMIT = 600, 14, 4.2
 
@@ -34,7 +34,7 @@ def example(family, layout):
     terms = {"blocks": {"a": [0, 1]}, "unpenalized": [4], "random": [5, 6]}
     problem = prepare(X, np.arange(N) % (2 + (family == "multinomial")), family=family, **terms)
     own = {"a": priors.exponential_power(q=2, eta=1), "other": priors.exponential_power(q=2, eta=2)}
-    model = Description(problem, *Term.read(problem.schema.block_names, own, None, None))
+    model = Description(problem, *BlockPrior.read(problem.schema.block_names, own, None, None))
     # The usual prior of unpenalized columns is so wide that every y would be certain.
     vars(model)["free"] = model.free[0], np.array([0.6])
     return Target(model)

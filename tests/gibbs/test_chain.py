@@ -9,12 +9,12 @@ from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.schedule import Periods
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description, matching_scale
-from pymc_epgig.model.terms import Term
 
 
 def target_of(X, y, **options):
-    return Target(Description(prepare(X, y, family="gaussian"), Term.shrunk(**options)))
+    return Target(Description(prepare(X, y, family="gaussian"), BlockPrior.of(**options)))
 
 
 def regression(n, p, seed=0):
@@ -59,7 +59,7 @@ def test_a_large_sparse_design_stays_sparse():
 @pytest.mark.parametrize("family", ["gaussian", "poisson"])
 def test_a_full_workspace_changes_no_draw(family):
     X, y = regression(30, 12)
-    target = Target(Description(prepare(X, np.exp(y).round(), family=family), Term.shrunk()))
+    target = Target(Description(prepare(X, np.exp(y).round(), family=family), BlockPrior.of()))
     ends = []
     for capacity in (1, 13):
         [chain] = start_chains(target, [np.random.default_rng(4)])
@@ -81,7 +81,7 @@ def test_a_batch_alone(p):
     """One that reuses the last one's likelihood and slope draws what a fresh one would."""
     X, y = regression(40, p)
     problem = prepare(X, np.exp(y / 3).round(), family="poisson")
-    target, rows = Target(Description(problem, Term.shrunk())), np.zeros((2, 30, p + 4))
+    target, rows = Target(Description(problem, BlockPrior.of())), np.zeros((2, 30, p + 4))
     for batches, own in zip((1, 4), rows, strict=True):
         [chain] = start_chains(target, [np.random.default_rng(0)])
         chain.advance(target.design, own[:1], 40, tune=True)

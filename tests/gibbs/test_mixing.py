@@ -11,8 +11,8 @@ from scipy.special import expit
 from pymc_epgig.data import prepare
 from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.terms import Term
 
 TALL, WIDE = (200, 10), (50, 60)
 
@@ -38,7 +38,9 @@ def target_of(family, shape, blocks=None, levels=0):
         "cox": np.column_stack([rng.exponential(np.exp(-linear)), rng.random(n) < 0.8]),
     }[family]
     problem = prepare(X, y, family=family, blocks=blocks, random=random)
-    return Target(Description(problem, *Term.read(problem.schema.block_names, None, None, None)))
+    return Target(
+        Description(problem, *BlockPrior.read(problem.schema.block_names, None, None, None))
+    )
 
 
 def least_ess_per_draw(target, draws):

@@ -13,8 +13,8 @@ from pymc_epgig.data import prepare
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, FOLLOW, PERSISTENCE
 from pymc_epgig.gibbs.target import Target
+from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
-from pymc_epgig.model.terms import Term
 
 both_layouts = pytest.mark.parametrize("n", [30, 200], ids=["a row for each row", "compressed"])
 
@@ -26,7 +26,7 @@ class Counts:
         rng = np.random.default_rng(0)
         X = rng.standard_normal((n, 20))
         self.y = rng.poisson(np.exp(1 + 0.5 * X[:, 0]))
-        target = Target(Description(prepare(X, self.y, family="poisson"), Term.shrunk()))
+        target = Target(Description(prepare(X, self.y, family="poisson"), BlockPrior.of()))
         self.design, [self.chain] = target.design, start_chains(target, [rng])
         self.chain.advance(self.design, np.empty((1, target.row_length)), 40, tune=True)
         self.state, self.own = self.chain.state, self.chain.approximation

@@ -11,7 +11,7 @@ from scipy.special import expit, logsumexp, softmax
 
 from pymc_epgig.data import Schema
 from pymc_epgig.families import Response, get_family
-from pymc_epgig.model.record import Record
+from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.importance import Terms
 from pymc_epgig.posterior.selection.divergences import SEPARABLE_RIDGE, Divergence
@@ -22,7 +22,7 @@ from pymc_epgig.posterior.selection.search import rank
 
 def draws_about(coef, X, family="gaussian", groups=None, spread=0.1):
     rng, p, family = np.random.default_rng(0), X.shape[1], get_family(family)
-    record = Record(Schema(p, column_groups=groups), family, (), (), tuple(X.std(axis=0)), 1.0)
+    record = ModelSpec(family, Schema(p, column_groups=groups), tuple(X.std(axis=0)))
     own = (rng.uniform(0.9, 1.1, (2, 10)), np.full((2, 10), 3.0)) if family.scaled else ()
     coef = coef + spread * rng.standard_normal((2, 10, p))
     intercept = rng.normal(0, spread, (2, 10))

@@ -1,6 +1,7 @@
 import pickle
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import arviz as az
@@ -10,6 +11,9 @@ import pytest
 import xarray as xr
 
 import pymc_epgig as eg
+from pymc_epgig.model.spec import ModelSpec
+from tests.releases.outputs import REFERENCE, result_outputs
+from tests.releases.test_pickles import assert_as_released
 
 RELOAD = """
 import pickle, sys
@@ -72,6 +76,42 @@ def test_format_1_is_still_read(by_hand, caplog):
     newer["constant_data/epgig_format"] = idata.constant_data["epgig_format"] + 1000
     with pytest.raises(ValueError, match="format 1001"):
         eg.summary(newer)
+
+
+def test_format_3_is_still_read():
+    """A fit to ``rows.csv`` with every term, and what it gave. Never rewrite the files."""
+    path = REFERENCE / "format_3.nc"
+    idata = xr.load_datatree(path)
+    assert idata.constant_data["epgig_format"].item() == 3
+    assert {term.kind for term in ModelSpec.read(idata).schema.terms} == {
+        *("numeric", "factor", "grouping", "fill", "curve")
+    }
+    assert_as_released(path, result_outputs("gaussian-terms", idata))
+
+
+@pytest.mark.parametrize("name", ["format_1", "format_2", "release_0.2/cox-terms"])
+def test_an_earlier_format_without_its_data_is_in_todays(name):
+    idata = xr.load_datatree(REFERENCE / f"{name}.nc")
+    bare = eg.without_data(idata)
+    assert bare.constant_data["epgig_format"].item() == 3 > idata.constant_data["epgig_format"]
+    before, after = (ModelSpec.read(result) for result in (idata, bare))
+    assert before.schema.feature_names == after.schema.feature_names
+    assert replace(before, schema=after.schema) == after
+
+
+@pytest.mark.parametrize(
+    ("known", "unknown"),
+    [
+        ('"response_parts": [', '"response_parts": ["strata"'),
+        ('"options": {', '"options": {"ties": "efron"'),
+        ('"kind": "grouping"', '"kind": "grouping", "slopes": [0]'),
+        ('"kind": "curve"', '"kind": "wavelet"'),
+    ],
+)
+def test_what_a_later_release_adds_is_refused_and_not_ignored(known, unknown):
+    text = xr.load_datatree(REFERENCE / "format_3.nc").constant_data["epgig_record"].item()
+    with pytest.raises(ValueError, match="Upgrade pymc_epgig"):
+        ModelSpec.from_json(text.replace(known, unknown))
 
 
 def test_format_2_is_still_read(by_hand, caplog):

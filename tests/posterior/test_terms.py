@@ -12,7 +12,7 @@ from pymc_epgig.data import prepare
 from pymc_epgig.data.collinearity import needed_contrasts
 from pymc_epgig.em.estimators import estimator_for
 from pymc_epgig.families import FAMILIES
-from pymc_epgig.model.record import Record
+from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.validation.refits import Refits
 
 TERMS = {"missing": "fill", "smooth": [0, 1, 2]}
@@ -131,10 +131,10 @@ def test_the_em_estimate_is_that_of_an_estimator_with_the_same_terms():
 
 
 def test_a_refit_has_the_priors_scales_and_effects_have_the_features_own(idata):
-    record = Record.read(idata)
+    record = ModelSpec.read(idata)
     X, rows = record.training_data(idata)
-    problem = record.refit(X, rows).problem
-    np.testing.assert_allclose(problem.X.std(axis=0), record.schema.damping[problem.kept])
+    problem = record.bind((X, rows)).problem
+    np.testing.assert_allclose(problem.X.std(axis=0), record.schema.prior_scale[problem.kept])
     np.testing.assert_allclose(record.feature_sd, X.std(axis=0), atol=1e-12)
 
 

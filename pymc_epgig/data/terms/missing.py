@@ -1,15 +1,101 @@
-"""Missing numbers: where they are, and what stands in for them."""
+"""Missing numbers: where they are, and what fills them."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.tables import Table
+from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
 from pymc_epgig.data.terms.bounds import power_above
+from pymc_epgig.data.terms.factors import suffix_of
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.moments import column_extremes, column_moments
 
 #: The mean of fewer values says too much about each of them to be shared with a fit.
 FEWEST = 5
+
+
+@dataclass(frozen=True)
+class Fill(Term):
+    """The means that fill the numeric columns' gaps, and an indicator of each column's gaps.
+
+    Attributes
+    ----------
+    gaps : tuple of int
+        The columns that had gaps in the training rows, and so have an indicator, in rising order.
+    values : tuple of float
+        The fill of every column, since new rows may have gaps anywhere.
+    """
+
+    kind, columnwise = "fill", True
+
+    gaps: tuple[int, ...]
+    values: tuple[float, ...] = field(default=(), repr=False)
+
+    @classmethod
+    def find(cls, request: Request) -> list[Self]:
+        """Look for gaps, if the table was read with ``missing="fill"``."""
+        table = request.table
+        if table.missing != "fill":
+            return []
+        counts = gaps_of(table.numbers)[request.weights > 0].sum(axis=0)
+        return [cls(tuple(table.numeric[counts > 0].tolist()))]
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The columns that have an indicator."""
+        return self.gaps
+
+    @property
+    def learns(self) -> bool:
+        """Whether any training row was filled."""
+        return bool(self.gaps)
+
+    def features(self, name: Callable[[int], str]) -> Features:
+        """Name each indicator ``column[missing]``."""
+        return Features([suffix_of(None)] * len(self.gaps))
+
+    def learn(self, inputs: Inputs, weights: np.ndarray) -> Self:
+        """Find the means: at first of all the columns, and in a fold of those that have gaps."""
+        if self.values:
+            values, columns = np.array(self.values), np.array(self.gaps, dtype=np.intp)
+        else:
+            values, columns = np.zeros(inputs.given.shape[1]), inputs.given.numeric
+        values[columns] = find_fills(inputs.numbers(columns, filled=False), weights)
+        return replace(self, values=tuple(values.tolist()))
+
+    def fill(self, inputs: Inputs) -> Inputs:
+        """Put each column's mean in its gaps."""
+        table = inputs.filled
+        numbers = filled(table.numbers, np.take(self.values, inputs.positions[table.numeric]))
+        return inputs._replace(filled=replace(table, numbers=numbers))
+
+    def transform(self, inputs: Inputs) -> Matrix:
+        """Return the indicators."""
+        return gaps_of(inputs.numbers(self.gaps, filled=False)).astype(np.float64)
+
+    def restore(self, table: Table, X: Matrix, features: np.ndarray) -> Table:
+        """Put NaN back wherever an indicator marks a gap."""
+        numbers, columns = table.numbers, table.numeric.searchsorted(self.gaps)
+        rows, marked = X[:, features].nonzero()
+        cells = rows, columns[marked]
+        if sparse.issparse(numbers):
+            numbers = numbers + sparse.csc_array((np.full(len(rows), np.nan), cells), numbers.shape)
+        else:
+            numbers[cells] = np.nan
+        return replace(table, numbers=numbers)
+
+    def subset(self, features: np.ndarray) -> tuple[Term, np.ndarray]:
+        """Keep only those indicators, and all the fills."""
+        return replace(self, gaps=tuple(self.gaps[k] for k in features)), np.arange(len(features))
+
+    def without_constants(self, constant: np.ndarray) -> Self:
+        """Fill those columns with 0, which changes no prediction."""
+        return replace(self, values=tuple(np.where(constant, 0.0, self.values).tolist()))
 
 
 def gaps_of(X: Matrix) -> Matrix:

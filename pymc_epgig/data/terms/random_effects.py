@@ -12,14 +12,17 @@ from pymc_epgig.data.input.arguments import positions_of
 from pymc_epgig.data.input.labels import former_name_of, is_rounded, name_of, text_of
 from pymc_epgig.data.input.tables import Table
 from pymc_epgig.data.input.text import loose_spelling, spelling
+from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
 
 #: A grouping with at least so many levels marks subjects: new rows will be of new ones.
 FEWEST_SUBJECTS = 10
 
 
 @dataclass(frozen=True)
-class Grouping:
+class Grouping(Term):
     """A grouping of the rows. It does not hold the labels, which may identify people.
+
+    It adds nothing to the design. The engines find each row's levels in ``Response.levels``.
 
     Attributes
     ----------
@@ -30,9 +33,29 @@ class Grouping:
         The number of levels in the training rows.
     """
 
+    kind, learns = "grouping", False
+
     name: str
     columns: tuple[int, ...]
     count: int
+
+    @classmethod
+    def find(cls, request: Request) -> tuple[Term, ...]:
+        """Return what :func:`read_random` found."""
+        return request.groupings
+
+    @property
+    def inputs(self) -> tuple[int, ...]:
+        """The columns."""
+        return self.columns
+
+    def features(self, name: Callable[[int], str]) -> Features:
+        """Describe no features."""
+        return Features(())
+
+    def transform(self, inputs: Inputs) -> np.ndarray:
+        """Return no features."""
+        return np.empty((inputs.given.shape[0], 0))
 
 
 def read_random(

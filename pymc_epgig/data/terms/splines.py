@@ -3,11 +3,14 @@
 Its basis is Demmler and Reinsch's: orthogonal over the training rows, and in order of roughness.
 """
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
+from pymc_epgig.data.input.arguments import read_mask
+from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
 from pymc_epgig.data.terms.bounds import power_above
 
 #: The most knots. A curve has two features fewer, since a constant and a line are left out.
@@ -20,7 +23,7 @@ _TINY = 1e-7
 
 
 @dataclass(frozen=True)
-class Curve:
+class Curve(Term):
     """The features that bend a column's effect.
 
     Attributes
@@ -36,23 +39,52 @@ class Curve:
     Examples
     --------
     >>> x = np.linspace(0, 1, 50)
-    >>> basis = Curve.of(0, x, np.ones(50)).basis(x)
+    >>> basis = Curve(0, 8).fitted(x, np.ones(50)).basis(x)
     >>> basis.shape, np.allclose(x @ basis, 0)
     ((50, 8), True)
     """
 
+    kind, keyword = "curve", "smooth"
+
     column: int
     width: int
-    knots: tuple[float, ...] = ()
-    heights: tuple[float, ...] = ()
+    knots: tuple[float, ...] = field(default=(), repr=False)
+    heights: tuple[float, ...] = field(default=(), repr=False)
 
     @classmethod
-    def of(cls, column: int, x: np.ndarray, weights: np.ndarray) -> Self:
-        """Return the widest curve that the values in the rows of any weight allow."""
-        knots = _place_knots(x[(weights > 0) & ~np.isnan(x)], KNOTS)
-        return cls(column, max(len(knots) - 2, 0)).relearn(x, weights)
+    def find(cls, request: Request) -> list[Self]:
+        """Give each smooth column the widest curve that its values in rows of any weight allow."""
+        table, curves = request.table, []
+        smooth = read_mask(request.keywords.get("smooth"), table, "smooth")
+        for j in np.flatnonzero(smooth).tolist():
+            if j in table.labels or j in request.labelling:
+                raise ValueError(
+                    f"{table.describe(j)} is categorical or labels rows, so it cannot be in smooth."
+                )
+            x = table.column(j)
+            knots = _place_knots(x[(request.weights > 0) & ~np.isnan(x)], KNOTS)
+            curves.append(cls(j, max(len(knots) - 2, 0)))
+        return curves
 
-    def relearn(self, x: np.ndarray, weights: np.ndarray) -> Self:
+    @property
+    def inputs(self) -> tuple[int]:
+        """The column."""
+        return (self.column,)
+
+    def features(self, name: Callable[[int], str]) -> Features:
+        """Name the features ``column[curve 1]`` and so on, in the group ``column[curve]``."""
+        suffixes = [f"[curve {k + 1}]" for k in range(self.width)]
+        return Features(suffixes, "[curve]", self.prior_scale)
+
+    def learn(self, inputs: Inputs, weights: np.ndarray) -> Self:
+        """Fit the curve to the values that are not missing."""
+        return self.fitted(inputs.values(self.column, filled=False), weights)
+
+    def transform(self, inputs: Inputs) -> np.ndarray:
+        """Return the :meth:`basis` of the column."""
+        return self.basis(inputs.values(self.column, filled=False))
+
+    def fitted(self, x: np.ndarray, weights: np.ndarray) -> Self:
         """Return a curve of this width for other rows. Features that they cannot support are 0."""
         rows = (weights > 0) & ~np.isnan(x)
         knots = _place_knots(x[rows], self.width + 2)
@@ -60,11 +92,11 @@ class Curve:
         if len(knots) > 2:
             found = _directions(knots, x[rows], weights[rows] / weights[rows].sum())
             heights[:, : found.shape[1]] = found
-        flat = (heights * self.damping).ravel()
+        flat = (heights * self.prior_scale).ravel()
         return replace(self, knots=tuple(knots.tolist()), heights=tuple(flat.tolist()))
 
     @property
-    def damping(self) -> np.ndarray:
+    def prior_scale(self) -> np.ndarray:
         """Each feature's sd over its column's. Their mean square is 1, as in any other group."""
         decay = np.arange(1.0, self.width + 1) ** -DECAY
         return decay / np.sqrt(np.mean(decay**2)) if self.width else decay

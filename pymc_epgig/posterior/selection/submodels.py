@@ -92,6 +92,7 @@ class Selection:
         """The columns of X behind ``features``, then any grouping columns: names, or positions."""
         schema = Draws.read(self._idata).record.schema
         positions = dict.fromkeys(schema.feature_columns[self._features].tolist())
+        positions |= dict.fromkeys(schema.subset(self._features)[0].inputs.tolist())
         positions |= dict.fromkeys(grouping_columns(schema))
         return [schema.columns[j] if schema.columns else j for j in positions]
 

@@ -23,7 +23,7 @@ from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.draws import split_row
 from pymc_epgig.model.noise import require_noise
 from pymc_epgig.model.provenance import require_as_built
-from pymc_epgig.model.record import Record
+from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.layout import PROJECTED
 from pymc_epgig.posterior.levels import with_levels
@@ -178,7 +178,7 @@ def _noise(draws: Draws) -> float:
 
 def _refit[T](
     task: Callable[[Draws, Rows, Rows], T],
-    record: Record,
+    record: ModelSpec,
     rows: Rows,
     number: int,
     fold: Fold,
@@ -193,9 +193,7 @@ def _refit[T](
         record, rows = replace(record, schema=schema), rows._replace(X=X)
         train, test = (rows.weighted(weights) for weights in fold)
         try:
-            # A model of groupings alone has no features, for which a constant column stands in.
-            columns = train.X if train.X.shape[1] else np.ones((train.X.shape[0], 1))
-            model = record.refit(columns, train.response)
+            model = record.bind(train)
             require_noise(model.problem)
             model.require_few_classes()
         except ValueError as error:
@@ -215,12 +213,9 @@ def _refit[T](
         if run.draws.shape[1] < length:
             # The sampler keeps what it has at Ctrl-C, but half a refit is of no use.
             raise KeyboardInterrupt
-        sd, values = model.problem.feature_sd[: X.shape[1]], split_row(run.draws, model.shapes)
+        sd, values = model.problem.feature_sd, split_row(run.draws, model.shapes)
         record = replace(record, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
-        coef, own = (
-            np.moveaxis(values["coef"][:, :, : len(sd)], 2, -1),
-            record.family.listed(values),
-        )
+        coef, own = np.moveaxis(values["coef"], 2, -1), record.family.listed(values)
         draws = Draws(record, np.arange(len(sd)), coef, values["intercept"], own, stop)
         if record.schema.random:
             effects = np.moveaxis(values["random_effect"], 2, -1)

@@ -1,15 +1,13 @@
-"""A term: a block of features with one kind of prior and its own scale."""
+"""The prior of a block of shrunk features, and what the user said of its scale."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from pymc_epgig._checks import check_number
 from pymc_epgig.data.input.blocks import priors_by_block
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, adaptive
 from pymc_epgig.priors.default import Prior
-
-SHRUNK, BLOCK, UNPENALIZED = "shrunk", "block", "unpenalized"
 
 
 def check_prior(prior: Prior | None) -> Prior:
@@ -24,31 +22,25 @@ def check_prior(prior: Prior | None) -> Prior:
 
 
 @dataclass(frozen=True)
-class Term:
-    """What the user asked for some features. Their groups are in the schema.
+class BlockPrior:
+    """What the user asked for one block, or for all the shrunk features.
 
     Attributes
     ----------
-    kind : {"shrunk", "block", "unpenalized"}
-        There is a block term for each of the schema's blocks, which says what features it has.
-    features : tuple of int or None
-        Their positions. None stands for all that no other term has.
     prior : ShrinkagePrior, AdaptivePrior or None
-        A shrunk term has None only if it was drawn under the default of format 1.
+        None only in a result that was drawn under the default of format 1.
     expected_nonzero, global_scale : float or None
     """
 
-    kind: str
-    features: tuple[int, ...] | None = None
-    prior: Prior | None = None
+    prior: Prior | None
     expected_nonzero: float | None = None
     global_scale: float | None = None
 
     @classmethod
-    def shrunk(
+    def of(
         cls, prior: Prior | None = None, expected_nonzero: Any = None, global_scale: Any = None
     ) -> Self:
-        """Check the arguments for the features that no other term has."""
+        """Check the user's arguments."""
         if expected_nonzero is not None and global_scale is not None:
             raise ValueError(
                 "Give expected_nonzero to guide the global scale or global_scale to fix it, "
@@ -56,33 +48,30 @@ class Term:
             )
         given = {"expected_nonzero": expected_nonzero, "global_scale": global_scale}
         numbers = {k: check_number(k, v, positive=True) for k, v in given.items() if v is not None}
-        return cls(SHRUNK, None, check_prior(prior), **numbers)
+        return cls(check_prior(prior), **numbers)
 
     @classmethod
     def read(
         cls, blocks: tuple[str, ...], prior: Any, expected_nonzero: Any, global_scale: Any
     ) -> tuple[Self, tuple[Self, ...]]:
-        """Return the shrunk term and one for each block. ``prior`` may map blocks to priors."""
+        """Return the common prior and each block's. ``prior`` may map blocks to priors."""
         own = priors_by_block(prior, blocks) if isinstance(prior, Mapping) else {}
         if blocks and (expected_nonzero is not None or global_scale is not None):
             raise ValueError(
                 "Blocks learn their scales. Leave out expected_nonzero and global_scale."
             )
-        shrunk = cls.shrunk(
+        common = cls.of(
             None if isinstance(prior, Mapping) else prior, expected_nonzero, global_scale
         )
-        return shrunk, tuple(
-            cls(BLOCK, None, check_prior(own.get(b, shrunk.prior))) for b in blocks
-        )
+        return common, tuple(cls.of(own.get(name, common.prior)) for name in blocks)
 
     def to_dict(self) -> dict[str, Any]:
-        """Return the term as JSON keeps it."""
+        """Return the prior as JSON keeps it."""
         return vars(self) | {"prior": self.prior and asdict(self.prior) | {"name": self.prior.name}}
 
     @classmethod
     def from_dict(cls, entries: dict[str, Any]) -> Self:
         """Invert :meth:`to_dict`."""
-        prior, features = entries.get("prior"), entries.get("features")
-        prior = prior and (ShrinkagePrior(**prior) if "q" in prior else AdaptivePrior())
-        features = None if features is None else tuple(features)
-        return replace(cls(**entries), prior=prior, features=features)
+        if prior := entries["prior"]:
+            prior = ShrinkagePrior(**prior) if "q" in prior else AdaptivePrior()
+        return cls(**entries | {"prior": prior})
