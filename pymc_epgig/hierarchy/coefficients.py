@@ -80,7 +80,7 @@ class _Parts:
 
 
 class Coefficients(Transform):
-    """The law of ``unit * scale * z``, where z follows a prior, and its transform for NUTS.
+    """The distribution of ``unit * scale * z``, where z follows a prior, and its transform.
 
     Parameters
     ----------
@@ -120,10 +120,10 @@ class Coefficients(Transform):
         self.unit = np.ones(math.prod(shape)) if unit is None else unit
         member = _SPIKE_AND_TAIL if isinstance(prior, AdaptivePrior) else prior
         # A fixed eta leaves a group nothing to share.
-        self.law = _Parts(normal or Affine(), groups, member.eta is None)
+        self.parts = _Parts(normal or Affine(), groups, member.eta is None)
         self.view = _Parts(direct or Affine(), groups, member.eta is None)
         self.stretch = Stretch.of(member, self.view.groups)
-        self.knee = default.knee_of(max(len(np.unique(groups[self.law.rest])), 1))
+        self.knee = default.knee_of(max(len(np.unique(groups[self.parts.rest])), 1))
 
     def register(
         self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
@@ -141,12 +141,12 @@ class Coefficients(Transform):
         return adaptive_member(sparsity, self.knee)
 
     def _shrunk(self, sparsity: TensorVariable, batch: Any = ()) -> TensorVariable:
-        shape = (*batch, len(self.law.rest))
+        shape = (*batch, len(self.parts.rest))
         if eta := getattr(self.prior, "eta", None):
             return ExponentialPower.dist(q=self._member(sparsity)["q"], eta=eta, shape=shape)
-        if self.law.groups is None:
+        if self.parts.groups is None:
             return EPGIG.dist(**self._member(sparsity[..., None]), shape=shape)
-        return GroupEPGIG.dist(**self._member(sparsity), groups=self.law.groups, shape=shape)
+        return GroupEPGIG.dist(**self._member(sparsity), groups=self.parts.groups, shape=shape)
 
     def _each(self, scale: TensorVariable) -> TensorVariable:
         return scale if self.scales else scale[..., None]
@@ -162,10 +162,10 @@ class Coefficients(Transform):
     def _draw(self, scale: TensorVariable, sparsity: TensorVariable, size: Any) -> TensorVariable:
         batch, affine = (
             () if pm.distributions.shape_utils.rv_size_is_none(size) else size,
-            self.law.affine,
+            self.parts.affine,
         )
         normal = affine.backward(pm.Normal.dist(shape=(*batch, len(affine.positions))))
-        values = self.law.join(self._each(scale) * self._shrunk(sparsity, batch), normal)
+        values = self.parts.join(self._each(scale) * self._shrunk(sparsity, batch), normal)
         return floatX(self._unflatten(self.unit * values, batch))
 
     def _support_point(self, rv: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
@@ -174,12 +174,12 @@ class Coefficients(Transform):
         return pt.broadcast_to(point, rv.shape).astype(rv.dtype)
 
     def _logp(self, value: TensorVariable, scale: TensorVariable, sparsity: Any) -> TensorVariable:
-        shrunk, normal = self.law.split(self._flatten(value) / self.unit)
-        affine, each = self.law.affine, self._each(scale)
+        shrunk, normal = self.parts.split(self._flatten(value) / self.unit)
+        affine, each = self.parts.affine, self._each(scale)
         density = -np.log(self.unit).sum() - affine.log_volume
-        if count := len(self.law.rest):
-            law = self._shrunk(sparsity, tuple(shrunk.shape)[:-1])
-            terms = pm.logp(law, shrunk / each)
+        if count := len(self.parts.rest):
+            prior = self._shrunk(sparsity, tuple(shrunk.shape)[:-1])
+            terms = pm.logp(prior, shrunk / each)
             density += terms.sum(axis=-1) if terms.ndim == shrunk.ndim else terms
             density -= count * pt.log(each).mean(axis=-1)
         if len(affine.positions):
@@ -222,7 +222,7 @@ class Coefficients(Transform):
 
 
 class Blocks(Transform):
-    """Coefficients whose rows fall into blocks, each with its own law, scale and sparsity."""
+    """Coefficients whose rows fall into blocks, each with its own prior, scale and sparsity."""
 
     name = "stretched"
 
@@ -268,19 +268,19 @@ class Blocks(Transform):
 
 
 def _register(
-    law: Coefficients | Blocks, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
+    prior: Coefficients | Blocks, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
 ) -> TensorVariable:
     scale, sparsity = (pt.as_tensor(value).astype("float64") for value in (scale, sparsity))
-    axes = ",".join(f"n{axis}" for axis in range(len(law.shape)))
+    axes = ",".join(f"n{axis}" for axis in range(len(prior.shape)))
     return pm.CustomDist(
         name,
         scale,
         sparsity,
-        dist=law._draw,
-        logp=law._logp,
-        support_point=law._support_point,
+        dist=prior._draw,
+        logp=prior._logp,
+        support_point=prior._support_point,
         signature=f"({'m' * scale.ndim}),({'m' * sparsity.ndim})->({axes})",
-        default_transform=law,
+        default_transform=prior,
         dims=dims,
         class_name="Shrinkage",
     )

@@ -32,7 +32,7 @@ def add_level(description: Description, coef: TensorVariable) -> TensorVariable:
 
 
 class _Vector(Transform):
-    """The law of a vector about a centre, and its transform for NUTS."""
+    """The distribution of a vector about a centre, and its transform for NUTS."""
 
     name, ndim_supp = "standardized", 1
 

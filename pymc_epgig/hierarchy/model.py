@@ -130,7 +130,7 @@ def build_model(
     terms |= {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
     terms |= {"smooth": smooth, "missing": missing}
     problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
-    _require_room(problem)
+    _require_memory(problem)
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
     priors = BlockPrior.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
@@ -139,9 +139,9 @@ def build_model(
     require_noise(problem)
     description.separation.warn()
     parts["events"] = problem.family.censored or None
-    record = ModelSpec.of(description, tuple(name for name in PARTS if parts[name] is not None))
-    coords = {"feature": problem.schema.feature_names, DIMENSION: [record.to_json()]}
-    coords |= record.labels
+    spec = ModelSpec.of(description, tuple(name for name in PARTS if parts[name] is not None))
+    coords = {"feature": problem.schema.feature_names, DIMENSION: [spec.to_json()]}
+    coords |= spec.labels
     if problem.schema.grouped:
         coords["group"] = problem.schema.group_names
     with BuiltModel(coords=coords, model=None) as model:
@@ -153,12 +153,12 @@ def build_model(
                 np.bincount(problem.schema.feature_groups, minlength=len(coords["group"])),
                 dims="group",
             )
-        _add_hierarchy(description, record)
+        _add_hierarchy(description, spec)
     model.seal(Target(description))
     return model
 
 
-def _require_room(problem: Problem) -> None:
+def _require_memory(problem: Problem) -> None:
     """Refuse a model that four chains could not sample."""
     (n, p), several = problem.raw.shape, problem.schema.block_names or problem.schema.random
     # Beside the caller's X there are the model's and the sampler's, which has more for each term.
@@ -172,54 +172,67 @@ def _require_room(problem: Problem) -> None:
     )
 
 
-def _add_hierarchy(description: Description, record: ModelSpec) -> None:
-    problem, family, y_scale = description.problem, description.family, record.response_sd
-    parameters = [p.prior(pm, p.name, y_scale) for p in family.parameters if p.prior]
-    sparsity: Any = 0.0
-    if description.blocks:
-        scale, sparsity = add_blocks(description)
-    elif description.learned:
-        law = uniform_r2_scale if description.adaptive else pm.HalfCauchy
-        scale = law("global_scale", description.global_scale)
-    else:
-        scale = pm.Data("global_scale", description.global_scale)
-    scale = scale * parameters[0] / y_scale if family.scaled else scale
-    if description.adaptive and not description.blocks:
-        sparsity = pm.Beta("sparsity", *description.sparsity_prior)
+def _add_hierarchy(description: Description, spec: ModelSpec) -> None:
+    """Add the priors, the data, what the fit implies, and the likelihood."""
+    problem, family = description.problem, description.family
+    parameters = [p.prior(pm, p.name, spec.response_sd) for p in family.parameters if p.prior]
+    scale, sparsity = _add_scales(description)
+    if family.scaled:
+        scale = scale * parameters[0] / spec.response_sd
     classes = ("class",) * len(family.axes)
     coef = coefficients_of(description).register("coef", scale, sparsity, ("feature", *classes))
     level, fit = add_level(description, coef), _multiply(description, coef)
-    if problem.reduction:
-        given = {"sample_weight": pm.Data(REDUCED[2], problem.weights, dims=REDUCED_ROW)}
-    else:
-        given = {
-            name: pm.Data(name, values, dims=("observation", *classes)[: values.ndim])
-            for name, values in record.arguments(problem.response).items()
-        }
+
+    given = _add_response_parts(problem, spec)
     counts = pt.ones(fit.shape[0]) * given.get("sample_weight", 1) * given.get("trials", 1)
-    shares, unit = counts / counts.sum(), description.unit
-    effects = ((coef if classes else coef[:, None]) / unit[:, None])[
-        problem.kept[problem.penalized]
-    ]
+    shares = counts / counts.sum()
     variance = (shares @ (fit - shares @ fit) ** 2).sum() / family.basis.shape[1]
     noise = family.latent_sd(parameters)
     if problem.schema.random:
         spreads, intercepts = add_random(description, parameters[0] if family.scaled else 1.0)
         noise, fit = pt.sqrt(noise**2 + (spreads**2).sum()), fit + intercepts
-    for name, value in describe_fit(variance, noise, effects).items():
+    effects = (coef if classes else coef[:, None]) / description.unit[:, None]
+    shrunk = effects[problem.kept[problem.penalized]]
+    for name, value in describe_fit(variance, noise, shrunk).items():
         pm.Deterministic(name, value)
+
     predictor, observed = fit + given.get("offset", 0), problem.y + problem.y_center
-    parameters, predictor = (
-        ([level], predictor) if family.ordered else (parameters, level + predictor)
-    )
+    if family.ordered:
+        # The cutpoints take the intercept's place.
+        parameters = [level]
+    else:
+        predictor = level + predictor
     if problem.reduction:
         # The rows are no observations, so nothing may simulate them or score them one by one.
         kind, keywords = family.distribution(pm, parameters, predictor, None)
         density = pm.logp(kind.dist(**keywords), pm.Data(REDUCED[1], observed, dims=REDUCED_ROW))
         pm.Potential("likelihood", counts @ density)
-        return
-    options = {"observed": observed, "dims": "observation", "shape": (fit.shape[0],)}
-    family.observe(pm, "y", parameters, predictor.T, given, **options)
+    else:
+        options = {"observed": observed, "dims": "observation", "shape": (fit.shape[0],)}
+        family.observe(pm, "y", parameters, predictor.T, given, **options)
+
+
+def _add_scales(description: Description) -> tuple[TensorVariable, Any]:
+    """Add the global scale and any sparsity, and return both."""
+    if description.blocks:
+        return add_blocks(description)
+    if not description.learned:
+        scale = pm.Data("global_scale", description.global_scale)
+    elif description.adaptive:
+        scale = uniform_r2_scale("global_scale", description.global_scale)
+    else:
+        scale = pm.HalfCauchy("global_scale", description.global_scale)
+    return scale, pm.Beta("sparsity", *description.sparsity_prior) if description.adaptive else 0.0
+
+
+def _add_response_parts(problem: Problem, spec: ModelSpec) -> dict[str, TensorVariable]:
+    """Add any weights, offset, trials and events as data, and return them by name."""
+    if problem.reduction:
+        return {"sample_weight": pm.Data(REDUCED[2], problem.weights, dims=REDUCED_ROW)}
+    return {
+        name: pm.Data(name, values, dims=("observation", "class")[: values.ndim])
+        for name, values in spec.arguments(problem.response).items()
+    }
 
 
 def _multiply(description: Description, coef: TensorVariable) -> TensorVariable:

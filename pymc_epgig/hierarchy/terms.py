@@ -1,4 +1,4 @@
-"""The variables of a description's terms: its coefficients, blocks and random intercepts."""
+"""The variables of a description's priors: its coefficients, blocks and random intercepts."""
 
 from typing import Any
 
@@ -16,7 +16,7 @@ from pymc_epgig.priors import exponential_power
 
 
 def coefficients_of(description: Description) -> Coefficients | Blocks:
-    """Return the law of all the coefficients."""
+    """Return the prior of all the coefficients."""
     if not description.blocks:
         return _coefficients(description, np.arange(len(description.unit)), True)
     problem = description.problem
@@ -57,17 +57,14 @@ def add_blocks(description: Description) -> tuple[TensorVariable, TensorVariable
 
 def add_random(description: Description, sigma: Any) -> tuple[TensorVariable, TensorVariable]:
     """Add the random intercepts. Return their sds, and their sum in each row."""
-    problem, family, groupings = (
-        description.problem,
-        description.family,
-        description.problem.schema.random,
-    )
+    problem, family = description.problem, description.family
+    groupings, classes = problem.schema.random, ("class",) * len(family.axes)
     owner, width = grouping_of(groupings), family.basis.shape[1]
     names = [grouping.name for grouping in groupings]
     pm.modelcontext(None).add_coords({"grouping": names, "level": problem.level_labels})
     codes = pm.Data("row_level", problem.response.levels, dims=("grouping", "observation"))
     spreads = pm.HalfCauchy("random_sd", sigma * description.usual_noise, dims="grouping")
-    law = Coefficients(
+    prior = Coefficients(
         exponential_power(q=2, eta=1),
         (len(owner), *family.axes),
         np.arange(len(owner) * width),
@@ -76,12 +73,12 @@ def add_random(description: Description, sigma: Any) -> tuple[TensorVariable, Te
         basis=family.basis if family.axes else None,
     )
     scale = (spreads[owner] / problem.y_scale).reshape((-1, *(1 for _ in family.axes)))
-    effects = law.register("random_effect", scale, 0.0, ("level", *("class" for _ in family.axes)))
+    effects = prior.register("random_effect", scale, 0.0, ("level", *classes))
     return spreads, effects[codes].sum(axis=0)
 
 
 def _coefficients(description: Description, features: np.ndarray, leads: bool) -> Coefficients:
-    """Return the law of some features. If it ``leads``, they include all that are not shrunk."""
+    """Return the prior of some features. If it ``leads``, they include all that are not shrunk."""
     problem, family, (mix, sd) = description.problem, description.family, description.free
     # The noise is seldom as large as y's whole spread, nor a class as uncertain as it can be.
     resolution = description.standard_error * (0.5 if family.scaled else 1.5)

@@ -161,7 +161,7 @@ class Description:
 
     @property
     def sparsity_prior(self) -> tuple[float, float]:
-        """The parameters of the sparsity's beta law."""
+        """The parameters of the sparsity's beta prior."""
         return default.sparsity_prior(self.n_groups, self.share)
 
     @cached_property
@@ -228,12 +228,11 @@ class Description:
         if not len(columns):
             return shift, swelling
         for some in np.array_split(columns, 1 + n * len(columns) // 2**19):
-            X = problem.take(some)
-            X = X.toarray() - problem.offset[some] if problem.is_sparse else X
+            X = dense(problem.take(some)) - problem.offset[some]
             low, median, high = np.quantile(
                 X, [0.1, 0.5, 0.9], axis=0, weights=problem.shares, method="inverted_cdf"
             )
-            # A normal law has 2.56 sds between these quantiles.
+            # A normal distribution has 2.56 sds between these quantiles.
             spread = np.where(high > low, (high - low) / 2.56, problem.norms[some])
             shift[some], swelling[some] = np.abs(median) / spread, problem.norms[some] / spread
         return shift, swelling

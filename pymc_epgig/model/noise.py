@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from pymc_epgig.data import Problem
+from pymc_epgig.linalg.matrices import dense
 
 #: The priors outweigh so many repeats of rows that are fitted exactly.
 _REPEATS = 3
@@ -99,8 +100,7 @@ def _outweighing(problem: Problem, falling: np.ndarray) -> int:
 def _distinct_rows(problem: Problem) -> tuple[np.ndarray, np.ndarray]:
     """Return the design, with a constant, of the rows that differ in X or y, and their weights."""
     rows = np.flatnonzero(problem.weights)
-    X = problem.take(np.arange(problem.shape[1]), rows)
-    X = X.toarray() if problem.is_sparse else X
+    X = dense(problem.take(np.arange(problem.shape[1]), rows))
     y = (problem.y - problem.response.offset)[rows]
     table = np.column_stack([np.ones(len(rows)), X, y])
     distinct, codes = np.unique(table, axis=0, return_inverse=True)

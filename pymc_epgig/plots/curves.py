@@ -116,7 +116,7 @@ def _read(result: Any) -> tuple[Schema, Any, np.ndarray, dict, np.ndarray | None
     if not isinstance(result, xr.DataTree):
         raise TypeError(f"result must be a posterior or an estimator, not {type(result).__name__}.")
     labels, source = shapes(result)["shape"].to_dict(), Source.read(result)
-    draws, schema, ends = source.draws, source.draws.record.schema, None
+    draws, schema, ends = source.draws, source.draws.spec.schema, None
     coef = draws.coef.reshape(*draws.shape, -1, len(draws.features))
     if len(draws.features) < len(schema.feature_columns):
         coef, some = np.zeros((*coef.shape[:-1], len(schema.feature_columns))), coef

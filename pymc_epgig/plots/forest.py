@@ -75,7 +75,7 @@ def plot_forest(
         top = order[np.where(free, free.cumsum() <= UNPENALIZED, (~free).cumsum() <= RANKED)]
     else:
         top = order[: check_count("n_top", n_top)]
-    classes = () if grouped or draws.coef.ndim < 4 else draws.record.schema.classes or ()
+    classes = () if grouped or draws.coef.ndim < 4 else draws.spec.schema.classes or ()
 
     def shown(coef: np.ndarray) -> np.ndarray:
         if grouped:

@@ -49,7 +49,7 @@ def plot_traces(
     """
     idata = in_order(idata)
     draws, posterior = Draws.read(idata), idata["posterior"]
-    classes = [f", {c}" for c in draws.record.labels["class"]] if draws.family.axes else [""]
+    classes = [f", {c}" for c in draws.spec.labels["class"]] if draws.family.axes else [""]
     names = [f"coef[{name}{label}]" for label in classes for name in draws.names]
     parts = [draws.coef] if names else []
     own = [parameter.name for parameter in draws.family.parameters]

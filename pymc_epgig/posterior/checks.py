@@ -65,9 +65,9 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         "Thin the draws: idata.isel(draw=slice(0, None, 10), missing_dims='ignore').",
     )
     result, predictor = idata.copy(), draws.at(rows)
-    record, some = draws.record, np.s_[:, :: 1 + draws.shape[1] // 5]
-    coef = draws.coef[some][..., ~np.isin(draws.features, record.unpenalized)]
-    n_unshrunk = len(record.unpenalized) + sum(grouping.count for grouping in record.schema.random)
+    spec, some = draws.spec, np.s_[:, :: 1 + draws.shape[1] // 5]
+    coef = draws.coef[some][..., ~np.isin(draws.features, spec.unpenalized)]
+    n_unshrunk = len(spec.unpenalized) + sum(grouping.count for grouping in spec.schema.random)
     n_free = count_needed(coef, n_unshrunk, int(np.count_nonzero(response.weights)))
     if caution := family.caution(response, predictor[some], n_free):
         warnings.warn(caution, stacklevel=2)

@@ -38,7 +38,7 @@ def shapes(idata: xr.DataTree) -> pd.DataFrame:
     ['linear', 'curved', 'none']
     """
     source = Source.read(idata)
-    draws, schema = source.draws, source.draws.record.schema
+    draws, schema = source.draws, source.draws.spec.schema
     if not schema.curves:
         raise ValueError("idata has no smooth column. Name some in build_model's smooth=.")
     # The features that a submodel lacks keep a probability of 0.

@@ -42,9 +42,9 @@ class Rows(NamedTuple):
     def read(cls, idata: xr.DataTree) -> "Rows":
         """Return the training rows of a result, or raise an error if it lacks some or all."""
         idata = in_order(idata)
-        record = ModelSpec.read(idata)
-        require_whole_data(idata, record)
-        return cls(*record.training_data(idata))
+        spec = ModelSpec.read(idata)
+        require_whole_data(idata, spec)
+        return cls(*spec.training_data(idata))
 
     def narrowed(self, features: np.ndarray) -> "Rows":
         """Return the rows with only some columns."""
@@ -62,7 +62,7 @@ class Draws:
 
     Attributes
     ----------
-    record : ModelSpec
+    spec : ModelSpec
     features : ndarray of int
         The features that ``coef`` covers, in its order: all of them, except in a submodel.
     coef : ndarray of shape (chain, draw, *classes, feature)
@@ -81,7 +81,7 @@ class Draws:
         Their labels. A refit has none.
     """
 
-    record: ModelSpec
+    spec: ModelSpec
     features: np.ndarray
     coef: np.ndarray
     intercept: np.ndarray
@@ -95,13 +95,13 @@ class Draws:
     def read(cls, idata: Any) -> Self:
         """Return the draws of a result, or raise an error that says what it lacks."""
         idata = in_order(idata)
-        record = ModelSpec.read(idata)
+        spec = ModelSpec.read(idata)
         if "posterior" not in idata.children:
             raise ValueError("idata has no posterior group. Sample the model first.")
-        posterior, family = idata["posterior"], record.family
+        posterior, family = idata["posterior"], spec.family
         classes = ("class",) * len(family.axes)
-        coef = _read_whole(record, posterior, "coef", *classes, "feature")
-        names = pd.Index(record.schema.feature_names)
+        coef = _read_whole(spec, posterior, "coef", *classes, "feature")
+        names = pd.Index(spec.schema.feature_names)
         labels = posterior["feature"].to_numpy()
         features = names.get_indexer(labels)
         if unknown := labels[features < 0].tolist():
@@ -118,18 +118,18 @@ class Draws:
                 "longer fit together. For a smaller one, use selection.resize."
             )
         # The draws of a constant column's effect are rounding noise, kept for the samplers' sake.
-        if not (varies := np.take(record.feature_sd, features) > 0).all():
+        if not (varies := np.take(spec.feature_sd, features) > 0).all():
             coef = np.where(varies, coef, 0.0)
         own = {
-            p.name: _read_whole(record, posterior, p.name, *filter(None, [p.dim]))
+            p.name: _read_whole(spec, posterior, p.name, *filter(None, [p.dim]))
             for p in family.parameters
         }
         if family.ordered:
             intercept = np.zeros(coef.shape[:2])
         else:
-            intercept = _read_whole(record, posterior, "intercept", *classes)
-        random = _read_random(record, posterior, classes)
-        return cls(record, features, coef, intercept, family.listed(own), **random)
+            intercept = _read_whole(spec, posterior, "intercept", *classes)
+        random = _read_random(spec, posterior, classes)
+        return cls(spec, features, coef, intercept, family.listed(own), **random)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -144,22 +144,22 @@ class Draws:
     @property
     def family(self) -> Family:
         """The likelihood."""
-        return self.record.family
+        return self.spec.family
 
     @property
     def names(self) -> np.ndarray:
         """The name of each feature."""
-        return np.array(self.record.schema.feature_names, dtype=object)[self.features]
+        return np.array(self.spec.schema.feature_names, dtype=object)[self.features]
 
     @cached_property
     def unit(self) -> np.ndarray:
         """What turns each coefficient into a standardised effect."""
-        return np.take(self.record.feature_sd, self.features) / self.record.response_sd
+        return np.take(self.spec.feature_sd, self.features) / self.spec.response_sd
 
     @property
     def noise(self) -> np.ndarray:
         """The size of the noise in each draw, on the scale of standardised effects."""
-        noise = self.family.latent_sd(self.parameters) / self.record.response_sd
+        noise = self.family.latent_sd(self.parameters) / self.spec.response_sd
         return np.broadcast_to(noise, self.shape)
 
     def to_dataset(self) -> xr.Dataset:
@@ -175,8 +175,8 @@ class Draws:
         if self.effects is not None:
             variables["random_effect"] = ("level", *classes), np.moveaxis(self.effects, -1, 2)
         data = xr.Dataset({k: ((*SAMPLE_DIMS, *d), v.copy()) for k, (d, v) in variables.items()})
-        labels = self.record.labels | {"feature": self.names.astype(str), "level": [*self.levels]}
-        labels["grouping"] = [grouping.name for grouping in self.record.schema.random]
+        labels = self.spec.labels | {"feature": self.names.astype(str), "level": [*self.levels]}
+        labels["grouping"] = [grouping.name for grouping in self.spec.schema.random]
         return data.assign_coords({dim: labels[dim] for dim in labels if dim in data.dims})
 
     def checkpoint(self) -> None:
@@ -218,14 +218,14 @@ class Draws:
                 yield self._map(itemgetter(np.s_[chain : chain + 1, start : start + step]))
 
 
-def _read_random(record: ModelSpec, posterior: Any, classes: tuple[str, ...]) -> dict[str, Any]:
+def _read_random(spec: ModelSpec, posterior: Any, classes: tuple[str, ...]) -> dict[str, Any]:
     """Return the fields of :class:`Draws` for any random intercepts."""
-    if not (groupings := record.schema.random):
+    if not (groupings := spec.schema.random):
         return {}
     fields: dict[str, Any] = {"spreads": read_variable(posterior, "random_sd", "grouping")}
     require_labels(posterior, "grouping", [grouping.name for grouping in groupings])
     if "random_effect" in posterior.data_vars:
-        fields["effects"] = _read_whole(record, posterior, "random_effect", *classes, "level")
+        fields["effects"] = _read_whole(spec, posterior, "random_effect", *classes, "level")
         fields["levels"] = tuple(posterior["level"].to_numpy().tolist())
         if len(fields["levels"]) != (count := sum(grouping.count for grouping in groupings)):
             raise ValueError(
@@ -235,11 +235,11 @@ def _read_random(record: ModelSpec, posterior: Any, classes: tuple[str, ...]) ->
     return fields
 
 
-def _read_whole(record: ModelSpec, posterior: Any, name: str, *dims: str) -> np.ndarray:
+def _read_whole(spec: ModelSpec, posterior: Any, name: str, *dims: str) -> np.ndarray:
     """Return the draws of a variable whose classes or cutpoints are matched by position."""
     values = read_variable(posterior, name, *dims)
     if dims and dims[0] not in ("feature", "level"):
-        require_labels(posterior, dims[0], record.labels[dims[0]])
+        require_labels(posterior, dims[0], spec.labels[dims[0]])
     return values
 
 

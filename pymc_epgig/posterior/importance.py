@@ -37,7 +37,7 @@ class Terms:
     @classmethod
     def of(cls, draws: Draws, by: Any) -> Self:
         """Take the features singly, in the model's groups, or by labels."""
-        schema = draws.record.schema
+        schema = draws.spec.schema
         if not isinstance(by, str) and isinstance(by, Iterable):
             schema = _relabelled(schema, by)
         elif by == "feature":
@@ -63,7 +63,7 @@ class Terms:
     @cached_property
     def shrunk(self) -> np.ndarray:
         """Whether each feature both varies and is penalized."""
-        return (self.draws.unit > 0) & ~np.isin(self.draws.features, self.draws.record.unpenalized)
+        return (self.draws.unit > 0) & ~np.isin(self.draws.features, self.draws.spec.unpenalized)
 
     @cached_property
     def unpenalized(self) -> np.ndarray:
@@ -187,13 +187,13 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
 
     from pymc_epgig.em import estimator_for
 
-    record, schema = draws.record, draws.record.schema
-    kind = estimator_for(record.family)
-    shape = *record.family.axes, len(schema.feature_names)
+    spec, schema = draws.spec, draws.spec.schema
+    kind = estimator_for(spec.family)
+    shape = *spec.family.axes, len(schema.feature_names)
     if em is True:
-        prior = record.shrunk.prior if isinstance(record.shrunk.prior, ShrinkagePrior) else None
+        prior = spec.shrunk.prior if isinstance(spec.shrunk.prior, ShrinkagePrior) else None
         em = kind(prior)
-        em._fit_problem(record.bind(Rows.read(idata)).problem)
+        em._fit_problem(spec.bind(Rows.read(idata)).problem)
         return em.coef_.reshape(shape)[..., draws.features]
     if not isinstance(em, kind):
         raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
@@ -206,12 +206,12 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
             f"em and idata must have the same features, but only one has {listing(odd)}."
         )
     if em.coef_.size != np.prod(shape):
-        raise ValueError(f"em must be a fit of the same family as idata, {record.family.name}.")
+        raise ValueError(f"em must be a fit of the same family as idata, {spec.family.name}.")
     coef, classes = em.coef_.reshape(shape)[..., names.get_indexer(draws.names)], em.schema_.classes
     # The estimator ignores a categorical response's own order, which the builder follows.
     if not classes or classes == schema.classes:
         return coef
-    if record.family.axes:
+    if spec.family.axes:
         return coef[[classes.index(label) for label in schema.classes or ()]]
     if classes[::-1] != schema.classes:
         raise ValueError(f"em orders the classes as {classes}, but idata as {schema.classes}.")

@@ -1,6 +1,6 @@
 """A result as the sampler laid it out, whatever xarray has done to it since.
 
-The record of a model refers to features, classes, levels and rows by position, but ``sel``,
+The spec of a model refers to features, classes, levels and rows by position, but ``sel``,
 ``sortby`` and ``transpose`` move them. So their labels put them back before anything is read.
 """
 
@@ -84,7 +84,7 @@ def require_labels(data: Any, dim: str, labels: Sequence[Any]) -> None:
         )
 
 
-def require_whole_data(idata: xr.DataTree, record: ModelSpec) -> None:
+def require_whole_data(idata: xr.DataTree, spec: ModelSpec) -> None:
     """Refuse an ordered result that holds only a part of the data that its draws came from."""
     constants, digests = idata["constant_data"], _digests(idata)
     variables = _numbered_variables(idata)
@@ -101,11 +101,11 @@ def require_whole_data(idata: xr.DataTree, record: ModelSpec) -> None:
                 "was cut or changed. Pass the whole result, and select from the output instead."
             )
     if "X" in constants or REDUCED[0] in constants:
-        require_labels(constants, "feature", record.schema.feature_names)
-    if "class" in constants.coords and record.family.axes:
-        require_labels(constants, "class", record.labels["class"])
+        require_labels(constants, "feature", spec.schema.feature_names)
+    if "class" in constants.coords and spec.family.axes:
+        require_labels(constants, "class", spec.labels["class"])
     if "row_level" in constants:
-        require_labels(constants, "grouping", [g.name for g in record.schema.random])
+        require_labels(constants, "grouping", [g.name for g in spec.schema.random])
 
 
 def _with_marks_loaded(idata: xr.DataTree) -> xr.DataTree:
@@ -134,11 +134,11 @@ def _arranged(data: xr.Dataset, orders: dict[str, Any]) -> xr.Dataset:
     return data
 
 
-def _orders(idata: xr.DataTree, record: ModelSpec) -> dict[str, Any]:
+def _orders(idata: xr.DataTree, spec: ModelSpec) -> dict[str, Any]:
     """Return the labels of each dimension, in the model's order."""
-    schema = record.schema
+    schema = spec.schema
     groupings = [grouping.name for grouping in schema.random]
-    orders: dict[str, Any] = record.labels | {
+    orders: dict[str, Any] = spec.labels | {
         "feature": schema.feature_names,
         "block": schema.block_names,
         "adaptive_block": schema.block_names,
@@ -158,7 +158,7 @@ def _orders(idata: xr.DataTree, record: ModelSpec) -> dict[str, Any]:
 
 
 def _level_order(levels: list[Any], groupings: list[str]) -> list[Any]:
-    """Sort levels as the builder does. The record holds no labels, which may identify people."""
+    """Sort levels as the builder does. The spec holds no labels, which may identify people."""
     # The name of one grouping may begin with that of another.
     longest_first = sorted(enumerate(groupings), key=lambda pair: -len(pair[1]))
 

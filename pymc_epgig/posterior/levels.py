@@ -23,7 +23,7 @@ def grouping_columns(schema: Schema) -> list[int]:
 
 def read_levels(draws: Draws, X: Any) -> np.ndarray:
     """Return the codes of new rows' levels, shaped (grouping, row). New ones follow the known."""
-    schema = draws.record.schema
+    schema = draws.spec.schema
     groupings, used = schema.random, grouping_columns(schema)
     if not groupings:
         return np.empty((0, 0), dtype=np.int64)
@@ -53,7 +53,7 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
 
 def warn_of_absent_levels(draws: Draws, X: Any) -> None:
     """Warn if a new row has a category that the training data declared, but that no row had."""
-    schema = draws.record.schema
+    schema = draws.spec.schema
     if not schema.factors:
         return
     used = set(schema.subset(draws.features)[0].inputs.tolist())

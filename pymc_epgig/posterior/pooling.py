@@ -45,7 +45,7 @@ class Pooling:
     def of(cls, draws: Draws, rows: Rows) -> Self:
         """Take the sds at their posterior medians."""
         assert draws.spreads is not None
-        owner, counts = grouping_of(draws.record.schema.random), rows.response.counts
+        owner, counts = grouping_of(draws.spec.schema.random), rows.response.counts
         root = np.sqrt(draws.curvature(rows) * counts / counts.sum())
         A = sparse.diags_array(root) @ indicators(rows.response.levels, len(owner))
         A = sparse.csc_array(A @ sparse.diags_array(np.median(draws.spreads, axis=(0, 1))[owner]))
@@ -119,7 +119,7 @@ def restore_levels(full: Draws, submodel: Draws, rows: Rows) -> Draws:
     """
     if full.effects is None or full.spreads is None:
         return submodel
-    groupings, counts = full.record.schema.random, rows.response.counts
+    groupings, counts = full.spec.schema.random, rows.response.counts
     owner, weights = grouping_of(groupings), counts * (np.count_nonzero(counts) / counts.sum())
     Z, columns = indicators(rows.response.levels, len(owner)), rows.X[:, submodel.features]
     sizes, n, width = weights @ Z, weights.sum(), full.family.basis.shape[1]

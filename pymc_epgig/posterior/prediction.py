@@ -81,16 +81,16 @@ def predict(
     """
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
     levels = read_levels(draws, X_new)
-    family, X = draws.family, draws.record.schema.encode_features(X_new, draws.features)
+    family, X = draws.family, draws.spec.schema.encode_features(X_new, draws.features)
     warn_of_absent_levels(draws, X_new)
     index = X_new.index if is_pandas_dataframe(X_new) else None
-    response = _read_rows(draws.record, X.shape[0], index, offset=offset, trials=trials)
-    labels, n = _class_labels(draws.record.schema), X.shape[0]
+    response = _read_rows(draws.spec, X.shape[0], index, offset=offset, trials=trials)
+    labels, n = _class_labels(draws.spec.schema), X.shape[0]
     coords = {dim: idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
     rows = index.to_numpy() if index is not None and index.nlevels == 1 else np.arange(n)
     # netCDF has no type for periods, intervals or mixed labels.
     coords["observation"] = rows.astype(str) if rows.dtype == object else rows
-    dims, size = tuple(coords), 24 * len(draws.record.labels.get("class", [0])) + labels.itemsize
+    dims, size = tuple(coords), 24 * len(draws.spec.labels.get("class", [0])) + labels.itemsize
     if len(levels):
         coords["new_level"] = "observation", (levels >= len(draws.levels)).any(axis=0)
         size += 16 * len(levels) * math.prod(family.axes)
@@ -112,7 +112,7 @@ def predict(
     # The mean may be the predictor itself, and a change to one variable must not reach another.
     mean = family.mean(draws.parameters, bounded(family, linear))
     values = {"linear": linear, "mean": mean.copy() if mean is linear else mean}
-    predictions = label_predictions(draws.record, values, dims, coords)
+    predictions = label_predictions(draws.spec, values, dims, coords)
     if family.censored:
         predictions["survival"] = (*dims, "time"), survival(hazard, linear)
     else:
@@ -122,7 +122,7 @@ def predict(
 
 
 def label_predictions(
-    record: ModelSpec, values: dict[str, np.ndarray], dims: tuple, coords: Any
+    spec: ModelSpec, values: dict[str, np.ndarray], dims: tuple, coords: Any
 ) -> xr.Dataset:
     """Name the axes of ``linear`` and ``mean``. One of classes moves from before the rows."""
     variables = {
@@ -131,35 +131,35 @@ def label_predictions(
     }
     predictions = xr.Dataset(variables, coords)
     if "class" in predictions.dims:
-        times = record.schema.class_dtype is not None
-        classes = _class_labels(record.schema) if times else record.labels["class"]
+        times = spec.schema.class_dtype is not None
+        classes = _class_labels(spec.schema) if times else spec.labels["class"]
         return predictions.assign_coords({"class": classes})
-    if record.family.labelled:
-        predictions["mean"].attrs["class"] = str((record.schema.classes or ())[1])
+    if spec.family.labelled:
+        predictions["mean"].attrs["class"] = str((spec.schema.classes or ())[1])
     return predictions
 
 
-def _read_rows(record: ModelSpec, n: int, index: pd.Index | None, **given: Any) -> Response:
+def _read_rows(spec: ModelSpec, n: int, index: pd.Index | None, **given: Any) -> Response:
     """Return the checked offset and trials of new rows, in a response whose y is 0."""
     for name, neutral in (("offset", 0), ("trials", 1)):
-        if given[name] is None and name in record.response_parts:
+        if given[name] is None and name in spec.response_parts:
             raise ValueError(
                 f"The model was built with {name}, so the new rows need theirs. Pass {name}= with "
                 f"a value for each row, or one for all, such as {name}={neutral}."
             )
-    if given["trials"] is not None and not record.family.has_trials:
-        raise ValueError(f"A {record.family.name} model has no trials. Leave them out.")
+    if given["trials"] is not None and not spec.family.has_trials:
+        raise ValueError(f"A {spec.family.name} model has no trials. Leave them out.")
     # Only the rows matter here, and a submodel's X_new may have no column at all.
     blank = np.zeros((n, 1))
     table = read_table(blank if index is None else pd.DataFrame(blank, index), "X_new")
     require_aligned(X_new=table, **given)
-    classes = record.schema.classes if record.family.axes else None
+    classes = spec.schema.classes if spec.family.axes else None
     offset = read_offset(given["offset"], table, classes)
     response = Response.of(
         blank[:, 0], None, offset, read_numbers(given["trials"], "trials", table)
     )
     if given["trials"] is not None:
-        record.family.check(response, table.describe_row)
+        spec.family.check(response, table.describe_row)
     return response
 
 

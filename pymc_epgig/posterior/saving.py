@@ -57,15 +57,15 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     ['posterior', 'constant_data']
     """
     idata = in_order(idata)
-    record = ModelSpec.read(idata)
-    require_whole_data(idata, record)
+    spec = ModelSpec.read(idata)
+    require_whole_data(idata, spec)
     groups = {name: idata[name].to_dataset() for name in _GROUPS if name in idata.children}
     constants = groups["constant_data"].assign_coords(cached_inclusion(idata))
-    groups["constant_data"] = _restamped(constants, record)
-    kept = _DIMENSIONS | set(record.labels) | ({"level"} if keep_levels else set())
-    if (record.blocks or record.schema.random) and (source := _with_rows(idata)):
+    groups["constant_data"] = _restamped(constants, spec)
+    kept = _DIMENSIONS | set(spec.labels) | ({"level"} if keep_levels else set())
+    if (spec.blocks or spec.schema.random) and (source := _with_rows(idata)):
         groups["posterior"][SHARE] = variance_shares(source.draws, source.require_rows())
-    if record.family.censored and "posterior" in groups:
+    if spec.family.censored and "posterior" in groups:
         kept.add(KNOT)
         if "observed_data" in idata.children:
             baseline = pooled_baseline(Draws.read(idata), Rows.read(idata))
@@ -77,14 +77,14 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     )
 
 
-def _restamped(constants: xr.Dataset, record: ModelSpec) -> xr.Dataset:
+def _restamped(constants: xr.Dataset, spec: ModelSpec) -> xr.Dataset:
     """Leave out what the terms learned of constant columns, which is some row's own value."""
-    schema, numeric = record.schema, record.schema.numeric
+    schema, numeric = spec.schema, spec.schema.numeric
     # A column that labels rows has no feature, and counts as constant too.
     constant = np.ones(schema.n_columns, dtype=bool)
-    constant[numeric.inputs] = np.take(record.feature_sd, schema.features_of(numeric)) == 0
+    constant[numeric.inputs] = np.take(spec.feature_sd, schema.features_of(numeric)) == 0
     terms = tuple(term.without_constants(constant) for term in schema.terms)
-    text = replace(record, schema=replace(schema, terms=terms)).to_json()
+    text = replace(spec, schema=replace(schema, terms=terms)).to_json()
     version = constants[VARIABLE].copy(data=[FORMAT])
     return constants.assign({VARIABLE: version}).assign_coords({DIMENSION: [text]})
 

@@ -21,7 +21,7 @@ SHRUNK, UNPENALIZED = "shrunk", "unpenalized"
 
 def feature_parts(draws: Draws) -> tuple[list[str], np.ndarray]:
     """Return the blocks and any part for the unpenalized features, and each feature's position."""
-    schema, free = draws.record.schema, np.isin(draws.features, draws.record.unpenalized)
+    schema, free = draws.spec.schema, np.isin(draws.features, draws.spec.unpenalized)
     codes = schema.feature_blocks[draws.features]
     if schema.block_names:
         names, free = list(schema.block_names), codes < 0
@@ -33,7 +33,7 @@ def feature_parts(draws: Draws) -> tuple[list[str], np.ndarray]:
 
 def _parts(draws: Draws) -> list[str]:
     """Return the names of the features' parts, and then of the groupings."""
-    groupings = [f"random[{grouping.name}]" for grouping in draws.record.schema.random]
+    groupings = [f"random[{grouping.name}]" for grouping in draws.spec.schema.random]
     return feature_parts(draws)[0] + groupings
 
 
@@ -76,13 +76,13 @@ def block_table(
     else:
         shares = variance_shares(draws, source.require_rows())
     values, (names, codes) = shares.to_numpy(), feature_parts(draws)
-    groupings, spread = draws.record.schema.random, moments(values)
+    groupings, spread = draws.spec.schema.random, moments(values)
     columns: dict[str, Any] = {"share": spread["mean"], "sd": spread["sd"]}
     columns |= interval(values, ci_prob, ci_kind)
     columns["n_features"] = np.bincount(codes, minlength=values.shape[-1])
     if groupings:
         columns["n_levels"] = [0] * len(names) + [grouping.count for grouping in groupings]
-    scales = {SHRUNK: draws.record.shrunk.global_scale} | _medians(posterior, "global_scale")
+    scales = {SHRUNK: draws.spec.shrunk.global_scale} | _medians(posterior, "global_scale")
     for name, known in ("scale", scales), ("sparsity", _medians(posterior, "sparsity")):
         columns[name] = np.full(values.shape[-1], np.nan)
         columns[name][: len(names)] = [known.get(block) or np.nan for block in names]

@@ -63,9 +63,9 @@ class Source:
         if X is not None:
             raise ValueError("X goes with var_name. A result of build_model brings its own.")
         draws, rows = Draws.read(idata), None
-        require_whole_data(idata, draws.record)
+        require_whole_data(idata, draws.spec)
         with suppress(ValueError):
-            X, response = draws.record.training_data(idata, reduced=True)
+            X, response = draws.spec.training_data(idata, reduced=True)
             whole = len(draws.features) == X.shape[1]
             rows = Rows(X if whole else X[:, draws.features], response)
         return cls(draws, rows, constants=idata["constant_data"].coords)
@@ -83,7 +83,7 @@ class Source:
         """The design."""
         X, response = rows = self.require_rows()
         pooling = Pooling.of(self.draws, rows) if len(response.levels) else None
-        free = np.isin(self.draws.features, self.draws.record.unpenalized)
+        free = np.isin(self.draws.features, self.draws.spec.unpenalized)
         return Columns.of(X, response.counts, free, pooling)
 
     @cached_property
@@ -99,7 +99,7 @@ class Source:
             effects = pooled(draws, 1000)
             scores = self.columns.principal(effects - effects.mean(axis=0))[0]
             return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)
-        return draws.curvature(rows) * draws.record.response_sd**2
+        return draws.curvature(rows) * draws.spec.response_sd**2
 
 
 def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows | None]:
@@ -146,9 +146,9 @@ def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows
         rows = Rows(table.numbers, Response.of(np.zeros(table.shape[0])))
         sd = np.sqrt(column_moments(rows.X, rows.response.counts)[1])
     schema = Schema(len(labels), columns, classes=classes.pop())
-    record = ModelSpec(get_family("gaussian"), schema, tuple(sd))
+    spec = ModelSpec(get_family("gaussian"), schema, tuple(sd))
     ones = np.ones(coef.shape[:2])
-    return Draws(record, np.arange(len(labels)), coef, 0 * ones, (ones,)), rows
+    return Draws(spec, np.arange(len(labels)), coef, 0 * ones, (ones,)), rows
 
 
 def _read_design(X: Any, labels: tuple | None, count: int) -> Table:

@@ -125,7 +125,7 @@ def summary(
         columns["p_exceeds"] = terms.exceedance(threshold)
 
     columns["r_hat"], columns["ess_bulk"] = diagnose(coef)
-    schema = draws.record.schema
+    schema = draws.spec.schema
     if grouped:
         for name, worst in ("r_hat", "max"), ("ess_bulk", "min"):
             members = pd.Series(columns[name]).groupby(np.tile(terms.codes, repeats))

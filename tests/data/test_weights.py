@@ -128,5 +128,5 @@ def test_one_line_is_logged(caplog):
 def test_a_refit_keeps_the_weights_that_a_result_holds():
     """Those of release 0.2 were never rescaled, and those of a fold are a part of the whole."""
     X, y, weights = simulate(0)
-    record = ModelSpec.read(eg.sample(build_model(X, y, sample_weight=weights), **SHORT))
-    assert_array_equal(record.bind((X, Response.of(y, weights))).problem.weights, weights)
+    spec = ModelSpec.read(eg.sample(build_model(X, y, sample_weight=weights), **SHORT))
+    assert_array_equal(spec.bind((X, Response.of(y, weights))).problem.weights, weights)

@@ -127,7 +127,7 @@ def test_folds_keep_subjects_whole_and_say_so(mixed):
 def test_a_new_level_is_integrated_out_of_a_gaussian_score(mixed):
     X, y, idata = mixed
     draws, posterior = Draws.read(idata), idata.posterior
-    rows, new = Rows(*draws.record.training_data(idata)), (X["who"] == "Person 7").to_numpy()
+    rows, new = Rows(*draws.spec.training_data(idata)), (X["who"] == "Person 7").to_numpy()
     held = new | (X.index > 190)
     ours = held_out_density(draws, rows.weighted(1.0 * ~held), rows.weighted(1.0 * held))
     mean = linear_by_hand(posterior, X) - new * parts_by_hand(posterior, X)["who"]
@@ -138,7 +138,7 @@ def test_a_new_level_is_integrated_out_of_a_gaussian_score(mixed):
 
 def covariance(idata, X):
     """That of the rows, in units of the noise, as the code under test takes the sds."""
-    precision = Source.read(idata).information / Draws.read(idata).record.response_sd ** 2 / len(X)
+    precision = Source.read(idata).information / Draws.read(idata).spec.response_sd ** 2 / len(X)
     sds = idata.posterior["random_sd"].median(DIMS).to_series()
     same = {name: np.equal.outer(*[X[name].to_numpy()] * 2) for name in sds.index}
     return np.eye(len(X)) + precision * sum(sds[name] ** 2 * same[name] for name in same)
@@ -157,7 +157,7 @@ def test_columns_have_the_information_of_generalised_least_squares(mixed, layout
 def test_projection_is_generalised_least_squares(mixed):
     X, _, idata = mixed
     draws = Draws.read(idata)
-    rows, kept = Rows(*draws.record.training_data(idata)), np.array([0, 5])
+    rows, kept = Rows(*draws.spec.training_data(idata)), np.array([0, 5])
     (submodel,), inverse = project(draws, rows, kept, [2]), np.linalg.inv(covariance(idata, X))
     F = np.column_stack([np.ones(200), rows.X[:, kept]])
     exact = np.linalg.solve(F.T @ inverse @ F, F.T @ inverse @ rows.X @ draws.coef[1, 7])
@@ -167,7 +167,7 @@ def test_projection_is_generalised_least_squares(mixed):
 def test_what_a_submodel_leaves_out_joins_the_intercepts_or_the_noise(mixed):
     X, _, idata = mixed
     draws = Draws.read(idata)
-    rows = Rows(*draws.record.training_data(idata))
+    rows = Rows(*draws.spec.training_data(idata))
 
     def without(name):
         kept = np.flatnonzero(draws.names != name)
@@ -277,7 +277,7 @@ def test_every_family(table, fit, family):
     idata = fit(X, y, family=family, random=["who"], sample_weight=weights).idata
     checked = eg.with_predictive(idata.drop_nodes("log_likelihood"))
     np.testing.assert_allclose(checked.log_likelihood["y"], idata.log_likelihood["y"], atol=1e-9)
-    # A level of no weight is drawn by the sampler from the law that a new one should have.
+    # A level of no weight is drawn by the sampler from the prior that a new one should have.
     rows = X.iloc[[0] * 21].assign(who=["Person 3", *"abcdefghijklmnopqrst"])
     spread = eg.predict(idata, rows, random_seed=0).predictions["linear"].std(DIMS).to_numpy()
     assert spread[1:].mean() == pytest.approx(spread[0].mean(), rel=0.15)

@@ -22,11 +22,11 @@ from pymc_epgig.posterior.selection.search import rank
 
 def draws_about(coef, X, family="gaussian", groups=None, spread=0.1):
     rng, p, family = np.random.default_rng(0), X.shape[1], get_family(family)
-    record = ModelSpec(family, Schema(p, column_groups=groups), tuple(X.std(axis=0)))
+    spec = ModelSpec(family, Schema(p, column_groups=groups), tuple(X.std(axis=0)))
     own = (rng.uniform(0.9, 1.1, (2, 10)), np.full((2, 10), 3.0)) if family.scaled else ()
     coef = coef + spread * rng.standard_normal((2, 10, p))
     intercept = rng.normal(0, spread, (2, 10))
-    return Draws(record, np.arange(p), coef, intercept, own[: len(family.parameters)])
+    return Draws(spec, np.arange(p), coef, intercept, own[: len(family.parameters)])
 
 
 def rows_of(X, **parts):
@@ -204,7 +204,7 @@ def other_family(name, n=40, alpha=3.0, level=1.0):
         draws = replace(draws, intercept=0 * ones)
     elif name == "negative_binomial":
         own = (alpha * ones,)
-    draws = replace(draws, record=replace(draws.record, family=family), parameters=own)
+    draws = replace(draws, spec=replace(draws.spec, family=family), parameters=own)
     offset = rng.normal(0, 0.3, (*family.axes, n))
     y = (times, weights, offset, None, events) if name == "cox" else (0 * times, weights, offset)
     full, counts = (

@@ -131,11 +131,11 @@ def test_the_em_estimate_is_that_of_an_estimator_with_the_same_terms():
 
 
 def test_a_refit_has_the_priors_scales_and_effects_have_the_features_own(idata):
-    record = ModelSpec.read(idata)
-    X, rows = record.training_data(idata)
-    problem = record.bind((X, rows)).problem
-    np.testing.assert_allclose(problem.X.std(axis=0), record.schema.prior_scale[problem.kept])
-    np.testing.assert_allclose(record.feature_sd, X.std(axis=0), atol=1e-12)
+    spec = ModelSpec.read(idata)
+    X, rows = spec.training_data(idata)
+    problem = spec.bind((X, rows)).problem
+    np.testing.assert_allclose(problem.X.std(axis=0), spec.schema.prior_scale[problem.kept])
+    np.testing.assert_allclose(spec.feature_sd, X.std(axis=0), atol=1e-12)
 
 
 def test_the_plot_shows_what_predict_gives(idata):

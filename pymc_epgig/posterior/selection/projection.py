@@ -33,7 +33,7 @@ def condense(draws: Draws, rows: Rows) -> Rows:
     whole = Rows(X, rows.response._replace(weights=counts, offset=offset, trials=np.ones(n)))
     if not (scaled and p) or n <= 10 * p or p * p > dense_limit(X):
         return whole
-    shares, sd = counts / counts.sum(), np.array(draws.record.feature_sd)
+    shares, sd = counts / counts.sum(), np.array(draws.spec.feature_sd)
     mean, roots = shares @ X, np.sqrt(shares)[:, None]
     if sparse.issparse(X):
         # Sparse columns are not centred, so a large mean would cancel their covariances.
@@ -53,7 +53,7 @@ def condense(draws: Draws, rows: Rows) -> Rows:
 
 def standardize(draws: Draws, rows: Rows, features: np.ndarray) -> tuple[np.ndarray, ...]:
     """Return a column of ones and some standardised features, with their means and sds."""
-    raw, scale = dense(rows.X[:, features]), np.take(draws.record.feature_sd, features)
+    raw, scale = dense(rows.X[:, features]), np.take(draws.spec.feature_sd, features)
     center = rows.response.weights @ raw / rows.response.weights.sum()
     # The submodels take leading columns, which this order keeps contiguous.
     design = np.ones((len(raw), 1 + len(features)), order="F")

@@ -35,7 +35,7 @@ class Ranking:
 def candidates(terms: Terms) -> tuple[np.ndarray, dict[int, np.ndarray]]:
     """Return the unpenalized features, and those of each term that can join, by importance."""
     draws = terms.draws
-    free, varies = np.isin(draws.features, draws.record.unpenalized), draws.unit > 0
+    free, varies = np.isin(draws.features, draws.spec.unpenalized), draws.unit > 0
     members: dict[int, list[int]] = {term: [] for term in terms.ranking.tolist()}
     for feature in np.flatnonzero(varies & ~free).tolist():
         members[terms.codes[feature]].append(feature)

@@ -90,7 +90,7 @@ class Selection:
     @property
     def columns(self) -> list[Any]:
         """The columns of X behind ``features``, then any grouping columns: names, or positions."""
-        schema = Draws.read(self._idata).record.schema
+        schema = Draws.read(self._idata).spec.schema
         positions = dict.fromkeys(schema.feature_columns[self._features].tolist())
         positions |= dict.fromkeys(schema.subset(self._features)[0].inputs.tolist())
         positions |= dict.fromkeys(grouping_columns(schema))
@@ -230,7 +230,7 @@ def select(
     idata = in_order(idata)
     refits = Refits.plan(idata, cv)
     if by is None:
-        group_sizes = np.bincount(refits.draws.record.schema.feature_groups)
+        group_sizes = np.bincount(refits.draws.spec.schema.feature_groups)
         by = "group" if group_sizes.max(initial=0) > 1 else "feature"
     terms = Terms.of(refits.draws, by)
     limit = _default_size(terms, refits) if max_size is None else check_count("max_size", max_size)

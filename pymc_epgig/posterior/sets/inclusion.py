@@ -159,7 +159,7 @@ def _crowding(terms: Terms, columns: Columns, effects: np.ndarray) -> np.ndarray
     # Random intercepts leave a column that is constant within subjects a far larger one.
     errors = 1.0 if draws.spreads is None else 1 / columns.norms.clip(max=1)
     beyond = np.mean(np.abs(effects) > errors, axis=(0, 1))
-    blocks = draws.record.schema.feature_blocks[draws.features] + 1
+    blocks = draws.spec.schema.feature_blocks[draws.features] + 1
     crowding = np.zeros(len(terms.names))
     shares = np.bincount(blocks, beyond) / np.bincount(blocks, terms.shrunk).clip(1)
     np.maximum.at(crowding, terms.codes, shares[blocks])

@@ -205,7 +205,7 @@ def _join_predictions(
         for name, values in unseen.items():
             means[name][..., weights == 0] = values
     curves = means.pop("survival", None)
-    predictions = label_predictions(refits.draws.record, means, labels.dims, labels.coords)
+    predictions = label_predictions(refits.draws.spec, means, labels.dims, labels.coords)
     if times is None or curves is None:
         return predictions
     curves = curves.T + unknown(times, follow_up(rows.response))

@@ -93,12 +93,12 @@ class Refits:
             raise ValueError("idata is a submodel, which cannot be refitted. Pass the full result.")
         rows = Rows.read(idata)
         require_as_built(idata)
-        if draws.record.shrunk.prior is None:
+        if draws.spec.shrunk.prior is None:
             _log.warning(
                 "idata was drawn under the default prior of release 0.1. The refits use today's, "
                 "priors.adaptive(), so sample the model again for scores that match its draws."
             )
-        groupings, name, codes = draws.record.schema.random, None, None
+        groupings, name, codes = draws.spec.schema.random, None, None
         if (k := subjects(groupings)) is not None:
             name, codes = groupings[k].name, rows.response.levels[k]
         folds = _split(cv, rows, draws.family, codes)
@@ -122,7 +122,7 @@ class Refits:
         entropy = make_rng(random_seed, "random_seed").integers(2**63, size=2)
         streams, stop = np.random.default_rng(entropy).spawn(len(self.folds)), _Stop()
         jobs = (
-            (task, self.draws.record, self.rows, number, fold, rng, length, self.thin, stop)
+            (task, self.draws.spec, self.rows, number, fold, rng, length, self.thin, stop)
             for number, (fold, rng) in enumerate(zip(self.folds, streams, strict=True))
         )
         results, disagree, noises = [], 0, []
@@ -178,7 +178,7 @@ def _noise(draws: Draws) -> float:
 
 def _refit[T](
     task: Callable[[Draws, Rows, Rows], T],
-    record: ModelSpec,
+    spec: ModelSpec,
     rows: Rows,
     number: int,
     fold: Fold,
@@ -189,11 +189,11 @@ def _refit[T](
 ) -> tuple[T, float, float]:
     # More threads would change the rounding, and so the result, from one backend to another.
     with stop.watching(), threadpool_limits(1, "blas"):
-        schema, X = record.schema.relearn(rows.X, fold[0] * rows.response.trials)
-        record, rows = replace(record, schema=schema), rows._replace(X=X)
+        schema, X = spec.schema.relearn(rows.X, fold[0] * rows.response.trials)
+        spec, rows = replace(spec, schema=schema), rows._replace(X=X)
         train, test = (rows.weighted(weights) for weights in fold)
         try:
-            model = record.bind(train)
+            model = spec.bind(train)
             require_noise(model.problem)
             model.require_few_classes()
         except ValueError as error:
@@ -214,10 +214,10 @@ def _refit[T](
             # The sampler keeps what it has at Ctrl-C, but half a refit is of no use.
             raise KeyboardInterrupt
         sd, values = model.problem.feature_sd, split_row(run.draws, model.shapes)
-        record = replace(record, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
-        coef, own = np.moveaxis(values["coef"], 2, -1), record.family.listed(values)
-        draws = Draws(record, np.arange(len(sd)), coef, values["intercept"], own, stop)
-        if record.schema.random:
+        spec = replace(spec, feature_sd=tuple(sd), response_sd=model.problem.y_scale)
+        coef, own = np.moveaxis(values["coef"], 2, -1), spec.family.listed(values)
+        draws = Draws(spec, np.arange(len(sd)), coef, values["intercept"], own, stop)
+        if spec.schema.random:
             effects = np.moveaxis(values["random_effect"], 2, -1)
             draws = replace(draws, spreads=values["random_sd"], effects=effects)
         some = Rows(test.X[:100], test.response.take(slice(100)))
