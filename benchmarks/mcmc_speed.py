@@ -178,25 +178,33 @@ def scaling() -> Iterator[tuple]:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         seconds = timed(partial(sampler.advance, target.design, row, 100), 1.0)[0]
-        cost, peer = seconds / 100 / sampler.tuning.sweeps, timed(partial(gradient, data), 1.0)[0]
+        cost, peer = (
+            seconds / 100 / sampler.tuning.schedule.sweeps,
+            timed(partial(gradient, data), 1.0)[0],
+        )
         yield n, p, 1000 * cost, cost / peer, data.X.nbytes / 1e6, peak / 1e6
 
 
 def first_call() -> Iterator[tuple]:
-    script = (
-        "import pymc as pm, pymc_epgig as eg; from sklearn.datasets import load_diabetes; "
-        "{}.sample(model=eg.build_model(*load_diabetes(return_X_y=True)), progressbar=False)"
-    )
+    """Time each job by the clock in a new process, with empty caches and then with full ones."""
+    start = "import pymc_epgig as eg; from sklearn.datasets import load_diabetes; "
+    start += "X, y = load_diabetes(return_X_y=True); "
+    jobs = {
+        "`pm.sample` with nutpie": "import pymc as pm; "
+        "pm.sample(model=eg.build_model(X, y), nuts_sampler='nutpie', progressbar=False)",
+        "`sample`": "eg.sample(eg.build_model(X, y), progressbar=False)",
+        "`EPGIGRegressor`": "eg.EPGIGRegressor(progressbar=False).fit(X, y)",
+    }
     times = []
-    for module in "eg", "pm":
+    for job in jobs.values():
         with tempfile.TemporaryDirectory() as cache:
             caches = {"NUMBA_CACHE_DIR": cache, "PYTENSOR_FLAGS": f"base_compiledir={cache}"}
-            command = [sys.executable, "-c", script.format(module)]
+            command = [sys.executable, "-c", start + job]
             run = partial(subprocess.check_output, command, env=os.environ | caches)
             times.append([timed(run, clock=time.perf_counter)[0] for _ in range(2)])
-    yield "caches", "`sample`, s", "`pm.sample` with nutpie, s", "our speed-up"
-    for name, ours, theirs in zip(("empty", "warm"), *times, strict=True):
-        yield name, ours, theirs, theirs / ours
+    yield "job", "empty caches, s", "over nutpie's", "full caches, s", "over nutpie's"
+    for name, (first, later) in zip(jobs, times, strict=True):
+        yield name, first, first / times[0][0], later, later / times[0][1]
 
 
 def main() -> None:

@@ -119,7 +119,7 @@ ROUNDS: list[list[Error]] = [
             "the noise stays as drawn",
             "surrogate/metropolis",
             "pull / math.sqrt(surrogate.damping[i])",
-            "surrogate.carried[1, i]",
+            "memory.carried[1, i]",
         ),
         (
             "refresh",
@@ -134,7 +134,7 @@ ROUNDS: list[list[Error]] = [
             "second batch",
             "a stale slope",
             "surrogate/metropolis",
-            "surrogate.carried[0, i] = slopes[i]",
+            "memory.carried[0, i] = slopes[i]",
             "pass",
         )
     ],
@@ -154,10 +154,10 @@ ROUNDS: list[list[Error]] = [
         ("everything", "no Jacobian", "moves/scales", "density += d - 0.5", "density -= 0.5"),
         (
             "hamiltonian",
-            "no prior at the end",
+            "no prior in the energy",
             "moves/hmc",
-            "mass[k] + precision[k] * position[k] ** 2)",
-            "mass[k])",
+            "mass[k] + precision[k] * position[k] ** 2",
+            "mass[k]",
         ),
         (
             "exchange of classes",

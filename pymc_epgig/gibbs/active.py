@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_epgig._runtime.calls import Indices, Table, by_reference
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.state import State
@@ -23,34 +24,36 @@ from pymc_epgig.linalg.columns import (
 )
 
 
+@by_reference
 class Active(NamedTuple):
     """The active columns. Only the first ``size[0]`` entries count."""
 
-    size: np.ndarray
-    columns: np.ndarray
+    size: Indices
+    columns: Indices
     #: The row of ``weighted`` that holds ``W x`` for each column; spare rows follow.
-    slots: np.ndarray
-    weighted: np.ndarray
+    slots: Indices
+    weighted: Table
     #: The transpose of L, so that a forward solve runs along rows.
-    factor: np.ndarray
+    factor: Table
     #: The response less the fit of the columns that are not active.
     residual: np.ndarray
     #: ``L^-1 X_A' W residual``.
     score: np.ndarray
 
 
+@by_reference
 class Visit(NamedTuple):
     """A few inactive columns, and their likelihood ``exp(score' b - b' precision b / 2)``."""
 
-    columns: np.ndarray
+    columns: Indices
     #: The prior standard deviations D to try.
     sd: np.ndarray
     #: ``L^-1 X_A' W x`` for each column.
-    cross: np.ndarray
-    precision: np.ndarray
+    cross: Table
+    precision: Table
     score: np.ndarray
     #: The Cholesky factor of ``I + D precision D``, and its solve with ``D score``.
-    factor: np.ndarray
+    factor: Table
     solved: np.ndarray
 
 
@@ -77,7 +80,7 @@ def allocate(n_rows: int, capacity: int, width: int) -> tuple[Active, Visit]:
     return active, visit
 
 
-@inner(forceinline=True)
+@inner
 def _project(
     design: Design, state: State, active: Active, j: int, cross: np.ndarray
 ) -> tuple[float, float]:
@@ -95,12 +98,10 @@ def _project(
     return max(norm - dot(cross, cross, k), 0.0), score - dot(cross, active.score, k)
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def activate(design: Design, state: State, active: Active, visit: Visit, j: int, sd: float) -> None:
-    """Integrate out the coefficient of column ``j``, which must be 0."""
+    """Integrate out the coefficient of column ``j``, which must be 0. The set must have space."""
     k, cross = active.size[0], visit.cross[0]
-    if k == len(active.columns):
-        raise OverflowError
     precision, score = _project(design, state, active, j, cross)
     for i in range(k):
         active.factor[i, k] = cross[i]
@@ -110,7 +111,7 @@ def activate(design: Design, state: State, active: Active, visit: Visit, j: int,
     active.size[0] += 1
 
 
-@inner(forceinline=True)
+@inner
 def deactivate(design: Design, active: Active, j: int) -> None:
     """Take column ``j`` out of the active set, with a coefficient of 0."""
     active.size[0] = k = active.size[0] - 1
@@ -125,7 +126,7 @@ def deactivate(design: Design, active: Active, j: int) -> None:
     active.slots[k] = slot
 
 
-@inner(forceinline=True)
+@inner
 def project(design: Design, state: State, active: Active, visit: Visit, m: int) -> None:
     """Compute the likelihood of the visit's first ``m`` columns."""
     k = active.size[0]
@@ -144,7 +145,7 @@ def project(design: Design, state: State, active: Active, visit: Visit, m: int) 
             visit.score[i] += visit.precision[i, c] * state.coef[visit.columns[c]]
 
 
-@inner(forceinline=True)
+@inner
 def log_evidence(visit: Visit, m: int) -> float:
     """Return the log likelihood with the visited columns integrated out, less that at 0."""
     factor, solved, sd, total = visit.factor, visit.solved, visit.sd, 0.0
@@ -161,7 +162,7 @@ def log_evidence(visit: Visit, m: int) -> float:
     return total
 
 
-@inner(forceinline=True)
+@inner
 def draw_visit(
     rng: np.random.Generator,
     design: Design,

@@ -16,9 +16,11 @@ from pymc_epgig.gibbs.schedule import (
     STRONG,
     HMCSettings,
     Periods,
+    Schedule,
     Tuning,
 )
 from pymc_epgig.gibbs.state import Prior, State
+from pymc_epgig.gibbs.workspace import LARGEST_BLOCK
 from pymc_epgig.linalg.matrices import dense_limit
 
 #: The block leaves out small columns whose variances sum to this many squared standard errors.
@@ -96,27 +98,6 @@ class WarmupStatistics(NamedTuple):
         )
 
 
-class Plan(NamedTuple):
-    """The fields of the same names in a :class:`Tuning`."""
-
-    sweeps: int
-    periods: Periods
-    proposed: Periods = Periods()
-    batches: int = 0
-    batch: int = 0
-
-    @property
-    def length(self) -> int:
-        """The sweeps in a transition: those on the surrogate, if there is one."""
-        return self.sweeps * max(self.batches * self.batch, 1)
-
-    def shortened(self, sweep_divisor: int) -> "Plan":
-        """Return the plan of a transition that is about so many times shorter."""
-        sweeps = max(round(self.sweeps / sweep_divisor), 1)
-        batches = math.ceil(self.batches * min(self.sweeps / (sweep_divisor * sweeps), 1))
-        return self._replace(sweeps=sweeps, batches=batches)
-
-
 class Tuner:
     """Running averages over the states of one chain, which forget its start."""
 
@@ -139,56 +120,79 @@ class Tuner:
         ``design`` is the one in which the Gaussian moves work: that of the data, or a surrogate.
         ``information`` is what its weights, less their damping, say of each column.
         """
-        weight, self._count = 3 / (self._count + 3), self._count + 1
-        statistics, (proposed, taken) = WarmupStatistics.of(design, prior, state), state.tallies.T
-        self._means += weight * (np.array(statistics) - self._means)
-        strong = state.eta > STRONG * math.exp(statistics.log_visible)
-        self._strong = self._strong + weight * (strong - self._strong)
-        excess = (taken - ACCEPTANCE * proposed) / (1 + proposed)
-        self._strides = (self._strides * np.exp(math.sqrt(weight) * excess)).clip(max=100)
-
-        mean, groups = WarmupStatistics(*self._means.tolist()), len(state.eta)
-        # The usual suspects deserve more tries.
-        rates = 3 * self._strong
-        # The more columns there are, the more slowly the shared scales move in a sweep.
-        sweeps = min(max(round(1.4 * prior.bounds[-1] ** (1 / 3)), SWEEPS[0]), SWEEPS[1])
-        sweeps += sweeps // 2 * (mean.busy < QUIET_SHARE)
-        # Half as many again allows for states with more large groups than the mean.
-        count = min(max(round(1.5 * mean.needed * groups), MOST_ACTIVE), groups)
+        mean, groups = self._observe(design, prior, state), len(state.eta)
         if prior.eta or not groups:
             # With no local scales to jump, the block draw does the work.
-            rates, sweeps, count = np.ones(groups), 1, groups
-        periods, interval = _schedule(data, prior, mean, sweeps), 1
-        if mean.log_largest > math.log(ILL_CONDITIONED) and count <= most_collapsed(design, prior):
+            rates, sweeps, collapsed = np.ones(groups), 1, groups
+        else:
+            # The usual suspects deserve more tries.
+            rates, sweeps = 3 * self._strong, _count_sweeps(prior, mean.busy)
+            # Half as many again allows for states with more large groups than the mean.
+            collapsed = min(max(round(1.5 * mean.needed * groups), MOST_ACTIVE), groups)
+        periods, interval = _periods(data, prior, mean, sweeps), 1
+        cost = _sweep_cost(design, mean.busy)
+        ill_conditioned = mean.log_largest > math.log(ILL_CONDITIONED)
+        if ill_conditioned and collapsed <= most_collapsed(design, prior):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not prior.eta:
             # Damping holds a block as it holds one column.
-            share = BLOCK_SHARE + min(
-                (1 - damping_fraction) * mean.hidden / HIDDEN_PER_SHARE, MOST_SHARE
-            )
-            budget = share * sweeps * _sweep_cost(design, mean.busy)
-            interval = math.ceil(_block_cost(design, prior, count) / budget)
-        plan = Plan(sweeps, periods)
-        if data.levels:
-            # The block does the rest.
-            plan = Plan(1, Periods(1, int(data.augmented), size=1, whole=1))
-        elif not data.augmented:
-            plan = _divide(data, periods, sweeps, _sweep_cost(design, mean.busy), damping_fraction)
-            if data.X.copies > 1 and periods.exchange:
-                plan = _favour_exchanges(plan)
-        longest, short = plan.length, plan.shortened(sweep_divisor)
-        pace = *short, longest, interval * longest // short.length, count
-        visible = math.exp(mean.log_visible)
+            hidden = (1 - damping_fraction) * mean.hidden
+            share = BLOCK_SHARE + min(hidden / HIDDEN_PER_SHARE, MOST_SHARE)
+            interval = math.ceil(_block_cost(design, prior, collapsed) / (share * sweeps * cost))
+        full = _schedule(data, periods, sweeps, cost, damping_fraction)
+        schedule, visible = full.shortened(sweep_divisor), math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
-        usual = (2 * visible / prior.q) ** (-2 / prior.q) * max(1 - damping_fraction, 0.02)
-        cheap = data.loose or data.n_columns <= MOST_ACTIVE or damping_fraction > CLAMPED
-        least, most = (FAINT, MOST_HMC_COLUMNS) if cheap else (STRONG, MOST_ACTIVE)
-        masses = np.full(data.n_columns, usual) if information is None else information
-        hmc = HMCSettings(step, least * 0.5 * prior.q * usual ** (-0.5 * prior.q), most, masses)
-        return Tuning(visible, mean.crowd, mean.busy, rates, stride, width, hmc, *pace)
+        return Tuning(
+            visible=visible,
+            crowd=mean.crowd,
+            busy=mean.busy,
+            rates=rates,
+            stride=stride,
+            width=width,
+            hmc=_hmc_settings(data, prior.q, visible, step, damping_fraction, information),
+            schedule=schedule,
+            longest=full.length,
+            interval=interval * full.length // schedule.length,
+            collapsed=collapsed,
+        )
+
+    def _observe(self, design: Design, prior: Prior, state: State) -> WarmupStatistics:
+        """Move the averages and the step lengths towards a state. Return the mean statistics."""
+        weight = 3 / (self._count + 3)
+        self._count += 1
+        statistics = WarmupStatistics.of(design, prior, state)
+        self._means += weight * (np.array(statistics) - self._means)
+        strong = state.eta > STRONG * math.exp(statistics.log_visible)
+        self._strong = self._strong + weight * (strong - self._strong)
+        proposed, accepted = state.tallies.T
+        excess = (accepted - ACCEPTANCE * proposed) / (1 + proposed)
+        self._strides = (self._strides * np.exp(math.sqrt(weight) * excess)).clip(max=100)
+        return WarmupStatistics(*self._means.tolist())
 
 
-def _schedule(design: Design, prior: Prior, statistics: WarmupStatistics, sweeps: int) -> Periods:
+def _count_sweeps(prior: Prior, busy: float) -> int:
+    """Return the sweeps in a transition. With more columns the shared scales move more slowly."""
+    sweeps = min(max(round(1.4 * prior.bounds[-1] ** (1 / 3)), SWEEPS[0]), SWEEPS[1])
+    return sweeps + sweeps // 2 if busy < QUIET_SHARE else sweeps
+
+
+def _hmc_settings(
+    data: Design,
+    q: float,
+    visible: float,
+    step: float,
+    damping_fraction: float,
+    information: np.ndarray | None,
+) -> HMCSettings:
+    usual = (2 * visible / q) ** (-2 / q) * max(1 - damping_fraction, 0.02)
+    cheap = data.loose or data.n_columns <= MOST_ACTIVE or damping_fraction > CLAMPED
+    least, most = (FAINT, MOST_HMC_COLUMNS) if cheap else (STRONG, MOST_ACTIVE)
+    if information is None:
+        information = np.full(data.n_columns, usual)
+    return HMCSettings(step, least * 0.5 * q * usual ** (-0.5 * q), most, information)
+
+
+def _periods(design: Design, prior: Prior, statistics: WarmupStatistics, sweeps: int) -> Periods:
     """Return how often each move pays."""
     sized, mixed = prior.learned or design.scaled, len(prior.bounds) > 1 and not prior.eta
     # A quadratic likelihood is its own Gaussian form. Others are dear, and needed only if loose.
@@ -196,49 +200,69 @@ def _schedule(design: Design, prior: Prior, statistics: WarmupStatistics, sweeps
     separates = design.separable and design.loose
     crowding = 2 ** sum(statistics.busy > share for share in CROWDED)
     idle = IDLE if prior.adaptive and crowding > 1 and statistics.firm < 0.1 else 1
-    return Periods(
+    # Only separable classes and large groups give the move of a group anything to do.
+    moves_groups = mixed and (design.separable or prior.sizes[:-1].max() > LARGEST_BLOCK)
+    periods = Periods(
         exact=exact,
         rows=sweeps if design.quadratic else 2,
-        parameters=design.scaled * (not design.quadratic) * min(exact, 2),
-        sigma=int(prior.learned and design.scaled),
-        size=sized * (min(4 * crowding, 8) if prior.adaptive else 1),
-        whole=sized * (1 if separates or idle > 1 else sweeps),
-        everything=int(prior.learned and mixed and design.separable),
-        spike=prior.adaptive * crowding,
-        slab=(prior.adaptive and prior.learned) * min(crowding, 2),
-        shape=prior.adaptive * (1 if statistics.busy > BUSY[0] else 2),
-        groups=int(mixed),
-        exchange=int(mixed and separates),
-        hamiltonian=int(not design.scaled),
+        parameters=min(exact, 2) if design.scaled else 0,
+        sigma=1 if prior.learned and design.scaled else 0,
+        everything=1 if prior.learned and mixed and design.separable else 0,
+        groups=1 if moves_groups else 0,
+        exchange=1 if mixed and separates else 0,
+        hamiltonian=0 if design.scaled else 1,
         scan=idle,
-        relocate=int(mixed and not separates) * idle,
-        refresh=int(mixed),
+        relocate=idle if mixed and not separates else 0,
+        refresh=1 if mixed else 0,
     )
+    if sized:
+        size = min(4 * crowding, 8) if prior.adaptive else 1
+        periods = periods._replace(size=size, whole=1 if separates or idle > 1 else sweeps)
+    if prior.adaptive:
+        slab = min(crowding, 2) if prior.learned else 0
+        shape = 1 if statistics.busy > BUSY[0] else 2
+        periods = periods._replace(spike=crowding, slab=slab, shape=shape)
+    return periods
 
 
-def _divide(
+def _schedule(
     data: Design, periods: Periods, sweeps: int, cost: float, damping_fraction: float
-) -> Plan:
-    """Share the moves between the data and a surrogate, one of whose sweeps has this cost."""
-    local = {name: getattr(periods, name) for name in ("scan", "relocate", "refresh")}
-    own = periods._replace(exact=1, rows=0, parameters=1, **dict.fromkeys(local, 0))
+) -> Schedule:
+    """Share the moves between the data and any surrogate, one of whose sweeps has this cost."""
+    if data.levels:
+        # The block does the rest.
+        rows, surrogate = (1, 0) if data.augmented else (0, 1)
+        return Schedule(1, Periods(rows=rows, size=1, whole=1, surrogate=surrogate))
+    if data.augmented:
+        return Schedule(sweeps, periods)
     if data.loose:
-        return Plan(sweeps, own, Periods(0, 0, 0, **local), 1, 1)
+        return _loose_schedule(data, periods, sweeps)
     # The surrogate is close, so it moves the scales too, for about as long as its correction takes.
-    batch = max(round(0.6 * _correction_cost(data) / cost), -(-sweeps // (ROUNDS * BATCHES)))
-    whole = ROUNDS * bool(periods.whole and not periods.everything)
-    own = Periods(1, 0, parameters=1, whole=whole, everything=periods.everything)
-    needs_hmc = damping_fraction > DAMPED or data.X.copies > 1
-    own = own._replace(groups=periods.groups, hamiltonian=ROUNDS * needs_hmc)
-    proposed = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)
-    return Plan(ROUNDS, own, proposed, BATCHES, min(batch, 2 * sweeps))
+    length = max(round(0.6 * _correction_cost(data) / cost), math.ceil(sweeps / (ROUNDS * BATCHES)))
+    on_data = Periods(
+        rows=0,
+        parameters=1,
+        whole=ROUNDS if periods.whole and not periods.everything else 0,
+        everything=periods.everything,
+        groups=periods.groups,
+        hamiltonian=ROUNDS if damping_fraction > DAMPED or data.X.copies > 1 else 0,
+        surrogate=1,
+    )
+    on_surrogate = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)
+    return Schedule(ROUNDS, on_data, on_surrogate, BATCHES, min(length, 2 * sweeps))
 
 
-def _favour_exchanges(plan: Plan) -> Plan:
-    """Add sweeps that no batch follows. Half of them leave out the shape, which is dear too."""
-    old = plan.periods
-    periods = old._replace(surrogate=EXCHANGES, shape=2 * bool(old.shape), spike=2 * old.spike)
-    return plan._replace(sweeps=EXCHANGES * plan.sweeps // 2, periods=periods)
+def _loose_schedule(data: Design, periods: Periods, sweeps: int) -> Schedule:
+    """Leave to a surrogate that holds the fit tightly only the moves that need Gaussian rows."""
+    local = {"scan": periods.scan, "relocate": periods.relocate, "refresh": periods.refresh}
+    on_surrogate = Periods(exact=0, rows=0, latents=0, **local)
+    on_data = periods._replace(rows=0, parameters=1, scan=0, relocate=0, refresh=0, surrogate=1)
+    if data.X.copies > 1 and periods.exchange:
+        # Add sweeps that no batch follows. Half of them leave out the shape, which is dear too.
+        shape = 2 if periods.shape else 0
+        on_data = on_data._replace(surrogate=EXCHANGES, shape=shape, spike=2 * periods.spike)
+        sweeps = EXCHANGES * sweeps // 2
+    return Schedule(sweeps, on_data, on_surrogate, batches=1, batch_length=1)
 
 
 def most_collapsed(design: Design, prior: Prior) -> int:
@@ -267,4 +291,6 @@ def _block_cost(design: Design, prior: Prior, count: int) -> float:
     if count > most_collapsed(design, prior):
         return 5e6 + 500 * len(design.X.values)
     rows, columns = design.n_rows, count * prior.bounds[-1] / (len(prior.bounds) - 1)
-    return (1 + prior.adaptive) * (1.5e5 + rows * columns * (4 + 0.04 * min(rows, columns)))
+    solve = 1.5e5 + rows * columns * (4 + 0.04 * min(rows, columns))
+    # The move of an adaptive prior's shape takes as long again.
+    return 2 * solve if prior.adaptive else solve

@@ -12,11 +12,12 @@ from pymc_epgig.gibbs.moves.collapsed import jump_modes, move_block, reshape
 from pymc_epgig.gibbs.moves.latents import draw_eta
 from pymc_epgig.gibbs.moves.levels import Levels
 from pymc_epgig.gibbs.moves.marginal import choose_solver, draw_by_conjugate_gradients
+from pymc_epgig.gibbs.moves.table import moves_for
 from pymc_epgig.gibbs.schedule import ACCEPTANCE, MOST_ACTIVE
 from pymc_epgig.gibbs.state import Position, Prior, State, prior_sd
 from pymc_epgig.gibbs.surrogate.adaptation import Approximation
-from pymc_epgig.gibbs.surrogate.metropolis import Surrogate, bracket
-from pymc_epgig.gibbs.sweep import transitions
+from pymc_epgig.gibbs.surrogate.metropolis import Surrogate
+from pymc_epgig.gibbs.sweep import Arrays, after_proposal, before_proposal, transitions
 from pymc_epgig.gibbs.workspace import Workspace
 
 #: Warm-up revises the tuning after this many transitions. On small data that costs as much as two.
@@ -44,7 +45,9 @@ class Chain:
         self.rng, self.family, self.prior, self.contrast = rng, family, prior, contrast
         # The rows start at their usual precision, which only the first tuning reads.
         usual = family.usual_information / position.scales.sigma**2
-        pseudo_precision = [design.pseudo_precision] * bool(design.pseudo_precision)
+        weights = usual * design.response.counts
+        if design.pseudo_precision:
+            weights = np.append(weights, design.pseudo_precision)
         self.state = State(
             coef=np.empty(len(position.coef)),
             sigma=np.empty(1),
@@ -55,7 +58,7 @@ class Chain:
             tallies=np.zeros((len(ACCEPTANCE), 2)),
             eta=np.empty(len(prior.bounds) - 1),
             mixing=np.empty(prior.bounds[-1]),
-            weights=np.append(usual * design.response.counts, pseudo_precision),
+            weights=weights,
             response=np.zeros(design.n_rows),
         )
         self._solver = Levels(design) if design.levels else choose_solver
@@ -73,54 +76,42 @@ class Chain:
         state.sigma[0], state.s[0], state.shape[0] = position.scales
         draw_eta(self.rng, self.prior, state, 0.0)
         if self.approximation:
-            self.rng.standard_normal(out=self.approximation.carried)
+            self.rng.standard_normal(out=self.approximation.memory.carried)
 
     def advance(self, design: Design, rows: np.ndarray, thin: int, *, tune: bool = False) -> None:
-        """Make ``thin`` transitions for each row, and write the state that they reach to it."""
+        """Make ``thin`` transitions for each row, and record there the position that they reach."""
         places = np.repeat(np.arange(len(rows)), thin)
         if self.approximation:
             self.approximation.permit(design, greedy=tune)
         revision = REVISION * min(self.sweep_divisor, 2)
         while len(places):
+            # The compiled sweeps run on until a move in Python, or a revision, is due.
             interval = 1 if self.contrast is not None else self.tuning.interval
             count = interval - self.steps % interval
-            count = min(count, revision - self.steps % revision) if tune else count
+            if tune:
+                count = min(count, revision - self.steps % revision)
             self.sweep(design, places[:count], rows)
             places = places[count:]
-            # These moves read the rows' weights, which a sweep has just drawn.
-            if self.steps % self.tuning.interval == 0:
-                with self.gaussian(design) as model:
-                    self._move_block(model)
-                if self.prior.adaptive and self.tuning.collapsed <= self._most_collapsed:
-                    with self.gaussian(design) as model:
-                        count = self.tuning.collapsed
-                        reshape(self.rng, model, self.prior, self.state, count, self._work)
-            if isinstance(self._solver, Levels) and self.approximation:
-                information = self.tuning.hmc.information
-                self._solver.walk(self.rng, design, self.family, self.state, information)
-            if self.contrast is not None:
-                with self.gaussian(design) as model:
-                    jump_modes(
-                        self.rng, model, self.prior, self.state, self.contrast, self._most_collapsed
-                    )
+            self._move_in_python(design)
             if tune and self.steps % revision == 0:
                 self.revise(design)
 
     def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
         """Run the compiled part of a transition for each of ``places``, the rows to write."""
-        own = self.approximation
-        arrays = [*self.state, *((own.carried, own.sums, own.record) if own else ())]
-        start, seed = [array.copy() for array in arrays], self.rng.bit_generator.state
+        changing = [*self.state, *(self.approximation.memory if self.approximation else ())]
+        start, seed = [array.copy() for array in changing], self.rng.bit_generator.state
+        moves = moves_for(self.tuning.schedule)
         while True:
             try:
-                data, surrogate = self._bind(design)
-                chain = self.rng, data, self.prior, self.state, self._work, surrogate, self.tuning
-                transitions(*chain, self.steps, places, rows)
+                arrays, surrogate = self._bind(design)
+                transitions(
+                    self.rng, arrays, surrogate, moves, self.tuning, self.steps, places, rows
+                )
                 break
             except OverflowError:
                 # Replaying the same random numbers with a larger workspace leaves the chain exact.
                 self.rng.bit_generator.state = seed
-                for array, saved in zip(arrays, start, strict=True):
+                for array, saved in zip(changing, start, strict=True):
                     array[:] = saved
                 self._allocate(design, 2 * len(self._gaussian_work.active.columns))
         self.steps += len(places)
@@ -131,32 +122,46 @@ class Chain:
         if not self.approximation:
             yield design
             return
-        data, surrogate = self._bind(design)
-        bracket(self.rng, data, self.state, self._work, surrogate, np.False_)
+        (arrays, surrogate), moves = self._bind(design), moves_for(self.tuning.schedule)
+        assert surrogate
+        before_proposal(self.rng, arrays, surrogate, moves)
         yield surrogate.design
-        bracket(self.rng, data, self.state, self._work, surrogate, np.True_)
+        after_proposal(self.rng, arrays, surrogate, moves)
 
     def revise(self, design: Design, *, afresh: bool = False) -> None:
         """Tune the moves to the states so far, or to the present one alone."""
         if afresh:
             self._tuner = Tuner()
-        if self.approximation:
-            weights = self.approximation.revise(design, self.state, not len(self.prior.others))
+        damping_fraction, information = 0.0, None
+        if own := self.approximation:
+            weights = own.revise(design, self.state, alone=not len(self.prior.others))
             self.state = self.state._replace(weights=weights, response=np.zeros(len(weights)))
-        own, model = self.approximation, self._gaussian(design)
-        damping_fraction = own.damping_fraction if own else 0.0
-        information = model.squares(self.state.weights - own.damping) if own else None
-        chain = self.prior, self.state, damping_fraction, information, self.sweep_divisor
-        self.tuning = self._tuner.update(design, model, *chain)
+            damping_fraction = own.damping_fraction
+            information = self._gaussian(design).squares(weights - own.damping)
+        chain = self._gaussian(design), self.prior, self.state
+        self.tuning = self._tuner.update(
+            design, *chain, damping_fraction, information, self.sweep_divisor
+        )
         self.state.tallies[:] = 0
 
-    def _move_block(self, design: Design) -> None:
-        if self.tuning.collapsed > self._most_collapsed:
-            sd = prior_sd(self.prior, self.state)
-            draw_by_conjugate_gradients(self.rng, design, self.state, sd)
-        else:
-            chain = self.rng, design, self.prior, self.state
-            move_block(*chain, self.tuning.collapsed, solver=self._solver)
+    def _move_in_python(self, design: Design) -> None:
+        """Make the moves that use LAPACK. They read the rows' weights, which a sweep has drawn."""
+        rng, prior, state, count = self.rng, self.prior, self.state, self.tuning.collapsed
+        if self.steps % self.tuning.interval == 0:
+            fits = count <= self._most_collapsed
+            with self.gaussian(design) as model:
+                if fits:
+                    move_block(rng, model, prior, state, count, solver=self._solver)
+                else:
+                    draw_by_conjugate_gradients(rng, model, state, prior_sd(prior, state))
+            if prior.adaptive and fits:
+                with self.gaussian(design) as model:
+                    reshape(rng, model, prior, state, count, self._work)
+        if isinstance(self._solver, Levels) and self.approximation:
+            self._solver.walk(rng, design, self.family, state, self.tuning.hmc.information)
+        if self.contrast is not None:
+            with self.gaussian(design) as model:
+                jump_modes(rng, model, prior, state, self.contrast, self._most_collapsed)
 
     def _gaussian(self, design: Design) -> Design:
         """Return the design in which the Gaussian moves work."""
@@ -168,14 +173,11 @@ class Chain:
         if model is not design:
             self._work = Workspace.make(design, self.state, capacity)
 
-    def _bind(self, design: Design) -> tuple[Design, Surrogate]:
-        """Return the design with this process's kernels, and its surrogate, which may be empty."""
+    def _bind(self, design: Design) -> tuple[Arrays, Surrogate | None]:
+        """Return what the kernels work on, with the family's addresses in this process."""
         design = design._replace(kernels=self.family.kernels(sampling=True))
-        if not (own := self.approximation):
-            none, nothing = np.empty(0), np.empty((0, 0))
-            return design, Surrogate(
-                design, self._work, nothing, none, none, nothing, nothing, none, nothing, none
-            )
+        arrays = design, self.prior, self.state, self._work
+        if not self.approximation:
+            return arrays, None
         model = self._gaussian(design)._replace(kernels=design.kernels)
-        arrays = own.lift, own.damping, own.pulls, own.profile, own.carried, own.saved, own.sums
-        return design, Surrogate(model, self._gaussian_work, *arrays, own.record)
+        return arrays, self.approximation.surrogate(model, self._gaussian_work)

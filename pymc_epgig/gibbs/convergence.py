@@ -9,7 +9,7 @@ import math
 import numpy as np
 from scipy.special import ndtri
 
-from pymc_epgig._runtime.jit import kernel
+from pymc_epgig._runtime.jit import inner, kernel, vectorized
 
 
 def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -23,7 +23,9 @@ def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     size = 2 * chains * half
     # The normal scores of all ranks, and of the half ranks that ties give.
     scores = ndtri((np.arange(2, 2 * size + 1) / 2 - 0.375) / (size + 0.25))
-    for start in range(0, count if half > 1 else 0, 128):
+    if half < 2:
+        return result[0], result[1]
+    for start in range(0, count, 128):
         part = draws[:, :, start : start + 128]
         split = np.concatenate([part[:, :half], part[:, length - half :]]).reshape(size, -1)
         split = np.ascontiguousarray(split.T, dtype=np.float64)
@@ -48,7 +50,10 @@ def _diagnose(values: np.ndarray, order: np.ndarray, scores: np.ndarray, chains:
             down = above == size or (below >= 0 and median - ranked[below] < ranked[above] - median)
             k = below if down else above
             outward[i], folded[i] = order[v, k], abs(ranked[k] - median)
-            below, above = below - down, above + 1 - down
+            if down:
+                below -= 1
+            else:
+                above += 1
         _normalise(folded, outward, scores, z)
         tail_within, tail_total = _centre(z, chains)
         _normalise(ranked, order[v], scores, z)
@@ -60,7 +65,7 @@ def _diagnose(values: np.ndarray, order: np.ndarray, scores: np.ndarray, chains:
     return result
 
 
-@kernel
+@inner
 def _normalise(ranked: np.ndarray, order: np.ndarray, scores: np.ndarray, z: np.ndarray) -> None:
     first = 0
     for last in range(len(z)):
@@ -70,7 +75,7 @@ def _normalise(ranked: np.ndarray, order: np.ndarray, scores: np.ndarray, z: np.
             first = last + 1
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@vectorized(forceinline=False)
 def _centre(z: np.ndarray, chains: int) -> tuple[float, float]:
     """Centre each chain, and return the variance within chains and the pooled variance."""
     n = len(z) // chains
@@ -88,7 +93,7 @@ def _centre(z: np.ndarray, chains: int) -> tuple[float, float]:
     return within / (chains * (n - 1)), within / (chains * n) + between
 
 
-@kernel(fastmath={"reassoc", "contract"})
+@vectorized(forceinline=False)
 def _correlation(z: np.ndarray, chains: int, within: float, total: float, lag: int) -> float:
     n, covariance = len(z) // chains, 0.0
     for c in range(chains):
@@ -98,7 +103,7 @@ def _correlation(z: np.ndarray, chains: int, within: float, total: float, lag: i
     return 1 - (within - covariance / len(z)) / total
 
 
-@kernel
+@inner
 def _autocorrelation_time(z: np.ndarray, chains: int, within: float, total: float) -> float:
     """Sum pairs of autocorrelations while they are positive and falling (Geyer 1992)."""
     even, odd = 1.0, _correlation(z, chains, within, total, 1)

@@ -1,17 +1,21 @@
 """The data as the sampler sees it."""
 
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
+import numba
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig._runtime.calls import Table, by_reference
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.families import Family, Response
+from pymc_epgig.families.kernels import Kernels
 from pymc_epgig.linalg.columns import Packed, pack, unpack
 from pymc_epgig.linalg.compression import compress
 from pymc_epgig.linalg.matrices import Matrix, dense_limit
 
 
+@by_reference
 class Design(NamedTuple):
     """A design whose last column is the intercept's, dense or sparse, with its response.
 
@@ -45,10 +49,10 @@ class Design(NamedTuple):
         The family's compiled code. It holds in one process only, so a chain adds it for each call.
     """
 
-    X: Packed
-    basis: np.ndarray
-    gram: np.ndarray
-    response: Response
+    X: Annotated[Packed, numba.typeof(pack(np.ones((1, 1))))]
+    basis: Table
+    gram: Table
+    response: Annotated[Response, numba.typeof(Response.of([0.0]))]
     shares: np.ndarray
     n_observations: float
     scaled: bool
@@ -59,7 +63,7 @@ class Design(NamedTuple):
     augmented: bool
     pseudo_precision: float
     levels: int = 0
-    kernels: Any = None
+    kernels: Annotated[Any, numba.typeof(Kernels())] = None
 
     @property
     def n_rows(self) -> int:
@@ -144,8 +148,19 @@ def make_design(
     # Their cost grows with the counts.
     cheap = counts.sum() <= (4 if levels else 30) * n and (loose or levels)
     augmented = type(family).draw_rows is not None and (family.scaled or cheap)
-    flags = family.scaled, family.quadratic, family.separable, family.ordered, loose, augmented
-    X = pack(matrix, family.basis.shape[1])
     return Design(
-        X, family.basis, gram, response, shares, total, *map(bool, flags), pseudo_precision, levels
-    )  # type: ignore[call-arg]
+        X=pack(matrix, family.basis.shape[1]),
+        basis=family.basis,
+        gram=gram,
+        response=response,
+        shares=shares,
+        n_observations=total,
+        scaled=family.scaled,
+        quadratic=family.quadratic,
+        separable=family.separable,
+        ordered=family.ordered,
+        loose=bool(loose),
+        augmented=bool(augmented),
+        pseudo_precision=pseudo_precision,
+        levels=levels,
+    )

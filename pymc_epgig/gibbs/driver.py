@@ -87,17 +87,98 @@ class Run:
         return not np.any(self.ess < ESS_PER_CHAIN * len(self.draws))
 
 
-def _advance(target: Target, chain: Chain, count: int, thin: int) -> tuple[Chain, np.ndarray]:
-    """Return the chain and ``count`` more draws, or make warm-up steps if ``thin`` is 0."""
-    rows = np.zeros((count if thin else 1, target.row_length))
+def _advance(
+    target: Target, chain: Chain, count: int, thin: int, tune: bool
+) -> tuple[Chain, np.ndarray]:
+    """Return the chain and ``count`` more positions. Warm-up keeps only its last."""
+    rows = np.zeros((1 if tune else count, target.row_length))
     # Threads would change the rounding, and so the draws, on a cluster's workers.
     with _libraries().limit(limits=1, user_api="blas"):
-        chain.advance(target.data, rows, thin or count, tune=not thin)
+        chain.advance(target.data, rows, count if tune else thin, tune=tune)
     if not np.isfinite(rows).all():
         raise FloatingPointError(
             f"A chain overflowed under {target.model.prior}. Give it a lighter tail."
         )
     return chain, rows
+
+
+@dataclass(eq=False)
+class _Sampler:
+    """Chains that advance in short rounds, and the draws that they have made."""
+
+    target: Target
+    chains: list[Chain]
+    #: For each chain, the generator that ``to_user`` gets.
+    noise: list[np.random.Generator]
+    out: np.ndarray
+    thin: int
+    workers: Parallel
+    progressbar: bool
+    stop: Event | None
+    #: How many of the rows of ``out`` are filled, and how many of those are in the user's units.
+    filled: int = 0
+    converted: int = 0
+    #: How many transitions make a round.
+    pace: float = 8.0
+
+    def warm_up(self, transitions: int, label: str) -> None:
+        """Tune the chains, and drop the draws so far."""
+        self.filled = self.converted = 0
+        with progress(label, transitions, enabled=self.progressbar) as report:
+            while transitions:
+                count = min(max(int(self.pace), 1), transitions)
+                self._round(count, 1, tune=True)
+                transitions -= count
+                report(count)
+
+    def draw_until(self, end: int) -> Run:
+        """Go on until each chain has so many draws, and return them all."""
+        label = "Sampling" if self.thin == 1 else f"Sampling, thinned by {self.thin}"
+        with progress(label, end - self.filled, enabled=self.progressbar) as report:
+            while self.filled < end:
+                count = min(max(int(self.pace / self.thin), 1), end - self.filled)
+                rows = self._round(count, self.thin, tune=False)
+                self.out[:, self.filled : self.filled + count] = rows
+                self.filled += count
+                report(count)
+        return self.result()
+
+    def result(self) -> Run:
+        """Return the draws so far."""
+        for start in range(self.converted, self.filled, BATCH):
+            self.converted = min(start + BATCH, self.filled)
+            for noise, rows in zip(self.noise, self.out[:, start : self.converted], strict=True):
+                rows[:] = self.target.to_user(noise, rows)
+        return Run(self.target.model, self.out[:, : self.filled], self.thin)
+
+    def converge(self, tune: int) -> Run:
+        """Start again with more thinning until a run converges, or the thinning is at its cap."""
+        (chains, draws, _), X = self.out.shape, self.target.design.X
+        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * X.copies * len(X.values))))
+        while self.thin < most:
+            # A look at the first part spares the rest of a run that is bound to fail.
+            for share, hopeless in LOOKS:
+                run = self.draw_until(round(share * draws))
+                aim = AIM_PER_CHAIN * chains * self.filled / draws
+                shortfall = aim / np.nanmin(run.ess, initial=np.inf)
+                if shortfall > hopeless:
+                    break
+            if self.filled == draws and run.agrees and run.suffices and not run.drifts:
+                return run
+            self.thin = min(math.ceil(self.thin * min(max(shortfall, 1.5), 8)), most)
+            # A hard problem deserves more tuning too.
+            self.warm_up(tune * self.thin // 8, "Tuning")
+        return self.draw_until(draws)
+
+    def _round(self, count: int, thin: int, *, tune: bool) -> list[np.ndarray]:
+        if self.stop and self.stop.is_set():
+            raise KeyboardInterrupt
+        began, made = perf_counter(), count * thin
+        tasks = (delayed(_advance)(self.target, c, count, thin, tune) for c in self.chains)
+        results = self.workers(tasks)
+        self.chains = [chain for chain, _ in results]
+        self.pace = min(made * ROUND / (perf_counter() - began), 32 * max(made, self.pace))
+        return [rows for _, rows in results]
 
 
 def run_chains(
@@ -126,67 +207,25 @@ def run_chains(
         f"Storing {chains} chains of {draws:,} draws of {width:,} parameters",
         "Ask for fewer draws, and raise thin to run as long.",
     )
-    out, filled, converted, step = np.empty((chains, draws, width)), 0, 0, thin or 1
+    out = np.empty((chains, draws, width))
     # Unlike spawning, this also works on a generator made from a RandomState.
     streams = np.random.default_rng(rng.integers(2**63, size=2)).spawn(2 * chains)
-    # How many transitions make a round.
-    pace = 8.0
     workers = Parallel(min(cores or chains, chains), prefer="threads", max_nbytes=None)
-
-    def run(start: int, end: int, thin: int, description: str) -> None:
-        nonlocal filled, pace
-        with progress(description, end - start, enabled=progressbar) as advance:
-            while start < end:
-                if stop and stop.is_set():
-                    raise KeyboardInterrupt
-                count, began = min(max(int(pace / (thin or 1)), 1), end - start), perf_counter()
-                results = workers(delayed(_advance)(target, c, count, thin) for c in samplers)
-                samplers[:], start = [chain for chain, _ in results], start + count
-                if thin:
-                    out[:, filled:start], filled = [rows for _, rows in results], start
-                advance(count)
-                made = count * (thin or 1)
-                pace = min(made * ROUND / (perf_counter() - began), 32 * max(made, pace))
-
-    def result() -> Run:
-        nonlocal converted
-        for start in range(converted, filled, BATCH):
-            converted = min(start + BATCH, filled)
-            for noise, rows in zip(streams[1::2], out[:, start:converted], strict=True):
-                target.to_user(noise, rows)
-        return Run(target.model, out[:, :filled], step)
-
     with _libraries().limit(limits=1, user_api="blas"), workers:
-        samplers = start_chains(target, streams[::2])
-        for each in samplers:
+        started = start_chains(target, streams[::2])
+        for each in started:
             for chain in each.chains if target.model.several else [each]:
                 chain.sweep_divisor = sweep_divisor
-        entries = target.design.X.copies * len(target.design.X.values)
-        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * entries)))
+        sampler = _Sampler(
+            target, started, streams[1::2], out, thin or 1, workers, progressbar, stop
+        )
         try:
-            run(0, tune, 0, "Warming up")
-            while True:
-                label = "Sampling" if step == 1 else f"Sampling, thinned by {step}"
-                may_go_on = thin is None and chains * draws >= FULL_RUN and step < most
-                # A look at the first part spares the rest of a run that is bound to fail.
-                for share, hopeless in LOOKS if may_go_on else LOOKS[-1:]:
-                    run(filled, end := round(share * draws), step, label)
-                    last = result()
-                    if not may_go_on:
-                        return last
-                    aim = AIM_PER_CHAIN * chains * end / draws
-                    shortfall = aim / np.nanmin(last.ess, initial=np.inf)
-                    if shortfall > hopeless:
-                        break
-                else:
-                    if last.agrees and last.suffices and not last.drifts:
-                        return last
-                filled = converted = 0
-                step = min(math.ceil(step * min(max(shortfall, 1.5), 8)), most)
-                # A hard problem deserves more tuning too.
-                run(0, tune * step // 8, 0, "Tuning")
+            sampler.warm_up(tune, "Warming up")
+            if thin is None and chains * draws >= FULL_RUN:
+                return sampler.converge(tune)
+            return sampler.draw_until(draws)
         except KeyboardInterrupt:
-            if not filled:
+            if not sampler.filled:
                 raise
-            _log.warning("Sampling was interrupted after %d draws in each chain.", filled)
-            return result()
+            _log.warning("Sampling was interrupted after %d draws in each chain.", sampler.filled)
+            return sampler.result()

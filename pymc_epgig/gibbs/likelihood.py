@@ -23,9 +23,14 @@ def multiply(design: Design, coef: np.ndarray, fit: np.ndarray) -> None:
     add_product(design.X, coef, fit)
 
 
+def update_fit(design: Design, state: State, work: Workspace) -> None:
+    """Compute ``work.fit`` afresh from the coefficients."""
+    multiply(design, state.coef, work.fit)
+
+
 @inner(forceinline=True)
 def set_parameters(
-    design: Design, state: State, work: Workspace, sigma: float, stretch: float = 1.0
+    design: Design, state: State, work: Workspace, sigma: float, stretch: float
 ) -> None:
     """Write the family's parameters to the workspace: any noise scale, and the rest stretched."""
     if design.scaled:
@@ -46,7 +51,9 @@ def set_trial(
             density -= 0.5 * design.pseudo_precision * (mine[n] + growth * own[n]) ** 2
         for k in range(classes):
             trial, factor = work.trial[k * n :], design.basis[k, c]
-            for i in range(n if factor or not c else 0):
+            if c > 0 and factor == 0:
+                continue
+            for i in range(n):
                 trial[i] = factor * (mine[i] + growth * own[i]) + (trial[i] if c else 0.0)
     return density
 
@@ -60,7 +67,7 @@ def _squares(state: State, fit: np.ndarray, part: np.ndarray, growth: float, n: 
     return total
 
 
-@inner(forceinline=True)
+@inner
 def log_likelihood(
     design: Design,
     state: State,
@@ -68,7 +75,7 @@ def log_likelihood(
     sigma: float,
     growth: float,
     exact: bool,
-    stretch: float = 1.0,
+    stretch: float,
 ) -> float:
     """Return the log likelihood of ``fit + growth * per_row``: exact, or given the weights."""
     fit, part = work.fit, work.per_row
@@ -95,7 +102,7 @@ def expand(design: Design, state: State, work: Workspace, fit: np.ndarray) -> fl
     A row's contrasts of classes all get its mean curvature.
     """
     n, (classes, width), height = len(design.response.y), design.basis.shape, design.X.height
-    set_parameters(design, state, work, state.sigma[0])
+    set_parameters(design, state, work, state.sigma[0], 1.0)
     total, gradient, bends = set_trial(design, work, fit, fit, 0.0), work.terms[0], work.terms[1]
     total += kernels.derivatives(
         design.kernels, design.response, work.parameters, work.trial, gradient, bends
@@ -115,9 +122,8 @@ def expand(design: Design, state: State, work: Workspace, fit: np.ndarray) -> fl
     return total
 
 
-@inner
 def draw_rows(rng: np.random.Generator, design: Design, state: State, work: Workspace) -> None:
     """Give each row a Gaussian precision and response, by drawing the family's latent variables."""
-    set_parameters(design, state, work, state.sigma[0])
+    set_parameters(design, state, work, state.sigma[0], 1.0)
     rows = work.fit, state.weights, state.response
     kernels.draw_rows(design.kernels, rng, design.response, work.parameters, *rows)

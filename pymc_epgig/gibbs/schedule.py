@@ -1,8 +1,11 @@
 """How a transition spends its effort. It affects the speed of mixing, never the target."""
 
+import math
 from typing import NamedTuple
 
 import numpy as np
+
+from pymc_epgig._runtime.calls import by_reference
 
 #: About how many penalized columns may be active at once. A visit costs n times as many.
 MOST_ACTIVE = 40
@@ -24,6 +27,7 @@ SHAPE, LEAPFROG, SLICE = range(3)
 ACCEPTANCE = np.array([0.5, 0.7, 0.4])
 
 
+@by_reference
 class Periods(NamedTuple):
     """The number of sweeps from one run of each move to the next, or 0 for never.
 
@@ -39,7 +43,7 @@ class Periods(NamedTuple):
     latents : int
         1 to draw the large groups' variances, and any latent rows that are due.
     surrogate : int
-        The batches on the surrogate, if there is one, follow these sweeps.
+        The batches on the surrogate follow these sweeps. It is 0 only if there is no surrogate.
     """
 
     exact: int = 1
@@ -59,9 +63,43 @@ class Periods(NamedTuple):
     scan: int = 0
     relocate: int = 0
     refresh: int = 0
-    surrogate: int = 1
+    surrogate: int = 0
 
 
+@by_reference
+class Schedule(NamedTuple):
+    """The sweeps of one transition.
+
+    Attributes
+    ----------
+    sweeps : int
+        How many are made on the data.
+    periods, surrogate_periods : Periods
+        Of the moves on the data, and of those on a surrogate.
+    batches, batch_length : int
+        When the surrogate is due, so many batches of so many sweeps are made on it. A batch is
+        accepted or rejected as a whole.
+    """
+
+    sweeps: int
+    periods: Periods
+    surrogate_periods: Periods = Periods(0, 0, 0)
+    batches: int = 0
+    batch_length: int = 0
+
+    @property
+    def length(self) -> int:
+        """The sweeps in a transition: those on the surrogate, if there is one."""
+        return self.sweeps * max(self.batches * self.batch_length, 1)
+
+    def shortened(self, divisor: int) -> "Schedule":
+        """Return the schedule of a transition that is about so many times shorter."""
+        sweeps = max(round(self.sweeps / divisor), 1)
+        batches = math.ceil(self.batches * min(self.sweeps / (divisor * sweeps), 1))
+        return self._replace(sweeps=sweeps, batches=batches)
+
+
+@by_reference
 class HMCSettings(NamedTuple):
     """A trajectory's step, the least ``eta`` and most columns on it, and their information."""
 
@@ -71,6 +109,7 @@ class HMCSettings(NamedTuple):
     information: np.ndarray
 
 
+@by_reference
 class Tuning(NamedTuple):
     """How a transition spends its effort.
 
@@ -87,13 +126,7 @@ class Tuning(NamedTuple):
     stride, width : float
         The length of the shape's steps, and of a parameter's first slice.
     hmc : HMCSettings
-    sweeps : int
-        The number of sweeps in a transition.
-    periods, proposed : Periods
-        Of the sweeps on the data, and of those on a surrogate.
-    batches, batch : int
-        When a proposal is due, there are so many batches of so many of the latter. A batch is
-        accepted or refused as a whole.
+    schedule : Schedule
     longest : int
         The most by which a sweep lengthens a period.
     interval, collapsed : int
@@ -107,11 +140,7 @@ class Tuning(NamedTuple):
     stride: float
     width: float
     hmc: HMCSettings
-    sweeps: int
-    periods: Periods
-    proposed: Periods
-    batches: int
-    batch: int
+    schedule: Schedule
     longest: int
     interval: int
     collapsed: int

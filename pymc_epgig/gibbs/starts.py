@@ -7,7 +7,7 @@ import numpy as np
 
 from pymc_epgig.gibbs.blocked import BlockedChain, own_position
 from pymc_epgig.gibbs.chain import Chain
-from pymc_epgig.gibbs.schedule import Periods
+from pymc_epgig.gibbs.schedule import Periods, Schedule
 from pymc_epgig.gibbs.state import Position, Scales, eta_prior
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.draws import split_row
@@ -26,40 +26,41 @@ def start_chains(target: Target, streams: list[np.random.Generator]) -> list[Any
     """
     if target.model.several:
         return [_start_blocked(target, rng) for rng in streams]
-    design, prior, model = target.design, target.prior, target.model
-    if not len(model.contrast):
-        return [Chain(rng, design, model.family, prior, _disperse(rng, target)) for rng in streams]
-    freed, chains, place = Target(model.freed), [], np.zeros(SCOUTING, dtype=np.int64)
-    for rng in streams:
-        row = np.empty((1, target.row_length))
-        scout = Chain(rng, freed.design, model.family, freed.prior, _disperse(rng, freed))
-        scout.advance(freed.design, row, SCOUTING, tune=True)
-        freed.to_user(rng, row)
-        if not model.learned:
-            split_row(row, model.shapes)["global_scale"][:] = model.global_scale
-        chain = Chain(rng, design, model.family, prior, target.from_user(row[0]), target.contrast)
-        # With the coefficients held, the prior widens to meet them.
-        widens = int(prior.learned)
-        periods = Periods(
-            0, int(design.augmented), **{"slab" if prior.adaptive else "size": widens}
-        )
-        chain.tuning = chain.tuning._replace(periods=periods, batches=0)
-        chain.sweep(design, place, row)
-        chain.revise(design, afresh=True)
-        chains.append(chain)
-    return chains
+    if len(target.model.contrast):
+        freed = Target(target.model.freed)
+        return [_start_far(target, freed, rng) for rng in streams]
+    return [start_at(target, rng, _disperse(rng, target)) for rng in streams]
 
 
 def start_at(target: Target, rng: np.random.Generator, position: Position) -> Chain | BlockedChain:
     """Return a chain, or a blocked one, at a given position."""
     family = target.model.family
     if not target.model.several:
-        return Chain(rng, target.design, family, target.prior, position)
+        return Chain(rng, target.design, family, target.whole.prior, position)
     chains = [
         Chain(rng, block.design, family, block.prior, own_position(block, position, k))
         for k, block in enumerate(target.blocks)
     ]
     return BlockedChain(target.blocks, chains)
+
+
+def _start_far(target: Target, freed: Target, rng: np.random.Generator) -> Chain:
+    """Start where a short run ends in which the collinear columns are unpenalized."""
+    design, prior, model = target.design, target.whole.prior, target.model
+    row = np.empty((1, target.row_length))
+    start_at(freed, rng, _disperse(rng, freed)).advance(freed.data, row, SCOUTING, tune=True)
+    draw = freed.to_user(rng, row)
+    if not model.learned:
+        split_row(draw, model.shapes)["global_scale"][:] = model.global_scale
+    chain = Chain(rng, design, model.family, prior, target.from_user(draw[0]), target.contrast)
+    # With the coefficients held, the prior widens to meet them.
+    periods = Periods(exact=0, rows=1 if design.augmented else 0)
+    if prior.learned:
+        periods = periods._replace(slab=1) if prior.adaptive else periods._replace(size=1)
+    chain.tuning = chain.tuning._replace(schedule=Schedule(chain.tuning.schedule.sweeps, periods))
+    chain.sweep(design, np.zeros(SCOUTING, dtype=np.int64), row)
+    chain.revise(design, afresh=True)
+    return chain
 
 
 def _start_blocked(target: Target, rng: np.random.Generator) -> BlockedChain:
@@ -75,7 +76,11 @@ def _start_blocked(target: Target, rng: np.random.Generator) -> BlockedChain:
 
 def _disperse(rng: np.random.Generator, target: Target) -> Position:
     """Return a random start: the shared scales, and coefficients to match."""
-    prior, family, penalized = target.prior, target.model.family, target.prior.bounds[-1]
+    prior, family, penalized = (
+        target.whole.prior,
+        target.model.family,
+        target.whole.prior.bounds[-1],
+    )
     sigma = rng.uniform(0.2, 1.2) if family.scaled else 1.0
     s = sigma * prior.global_scale * (math.exp(rng.normal(0, 1.5)) if prior.learned else 1.0)
     scales = Scales(sigma, s, float(shape_of(rng.beta(*prior.sparsity_prior), prior.knee)))

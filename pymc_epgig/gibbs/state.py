@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from pymc_epgig._runtime.calls import Indices, Table, by_reference
 from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.priors.default import log_shape_density, unit_parameters
 
@@ -17,6 +18,7 @@ from pymc_epgig.priors.default import log_shape_density, unit_parameters
 LEAST_WIDTH = 1e-140
 
 
+@by_reference
 class Prior(NamedTuple):
     """The prior of a design's coefficients: the groups in order, then the unpenalized ones.
 
@@ -52,9 +54,9 @@ class Prior(NamedTuple):
     sparsity_prior: tuple[float, float]
     global_scale: float
     learned: bool
-    bounds: np.ndarray
+    bounds: Indices
     free_sd: np.ndarray
-    others: np.ndarray = np.empty((0, 2))
+    others: Table = np.empty((0, 2))
 
     @property
     def sizes(self) -> np.ndarray:
@@ -85,9 +87,14 @@ class Position(NamedTuple):
     scales: Scales
     parameters: np.ndarray
 
+    def as_row(self) -> np.ndarray:
+        """Return the fields end to end, which is how a chain records a position."""
+        return np.hstack([self.coef, *self.scales, self.parameters])
 
+
+@by_reference
 class State(NamedTuple):
-    """The position of a chain. Updates write into these arrays.
+    """All that a chain carries from move to move. Updates write into these arrays.
 
     Attributes
     ----------
@@ -115,22 +122,19 @@ class State(NamedTuple):
     shape: np.ndarray
     parameters: np.ndarray
     direction: np.ndarray
-    tallies: np.ndarray
+    tallies: Table
     eta: np.ndarray
     mixing: np.ndarray
     weights: np.ndarray
     response: np.ndarray
 
 
-@kernel
 def prior_sd(prior: Prior, state: State) -> np.ndarray:
     """Return the prior standard deviation of every column."""
-    sd = np.concatenate((state.mixing, prior.free_sd))
-    for g in range(len(state.eta)):
-        width = width_of(state.eta[g], prior.q)
-        for j in range(prior.bounds[g], prior.bounds[g + 1]):
-            sd[j] *= width
-    return sd
+    widths = np.maximum(state.eta ** (1 / prior.q), LEAST_WIDTH)
+    if len(widths) < len(state.mixing):
+        widths = widths.repeat(np.diff(prior.bounds))
+    return np.concatenate([widths * state.mixing, prior.free_sd])
 
 
 @inner(forceinline=True)

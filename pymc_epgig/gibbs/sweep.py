@@ -1,29 +1,20 @@
-"""The compiled part of a transition: every move whose cost is linear in the size of the design."""
+"""The compiled part of a transition: the order of the moves whose cost is linear in the design.
+
+A sweep makes the moves that are due, by its number and their ``Periods``. If latent variables make
+the rows Gaussian, all of them run on the data. If not, those that need Gaussian rows run on a
+surrogate, in batches between the sweeps on the data.
+"""
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 
+from pymc_epgig._runtime.calls import call
 from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.likelihood import draw_rows, multiply
-from pymc_epgig.gibbs.moves.hmc import move_hamiltonian
-from pymc_epgig.gibbs.moves.latents import draw_eta
-from pymc_epgig.gibbs.moves.parameters import move_parameters
-from pymc_epgig.gibbs.moves.refresh import refresh
-from pymc_epgig.gibbs.moves.scales import (
-    EVERYTHING,
-    SIGMA,
-    SIZE,
-    SLAB,
-    SPIKE,
-    move_groups,
-    move_scale,
-    move_sigma,
-)
-from pymc_epgig.gibbs.moves.scan import begin, finish, visit_groups
-from pymc_epgig.gibbs.moves.shape import move_shape, survey
-from pymc_epgig.gibbs.moves.swaps import exchange, relocate
+from pymc_epgig.gibbs.moves.scales import EVERYTHING, SIGMA, SIZE, SLAB, SPIKE
+from pymc_epgig.gibbs.moves.table import Moves
 from pymc_epgig.gibbs.schedule import (
     ACTIVE,
     BUSY,
@@ -34,24 +25,38 @@ from pymc_epgig.gibbs.schedule import (
     Periods,
     Tuning,
 )
-from pymc_epgig.gibbs.state import Prior, State, in_turn, power, scales_of
-from pymc_epgig.gibbs.surrogate.metropolis import Surrogate, accept_or_reject, draw_auxiliary
+from pymc_epgig.gibbs.state import Prior, State, in_turn, power
+from pymc_epgig.gibbs.surrogate.metropolis import Surrogate
 from pymc_epgig.gibbs.workspace import Workspace
 
 #: The move of the shape, among the kinds of ray.
 _SHAPE = -1
+#: The first arguments of a move. The design and the workspace may be a surrogate's.
+type Model = tuple[np.random.Generator, Design, Prior, State, Workspace]
+#: The same as Python passes them. numba is slow to find the type of a tuple with a generator.
+type Arrays = tuple[Design, Prior, State, Workspace]
 
 
-@inner
-def _expect(prior: Prior, state: State, work: Workspace, tuning: Tuning) -> tuple[float, float]:
-    """Return the ``eta`` that few columns exceed, and the share of groups that are not quiet.
+class Sweep(NamedTuple):
+    """What decides the moves of one sweep, and their order."""
+
+    moves: Moves
+    tuning: Tuning
+    every: Periods
+    number: int
+    forward: bool
+
+
+class Crowding(NamedTuple):
+    """The ``eta`` that few columns exceed, and the share of groups that are not quiet.
 
     These may depend on the shared scales, which the moves that use them hold, but not on ``eta``.
     """
-    if prior.adaptive and len(state.mixing) > MOST_ACTIVE:
-        share = MOST_ACTIVE / len(state.mixing)
-        return survey(prior, scales_of(state), work, share, QUIET * tuning.visible)
-    return tuning.crowd * power(state.s[0], prior.q), tuning.busy
+
+    crowd: float
+    busy: float
+    #: The factor by which the periods of the scan and the swaps are lengthened.
+    rest: int
 
 
 @inner(forceinline=True)
@@ -60,20 +65,26 @@ def _due(period: int, number: int) -> bool:
 
 
 @inner
-def _move_scales(
-    rng: np.random.Generator,
-    design: Design,
-    prior: Prior,
-    state: State,
-    work: Workspace,
-    tuning: Tuning,
-    every: Periods,
-    number: int,
-    forward: bool,
-) -> None:
+def _crowding(model: Model, sweep: Sweep) -> Crowding:
+    _, _, prior, state, work = model
+    tuning = sweep.tuning
+    if prior.adaptive and len(state.mixing) > MOST_ACTIVE:
+        share, quiet = MOST_ACTIVE / len(state.mixing), QUIET * tuning.visible
+        crowd, busy = call(sweep.moves.survey, prior, state, work, share, quiet)
+    else:
+        crowd, busy = tuning.crowd * power(state.s[0], prior.q), tuning.busy
+    # A scan costs a visit for each busy group. The fewer these are, the more it is the scan that
+    # moves the fit, and the less a pass over the whole spike matters.
+    return Crowding(crowd, busy, min(1 << round(math.log2(1 + VISIT_COST * busy)), tuning.longest))
+
+
+@inner
+def _move_scales(model: Model, sweep: Sweep) -> None:
     """Make the moves of the shared scales that are due."""
+    moves, tuning, every, number, forward = sweep
+    _, _, prior, _, _ = model
     exact, visible = _due(every.exact, number), tuning.visible
-    moves = (
+    steps = (
         (every.sigma, SIGMA, 0.0),
         (every.size, SIZE, 0.0 if prior.eta else visible),
         (every.whole, SIZE, math.inf),
@@ -82,125 +93,187 @@ def _move_scales(
         (every.slab, SLAB, 0.0),
         (every.shape, _SHAPE, ACTIVE * visible),
     )
-    for turn in in_turn(0, len(moves), 1, forward):
-        period, kind, reach = moves[turn]
+    for k in in_turn(0, len(steps), 1, forward):
+        period, kind, reach = steps[k]
         if not _due(period, number):
             continue
-        if kind == SIGMA:
-            move_sigma(rng, design, prior, state, work, exact)
-        elif kind == _SHAPE:
-            move_shape(rng, design, prior, state, work, tuning.stride, reach, exact)
+        if kind == _SHAPE:
+            call(moves.move_shape, *model, tuning.stride, reach, exact)
         else:
-            move_scale(rng, design, prior, state, work, kind, reach, exact)
+            call(moves.move_scale, *model, kind, reach, exact)
 
 
 @inner
-def _move_coefficients(
-    rng: np.random.Generator,
-    design: Design,
-    prior: Prior,
-    state: State,
-    work: Workspace,
-    tuning: Tuning,
-    every: Periods,
-    number: int,
-    forward: bool,
-) -> None:
-    """Make the other moves that are due. Those that see the exact likelihood only go forward."""
-    exact, visible = _due(every.exact, number), tuning.visible
-    crowd, busy = _expect(prior, state, work, tuning)
-    # A scan costs a visit for each busy group. The fewer these are, the more it is the scan that
-    # moves the fit, and the less a pass over the whole spike matters.
-    rest = min(2 ** round(math.log2(1 + VISIT_COST * busy)), tuning.longest)
-    pause = 1 if busy > BUSY[0] else 2 if busy > BUSY[1] else 4
-    scans, relocates = _due(every.scan * rest, number), _due(every.relocate * rest, number)
+def _draw_eta(model: Model, sweep: Sweep) -> None:
+    rng, _, prior, state, _ = model
+    call(sweep.moves.draw_large_eta, rng, prior, state, sweep.tuning.visible)
+
+
+@inner
+def _scan(model: Model, sweep: Sweep, crowding: Crowding) -> None:
+    """Visit the groups and try a swap, as each is due, with the large groups integrated out."""
+    rng, design, prior, state, work = model
+    moves, tuning, every, number, forward = sweep
+    visits = _due(every.scan * crowding.rest, number)
+    swaps = _due(every.relocate * crowding.rest, number)
+    if not (visits or swaps):
+        return
+    active = max(ACTIVE * tuning.visible, crowding.crowd)
+    strong = max(STRONG * tuning.visible, crowding.crowd)
+    if not call(moves.begin, design, prior, state, work, active):
+        raise OverflowError
+    if swaps and not forward:
+        call(moves.relocate, *model, active, strong)
+    if visits and not call(moves.visit_groups, *model, active, crowding.busy, tuning, forward):
+        raise OverflowError
+    if swaps and forward:
+        call(moves.relocate, *model, active, strong)
+    call(moves.finish, rng, design, state, work)
+
+
+@inner
+def _refresh(model: Model, sweep: Sweep, crowding: Crowding) -> None:
+    pause = 1 if crowding.busy > BUSY[0] else 2 if crowding.busy > BUSY[1] else 4
+    if _due(sweep.every.refresh * pause, sweep.number):
+        call(sweep.moves.refresh, *model, STRONG * sweep.tuning.visible, sweep.forward)
+
+
+@inner
+def exact_sweep(model: Model, sweep: Sweep) -> None:
+    """Make a sweep on the data. Each move leaves the posterior invariant, so it needs no test."""
+    rng, design, prior, state, work = model
+    moves, tuning, every, number, _ = sweep
+    _move_scales(model, sweep)
+    crowding, exact = _crowding(model, sweep), _due(every.exact, number)
+    strong = STRONG * max(tuning.visible, crowding.crowd)
     if _due(every.groups, number) and (exact or design.quadratic):
-        move_groups(rng, design, prior, state, work, STRONG * max(visible, crowd), exact)
-    if _due(every.exchange * rest, number) and exact:
-        exchange(rng, design, prior, state, work, STRONG * max(visible, crowd))
+        call(moves.move_groups, *model, strong, exact)
+    if _due(every.exchange * crowding.rest, number) and exact:
+        call(moves.exchange, *model, strong)
     if _due(every.hamiltonian, number):
         if prior.eta:
             # A fixed eta has yet to follow the scale.
-            draw_eta(rng, prior, state, visible)
-        move_hamiltonian(rng, design, prior, state, work, tuning)
+            _draw_eta(model, sweep)
+        call(moves.move_hamiltonian, *model, tuning.hmc)
     if _due(every.parameters, number):
-        move_parameters(rng, design, state, work, tuning.width)
+        call(moves.move_parameters, rng, design, state, work, tuning.width)
+    # The moves above integrate the latent variables out, so they are drawn before they are used.
+    if every.latents:
+        _draw_eta(model, sweep)
+    if every.rows and (exact or _due(every.rows, number) or _due(every.parameters, number)):
+        call(moves.draw_rows, rng, design, state, work)
+    _scan(model, sweep, crowding)
+    _refresh(model, sweep, crowding)
 
-    for turn in in_turn(0, 3, 1, forward):
-        if turn == 0 and every.latents:
-            # The moves above integrate these variables out, so they are drawn before they are used.
-            draw_eta(rng, prior, state, visible)
-            if every.rows and (exact or _due(every.rows, number) or _due(every.parameters, number)):
-                draw_rows(rng, design, state, work)
-        elif turn == 1 and (scans or relocates):
-            threshold, strong = max(ACTIVE * visible, crowd), max(STRONG * visible, crowd)
-            begin(design, prior, state, work, threshold)
-            for part in in_turn(0, 2, 1, forward):
-                if part == 0 and scans:
-                    visit_groups(rng, design, prior, state, work, threshold, busy, tuning, forward)
-                elif part == 1 and relocates:
-                    relocate(rng, design, prior, state, work, threshold, strong)
-            finish(rng, design, state, work)
-        elif turn == 2 and _due(every.refresh * pause, number):
-            refresh(rng, design, prior, state, work, STRONG * visible, forward)
+
+@inner
+def _surrogate_sweep(model: Model, sweep: Sweep) -> None:
+    """Make the moves that need only Gaussian rows, in one order or in its mirror image."""
+    _, _, prior, _, _ = model
+    if sweep.forward:
+        _move_scales(model, sweep)
+        crowding = _crowding(model, sweep)
+        if sweep.every.latents:
+            _draw_eta(model, sweep)
+        _scan(model, sweep, crowding)
+        _refresh(model, sweep, crowding)
+    else:
+        crowding = _crowding(model, sweep)
+        _refresh(model, sweep, crowding)
+        _scan(model, sweep, crowding)
+        if sweep.every.latents:
+            _draw_eta(model, sweep)
+        _move_scales(model, sweep)
+        if sweep.every.latents and prior.eta:
+            # A fixed eta follows the scale, in either order.
+            _draw_eta(model, sweep)
+
+
+@inner
+def surrogate_batch(
+    data: Model, surrogate: Surrogate, moves: Moves, tuning: Tuning, number: int
+) -> None:
+    """Propose a batch of sweeps on the surrogate, and accept or reject it under the likelihood.
+
+    The Metropolis ratio holds only for a proposal that is reversible under the surrogate. Each move
+    is, but a sequence of them is not: its reversal is the same moves in the opposite order. So a
+    fair coin picks the order, of the sweeps and of all within them. An even mixture of a kernel
+    and its reversal is reversible.
+    """
+    rng, design, prior, state, work = data
+    schedule, every = tuning.schedule, tuning.schedule.surrogate_periods
+    # After the first batch in a row, the likelihood and its slope are known from the last test.
+    fresh = number % schedule.batches == 0
+    call(moves.draw_auxiliary, rng, design, state, work, surrogate, fresh)
+    model, forward = (rng, surrogate.design, prior, state, surrogate.work), rng.random() < 0.5
+    first = number * schedule.batch_length
+    for k in in_turn(first, first + schedule.batch_length, 1, forward):
+        _surrogate_sweep(model, Sweep(moves, tuning, every, k, forward))
+    accepted = call(moves.accept_or_reject, rng, design, state, work, surrogate)
+    if every.shape and not accepted:
+        # The guided walk keeps its direction in both orders, so a rejection must turn it round.
+        state.direction[0] = -state.direction[0]
+
+
+@inner
+def _record(state: State, row: np.ndarray) -> None:
+    """Write the position to the start of a row, as ``Position.as_row`` would."""
+    at = 0
+    for part in state.coef, state.sigma, state.s, state.shape, state.parameters:
+        for i in range(len(part)):
+            row[at + i] = part[i]
+        at += len(part)
 
 
 @kernel(_nrt=False)
 def transitions(
     rng: np.random.Generator,
-    design: Design,
-    prior: Prior,
-    state: State,
-    work: Workspace,
-    surrogate: Surrogate,
+    arrays: Arrays,
+    surrogate: Surrogate | None,
+    moves: Moves,
     tuning: Tuning,
     first: int,
     places: np.ndarray,
     rows: np.ndarray,
 ) -> None:
-    """Make a transition for each of ``places``, and write its result to that row.
+    """Make a transition for each of ``places``, and record its result in that one of ``rows``.
 
-    Each sweep on the data may be followed by batches of sweeps on a surrogate. These run backwards
-    half of the time, which makes a batch reversible. A row starts with the coefficients and the
-    family's other parameters, and ends with the scales.
+    They are numbered from ``first``. ``OverflowError`` means that the workspace is too small.
     """
-    for t in range(len(places)):
+    design, prior, state, work = arrays
+    data = rng, design, prior, state, work
+    schedule, every = tuning.schedule, tuning.schedule.periods
+    for t in range(first, first + len(places)):
         # Starting afresh keeps rounding errors from adding up.
-        multiply(design, state.coef, work.fit)
-        if design.augmented and (first + t == 0 or len(prior.others)):
-            draw_rows(rng, design, state, work)
-        for number in range((first + t) * tuning.sweeps, (first + t + 1) * tuning.sweeps):
-            sweep = design, prior, state, work, tuning, tuning.periods, number
-            batches = tuning.batches * _due(tuning.periods.surrogate, number)
-            # One call serves both kinds of sweep, since a second would be compiled again.
-            forward, batch = number >= 0, tuning.batch
-            for count in range(-1, batches * batch):
-                k = count % batch if count >= 0 else -1
-                if k == 0:
-                    draw_auxiliary(rng, design, state, work, surrogate, count == 0)
-                    forward = rng.random() < 0.5
-                if k >= 0:
-                    turn = number // tuning.periods.surrogate * batches * batch + count - k
-                    turn += k if forward else batch - 1 - k
-                    model, own = surrogate.design, surrogate.work
-                    sweep = model, prior, state, own, tuning, tuning.proposed, turn
-                for half in in_turn(0, 2, 1, forward):
-                    if half:
-                        _move_coefficients(rng, *sweep, forward)
-                    else:
-                        _move_scales(rng, *sweep, forward)
-                if prior.eta and not forward and tuning.proposed.latents:
-                    # A fixed eta follows the scale, in either order.
-                    draw_eta(rng, prior, state, tuning.visible)
-                refused = 0 <= k == batch - 1 and not accept_or_reject(
-                    rng, design, state, work, surrogate
-                )
-                # The shape keeps its direction in both orders, so a refusal must turn it round.
-                if refused and tuning.proposed.shape:
-                    state.direction[0] = -state.direction[0]
-        row = rows[places[t]]
-        for j in range(len(state.coef)):
-            row[j] = state.coef[j]
-        for k in range(len(state.parameters)):
-            row[len(state.coef) + k] = state.parameters[k]
-        row[-3], row[-2], row[-1] = scales_of(state)
+        call(moves.update_fit, design, state, work)
+        # A new position has no latent rows yet, and another block's turn leaves them stale.
+        if design.augmented and (t == 0 or len(prior.others) > 0):
+            call(moves.draw_rows, rng, design, state, work)
+        for number in range(t * schedule.sweeps, (t + 1) * schedule.sweeps):
+            exact_sweep(data, Sweep(moves, tuning, every, number, True))
+            if surrogate is not None:  # noqa: SIM102  (numba prunes only a test that stands alone)
+                if _due(every.surrogate, number):
+                    made = number // every.surrogate * schedule.batches
+                    for batch in range(made, made + schedule.batches):
+                        surrogate_batch(data, surrogate, moves, tuning, batch)
+        _record(state, rows[places[t - first]])
+
+
+@kernel(_nrt=False)
+def before_proposal(
+    rng: np.random.Generator, arrays: Arrays, surrogate: Surrogate, moves: Moves
+) -> None:
+    """Draw the surrogate's response, for a move that is made in Python."""
+    design, _, state, work = arrays
+    call(moves.update_fit, design, state, work)
+    call(moves.draw_auxiliary, rng, design, state, work, surrogate, True)
+
+
+@kernel(_nrt=False)
+def after_proposal(
+    rng: np.random.Generator, arrays: Arrays, surrogate: Surrogate, moves: Moves
+) -> None:
+    """Accept or undo the move that followed :func:`before_proposal`."""
+    design, _, state, work = arrays
+    call(moves.update_fit, surrogate.design, state, surrogate.work)
+    call(moves.accept_or_reject, rng, design, state, work, surrogate)

@@ -4,6 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from pymc_epgig._runtime.calls import Indices, Table, by_reference
 from pymc_epgig.gibbs.active import Active, Visit, allocate
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.state import State
@@ -15,6 +16,7 @@ LARGEST_BLOCK = 32
 LEVELS = 1 / (1 + np.exp(-np.linspace(-18, 18, 129)))
 
 
+@by_reference
 class Workspace(NamedTuple):
     """Only ``fit`` keeps its meaning from one move to the next."""
 
@@ -26,18 +28,18 @@ class Workspace(NamedTuple):
     #: The predictor and the parameters at which the family's code is called, and two rows for it.
     trial: np.ndarray
     parameters: np.ndarray
-    terms: np.ndarray
+    terms: Table
     per_column: np.ndarray
     #: With one entry to spare, and a second such vector.
     per_group: np.ndarray
     spare: np.ndarray
-    strips: np.ndarray
+    strips: Table
     #: A cumulative density, and two rows of quantiles from it, with the slopes between them.
     cumulative: np.ndarray
-    quantiles: np.ndarray
-    #: The columns on a trajectory, and their positions, momenta, precisions and masses.
-    hmc_columns: np.ndarray
-    hmc_vectors: np.ndarray
+    quantiles: Table
+    #: The columns on a trajectory, and their precisions, masses, positions and momenta.
+    hmc_columns: Indices
+    hmc_vectors: Table
     active: Active
     visit: Visit
 

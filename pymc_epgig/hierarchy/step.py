@@ -132,7 +132,6 @@ class GibbsStep(BlockedStep):
         self._chain.rng = self.rng
         row = np.empty((1, target.row_length))
         self._chain.advance(target.data, row, self.thin, tune=self.tune)
-        target.to_user(self.rng, row)
-        self._values = self._to_values(row[0])
+        self._values = self._to_values(target.to_user(self.rng, row)[0])
         # PyMC reads a point by position, and this keeps the order of its keys.
         return point | dict(zip(self.var_names, self._values, strict=True)), [{}]

@@ -21,7 +21,6 @@ from pymc_epgig.gibbs.blocked import BlockedChain
 from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 from pymc_epgig.gibbs.starts import start_chains
-from pymc_epgig.gibbs.surrogate.metropolis import PROPOSALS
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
@@ -97,7 +96,7 @@ def surrogate():
             with layout(held_sparse) as hold:
                 target = target_of(hold(X), y, family, groups=GROUPS)
                 own = advanced(target).approximation
-            assert own.record[PROPOSALS] > 0 and bool(own.compressed) == (n == 300)
+            assert own.memory.proposals[0] > 0 and bool(own.compressed) == (n == 300)
             assert bool(target.design.pseudo_precision) == held_sparse
 
 

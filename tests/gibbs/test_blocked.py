@@ -21,6 +21,7 @@ from pymc_epgig.gibbs.state import Position, Scales, log_hyperprior
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
+from pymc_epgig.model.draws import split_row
 
 REPLICATES, N, LIMIT = 600, 14, 4.2
 
@@ -66,7 +67,7 @@ def test_a_transition_of_every_term(family, layout, monkeypatch):
     rng, target = np.random.default_rng(1), example(family, layout)
     model, blocks, family = target.model, target.blocks, target.model.family
     assert blocks[2].joint and blocks[0].design.gram.size == 16 * family.quadratic
-    X = sparse.csr_array(target.matrix()).toarray() - target.shift
+    X = sparse.csr_array(target.columns.matrix()).toarray() - target.columns.shift
     A = np.column_stack([X, np.ones(N), np.eye(7)[model.response.levels].sum(axis=0)])
 
     def predictor(coef):
@@ -89,7 +90,9 @@ def test_a_transition_of_every_term(family, layout, monkeypatch):
         )
         sampler.place(given, position)
         sampler.advance(given, row, 2)
-        after = statistics(y, row[0, : len(position.coef)], row[0, -7], row[0, -6:-2])
+        parts = split_row(row[0], target.position_shapes)
+        scales = parts["sigma"], np.append(parts["s"], parts["level_sd"])
+        after = statistics(y, row[0, : len(position.coef)], *scales)
         changes.append(after - statistics(y, position.coef, sigma, s))
     z = np.mean(changes, axis=0) / np.maximum(np.std(changes, axis=0), 1e-9)
     assert np.abs(z).max() * math.sqrt(REPLICATES) < LIMIT

@@ -6,7 +6,7 @@ from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.driver import run_chains
-from pymc_epgig.gibbs.schedule import Periods
+from pymc_epgig.gibbs.schedule import Periods, Schedule
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.block_priors import BlockPrior
@@ -85,8 +85,9 @@ def test_a_batch_alone(p):
     for batches, own in zip((1, 4), rows, strict=True):
         [chain] = start_chains(target, [np.random.default_rng(0)])
         chain.advance(target.design, own[:1], 40, tune=True)
-        moves = {"periods": Periods(1, 0, 0), "proposed": Periods(0, 0, refresh=1, scan=1)}
-        chain.tuning = chain.tuning._replace(sweeps=4 // batches, batches=batches, **moves)
+        periods = Periods(1, 0, 0, surrogate=1), Periods(0, 0, refresh=1, scan=1)
+        schedule = Schedule(4 // batches, *periods, batches, chain.tuning.schedule.batch_length)
+        chain.tuning = chain.tuning._replace(schedule=schedule)
         chain.approximation.permit(target.design, greedy=False)
         chain.sweep(target.design, np.arange(30), own)
     assert len(np.unique(rows[0, :, 0])) > 15

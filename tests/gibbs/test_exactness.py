@@ -24,9 +24,8 @@ from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.moves import collapsed as block
 from pymc_epgig.gibbs.moves import marginal as gaussian
 from pymc_epgig.gibbs.moves.collapsed import jump_modes, move_block, reshape
-from pymc_epgig.gibbs.schedule import HMCSettings, Periods, Tuning
+from pymc_epgig.gibbs.schedule import HMCSettings, Periods, Schedule, Tuning
 from pymc_epgig.gibbs.state import Position, Prior, Scales, prior_sd
-from pymc_epgig.gibbs.surrogate.metropolis import FOLLOW
 from pymc_epgig.gibbs.workspace import Workspace
 
 REPLICATES = int(os.environ.get("GEWEKE_REPLICATES", 3000))
@@ -195,12 +194,42 @@ def statistics(X, family, response, coef, scales, own, eta):
     return np.array([*bounded, *others, *(bounded[:4] - 0.5) ** 2])
 
 
+def fixed_tuning(move, prior, family, augmented, columns):
+    """Tuning must not depend on the parameters. These values put groups in every regime."""
+    if isinstance(move, Proposed):
+        schedule = Schedule(4, move.exact, move.periods._replace(exact=0, rows=0), 2, 3)
+    else:
+        schedule = Schedule(1, Periods()) if callable(move) else Schedule(8, move)
+    periods = schedule.periods._replace(
+        exact=0 if family.quadratic else schedule.periods.exact,
+        rows=schedule.periods.rows if augmented else 0,
+        surrogate=0 if augmented else 1,
+    )
+    hmc = HMCSettings(0.9, 2 * VISIBLE, 5, np.resize([1.0, 0.3], columns))
+    if prior.eta:
+        hmc = HMCSettings(0.9, 0.0, 8, np.full(columns, 20.0))
+    groups = len(prior.bounds) - 1
+    return Tuning(
+        visible=VISIBLE,
+        crowd=0.5,
+        busy=0.02,
+        rates=np.resize([1.0] if prior.eta else [0.05, 1.0, 0.3], groups),
+        stride=1.0,
+        width=2.0,
+        hmc=hmc,
+        schedule=schedule._replace(periods=periods),
+        longest=1 if schedule.batches else 2,
+        interval=1,
+        collapsed=groups,
+    )
+
+
 def worst_z(move, case, likelihood, monkeypatch):
     """Return the largest z-score among the changes that a move makes to the statistics."""
     monkeypatch.setattr(block, "LONGEST_JUMP", 3.0)
     case = case._replace(width=1 + (likelihood == "multinomial"))
     rng, prior, n, width = np.random.default_rng(5), case.prior, case.n, case.width
-    p, groups = prior.bounds[-1] // width + 1, len(prior.bounds) - 1
+    p = prior.bounds[-1] // width + 1
     # Correlated columns give the swaps and the active set work to do.
     X = (rng.standard_normal((n, p)) + rng.standard_normal((n, 1))) * (rng.random((n, p)) < 0.8)
     offset, basis = X.mean(axis=0), Multinomial(3).basis if width > 1 else np.ones((1, 1))
@@ -217,40 +246,8 @@ def worst_z(move, case, likelihood, monkeypatch):
         monkeypatch.setattr(design_module, "dense_limit", lambda X: 0)
         free_sd = np.repeat([0.7, np.inf], width)
         layout, prior = (sparse.csc_array(X), offset), prior._replace(free_sd=free_sd)
-    # Tuning must not depend on the parameters. These values put groups in every regime.
-    rates, augmented = (
-        np.resize([1.0] if prior.eta else [0.05, 1.0, 0.3], groups),
-        likelihood in ALL,
-    )
-    periods, proposed, batch = move if isinstance(move, Periods) else Periods(), Periods(), 0
-    if isinstance(move, Proposed):
-        periods, proposed, batch = move.exact, move.periods._replace(exact=0, rows=0), 3
-    periods = periods._replace(
-        exact=periods.exact * (not family.quadratic), rows=periods.rows * augmented
-    )
-    sweeps = 1 if callable(move) else 4 if batch else 8
-    tuning = Tuning(
-        VISIBLE,
-        0.5,
-        0.02,
-        rates,
-        1.0,
-        2.0,
-        HMCSettings(
-            0.9,
-            0.0 if prior.eta else 2 * VISIBLE,
-            8 if prior.eta else 5,
-            np.resize([20.0] if prior.eta else [1.0, 0.3], 2 * p + 2),
-        ),
-        sweeps,
-        periods,
-        proposed,
-        2 * bool(batch),
-        batch,
-        1 if batch else 2,
-        1,
-        groups,
-    )
+    augmented = likelihood in ALL
+    tuning = fixed_tuning(move, prior, family, augmented, 2 * p + 2)
 
     # A sparse design's last coefficients are the intercepts of the uncentred columns.
     shift = np.kron(np.outer(np.append(offset * case.sparse, 0), np.eye(p + 1)[-1]), np.eye(width))
@@ -271,7 +268,7 @@ def worst_z(move, case, likelihood, monkeypatch):
         position = Position(coef[k] - coef[k] @ shift, Scales(*scales[k]), own[k])
         chain = chain or Chain(rng, design, family, prior, position)
         if not augmented:
-            chain.approximation.record[FOLLOW] = (1.0, 0.4, 0.0)[k % 3]
+            chain.approximation.follow = (1.0, 0.4, 0.0)[k % 3]
         chain.place(position)
         chain.tuning, chain.state.direction[0] = tuning, (-1) ** k
         chain.sweep(design, once, row)

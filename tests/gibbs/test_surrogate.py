@@ -11,7 +11,7 @@ from scipy import stats
 
 from pymc_epgig.data import prepare
 from pymc_epgig.gibbs.starts import start_chains
-from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, FOLLOW, PERSISTENCE
+from pymc_epgig.gibbs.surrogate.metropolis import PERSISTENCE
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
@@ -31,7 +31,7 @@ class Counts:
         self.chain.advance(self.design, np.empty((1, target.row_length)), 40, tune=True)
         self.state, self.own = self.chain.state, self.chain.approximation
         self.own.permit(self.design, greedy=False)
-        self.own.record[FOLLOW] = 0.6
+        self.own.follow = 0.6
         assert bool(self.own.compressed) == (n == 200)
         assert (self.own.damping > 0).all()
 
@@ -72,7 +72,7 @@ def test_the_noise_of_the_response_stays_standard_normal(n):
     counts, before, after = Counts(n), [], []
     normal = counts.response_distribution(counts.state.coef)
     for _ in range(1000):
-        before.append(counts.chain.rng.standard_normal(out=counts.own.carried[1]).copy())
+        before.append(counts.chain.rng.standard_normal(out=counts.own.memory.carried[1]).copy())
         with counts.proposal():
             after.append(counts.state.response.copy())
     before, after = np.ravel(before), ((after - normal.mean()) / normal.std()).ravel()
@@ -86,18 +86,18 @@ def test_the_noise_of_the_response_stays_standard_normal(n):
 @both_layouts
 def test_the_ratio_is_that_of_the_joint_densities(n):
     counts, rng, chances, taken = Counts(n), np.random.default_rng(1), [], []
-    coef, record = counts.state.coef, counts.own.record
+    coef, memory = counts.state.coef, counts.own.memory
     for _ in range(100):
-        old, record[CHANCES] = coef.copy(), 0.0
+        old, memory.acceptances[0] = coef.copy(), 0.0
         with counts.proposal():
             coef += rng.normal(0, 0.1 / np.sqrt(n), len(coef))
             new = coef.copy()
         chances.append(min(np.exp(counts.log_weight(new) - counts.log_weight(old)), 1.0))
-        assert record[CHANCES] == pytest.approx(chances[-1], rel=1e-6)
+        assert memory.acceptances[0] == pytest.approx(chances[-1], rel=1e-6)
         taken.append((coef == new).all())
         assert_array_equal(coef, new if taken[-1] else old)
         # Either way, the noise that is carried on is that of the response about the present fit.
-        assert_allclose(counts.own.carried[1], counts.noise(), atol=1e-6)
+        assert_allclose(counts.own.memory.carried[1], counts.noise(), atol=1e-6)
     chances = np.array(chances)
     assert 5 < sum(taken) < 95
     assert abs(sum(taken) - chances.sum()) < 4 * np.sqrt(chances @ (1 - chances))

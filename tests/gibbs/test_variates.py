@@ -18,7 +18,7 @@ def normal_scales(rng, q, x):
 def local_scales(coef, *gig):
     bounds = np.arange(len(coef) + 1)
     prior = Prior(*gig, 0.0, False, 0.0, (1.0, 1.0), 1.0, False, bounds, np.ones(0))
-    state = State(*np.ones((len(State._fields), len(coef))))._replace(coef=coef)
+    state = State(*np.ones((len(State._fields), len(coef))))._replace(coef=coef, tallies=np.eye(2))
     draw_eta(np.random.default_rng(3), prior, state, 0.0)
     return state
 

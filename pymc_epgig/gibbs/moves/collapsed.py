@@ -86,8 +86,13 @@ def move_block(
     noisy = design.scaled and not design.pseudo_precision
     c = noise = 1.0
     density, marginal = evaluate(c, noise)
-    for _ in range((LEVEL_TRIES if design.levels else 2) if prior.learned or noisy else 0):
-        growth, louder = np.exp(rng.standard_normal(2) * rng.uniform(*steps) * [1, noisy])
+    tries = LEVEL_TRIES if design.levels else 2
+    if not (prior.learned or noisy):
+        tries = 0
+    for _ in range(tries):
+        growth, louder = np.exp(rng.standard_normal(2) * rng.uniform(*steps))
+        if not noisy:
+            louder = 1.0
         trial = c * (growth if prior.learned else louder), noise * louder
         proposal = evaluate(*trial)
         if proposal[0] > density - rng.standard_exponential():

@@ -11,7 +11,7 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.likelihood import expand
-from pymc_epgig.gibbs.schedule import LEAPFROG, Tuning
+from pymc_epgig.gibbs.schedule import LEAPFROG, HMCSettings
 from pymc_epgig.gibbs.state import Prior, State, columns_of, width_of
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.columns import column_add, column_dot
@@ -21,49 +21,68 @@ LEAPFROG_STEPS = 16
 
 
 @inner
+def _choose_columns(prior: Prior, state: State, work: Workspace, settings: HMCSettings) -> int:
+    """List the unpenalized and the visible columns with their prior precisions, and count them."""
+    columns, precision, count = work.hmc_columns, work.hmc_vectors[0], 0
+    for g in range(len(state.eta), -1, -1):
+        free = g == len(state.eta)
+        if not (free or state.eta[g] > settings.least):
+            continue
+        for j in columns_of(prior, g):
+            if count == settings.most:
+                return count
+            if free:
+                sd = prior.free_sd[j - prior.bounds[-1]]
+            else:
+                sd = width_of(state.eta[g], prior.q) * state.mixing[j]
+            columns[count], precision[count] = j, sd**-2
+            count += 1
+    return count
+
+
 def move_hamiltonian(
     rng: np.random.Generator,
     design: Design,
     prior: Prior,
     state: State,
     work: Workspace,
-    tuning: Tuning,
+    settings: HMCSettings,
 ) -> None:
     """Follow one trajectory. A coefficient's mass is its prior precision plus the information."""
-    columns, fit, count, energy = work.hmc_columns, work.per_row, 0, 0.0
-    position, momentum = work.hmc_vectors[0], work.hmc_vectors[1]
-    precision, mass = work.hmc_vectors[2], work.hmc_vectors[3]
-    for g in range(len(state.eta), -1, -1):
-        free = g == len(state.eta)
-        for j in columns_of(prior, g) if free or state.eta[g] > tuning.hmc.least else range(0):
-            if count < tuning.hmc.most:
-                sd = (
-                    prior.free_sd[j - prior.bounds[-1]] if free else width_of(state.eta[g], prior.q)
-                )
-                columns[count], position[count] = j, state.coef[j]
-                precision[count] = (sd if free else sd * state.mixing[j]) ** -2
-                mass[count] = precision[count] + tuning.hmc.information[j]
-                momentum[count] = math.sqrt(mass[count]) * rng.standard_normal()
-                energy += (
-                    momentum[count] ** 2 / mass[count] + precision[count] * position[count] ** 2
-                )
-                count += 1
+    count = _choose_columns(prior, state, work, settings)
+    columns, fit, vectors = work.hmc_columns, work.per_row, work.hmc_vectors
+    precision, mass, position, momentum = vectors[0], vectors[1], vectors[2], vectors[3]
+    for k in range(count):
+        position[k] = state.coef[columns[k]]
+        mass[k] = precision[k] + settings.information[columns[k]]
+        momentum[k] = math.sqrt(mass[k]) * rng.standard_normal()
     for i in range(len(fit)):
         fit[i] = work.fit[i]
-    step, ratio = tuning.hmc.step * (0.3 + rng.random()), 0.5 * energy
-    for t in range(LEAPFROG_STEPS + 1):
-        density, end = expand(design, state, work, fit), t == LEAPFROG_STEPS
-        ratio += -density if t == 0 else density if end else 0.0
+
+    def energy(log_likelihood: float) -> float:
+        squares = 0.0
+        for k in range(count):
+            squares += momentum[k] ** 2 / mass[k] + precision[k] * position[k] ** 2
+        return 0.5 * squares - log_likelihood
+
+    def kick(time: float) -> None:
         for k in range(count):
             slope = column_dot(design.X, columns[k], work.slopes) - precision[k] * position[k]
-            momentum[k] += (0.5 if end or t == 0 else 1.0) * step * slope
-            if end:
-                ratio -= 0.5 * (momentum[k] ** 2 / mass[k] + precision[k] * position[k] ** 2)
-            else:
-                position[k] += step * momentum[k] / mass[k]
-                column_add(design.X, columns[k], step * momentum[k] / mass[k], fit)
+            momentum[k] += time * slope
+
+    step = settings.step * (0.3 + rng.random())
+    density = expand(design, state, work, fit)
+    start = energy(density)
+    kick(0.5 * step)
+    for t in range(1, LEAPFROG_STEPS + 1):
+        for k in range(count):
+            change = step * momentum[k] / mass[k]
+            position[k] += change
+            column_add(design.X, columns[k], change, fit)
+        density = expand(design, state, work, fit)
+        kick(step if t < LEAPFROG_STEPS else 0.5 * step)
     state.tallies[LEAPFROG, 0] += 1
-    if ratio > -rng.standard_exponential():
+    if start - energy(density) > -rng.standard_exponential():
         state.tallies[LEAPFROG, 1] += 1
         for k in range(count):
             state.coef[columns[k]] = position[k]

@@ -33,7 +33,12 @@ def draw_eta(rng: np.random.Generator, prior: Prior, state: State, least: float)
         draw_mixing(rng, prior, state, g)
 
 
-@inner(forceinline=True)
+def draw_large_eta(rng: np.random.Generator, prior: Prior, state: State, least: float) -> None:
+    """Do as :func:`draw_eta`, for a sweep to call by address."""
+    draw_eta(rng, prior, state, least)
+
+
+@inner
 def draw_mixing(rng: np.random.Generator, prior: Prior, state: State, g: int) -> None:
     """Draw the normal scale of each coefficient of a group, given its ``eta``."""
     width = width_of(state.eta[g], prior.q)

@@ -27,7 +27,8 @@ def _log_density(design: Design, state: State, work: Workspace, k: int, d: float
     side = 1 if values[k] > 0 else -1
     push = (values[k] - (values[k - side] if len(values) > 1 else 0.0)) * math.expm1(d)
     for j in range(len(values)):
-        trial[j] = values[j] + push * (side * (j - k) >= 0)
+        beyond = j >= k if side > 0 else j <= k
+        trial[j] = values[j] + push if beyond else values[j]
     prior = kernels.log_prior(design.kernels, trial)
     if not prior > -math.inf:
         return -math.inf
@@ -36,12 +37,11 @@ def _log_density(design: Design, state: State, work: Workspace, k: int, d: float
     )
 
 
-@inner
 def move_parameters(
     rng: np.random.Generator, design: Design, state: State, work: Workspace, width: float
 ) -> None:
     """Update each parameter but one that is held at 0. Any latent rows must be drawn after this."""
-    set_parameters(design, state, work, state.sigma[0])
+    set_parameters(design, state, work, state.sigma[0], 1.0)
     set_trial(design, work, work.fit, work.fit, 0.0)
     density = math.nan
     for k in range(len(state.parameters)):
@@ -52,7 +52,8 @@ def move_parameters(
         # One width has to serve gaps that are known well and poorly.
         span = min(width * math.exp(rng.standard_normal()), WIDEST)
         level, low = density - rng.standard_exponential(), -span * rng.random()
-        high, state.tallies[SLICE, 1] = low + span, state.tallies[SLICE, 1] + 1
+        high = low + span
+        state.tallies[SLICE, 1] += 1
         while high - low > 1e-12:
             state.tallies[SLICE, 0] += 1
             d = low + (high - low) * rng.random()

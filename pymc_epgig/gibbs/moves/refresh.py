@@ -8,7 +8,6 @@ import math
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.moves.latents import draw_mixing
 from pymc_epgig.gibbs.state import Prior, State, eta_prior, in_turn, scales_of
@@ -18,7 +17,6 @@ from pymc_epgig.linalg.passes import add_and_score
 from pymc_epgig.special.variates import draw_exponential_power, fill_gig
 
 
-@inner
 def refresh(
     rng: np.random.Generator,
     design: Design,

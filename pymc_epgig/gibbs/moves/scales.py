@@ -75,7 +75,7 @@ def _advance(prior: Prior, start: Scales, kind: int, d: float) -> tuple[Scales, 
     return Scales(sigma, s * math.sqrt(held), shape + d), math.sqrt(held * new_beta / beta)
 
 
-@inner(forceinline=True)
+@inner
 def _log_density(
     design: Design, prior: Prior, state: State, ray: Ray, work: Workspace, d: float
 ) -> float:
@@ -142,8 +142,9 @@ def _slide(
         d = left + right if low < left + right < high and inside(left + right) else 0.0
     scales, factor = _advance(prior, scales_of(state), ray.kind, d)
     tighter = (state.sigma[0] / scales.sigma) ** 2
-    for i in range(len(design.response.y) if tighter != 1 else 0):
-        state.weights[i] *= tighter
+    if tighter != 1:
+        for i in range(len(design.response.y)):
+            state.weights[i] *= tighter
     set_scales(state, scales)
     for i in range(len(work.fit)):
         work.fit[i] += (factor - 1) * work.per_row[i]
@@ -156,11 +157,13 @@ def _tally(
 ) -> tuple[float, float, float]:
     """Return the count, the sum and the inverse sum of the scales whose ``chosen`` is ``side``."""
     count = total = inverse = 0.0
-    for g in range(len(state.eta) if prior.eta else 0):
-        if chosen[g] == side:
-            count += prior.bounds[g + 1] - prior.bounds[g]
-            total += group_size(prior, state, g)
-    for g in range(0 if prior.eta else len(state.eta)):
+    if prior.eta:
+        for g in range(len(state.eta)):
+            if chosen[g] == side:
+                count += prior.bounds[g + 1] - prior.bounds[g]
+                total += group_size(prior, state, g)
+        return count, total, inverse
+    for g in range(len(state.eta)):
         eta, counted = state.eta[g], chosen[g] == side
         count, total = count + (1.0 if counted else 0.0), total + (eta if counted else 0.0)
         inverse += 1 / eta if counted else 0.0
@@ -168,23 +171,19 @@ def _tally(
 
 
 @inner
-def move_sigma(
-    rng: np.random.Generator,
-    design: Design,
-    prior: Prior,
-    state: State,
-    work: Workspace,
-    exact: bool,
-) -> None:
-    """Update ``sigma`` with ``s`` held, which a learned global scale allows."""
-    part = work.per_row
-    for i in range(len(part)):
-        part[i] = 0.0
-    ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, exact)
-    _slide(rng, design, prior, state, ray, work)
+def _choose(rng: np.random.Generator, eta: np.ndarray, reach: float, chosen: np.ndarray) -> None:
+    """Mark each group with 1, with probability ``exp(-eta / reach)``, and the rest with 0."""
+    for g in range(len(eta)):
+        chosen[g] = 1.0 if reach > 0 else 0.0
+    if 0 < reach < math.inf:
+        # One exponential clock serves a whole run of chosen groups.
+        clock = reach * rng.standard_exponential()
+        for g in range(len(eta)):
+            clock -= eta[g]
+            if clock <= 0:
+                chosen[g], clock = 0.0, reach * rng.standard_exponential()
 
 
-@inner
 def move_scale(
     rng: np.random.Generator,
     design: Design,
@@ -199,26 +198,27 @@ def move_scale(
 
     A reach of 0 is the centred update and an infinite one the non-centred update, which are the
     only two when ``eta`` is fixed. The slab moves alone, so its reach must be 0.
-    Everything grows only under the exact likelihood, with an infinite reach.
+    Everything grows only under the exact likelihood, with an infinite reach. ``sigma`` moves with
+    no group and with ``s`` held, which a learned global scale allows.
     """
+    if kind == SIGMA:
+        for i in range(len(work.per_row)):
+            work.per_row[i] = 0.0
+        ray = Ray(SIGMA, _NONE, _NONE, 0.0, -math.inf, False, exact)
+        _slide(rng, design, prior, state, ray, work)
+        return
     chosen, shares, coef, shrunk = work.per_group, work.per_column, state.coef, prior.bounds[-1]
-    for g in range(len(state.eta)):
-        chosen[g] = reach > 0
-    if 0 < reach < math.inf:
-        # One exponential clock serves a whole run of chosen groups.
-        clock = reach * rng.standard_exponential()
-        for g in range(len(state.eta)):
-            clock -= state.eta[g]
-            if clock <= 0:
-                chosen[g], clock = 0.0, reach * rng.standard_exponential()
+    _choose(rng, state.eta, reach, chosen)
     moving, staying = _tally(prior, state, chosen, 1.0), _tally(prior, state, chosen, 0.0)
-    # The fit of the chosen groups comes from whichever side has fewer columns.
-    by_rest = moving[0] > staying[0]
     spread(prior, chosen, shares)
+    for j in range(shrunk, len(coef)):
+        shares[j] = 1.0 if kind == EVERYTHING else 0.0
+    # If most groups move, their fit is cheaper to find as the whole fit less that of the rest.
+    whole = 1.0 if moving[0] > staying[0] else 0.0
     for j in range(len(coef)):
-        shares[j] = ((shares[j] if j < shrunk else kind == EVERYTHING) - by_rest) * coef[j]
+        shares[j] = (shares[j] - whole) * coef[j]
     for i in range(len(work.fit)):
-        work.per_row[i] = work.fit[i] if by_rest else 0.0
+        work.per_row[i] = whole * work.fit[i]
     if kind != SLAB:
         add_product(design.X, shares, work.per_row)
     choice = -moving[1] / reach if reach else 0.0
@@ -233,11 +233,11 @@ def move_scale(
     if kind == EVERYTHING:
         for j in columns_of(prior, len(state.eta)):
             state.coef[j] *= factor
-        for k in range(len(state.parameters) * design.ordered):
-            state.parameters[k] *= factor
+        if design.ordered:
+            for k in range(len(state.parameters)):
+                state.parameters[k] *= factor
 
 
-@inner
 def move_groups(
     rng: np.random.Generator,
     design: Design,

@@ -47,16 +47,21 @@ def set_widths(
 
 
 @inner
-def enter(design: Design, prior: Prior, state: State, active: Active, visit: Visit, g: int) -> None:
-    """Make group ``g`` active. Its coefficients must be 0."""
+def enter(design: Design, prior: Prior, state: State, active: Active, visit: Visit, g: int) -> bool:
+    """Make group ``g`` active, and tell whether it fitted. Its coefficients must be 0."""
+    if active.size[0] + prior.bounds[g + 1] - prior.bounds[g] > len(active.columns):
+        return False
     width = width_of(state.eta[g], prior.q)
     for j in range(prior.bounds[g], prior.bounds[g + 1]):
         activate(design, state, active, visit, j, width * state.mixing[j])
+    return True
 
 
-@inner
-def begin(design: Design, prior: Prior, state: State, work: Workspace, threshold: float) -> None:
-    """Integrate out the unpenalized columns and the active groups, given the current ``fit``."""
+def begin(design: Design, prior: Prior, state: State, work: Workspace, threshold: float) -> bool:
+    """Integrate out the unpenalized columns and the active groups, given the current ``fit``.
+
+    Return False, with the state spoilt, if the workspace cannot hold them all.
+    """
     active, visit, fit, free = work.active, work.visit, work.fit, prior.bounds[-1]
     for i in range(len(fit)):
         active.residual[i] = state.response[i] - fit[i]
@@ -68,11 +73,12 @@ def begin(design: Design, prior: Prior, state: State, work: Workspace, threshold
     for j in range(free, len(state.coef)):
         activate(design, state, active, visit, j, prior.free_sd[j - free])
     for g in range(len(state.eta)):
-        if is_active(prior, state, g, threshold):
-            enter(design, prior, state, active, visit, g)
+        wanted = is_active(prior, state, g, threshold)
+        if wanted and not enter(design, prior, state, active, visit, g):
+            return False
+    return True
 
 
-@inner
 def finish(rng: np.random.Generator, design: Design, state: State, work: Workspace) -> None:
     """Draw the active coefficients jointly, empty the set and write the new ``fit``."""
     active, fit = work.active, work.fit
@@ -89,7 +95,6 @@ def finish(rng: np.random.Generator, design: Design, state: State, work: Workspa
     active.size[0] = 0
 
 
-@inner
 def visit_groups(
     rng: np.random.Generator,
     design: Design,
@@ -100,8 +105,11 @@ def visit_groups(
     busy: float,
     tuning: Tuning,
     forward: bool,
-) -> None:
-    """Update each group's ``eta`` with its coefficients integrated out, then draw them."""
+) -> bool:
+    """Update each group's ``eta`` with its coefficients integrated out, then draw them.
+
+    Return False, as :func:`begin` does, if the workspace is too small.
+    """
     gamma, beta, alpha = eta_prior(prior, scales_of(state))
     gig = gamma, beta, alpha, 0.0 if prior.eta else log_normalizer(gamma, beta, alpha)
     active, visit, quiet = work.active, work.visit, QUIET * tuning.visible
@@ -116,6 +124,7 @@ def visit_groups(
                 deactivate(design, active, j)
         elif forward and not prior.eta:
             draw_mixing(rng, prior, state, g)
+        # A large group is visited a column at a time, and its eta cannot jump.
         m = stop - first if stop - first <= LARGEST_BLOCK else 1
         for start in in_turn(first, stop, m, forward):
             for i in range(m):
@@ -127,13 +136,14 @@ def visit_groups(
                 _jump(rng, prior, state, visit, g, evidence, gig, quiet, rate)
             enters = is_active(prior, state, g, threshold)
             draw_visit(rng, design, state, active, visit, m, 0 if enters else m)
-            if enters:
-                enter(design, prior, state, active, visit, g)
+            if enters and not enter(design, prior, state, active, visit, g):
+                return False
         if not (forward or prior.eta or is_active(prior, state, g, threshold)):
             draw_mixing(rng, prior, state, g)
+    return True
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def _jump(
     rng: np.random.Generator,
     prior: Prior,

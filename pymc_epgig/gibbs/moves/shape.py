@@ -51,17 +51,20 @@ def _tabulate(gamma: float, omega: float, cumulative: np.ndarray, quantiles: np.
         quantiles[k] = (i + inside) * width - end
 
 
-@inner
 def survey(
-    prior: Prior, scales: Scales, work: Workspace, share: float, eta: float
+    prior: Prior, state: State, work: Workspace, share: float, eta: float
 ) -> tuple[float, float]:
     """Return about the value that a share of the prior exceeds, and the share that exceeds eta."""
+    scales = scales_of(state)
     (gamma, beta, alpha), quantiles = eta_prior(prior, scales), work.quantiles[0]
     _tabulate(gamma, math.exp(scales.shape), work.cumulative, quantiles)
     unit, high, low = math.sqrt(beta / alpha), 0, 0
     log_eta = math.log(eta / unit)
     for k in range(len(LEVELS) - 1):
-        high, low = high + (LEVELS[k] < 1 - share), low + (quantiles[k] < log_eta)
+        if LEVELS[k] < 1 - share:
+            high += 1
+        if quantiles[k] < log_eta:
+            low += 1
     return unit * math.exp(quantiles[high]), 1 - LEVELS[low]
 
 
@@ -129,7 +132,6 @@ def _follow(prior: Prior, state: State, work: Workspace, visible: float) -> floa
     return 0.5 * ratio
 
 
-@inner
 def move_shape(
     rng: np.random.Generator,
     design: Design,
@@ -142,21 +144,22 @@ def move_shape(
 ) -> None:
     """Propose a step of the shape. Small coefficients follow their prior sd; large ones stay."""
     old, direction = scales_of(state), state.direction[0]
-    # Keeping a direction until it fails goes twice as far as a random walk (Gustafson 1998).
-    state.direction[0], state.tallies[SHAPE, 0] = -direction, state.tallies[SHAPE, 0] + 1
+    # A guided walk keeps its direction until a step fails, and so goes twice as far as a random
+    # walk (Gustafson 1998).
+    state.direction[0] = -direction
+    state.tallies[SHAPE, 0] += 1
     new, ratio = transport(prior, old, direction * stride * (0.5 + rng.random()), state.eta, work)
     if ratio == -math.inf:
         return
     fit, part, changes = work.fit, work.per_row, work.per_column
     ratio += _follow(prior, state, work, visible)
     multiply(design, changes, part)
-    ratio += log_likelihood(design, state, work, old.sigma, 1.0, exact)
-    if (
-        ratio
-        > log_likelihood(design, state, work, old.sigma, 0.0, exact) - rng.standard_exponential()
-    ):
+    ratio += log_likelihood(design, state, work, old.sigma, 1.0, exact, 1.0)
+    current = log_likelihood(design, state, work, old.sigma, 0.0, exact, 1.0)
+    if ratio > current - rng.standard_exponential():
         set_scales(state, new)
-        state.direction[0], state.tallies[SHAPE, 1] = direction, state.tallies[SHAPE, 1] + 1
+        state.direction[0] = direction
+        state.tallies[SHAPE, 1] += 1
         for g in range(len(state.eta)):
             state.eta[g] = work.per_group[g]
         for j in range(len(state.mixing)):

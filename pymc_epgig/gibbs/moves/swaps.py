@@ -98,7 +98,6 @@ def _trade_variances(prior: Prior, state: State, first: int, second: int) -> Non
         state.mixing[a], state.mixing[b] = state.mixing[b], state.mixing[a]
 
 
-@inner
 def relocate(
     rng: np.random.Generator,
     design: Design,
@@ -139,6 +138,7 @@ def relocate(
             draw_visit(rng, design, state, active, visit, 2 * m, m)
             _trade_variances(prior, state, holder, other)
             holder = other
+    # It fits, since a group of its size has just left.
     enter(design, prior, state, active, visit, holder)
 
 
@@ -158,7 +158,6 @@ def _leave_out_active(design: Design, state: State, work: Workspace) -> None:
         residual[i] *= state.weights[i]
 
 
-@inner
 def exchange(
     rng: np.random.Generator,
     design: Design,
@@ -185,7 +184,7 @@ def exchange(
     sigma = state.sigma[0]
     expand(design, state, work, part)
     _weigh_places(design, prior, state, work, holder, strong, design.X.copies)
-    current = log_likelihood(design, state, work, sigma, 0.0, True)
+    current = log_likelihood(design, state, work, sigma, 0.0, True, 1.0)
     for _ in range(4 * TRIES):
         other, ratio = _pick_place(rng, work.per_group, holder)
         if math.isnan(ratio):
@@ -197,7 +196,7 @@ def exchange(
             sign = math.copysign(1.0, scores[j] * scores[j + shift])
             column_add(design.X, j, sign * coef[j + shift] - coef[j], part)
             column_add(design.X, j + shift, sign * coef[j] - coef[j + shift], part)
-        proposed = log_likelihood(design, state, work, sigma, 1.0, True)
+        proposed = log_likelihood(design, state, work, sigma, 1.0, True, 1.0)
         if ratio + proposed > current - rng.standard_exponential():
             for j in columns_of(prior, holder):
                 sign = math.copysign(1.0, scores[j] * scores[j + shift])

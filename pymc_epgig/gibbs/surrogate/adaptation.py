@@ -12,9 +12,11 @@ from pymc_epgig.families import Family, Response
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.schedule import DAMPED
 from pymc_epgig.gibbs.state import State
-from pymc_epgig.gibbs.surrogate.metropolis import CHANCES, DECISIVE, FOLLOW, GAIN, PROPOSALS, VISITS
+from pymc_epgig.gibbs.surrogate.metropolis import Memory, Surrogate
+from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.columns import pack
 from pymc_epgig.linalg.compression import compress
+from pymc_epgig.linalg.matrices import dense
 
 #: The least spread as a share of the mean, and that if the curvature between rows is left out.
 LEAST_SPREAD, UNCOUPLED_SPREAD = 0.02, 0.3
@@ -40,10 +42,20 @@ class Approximation:
 
     def __init__(self, design: Design, family: Family, state: State) -> None:
         self.family, self.tightness, self._count, self._due = family, 1.0, 0, 0.0
-        self.sums, self.record = np.zeros((4, design.n_rows)), np.zeros(DECISIVE + 1)
-        self.saved = np.zeros(3 * len(state.coef) + 3 + design.n_rows)
+        self.memory = Memory(
+            carried=np.empty((2, 0)),
+            saved=np.zeros(3 * len(state.coef) + 3 + design.n_rows),
+            log_likelihood=np.zeros(1),
+            excess=np.zeros(1),
+            gain=np.ones(1),
+            sums=np.zeros((4, design.n_rows)),
+            visits=np.zeros(1),
+            proposals=np.zeros(1),
+            acceptances=np.zeros(1),
+        )
         self.compressed: Design | None = None
-        self.lift, self.carried, self.damping_fraction = np.empty((0, 0)), np.empty((2, 0)), 1.0
+        self.lift = self.profile = np.empty((0, 0))
+        self.damping_fraction = self.follow = 1.0
         self.permit(design, greedy=False)
         # A row that the intercept fits badly may come to have as much curvature as it has slope.
         response, parameters, width = design.response, family.start(), design.X.copies
@@ -60,30 +72,28 @@ class Approximation:
         )
         # With few rows a dispersion is uncertain, and the curvature varies with it many times over.
         self._follows = self._axes is None and bool(family.parameters) and not family.ordered
-        self.profile, self.record[GAIN] = np.empty((0, 0)), usual.sum() if self._follows else 1.0
-        self._moments[0] /= self.record[GAIN]
-        self._moments[1] /= self.record[GAIN] ** 2
+        if self._follows:
+            self.memory.gain[0] = gain = usual.sum()
+            self._moments[0] /= gain
+            self._moments[1] /= gain**2
+
+    def surrogate(self, design: Design, work: Workspace) -> Surrogate:
+        """Return the surrogate for the kernels, given the design and the workspace of its rows."""
+        rows = self.lift, self.damping, self.pulls, self.profile
+        return Surrogate(design, work, *rows, self.follow, self._decisive, self.memory)
 
     def permit(self, design: Design, *, greedy: bool) -> None:
         """Say whether warm-up is on, in which a proposal of a decisive gain is taken unseen."""
         freedom = min(design.n_rows, design.n_columns)
-        self.record[DECISIVE] = 5 + 3 * math.sqrt(freedom) if greedy else math.inf
+        self._decisive = 5 + 3 * math.sqrt(freedom) if greedy else math.inf
 
     def revise(self, design: Design, state: State, alone: bool) -> np.ndarray:
         """Take in the proposals since the last revision. Return the weights, and set the rest.
 
         Unless the term is ``alone`` in its model, the likelihood of its fit keeps shifting.
         """
-        if visits := self.record[VISITS]:
-            self._count += 1
-            weight, seen = 4 / (self._count + 4), self.sums.reshape(self._moments.shape) / visits
-            # The start is forgotten whole, since a far row's curvature there may dwarf its usual.
-            age = self._count if self._count < FORGET else self._count - FORGET
-            self._moments += 4 / (age + 4) * (seen - self._moments)
-            refused = 1 - self.record[CHANCES] / self.record[PROPOSALS]
-            change = 4 * math.sqrt(weight) * (refused - REFUSALS * self.damping_fraction)
-            self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
-            self.sums[:], self.record[: CHANCES + 1] = 0.0, 0.0
+        if self.memory.visits[0]:
+            self._learn(self.memory)
         if self._axes is None:
             least = UNCOUPLED_SPREAD if self.family.coupled else LEAST_SPREAD
             mean, spread = (part.ravel() for part in self._rows(design, least, FLOOR))
@@ -93,23 +103,38 @@ class Approximation:
                 self._due = GROWTH * self._count
             mean, spread = 1 - self._shares, self._shares
         self.damping, weights = self.tightness * spread, mean + self.tightness * spread
-        self.damping_fraction, self.record[FOLLOW] = self.damping.sum() / weights.sum(), 1.0
+        self.damping_fraction, self.follow = self.damping.sum() / weights.sum(), 1.0
         self.pulls = np.zeros(len(weights))
         if self._follows:
-            units = np.array([weights, self.damping]) / self.record[GAIN]
+            units = np.array([weights, self.damping]) / self.memory.gain[0]
             self.profile = np.vstack([self._moments[2], units])
         if self._axes is not None:
             weights = self._absorb(design, weights, self._axes[1], alone)
-        if self.carried.shape[1] != len(weights):
-            self.carried = np.zeros((2, len(weights)))
+        if self.memory.carried.shape[1] != len(weights):
+            self.memory = self.memory._replace(carried=np.zeros((2, len(weights))))
         return weights
+
+    def _learn(self, memory: Memory) -> None:
+        """Move the moments and the damping towards what the kernels saw, and clear their sums."""
+        self._count += 1
+        seen = memory.sums.reshape(self._moments.shape) / memory.visits[0]
+        # The start is forgotten whole, since a far row's curvature there may dwarf its usual.
+        age = self._count if self._count < FORGET else self._count - FORGET
+        self._moments += 4 / (age + 4) * (seen - self._moments)
+        refused = 1 - memory.acceptances[0] / memory.proposals[0]
+        excess = refused - REFUSALS * self.damping_fraction
+        change = 4 * math.sqrt(4 / (self._count + 4)) * excess
+        self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
+        for total in memory.sums, memory.visits, memory.proposals, memory.acceptances:
+            total[:] = 0.0
 
     def _absorb(
         self, design: Design, weights: np.ndarray, axes: np.ndarray, alone: bool
     ) -> np.ndarray:
         """Take the weights into the compressed rows, so that the moves can use a Gram matrix."""
         roots, padding = np.sqrt(weights)[:, None], ((0, design.n_columns - len(weights)), (0, 0))
-        rows, self.lift = np.pad(self._root * roots, padding), np.pad(self._lift / roots, padding)
+        rows = np.pad(self._root * roots, padding)
+        self.lift = np.ascontiguousarray(np.pad(self._lift / roots, padding))
         self.damping, gram = np.pad(self.damping / weights, padding[0]), rows.T @ rows
         fit, slopes = (self._moments[2:] * _counted(design)).reshape(2, -1)
         centre = axes @ (axes.T @ design.scores(fit).reshape(len(axes), -1))
@@ -118,8 +143,8 @@ class Approximation:
         )
         # The true slope brings noise even in the directions where the prior holds the fit still.
         # Without any of it, a proposal also reads the data once and not twice.
-        follow = self.damping_fraction**2 * (self.damping_fraction > DAMPED)
-        self.record[FOLLOW] = follow if self._count >= CENTRING_REVISION and alone else 1.0
+        if self._count >= CENTRING_REVISION and alone:
+            self.follow = self.damping_fraction**2 if self.damping_fraction > DAMPED else 0.0
         self.compressed = design._replace(
             X=pack(rows),
             gram=gram,
@@ -133,7 +158,7 @@ class Approximation:
 
     def _rows(self, design: Design, least: float, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean curvature and its spread, with a row for each contrast of classes."""
-        gain, counts = self.record[GAIN], design.response.counts
+        gain, counts = self.memory.gain[0], design.response.counts
         mean, squares = gain * self._moments[0], gain**2 * self._moments[1]
         spread = np.sqrt(np.maximum(squares - mean**2, 0.0))
         spread += mean * least
@@ -145,11 +170,8 @@ class Approximation:
     def _compress(self, design: Design, state: State, root: np.ndarray, axes: np.ndarray) -> None:
         """Find rows, one for each column, in which the curvature and its spread are diagonal."""
         X, basis = design.block, design.basis
-        (mean, spread), n, width = (
-            self._rows(design, LEAST_SPREAD, COMPRESSED_FLOOR),
-            len(design.response.y),
-            basis.shape[1],
-        )
+        mean, spread = self._rows(design, LEAST_SPREAD, COMPRESSED_FLOOR)
+        n, width = len(design.response.y), basis.shape[1]
         rank, response, family = len(root), design.response, self.family
         bent, varied = np.zeros((2, rank, width, rank, width))
         fit = (basis @ self._moments[2, :, :n]).reshape(*family.axes, n)
@@ -161,7 +183,9 @@ class Approximation:
             columns = (X @ axes[:, band]).T
             for out, weights in (bent, mean[0]), (varied, spread[0]):
                 out[band] = np.einsum("ij,cd->icjd", (columns * weights) @ X @ axes, np.eye(width))
-            for c in range(width * family.coupled):
+            if not family.coupled:
+                continue
+            for c in range(width):
                 moves = (basis[:, c, None] * columns[:, None, :n]).reshape(-1, *fit.shape)
                 pulls = family.bend(response, state.parameters, fit, moves)
                 pulls = (basis.T @ pulls.reshape(len(band), -1, n)).reshape(-1, n) @ X[:n] @ axes
@@ -177,7 +201,8 @@ class Approximation:
 
 def _counted(design: Design) -> np.ndarray:
     """Return 1 for each row that is data or a pseudo-observation, and 0 for one of no weight."""
-    return np.append(np.sign(design.response.counts), [1.0] * bool(design.pseudo_precision))
+    counted = np.sign(design.response.counts)
+    return np.append(counted, 1.0) if design.pseudo_precision else counted
 
 
 def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -188,7 +213,7 @@ def _whiten(design: Design) -> tuple[np.ndarray, np.ndarray]:
     X, counted = design.block, _counted(design)
     X = X if counted.all() else X * counted[:, None]
     X = X.tocsr() if sparse.issparse(X) else X
-    last = X[:, [-1]].toarray() if sparse.issparse(X) else X[:, -1:]
+    last = dense(X[:, [-1]])
     _, sizes, axes = np.linalg.svd(compress(X[:, :-1], np.zeros(X.shape[1] - 1), last))
     kept = sizes > 1e-11 * sizes[0]
     return sizes[kept, None] * axes[kept], axes[kept].T / sizes[kept]

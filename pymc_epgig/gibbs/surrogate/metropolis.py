@@ -19,7 +19,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import inner, kernel
+from pymc_epgig._runtime.calls import Table, by_reference
+from pymc_epgig._runtime.jit import inner
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.likelihood import expand, multiply
 from pymc_epgig.gibbs.state import State
@@ -27,12 +28,42 @@ from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot
 from pymc_epgig.linalg.passes import all_dots
 
-#: The entries of ``Surrogate.record``. The first three are sums since warm-up last looked.
-VISITS, PROPOSALS, CHANCES, LIKELIHOOD, EXCESS, GAIN, FOLLOW, DECISIVE = range(8)
 #: The share of its noise that a response keeps, with the sign turned.
 PERSISTENCE = 0.9
 
 
+@by_reference
+class Memory(NamedTuple):
+    """What the kernels keep from one call to the next. A number is an array of length 1.
+
+    Attributes
+    ----------
+    carried : ndarray of shape (2, rows)
+        From one proposal to the next: g, and the response's noise in units of its sd.
+    saved : ndarray
+        The state to go back to.
+    log_likelihood, excess : ndarray
+        At that state: the exact log likelihood, and the :func:`_excess` of the response.
+    gain : ndarray
+        The total curvature, to which a ``profile`` is scaled. Without one it is 1.
+    sums : ndarray of shape (4, rows of the data)
+        Of the curvature, its square, the fit and the slope, since warm-up last looked.
+    visits, proposals, acceptances : ndarray
+        Since then: the states in those sums, the proposals, and their summed probabilities.
+    """
+
+    carried: Table
+    saved: np.ndarray
+    log_likelihood: np.ndarray
+    excess: np.ndarray
+    gain: np.ndarray
+    sums: Table
+    visits: np.ndarray
+    proposals: np.ndarray
+    acceptances: np.ndarray
+
+
+@by_reference
 class Surrogate(NamedTuple):
     """The Gaussian model in which moves are proposed. Its weights and response are the state's.
 
@@ -47,30 +78,25 @@ class Surrogate(NamedTuple):
     pulls : ndarray
         The fixed Gaussian's slope in each row, at a fit of 0.
     profile : ndarray of shape (3, rows), or empty
-        A usual fit, and the weights and the damping for each unit of its total curvature. The
-        family's parameters set that total, which is the *gain*.
-    carried : ndarray of shape (2, rows)
-        From one proposal to the next: g, and the response's noise in units of its sd.
-    saved : ndarray
-        The state to go back to.
-    sums : ndarray of shape (4, rows of the data)
-        Of the curvature, its square, the fit and the slope, over the visits.
-    record : ndarray
-        Counts for warm-up; the densities at the saved state; the gain; the share of g that is the
-        likelihood's own slope; and a gain in log likelihood for which a proposal is taken unseen,
-        which is infinite after warm-up.
+        A usual fit, and the weights and the damping for each unit of its total curvature, which
+        the family's parameters set.
+    follow : float
+        The share of g that is the likelihood's own slope.
+    decisive : float
+        The rise in log likelihood for which greedy warm-up accepts a proposal untested. After
+        warm-up it is infinite.
+    memory : Memory
     """
 
     design: Design
     work: Workspace
-    lift: np.ndarray
+    lift: Table
     damping: np.ndarray
     pulls: np.ndarray
-    profile: np.ndarray
-    carried: np.ndarray
-    saved: np.ndarray
-    sums: np.ndarray
-    record: np.ndarray
+    profile: Table
+    follow: float
+    decisive: float
+    memory: Memory
 
 
 @inner
@@ -96,7 +122,7 @@ def _transfer(state: State, work: Workspace, saved: np.ndarray, back: bool) -> N
 def _expand(design: Design, state: State, work: Workspace, surrogate: Surrogate) -> float:
     """Return the exact log likelihood, and write g to the surrogate's ``per_row``."""
     density = expand(design, state, work, work.fit)
-    follow, slopes, fit = surrogate.record[FOLLOW], surrogate.work.per_row, surrogate.work.fit
+    follow, slopes, fit = surrogate.follow, surrogate.work.per_row, surrogate.work.fit
     lift, scores = surrogate.lift, work.per_column
     if len(lift) and follow:
         all_dots(design.X, work.slopes, scores)
@@ -129,10 +155,9 @@ def _follow_parameters(design: Design, state: State, work: Workspace, surrogate:
         gain += work.curvatures[i]
     for i in range(len(design.response.y)):
         state.weights[i], surrogate.damping[i] = gain * profile[1, i], gain * profile[2, i]
-    surrogate.record[GAIN] = gain
+    surrogate.memory.gain[0] = gain
 
 
-@inner
 def draw_auxiliary(
     rng: np.random.Generator,
     design: Design,
@@ -145,71 +170,56 @@ def draw_auxiliary(
 
     Unless the proposal is ``fresh``, nothing has moved since :func:`accept_or_reject`.
     """
-    record, sums, fit = surrogate.record, surrogate.sums, surrogate.work.fit
-    slopes, noise = surrogate.carried[0], surrogate.carried[1]
-    _transfer(state, work, surrogate.saved, False)
+    memory, sums, fit = surrogate.memory, surrogate.memory.sums, surrogate.work.fit
+    slopes, noise = memory.carried[0], memory.carried[1]
+    _transfer(state, work, memory.saved, False)
     if len(surrogate.lift):
         multiply(surrogate.design, state.coef, fit)
     if fresh:
         if len(surrogate.profile):
             _follow_parameters(design, state, work, surrogate)
-        record[LIKELIHOOD] = _expand(design, state, work, surrogate)
+        memory.log_likelihood[0] = _expand(design, state, work, surrogate)
         for i in range(len(fit)):
             slopes[i] = surrogate.work.per_row[i]
     for i in range(len(fit)):
         noise[i] = math.sqrt(1 - PERSISTENCE**2) * rng.standard_normal() - PERSISTENCE * noise[i]
         pull = slopes[i] + math.sqrt(surrogate.damping[i]) * noise[i]
         state.response[i] = fit[i] + pull / state.weights[i] if surrogate.damping[i] else 0.0
-    record[EXCESS] = _excess(state, surrogate, slopes)
-    if fresh and record[DECISIVE] < math.inf:
-        record[VISITS] += 1
+    memory.excess[0] = _excess(state, surrogate, slopes)
+    if fresh and surrogate.decisive < math.inf:
+        memory.visits[0] += 1
         for i in range(len(work.fit)):
-            sums[0, i] += work.curvatures[i] / record[GAIN]
-            sums[1, i] += (work.curvatures[i] / record[GAIN]) ** 2
+            sums[0, i] += work.curvatures[i] / memory.gain[0]
+            sums[1, i] += (work.curvatures[i] / memory.gain[0]) ** 2
             sums[2, i] += work.fit[i]
             sums[3, i] += work.slopes[i]
 
 
-@inner
 def accept_or_reject(
     rng: np.random.Generator, design: Design, state: State, work: Workspace, surrogate: Surrogate
 ) -> bool:
     """Accept the moves on the surrogate, or undo them. The surrogate's fit must be current."""
-    record, fit, slopes = surrogate.record, surrogate.work.fit, surrogate.work.per_row
+    memory, fit, slopes = surrogate.memory, surrogate.work.fit, surrogate.work.per_row
     if len(surrogate.lift):
         multiply(design, state.coef, work.fit)
     density = _expand(design, state, work, surrogate)
-    gain = density - record[LIKELIHOOD]
-    ratio = gain + _excess(state, surrogate, slopes) - record[EXCESS]
-    # Far from the posterior's bulk the way back is too improbable, and a chain would stay there.
-    ratio = 0.0 if gain > record[DECISIVE] else -math.inf if math.isnan(ratio) else ratio
+    rise = density - memory.log_likelihood[0]
+    ratio = rise + _excess(state, surrogate, slopes) - memory.excess[0]
+    if rise > surrogate.decisive:
+        # Far from the posterior's bulk the way back is too improbable, and a chain would stay.
+        ratio = 0.0
+    elif math.isnan(ratio):
+        ratio = -math.inf
     chance = math.exp(min(ratio, 0.0))
-    record[PROPOSALS], record[CHANCES] = record[PROPOSALS] + 1, record[CHANCES] + chance
+    memory.proposals[0] += 1
+    memory.acceptances[0] += chance
     if rng.random() >= chance:
-        _transfer(state, work, surrogate.saved, True)
+        _transfer(state, work, memory.saved, True)
         return False
-    record[LIKELIHOOD] = density
+    memory.log_likelihood[0] = density
     for i in range(len(fit)):
-        surrogate.carried[0, i] = slopes[i]
+        memory.carried[0, i] = slopes[i]
         if surrogate.damping[i]:
             pull = state.weights[i] * (state.response[i] - fit[i]) - slopes[i]
-            surrogate.carried[1, i] = pull / math.sqrt(surrogate.damping[i])
+            memory.carried[1, i] = pull / math.sqrt(surrogate.damping[i])
     return True
-
-
-@kernel(_nrt=False)
-def bracket(
-    rng: np.random.Generator,
-    design: Design,
-    state: State,
-    work: Workspace,
-    surrogate: Surrogate,
-    after: np.bool_,
-) -> None:
-    """Draw the auxiliary response before a move that is made in Python, or correct it after."""
-    if after:
-        multiply(surrogate.design, state.coef, surrogate.work.fit)
-        accept_or_reject(rng, design, state, work, surrogate)
-    else:
-        multiply(design, state.coef, work.fit)
-        draw_auxiliary(rng, design, state, work, surrogate, True)
