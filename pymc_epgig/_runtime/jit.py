@@ -36,7 +36,7 @@ _PACKAGE = Path(__file__).parents[1]
 _IMPORT = re.compile(rf"^from ({_PACKAGE.name}[\w.]*) import (\([^)]*\)|.*)", re.MULTILINE)
 _CONFIG_LOCK = threading.RLock()
 _KERNELS: WeakSet[Any] = WeakSet()
-_CALLBACKS: dict[Callable[..., Any], Any] = {}
+_CALLBACKS: dict[Any, Any] = {}
 
 _log = logging.getLogger(__name__)
 
@@ -213,14 +213,15 @@ def inner(function: Any = None, /, **options: Any) -> Any:
     return register_jitable(**_DEFAULTS | _BARE | options)(function)
 
 
-def callback(function: Callable[..., Any], signature: Any) -> Any:
+def callback(function: Callable[..., Any], signature: Any, variant: Any = None) -> Any:
     """Return a C callback that lives as long as the process, cached where a kernel would be."""
     # Without the lock, a callback that lost a race would be freed while its address was in use.
     with _CONFIG_LOCK:
-        # A function has one signature, whose hash would take longer than a small sweep.
-        if function not in _CALLBACKS:
-            _CALLBACKS[function] = _callback(function, signature)
-        return _CALLBACKS[function]
+        # The variant tells a function's signatures apart. Hashing them would be slow.
+        key = function if variant is None else (function, variant)
+        if key not in _CALLBACKS:
+            _CALLBACKS[key] = _callback(function, signature)
+        return _CALLBACKS[key]
 
 
 def _callback(function: Callable[..., Any], signature: Any) -> Any:

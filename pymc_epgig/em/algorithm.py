@@ -18,7 +18,7 @@ from pymc_epgig.em.solver.working_set import TIGHT, Fits, Solver
 from pymc_epgig.families import Family
 from pymc_epgig.priors.prior import ShrinkagePrior
 
-#: Stands in for a norm of zero where the weight, or the density, is infinite there.
+#: Replaces a norm of zero where the weight, or the density, is infinite there.
 _TINY = 1e-100
 
 
@@ -167,8 +167,8 @@ def em_map(
             + _total_penalty(prior, coef[shrunk] / variance ** (1 / q), problem.groups[shrunk])
         )
         change, size = (np.abs(b * problem.norms).max(initial=0) for b in (coef - previous, coef))
-        settled = change <= tol * size and abs(variance - earlier) <= tol * variance
-        converged = bool(settled and solve.converged)
+        steady = change <= tol * size and abs(variance - earlier) <= tol * variance
+        converged = bool(steady and solve.converged)
 
     if joint and variance < least:
         converged = False
@@ -202,7 +202,7 @@ class _WeightedProblem:
             fits = Fits(columns, point[None, :-1], point[-1:], *report)
         else:
             # The solver's tolerance is relative to the strength, so that gets a gradient's size.
-            strength = self.design.force * problem.norms.max(initial=1e-300)
+            strength = self.design.gradient_scale * problem.norms.max(initial=1e-300)
             with np.errstate(over="ignore"):
                 penalty = power_penalty(self.q, powers, factors / strength, 1.0)
             if self._solver is None:

@@ -15,7 +15,7 @@ from pymc_epgig.em.solver.rotation import effective_rows
 from pymc_epgig.em.solver.working_set import Fits
 
 #: The most sweeps over the groupings, and the gain in each row's log density that ends them.
-_SWEEPS, _SETTLED = 100, 1e-7
+_SWEEPS, _TOLERANCE = 100, 1e-7
 
 
 def marginal_error(design: Columns, fits: Fits, weights: np.ndarray) -> np.ndarray:
@@ -58,7 +58,7 @@ def marginal_error(design: Columns, fits: Fits, weights: np.ndarray) -> np.ndarr
             effects[:, part] += steps
             linear += steps @ Z[:, part].T
             gain += (steps * slopes).sum(axis=1).max()
-        if not gain > _SETTLED * weights.sum():
+        if not gain > _TOLERANCE * weights.sum():
             break
 
     costs = (effects**2 @ precisions).reshape(len(predictor), -1).sum(axis=1)

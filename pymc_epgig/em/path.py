@@ -183,7 +183,7 @@ def em_path(
     solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
     if isinstance(strengths, Integral):
         require_room(problem, check_count("strengths", strengths))
-        lowest = min_ratio * (solver.largest or design.force)
+        lowest = min_ratio * (solver.largest or design.gradient_scale)
         strengths = np.geomspace(top_strength(solver), lowest, int(strengths))
     else:
         strengths = check_values("strengths", strengths, positive=True)
@@ -215,14 +215,14 @@ def penalty_of(design: Columns, prior: ShrinkagePrior | None, concavity: float) 
     if count == len(sizes):
         return penalty
     # The solver lifts the penalty from the remaining groups, so any entries will do for them.
-    arrays = (penalty.factors, penalty.gates, penalty.powers, penalty.curves)
-    factors, gates, powers, curves = (np.resize(values, len(sizes)) for values in arrays)
-    return penalty._replace(factors=factors, gates=gates, powers=powers, curves=curves)
+    arrays = (penalty.factors, penalty.thresholds, penalty.powers, penalty.curves)
+    factors, thresholds, powers, curves = (np.resize(values, len(sizes)) for values in arrays)
+    return penalty._replace(factors=factors, thresholds=thresholds, powers=powers, curves=curves)
 
 
 def top_strength(solver: Solver) -> float:
     """Return the strength at which a path starts."""
-    largest = solver.largest or solver.design.force
+    largest = solver.largest or solver.design.gradient_scale
     return largest if solver.penalty.selects else SMOOTH_START * largest
 
 

@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_epgig.data.folds import Fold
 from pymc_epgig.em.hyperparameters.pilot import learn_terms
-from pymc_epgig.em.hyperparameters.reml import Intercepts, Variances, settle
+from pymc_epgig.em.hyperparameters.reml import Intercepts, Variances, fit_reml
 from pymc_epgig.em.path import PER_DECADE, PathResult, describe, follow, penalty_of, top_strength
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.search import Grid, search
@@ -154,7 +154,7 @@ class Tuner:
         refined = solver.solve(strengths[[index]], min(self.tol, TIGHT))
         intercepts = Intercepts({}, {}, None)
         if variances:
-            refined, intercepts = settle(solver, penalty, refined, variances, strengths[index])
+            refined, intercepts = fit_reml(solver, penalty, refined, variances, strengths[index])
         fits.converged[index] &= refined.converged[0]
         self.failed += int((~fits.converged).sum())
         self.total += len(strengths)

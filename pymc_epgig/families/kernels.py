@@ -39,35 +39,39 @@ class Kernels(NamedTuple):
         raise TypeError("Addresses hold in one process only. Send the family instead.")
 
 
-def address(function: Callable[..., Any] | None, signature: Any) -> Any:
+def address(function: Callable[..., Any] | None, signature: Any, variant: Any = None) -> Any:
     """Return the address of a function, compiled on first use, or 0 for ``None``."""
     if function is None or numba.config.DISABLE_JIT:
         return function or 0
-    return callback(function, signature).address
+    return callback(function, signature, variant).address
 
 
-def _caller(signature: Any) -> Any:
-    """Return ``call(address, arguments)``, for use in kernels."""
+def caller(result: Any, stated: tuple[Any, ...] | None = None) -> Any:
+    """Return ``call(address, arguments)``, for use in kernels.
+
+    If the arguments' types are ``stated``, numba refuses any that the callback would misread.
+    Otherwise the callback must have been compiled for the very types that are passed.
+    """
     if numba.config.DISABLE_JIT:
         return lambda function, arguments: function(*arguments)
 
-    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
-        arguments = [builder.extract_value(values[1], k) for k in range(len(signature.args))]
-        result = context.get_value_type(signature.return_type)
-        kind = ir.FunctionType(result, [argument.type for argument in arguments])
+    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+        arguments = [builder.extract_value(values[1], k) for k in range(len(signature.args[1]))]
+        returned = context.get_value_type(result)
+        kind = ir.FunctionType(returned, [argument.type for argument in arguments])
         return builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
 
     @intrinsic
     def call(context: Any, address: Any, arguments: Any) -> Any:
-        # Stating the types makes numba refuse any array that the callback would misread.
-        return signature.return_type(
-            types.intp, types.BaseTuple.from_types(signature.args)
-        ), generate
+        return result(types.intp, types.BaseTuple.from_types(stated or arguments.types)), generate
 
     return call
 
 
-_evaluate, _refit, _log_prior, _draw_rows = map(_caller, (EVALUATE, REFIT, LOG_PRIOR, DRAW_ROWS))
+_evaluate, _refit, _log_prior, _draw_rows = (
+    caller(signature.return_type, signature.args)
+    for signature in (EVALUATE, REFIT, LOG_PRIOR, DRAW_ROWS)
+)
 
 
 @inner

@@ -29,9 +29,11 @@ class Reweighting:
 
     def strengths(self, penalty: Penalty) -> np.ndarray:
         """Return a falling grid, from the strength that leaves the graph (nearly) empty."""
-        gradients, gated = self._null_gradients.clip(1e-12), penalty.gates > 0
+        gradients, selected = self._null_gradients.clip(1e-12), penalty.thresholds > 0
         if penalty.selects:
-            return (gradients[gated] / penalty.gates[gated]).max() * 0.85 ** np.arange(50)
+            return (gradients[selected] / penalty.thresholds[selected]).max() * 0.85 ** np.arange(
+                50
+            )
         return (gradients / penalty.slope(gradients / 8, 1.0)).max() * 0.7 ** np.arange(50)
 
     def objective(self, penalty: Penalty, strength: float) -> float:
@@ -49,9 +51,9 @@ class Reweighting:
         top = max(self._null_gradients.max(), 1e-6)
         tol *= min(max(1000 * strength, 10 * top), 40 * top) if rough else top
         sizes, gradients = self.point.norms * self.units, self.point.gradient_norms / self.units
-        # EM never leaves a cusp or a pole. A block that passes its gate is first weighted as if
+        # EM never leaves a cusp or a pole. A block past its threshold is first weighted as if
         # it stood at its unpenalised size.
-        jumps = (sizes == 0) & (penalty.powers < 1) & (gradients > strength * penalty.gates)
+        jumps = (sizes == 0) & (penalty.powers < 1) & (gradients > strength * penalty.thresholds)
         weights = self._weights(penalty, strength, np.where(jumps, gradients, sizes))
         history, share = [], 0.01 if jumps.any() else _SHARE
         while (gap := violation(self.data, self.point, weights)) > tol and max_iter > 0:

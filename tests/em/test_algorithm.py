@@ -118,8 +118,8 @@ def test_the_group_lasso_drops_whole_groups_and_q_one_need_not():
     options = {"noise_variance": 1.0, "groups": data.groups}
     b = em_map(data.X, data.y, priors.group_lasso(size=4, alpha=900), **options).coef
     assert ((b != 0) == (data.coef != 0)).all()
-    forces = ((data.y - data.X @ b) @ data.X).reshape(-1, 4)
-    sizes, active = np.linalg.norm(forces, axis=1), b[::4] != 0
+    descents = ((data.y - data.X @ b) @ data.X).reshape(-1, 4)
+    sizes, active = np.linalg.norm(descents, axis=1), b[::4] != 0
     assert_allclose(sizes[active], 30)
     assert (sizes[~active] < 30).all()
     counts = (

@@ -145,15 +145,15 @@ def test_a_wide_path_with_groups_and_free_columns_is_stationary(family, concavit
     alphas = (path.parameters or {}).get("alpha", np.full(20, 1e300))
     for k, strength in enumerate(path.strengths):
         linear = (X @ path.coef[k].T + path.intercept[k] + offset).T
-        forces = np.atleast_2d(slopes(family, y, linear, alphas[k]) @ (X - X.mean(axis=0))) / 80
+        descents = np.atleast_2d(slopes(family, y, linear, alphas[k]) @ (X - X.mean(axis=0))) / 80
         coef = np.atleast_2d(path.coef[k])
         height = strength * np.sqrt(np.bincount(groups) * len(coef)) * (np.unique(groups) > 0)
-        norms, pushes = (np.sqrt(np.bincount(groups, (a * a).sum(0))) for a in (coef, forces))
+        norms, pushes = (np.sqrt(np.bincount(groups, (a * a).sum(0))) for a in (coef, descents))
         assert (pushes <= height * (1 + 1e-4))[norms == 0].all()
         pulls = height**2 / (height + concavity * norms + 1e-300) / np.where(norms, norms, 1)
         used = norms[groups] > 0
         assert coef[:, used].all()
-        assert_allclose(forces[:, used], (pulls[groups] * coef)[:, used], atol=1e-4 * strength)
+        assert_allclose(descents[:, used], (pulls[groups] * coef)[:, used], atol=1e-4 * strength)
 
 
 @each

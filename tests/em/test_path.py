@@ -21,7 +21,7 @@ FAMILIES = ["gaussian", "logistic"]
 SHAPES = [(40, 100), (80, 3000), (300, 800), (900, 140)]
 
 
-def forces(path, X, y, family, balance=1e-7):
+def negative_gradients(path, X, y, family, balance=1e-7):
     """The negative gradient of the mean loss in the standardised coefficients."""
     linear = path.intercept[:, None] + path.coef @ X.T
     residuals = y - (expit(linear) if family == "logistic" else linear)
@@ -30,13 +30,13 @@ def forces(path, X, y, family, balance=1e-7):
 
 
 def assert_log_stationary(path, X, y, family, groups, tol=1e-5, balance=1e-7):
-    force, b = forces(path, X, y, family, balance), path.coef * X.std(axis=0)
+    descent, b = negative_gradients(path, X, y, family, balance), path.coef * X.std(axis=0)
     for group in np.unique(groups):
         inside = groups == group
         height = path.strengths[:, None] * np.sqrt(inside.sum())
         size = np.linalg.norm(b[:, inside], axis=1, keepdims=True)
         pull = height / (1 + path.concavity * size / height) * b[:, inside] / (size + (size == 0))
-        gap = np.linalg.norm(force[:, inside] - pull, axis=1, keepdims=True)
+        gap = np.linalg.norm(descent[:, inside] - pull, axis=1, keepdims=True)
         assert (gap <= height * ((size == 0) + tol)).all()
         assert ((b[:, inside] != 0) == (size > 0)).all()
 
@@ -132,7 +132,7 @@ def test_every_prior_gives_a_stationary_path(prior, zeros, size, family):
     path = em_path(data.X, data.y, prior, strengths=10, min_ratio=0.1, **options)
     unit = data.y.std() if family == "gaussian" else 1.0
     penalty = scale_penalty(prior, 0.5, [size] * (60 // size), unit)
-    force, b = forces(path, data.X, data.y, family), path.coef * path.scale
+    descent, b = negative_gradients(path, data.X, data.y, family), path.coef * path.scale
 
     def cost(coef, strength):
         return penalty.value(
@@ -143,7 +143,7 @@ def test_every_prior_gives_a_stationary_path(prior, zeros, size, family):
         for j in np.argsort(-np.abs(b[k]))[: min(np.count_nonzero(b[k]), 6)]:
             step = 1e-4 * b[k, j] * (np.arange(60) == j)
             rise = cost(b[k] + step, path.strengths[k]) - cost(b[k] - step, path.strengths[k])
-            assert rise / (2 * step[j]) == pytest.approx(force[k, j], rel=1e-4, abs=1e-8)
+            assert rise / (2 * step[j]) == pytest.approx(descent[k, j], rel=1e-4, abs=1e-8)
     assert b[9].any()
     assert (b[5] == 0).any() == zeros
 

@@ -150,7 +150,7 @@ def em():
     with reaching(Solver, "solve") as spy:
         follow(X[:, :69], y)
     solver = spy.call_args.args[0]
-    solver.penalty = solver.penalty._replace(factors=solver.penalty.factors[:1].copy())
+    solver.penalty = solver.penalty._replace(powers=solver.penalty.powers[:1].copy())
     with pytest.raises(IndexError, match="index is out of bounds"):
         solver.solve(np.array([1e-3]), 1e-3)
 

@@ -15,7 +15,7 @@ from pymc_epgig.em.solver.rotation import effective_rows
 from pymc_epgig.em.solver.working_set import Solver
 
 #: The most fits, and the relative change in what is learned at which they end sooner.
-_ROUNDS, _SETTLED = 12, 0.03
+_ROUNDS, _TOLERANCE = 12, 0.03
 #: Correlated columns pass for dense signal at first, so thresholds fall slowly, and not far.
 _PACE, _LOWEST = 0.75, 1.0
 #: What the levels leave of each column is measured again once a ridge has changed by this share.
@@ -43,7 +43,9 @@ def learn_terms(
 
     lasso = penalty_of(design, None, 0.0)
     solver = Solver(design, lasso, max_iter)
-    fit = Expansion.of(design, solver.solve(np.array([solver.largest or design.force]), 1e-3))
+    fit = Expansion.of(
+        design, solver.solve(np.array([solver.largest or design.gradient_scale]), 1e-3)
+    )
     sizes = design.sizes[shrunk] * fit.n_contrasts
     left, logs = np.ones(problem.shape[1]), np.full(len(schema.random), np.inf)
     for _ in range(_ROUNDS):
@@ -56,7 +58,7 @@ def learn_terms(
         signal = find_signal(squares[shrunk], sizes, blocks, count)
         thresholds = signal.thresholds[:-1].clip(np.maximum(_PACE * thresholds, _LOWEST), highest)
         learned = np.append(np.log(noise * thresholds), variances.logs if variances else [])
-        if np.abs(learned - last).max() < _SETTLED:
+        if np.abs(learned - last).max() < _TOLERANCE:
             break
         # The norm of a group of noise is about the root of its size, give or take 1.
         design.factors = design.group_norms(spreads, 2) / np.sqrt(design.sizes * design.widths)
@@ -83,7 +85,7 @@ def _statistics(fit: Expansion, spreads: np.ndarray, n: float) -> tuple[np.ndarr
     design, (slopes, curvatures) = fit.design, fit.derivatives()
     problem, rows = design.problem, design.shares > 0
     variance = (slopes[:, rows] ** 2 / design.shares[rows]).sum() / fit.n_contrasts / max(n, 1)
-    noise = max(np.sqrt(variance), 1e-10 * design.force)
+    noise = max(np.sqrt(variance), 1e-10 * design.gradient_scale)
     left = max(1 - fit.coef[:, : design.fixed.shape[1]].any(axis=0).sum() / max(n, 1), 0.1)
     curvature = left * curvatures.sum() / fit.n_contrasts
     z = (curvature * spreads * fit.coef + problem.products(slopes) / spreads) / noise

@@ -24,7 +24,7 @@ _LEAST, _MOST = 1e-7, 1e5
 #: The step in the log of a ridge by which determinants are differenced.
 _STEP = 1e-4
 #: The most updates at the chosen fit, and the step in the log of a ridge that ends them.
-_UPDATES, _SETTLED = 100, 1e-5
+_UPDATES, _TOLERANCE = 100, 1e-5
 #: After so many, each change of direction shortens the longest step.
 _FREE_UPDATES = 12
 #: A fit with more non-zero columns than this, or than half the rows, keeps the pilot's variances.
@@ -89,7 +89,7 @@ class Variances:
             if not problem.family.scaled:
                 # A ridge moves the fit, and so the curvature. Without this, binary sds are too low.
                 pairs = zip(base, -own * mask * effects, strict=True)
-                shift = np.array([b.shift(problem.indicators, force) for b, force in pairs])
+                shift = np.array([b.shift(problem.indicators, slopes) for b, slopes in pairs])
                 bending[k] = slope(fit.derivatives(_STEP * shift)[1] / share, own)
         dispersion, self.freedom = fit.dispersion, freedom.sum() / fit.n_contrasts
         if problem.family.scaled:
@@ -145,7 +145,7 @@ class Intercepts(NamedTuple):
     noise: float | None
 
 
-def settle(
+def fit_reml(
     solver: Solver, penalty: Penalty, fits: Fits, variances: Variances, strength: float
 ) -> tuple[Fits, Intercepts]:
     """Move from a fit to one that agrees with its own variances."""
@@ -167,7 +167,7 @@ def settle(
         reach[(rates < 0) & (update > _FREE_UPDATES)] /= 4
         gains = np.minimum(gains, reach / np.maximum(np.abs(steps), 1e-3 * reach))
         variances.move(before + gains * steps)
-        if np.abs(variances.logs - before).max() < _SETTLED:
+        if np.abs(variances.logs - before).max() < _TOLERANCE:
             break
         solver.use(penalty)
         fits, last = solver.solve(np.array([strength]), TIGHT), steps

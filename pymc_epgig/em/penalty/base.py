@@ -26,8 +26,8 @@ class Penalty(NamedTuple):
     q, bend, unit : float
     factors : ndarray
         For each group. 0 leaves it unpenalized, and infinity holds it at zero.
-    gates : ndarray
-        A group stays at zero until the norm of its gradient passes λ times this.
+    thresholds : ndarray
+        The KKT thresholds: a group stays at zero until its gradient's norm passes λ times its own.
     powers : ndarray
         U grows like this power of u near zero: 1 at a corner, less at a cusp, 0 at a pole.
     curves : ndarray of int
@@ -42,7 +42,7 @@ class Penalty(NamedTuple):
     bend: float
     unit: float
     factors: np.ndarray
-    gates: np.ndarray
+    thresholds: np.ndarray
     powers: np.ndarray
     curves: np.ndarray
     tables: np.ndarray | None
@@ -74,13 +74,13 @@ class Penalty(NamedTuple):
 
 
 def power_penalty(q: float, power: ArrayLike, factors: np.ndarray, unit: float) -> Penalty:
-    """Return the penalty with U = u^power / power. Only a corner gets a gate."""
+    """Return the penalty with U = u^power / power. Only a corner gets a KKT threshold."""
     return Penalty(
         q=float(q),
         bend=0.0,
         unit=float(unit),
         factors=factors,
-        gates=np.where(np.equal(power, 1) | (factors == np.inf), factors, 0.0),
+        thresholds=np.where(np.equal(power, 1) | (factors == np.inf), factors, 0.0),
         powers=np.full(len(factors), power, dtype=np.float64),
         curves=np.zeros(len(factors), dtype=np.int64),
         tables=np.empty((0, 0, 5)),

@@ -53,13 +53,13 @@ def scale_penalty(
         prior, bend, powers = ShrinkagePrior(q=prior.q), 1.0, np.zeros(len(distinct))
     else:
         return _leading_term(prior, power, distinct, curves, usual, unit)
-    tables, gates = _tabulate(prior, bend, distinct, powers, usual)
+    tables, thresholds = _tabulate(prior, bend, distinct, powers, usual)
     return Penalty(
         q=prior.q,
         bend=0.0,
         unit=float(unit),
         factors=np.ones(len(sizes)),
-        gates=np.where(powers < 1, 0.0, gates)[curves] if unit else gates[curves],
+        thresholds=np.where(powers < 1, 0.0, thresholds)[curves] if unit else thresholds[curves],
         powers=powers[curves],
         curves=curves,
         tables=tables,
@@ -122,16 +122,16 @@ def _leading_term(
     if unit:
         penalty = power_penalty(prior.q, power, ratios[curves], unit)
         return penalty._replace(tables=None) if power == 2 else penalty
-    gates = ratios[curves] ** (1 / (2 - power))
+    thresholds = ratios[curves] ** (1 / (2 - power))
     jump = (2 * (1 - power) / power) ** (1 / (2 - power))
     threshold = jump / 2 + jump ** (power - 1) / power
-    return power_penalty(prior.q, power, gates / threshold, 0)._replace(gates=gates)
+    return power_penalty(prior.q, power, thresholds / threshold, 0)._replace(thresholds=thresholds)
 
 
 def _tabulate(
     prior: ShrinkagePrior, bend: float, sizes: np.ndarray, powers: np.ndarray, usual: int
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the tables of -v log p(bend u) for groups of each size, and their gates."""
+    """Return the tables of -v log p(bend u) for groups of each size, and their KKT thresholds."""
     from scipy.interpolate import CubicSpline
 
     x = np.arange(LOWEST, HIGHEST + STEP / 2, STEP)
@@ -151,12 +151,12 @@ def _tabulate(
     tables *= height
     slopes *= height
 
-    gates = np.where(powers == 1, slopes[:, 0], 0.0)
+    thresholds = np.where(powers == 1, slopes[:, 0], 0.0)
     for k in np.flatnonzero(powers < 1):
         # A cusp is left once that lowers the objective, and a pole once another minimum exists.
         needed = u / 2 + values[k] / u if powers[k] else u + slopes[k]
         i = needed.argmin()
-        gates[k] = needed[i]
+        thresholds[k] = needed[i]
         if not powers[k]:
-            values[k] += u[i] * gates[k] - u[i] ** 2 / 2 - values[k, i]
-    return tables, gates
+            values[k] += u[i] * thresholds[k] - u[i] ** 2 / 2 - values[k, i]
+    return tables, thresholds

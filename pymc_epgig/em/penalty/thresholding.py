@@ -51,8 +51,8 @@ def power_threshold(z: float, weight: float, q: float) -> float:
     x = min(1.0, w ** (1 / (1 - q))) if q > 1.0 else 1.0
     change = 1.0
     while change > 1e-9 and x > 1e-300:
-        pull = w * x ** (q - 1)
-        change = (x + pull - 1) / (x + (q - 1) * pull)
+        slope = w * x ** (q - 1)
+        change = (x + slope - 1) / (x + (q - 1) * slope)
         x *= math.exp(-change)
     return x * z
 

@@ -7,17 +7,17 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.preconditioner import Factor, append, drop_zeros, precondition
-from pymc_epgig.em.solver.quadratic import Quadratic, forces, measure, moves
+from pymc_epgig.em.solver.quadratic import Quadratic, measure, moves, negative_gradients
 from pymc_epgig.em.solver.steps import (
     BENDING,
     DIRECTION,
-    FORCE,
-    PULL,
+    NEG_GRADIENT,
+    PENALTY_BEND,
+    PENALTY_SLOPE,
     RESIDUAL,
-    STIFFNESS,
     TRIAL,
     Iterate,
-    pull,
+    store_penalty_slopes,
     total_penalty,
 )
 
@@ -29,10 +29,10 @@ def _probe_group(
     work, start, slope = at.work, max(at.first[g], 0), 0.0
     for i in range(size):
         work[TRIAL, start + i] = at.coef[start + i] + length * work[DIRECTION, start + i]
-    pull(penalty, g, size, strength, at, work[TRIAL])
+    store_penalty_slopes(penalty, g, size, strength, at, work[TRIAL])
     for i in range(size):
         if work[TRIAL, start + i]:
-            slope += work[PULL, start + i] * work[DIRECTION, start + i]
+            slope += work[PENALTY_SLOPE, start + i] * work[DIRECTION, start + i]
     return slope
 
 
@@ -52,7 +52,7 @@ def _probe(
     return slope
 
 
-@inner
+@inner(inline="always")
 def _search(
     penalty: Penalty,
     strength: float,
@@ -63,12 +63,12 @@ def _search(
 ) -> float:
     """Return how far to go along the direction: to a minimum, to ``limit``, or 0 on failure."""
     work = at.work
-    push = descent = bending = stiffness = 0.0
+    gain = descent = bending = stiffness = 0.0
     for j in free:
-        push += work[DIRECTION, j] * work[FORCE, j]
-        descent += work[DIRECTION, j] * (work[FORCE, j] - work[PULL, j])
+        gain += work[DIRECTION, j] * work[NEG_GRADIENT, j]
+        descent += work[DIRECTION, j] * (work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j])
         bending += work[DIRECTION, j] * work[BENDING, j]
-        stiffness += work[DIRECTION, j] ** 2 * work[STIFFNESS, j]
+        stiffness += work[DIRECTION, j] ** 2 * work[PENALTY_BEND, j]
     safe = descent / (max(bending, 0.0) + stiffness)
     length = min(safe, limit)
     low, low_slope, high, high_slope = 0.0, -descent, math.inf, 0.0
@@ -77,7 +77,7 @@ def _search(
     for attempt in range(12):
         # The slope at a kink is taken from the near side.
         probe = length * (1 - 1e-12)
-        slope = length * bending - push + _probe(penalty, strength, at, groups, probe)
+        slope = length * bending - gain + _probe(penalty, strength, at, groups, probe)
         if abs(slope) <= 0.1 * descent or (slope < 0.0 and length == limit):
             break
         if attempt == 11:
@@ -97,13 +97,12 @@ def _search(
         # The majoriser no longer vouches for so long a step, which might have crossed a hill.
         before = total_penalty(penalty, strength, at, groups, at.coef)
         after = total_penalty(penalty, strength, at, groups, work[TRIAL])
-        if after + length * (length * bending / 2 - push) > before * (1 + 1e-13):
+        if after + length * (length * bending / 2 - gain) > before * (1 + 1e-13):
             _probe(penalty, strength, at, groups, safe)
             return safe
     return length
 
 
-@inner
 def conjugate_gradients(
     loss: Quadratic,
     penalty: Penalty,
@@ -121,40 +120,44 @@ def conjugate_gradients(
     ``factored``, and otherwise the diagonal.
     """
     coef, work = at.coef, at.work
-    count = kinked = blocks = 0
+    count, kinked, blocks = 0, 0, False
     for g in groups:
-        blocks += at.sizes[g] > 1
+        blocks |= at.sizes[g] > 1
         kink = penalty.q <= 1.0 or (at.sizes[g] == 1 and penalty.powers[g] <= 1.0)
         for j in range(at.first[g], at.first[g] + at.sizes[g]):
             work[DIRECTION, j] = 0.0
             if coef[j]:
                 if loss.diagonal[j] < 0.0:
-                    measure(loss, j)
+                    measure(loss, j, j + 1)
                 work[RESIDUAL, j], at.free[count] = 0.0, j
                 if kink and penalty.factors[g]:
                     at.free[count], at.free[kinked] = at.free[kinked], j
                     kinked += 1
                 count += 1
-    forces(loss, at.state, at.free[:count], work[FORCE])
+    negative_gradients(loss, at.state, at.free[:count], work[NEG_GRADIENT])
     _probe(penalty, strength, at, groups, 0.0)
-    for j in at.free[: count * factored]:
-        if not factor.held[j]:
-            append(factor, loss, j, work[STIFFNESS, j], at.spare, work[BENDING])
+    if factored:
+        for j in at.free[:count]:
+            if not factor.held[j]:
+                append(factor, loss, j, work[PENALTY_BEND, j], at.spare, work[BENDING])
     # A group that is heading for zero stalls the method, and only a sweep can remove it.
-    previous, max_steps = math.inf, min(max_steps, 20 + 4 * count) if blocks else max_steps
+    if blocks:
+        max_steps = min(max_steps, 20 + 4 * count)
+    previous = math.inf
     for steps in range(max_steps):
         free = at.free[:count]
         worst = size = overlap = along = 0.0
         for j in free:
-            residual = work[FORCE, j] - work[PULL, j]
-            work[TRIAL, j] = residual / (1.0 if factored else loss.diagonal[j] + work[STIFFNESS, j])
+            residual = work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j]
+            divisor = 1.0 if factored else loss.diagonal[j] + work[PENALTY_BEND, j]
+            work[TRIAL, j] = residual / divisor
             worst = max(worst, abs(residual) / loss.norms[j])
         if worst <= tol:
             return steps
         if factored:
             precondition(factor, work[TRIAL])
         for j in free:
-            residual = work[FORCE, j] - work[PULL, j]
+            residual = work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j]
             size += work[TRIAL, j] * residual
             overlap += work[TRIAL, j] * work[RESIDUAL, j]
             along += work[DIRECTION, j] * residual
@@ -168,7 +171,7 @@ def conjugate_gradients(
         for i in range(len(at.spare)):
             at.spare[i] = 0.0
         moves(loss, at.spare, free, work[DIRECTION])
-        forces(loss, at.spare, free, work[BENDING])
+        negative_gradients(loss, at.spare, free, work[BENDING])
         for j in free:
             work[BENDING, j] *= -1
         limit, blocker = math.inf, 0
@@ -181,7 +184,7 @@ def conjugate_gradients(
             return steps + 1
         for j in free:
             coef[j] += length * work[DIRECTION, j]
-            work[FORCE, j] -= length * work[BENDING, j]
+            work[NEG_GRADIENT, j] -= length * work[BENDING, j]
         for i in range(len(at.spare)):
             at.state[i] += length * at.spare[i]
         if length == limit:
@@ -190,5 +193,5 @@ def conjugate_gradients(
             free[blocker] = free[kinked]
             free[kinked] = free[count]
             if factored:
-                drop_zeros(factor, coef, False)
+                drop_zeros(factor, coef)
     return max_steps

@@ -11,11 +11,10 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data import Problem
 from pymc_epgig.data.products import cross_products
 from pymc_epgig.data.unpenalized import separation
-from pymc_epgig.em.solver.descent import Likelihood
 from pymc_epgig.em.solver.levels import Leveled
+from pymc_epgig.em.solver.newton import Likelihood
 from pymc_epgig.em.solver.rotation import Rotated, rotate
-from pymc_epgig.families import Response
-from pymc_epgig.families.kernels import REFIT_WORKSPACE, Kernels
+from pymc_epgig.families.kernels import REFIT_WORKSPACE
 from pymc_epgig.linalg.columns import Packed, pack
 from pymc_epgig.linalg.passes import aligned, sparse_dots
 
@@ -58,25 +57,27 @@ class Columns:
         self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
         self.unit = problem.y_scale
         #: The size of a gradient. That of counts grows with their mean.
-        self.force = self.unit * math.exp(problem.family.usual_predictor)
+        self.gradient_scale = self.unit * math.exp(problem.family.usual_predictor)
         #: The coefficients of each column, which is one unless each class has its own.
         self.n_classes = math.prod(problem.family.axes)
         #: The coefficients of each group.
         self.widths = self.sizes * self.n_classes
 
     def likelihood(self) -> Likelihood:
-        """Return the family and the response, in the solver's form, for this process only."""
-        problem, family, none = self.problem, self.problem.family, np.empty(0)
-        inexact = family.coupled or family.ordered
-        facts = family.quadratic, family.ordered, family.most_curvature, inexact
-        settings = *facts, problem.fit_intercept, self.unit
-        if family.quadratic:
-            origin, response = self._origin.copy(), Response(none, none, none, none)
-            return Likelihood(*settings, origin, Kernels(), response, none, none)
+        """Return what Newton's method needs, for this process only."""
+        problem, family = self.problem, self.problem.family
         parameters = family.start(self.unit)
-        response = problem.response._replace(weights=self.shares).for_kernels()
-        kernels, work = family.kernels(fitting=True), np.empty(REFIT_WORKSPACE * len(parameters))
-        return Likelihood(*settings, none, kernels, response, parameters, work)
+        return Likelihood(
+            ordered=family.ordered,
+            most_curvature=family.most_curvature,
+            inexact=family.coupled or family.ordered,
+            fit_intercept=problem.fit_intercept,
+            unit=self.unit,
+            kernels=family.kernels(fitting=True),
+            response=problem.response._replace(weights=self.shares).for_kernels(),
+            parameters=parameters,
+            work=np.empty(REFIT_WORKSPACE * len(parameters)),
+        )
 
     def first_intercepts(self) -> np.ndarray:
         """Return the intercept of each class from which Newton's method starts."""
@@ -115,7 +116,7 @@ class Columns:
     def may_round(self, tolerance: float) -> bool:
         """Tell whether columns in single precision are worth having, and good to this tolerance."""
         n, p = self.problem.shape
-        return self._fits_single and n * p > SMALL and tolerance > 1e-6 * self.force
+        return self._fits_single and n * p > SMALL and tolerance > 1e-6 * self.gradient_scale
 
     def load(self, columns: np.ndarray, loaded: Packed) -> Packed:
         """Return the columns that are loaded, followed by these."""
@@ -133,7 +134,7 @@ class Columns:
             rows=np.append(loaded.rows, block.indices.astype(np.uint32)),
         )
 
-    def forces(self, states: np.ndarray) -> np.ndarray:
+    def negative_gradients(self, states: np.ndarray) -> np.ndarray:
         """Return the negative gradient of the loss in every column, for each state and class."""
         problem, residuals = self.problem, self._residuals(states)
         if type(problem) is not Problem or not problem.is_sparse or len(residuals) < 2:
@@ -150,17 +151,19 @@ class Columns:
         products /= problem.scale
         return products
 
-    def gradient_norms(self, forces: np.ndarray, q: float) -> np.ndarray:
-        """Return the q-norm of each group's forces over all the classes, for each state."""
+    def gradient_norms(self, gradients: np.ndarray, q: float) -> np.ndarray:
+        """Return the q-norm of each group's gradients over all the classes, for each state."""
         if self.n_classes > 1:
-            forces = forces.reshape(len(forces) // self.n_classes, self.n_classes, forces.shape[1])
+            gradients = gradients.reshape(
+                len(gradients) // self.n_classes, self.n_classes, gradients.shape[1]
+            )
             if q == 2:
-                forces = np.sqrt(np.einsum("kcj,kcj->kj", forces, forces))
+                gradients = np.sqrt(np.einsum("kcj,kcj->kj", gradients, gradients))
             else:
-                largest = np.abs(forces).max(axis=1)
-                shares = forces / (largest + (largest == 0))[:, None]
-                forces = largest * np.linalg.norm(shares, q, axis=1)
-        return self.group_norms(forces, q)
+                largest = np.abs(gradients).max(axis=1)
+                shares = gradients / (largest + (largest == 0))[:, None]
+                gradients = largest * np.linalg.norm(shares, q, axis=1)
+        return self.group_norms(gradients, q)
 
     def _residuals(self, states: np.ndarray) -> np.ndarray:
         n = len(self.shares)
@@ -170,15 +173,15 @@ class Columns:
         """Return a close upper bound on each group's gradient norm, for each row of states."""
         n, p = self.problem.shape
         if self.gram or p < 4 * n or not self._fits_single:
-            return self.gradient_norms(self.forces(states), q)
+            return self.gradient_norms(self.negative_gradients(states), q)
         # Passes over a wide X are the main cost, and single precision halves them.
         residuals = self._residuals(states)
         single = residuals.astype(np.float32)
         # BLAS repacks X for a product of matrices, which costs as much as two passes.
-        forces = (
+        gradients = (
             (single[:, None] @ self._single)[:, 0] if len(single) < 3 else single @ self._single
         )
-        scores = self.gradient_norms(forces, q)
+        scores = self.gradient_norms(gradients, q)
         spread = np.linalg.norm((residuals * self._whitening).reshape(len(states), -1), axis=1)
         rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
         scores += rounding[:, None].astype(np.float32)
@@ -211,7 +214,7 @@ class Columns:
     def _fits_single(self) -> bool:
         """Whether the columns are dense, and they and the gradients are in that type's range."""
         problem = self.problem
-        return problem.standardize and not problem.is_sparse and 1e-20 < self.force < 1e20
+        return problem.standardize and not problem.is_sparse and 1e-20 < self.gradient_scale < 1e20
 
     @cached_property
     def _single(self) -> np.ndarray:
@@ -231,7 +234,8 @@ class Columns:
         return pack(self.problem.raw)
 
     @cached_property
-    def _origin(self) -> np.ndarray:
+    def origin(self) -> np.ndarray:
+        """The state of a quadratic loss when every coefficient is zero."""
         return self._initial_state()
 
     def _initial_state(self) -> np.ndarray:
@@ -269,19 +273,19 @@ class Gram(Columns):
         else:
             block = self.problem.take(columns).T
             block *= self.shares
-            rows[:] = super().forces(block)
+            rows[:] = super().negative_gradients(block)
         return loaded._replace(rows=np.append(loaded.rows, columns.astype(np.uint32)))
 
     def may_round(self, tolerance: float) -> bool:
         """Tell whether a matrix in single precision saves more than :meth:`true_state` costs."""
         n, p = self.problem.shape
         large = n >= 4 * p >= 1000 and not self.complete and type(self.problem) is Problem
-        return large and self._fits_single and tolerance > 3e-8 * self.force
+        return large and self._fits_single and tolerance > 3e-8 * self.gradient_scale
 
     def true_state(self, columns: np.ndarray, coef: np.ndarray) -> np.ndarray:
         """Return the state of a fit, from X itself."""
         fit = self.problem.predictor(coef, columns)
-        return self._origin - self.problem.products((self.shares * fit)[None])[0]
+        return self.origin - self.problem.products((self.shares * fit)[None])[0]
 
     def _rough_matrix(self) -> np.ndarray:
         """Return the whole matrix from products in single precision, which take half the time."""
@@ -297,12 +301,12 @@ class Gram(Columns):
         upper /= len(rows)
         return upper.T + np.triu(upper, 1)
 
-    def forces(self, states: np.ndarray) -> np.ndarray:
+    def negative_gradients(self, states: np.ndarray) -> np.ndarray:
         """Return the states, which are the negative gradients."""
         return states
 
     def _initial_state(self) -> np.ndarray:
-        return super().forces(super()._initial_state()[None])[0]
+        return super().negative_gradients(super()._initial_state()[None])[0]
 
     def reweighted(self, weights: np.ndarray) -> "Gram":
         """Return the design of a fold, whose matrix is this one less the rows left out."""
@@ -344,11 +348,11 @@ def make_design(problem: Problem) -> Columns:
 
 
 def _extend(loaded: Packed, count: int, full: tuple[int, int]) -> tuple[Packed, np.ndarray]:
-    """Return dense storage with more columns, and the room for them as the rows of a matrix."""
+    """Return dense storage with more columns, and their place in it as the rows of a matrix."""
     starts = full[1] * np.arange(len(loaded.starts) + count, dtype=np.int64)
     values, used, needed = loaded.values, loaded.starts[-1], starts[-1]
     if needed > len(values):
-        # Room takes memory only once it is used. The last copy is of half at most.
+        # Spare capacity takes memory only once it is used. The last copy is of half at most.
         most = math.prod(full)
         values = aligned(needed * 3 // 2 if 3 * needed < most else most, values.dtype)
         values[:used] = loaded.values[:used]

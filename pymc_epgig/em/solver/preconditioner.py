@@ -9,8 +9,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import inner
-from pymc_epgig.em.solver.quadratic import Quadratic, forces, move
+from pymc_epgig._runtime.jit import inner, shared
+from pymc_epgig.em.solver.quadratic import Quadratic, move, negative_gradients
 from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
 
 #: The most columns in a factor, which then takes 8 MB.
@@ -32,7 +32,7 @@ class Factor(NamedTuple):
 
     @classmethod
     def empty(cls, shape: tuple[int, int], selects: bool) -> Self:
-        """Return room for a factor. A penalty that ``selects`` keeps about n columns at most."""
+        """Return an empty factor. A penalty that ``selects`` keeps about n columns at most."""
         n, p = shape
         most = min(p, 2 * n if selects else p, MOST)
         columns, size = np.empty(most, dtype=np.int64), np.zeros(1, dtype=np.int64)
@@ -51,28 +51,34 @@ def afford(factor: Factor, loss: Quadratic, coef: np.ndarray, varying: bool) -> 
     count = missing = entries = 0
     for j in range(len(coef)):
         if coef[j]:
-            count, missing = count + 1, missing + (not factor.held[j])
+            count += 1
+            if not factor.held[j]:
+                missing += 1
             column = loss.places[j, 0]
             entries += loss.columns.starts[column + 1] - loss.columns.starts[column]
     # The passes that a column costs. They rise as the factor outgrows the processor's caches.
-    work = count * count / 2 + (not loss.gram) * entries
+    work = count * count / 2 + (0 if loss.gram else entries)
     price = (0.3 + count / 150) * work / (1 + 2 * entries + 600 * count)
     if count > len(factor.columns) or factor.credit[0] < price * missing:
         return False
-    anew = varying and factor.credit[0] >= price * count / 2
-    factor.credit[0] = 0.0 if anew else factor.credit[0] - price * missing
-    drop_zeros(factor, coef, anew)
+    if varying and factor.credit[0] >= price * count / 2:
+        for j in factor.columns[: factor.size[0]]:
+            factor.held[j] = False
+        factor.credit[0], factor.size[0] = 0.0, 0
+    else:
+        factor.credit[0] -= price * missing
+        drop_zeros(factor, coef)
     return True
 
 
-@inner
-def drop_zeros(factor: Factor, coef: np.ndarray, everything: bool) -> None:
-    """Take out the columns whose coefficients are zero, or all of them."""
+@shared
+def drop_zeros(factor: Factor, coef: np.ndarray) -> None:
+    """Take out the columns whose coefficients are zero."""
     for position in range(factor.size[0] - 1, -1, -1):
-        if everything or not coef[factor.columns[position]]:
+        if not coef[factor.columns[position]]:
             factor.held[factor.columns[position]] = False
             factor.size[0] = k = factor.size[0] - 1
-            remove(factor.upper, 0 if everything else k, position, factor.vector)
+            remove(factor.upper, k, position, factor.vector)
             for i in range(position, k):
                 factor.columns[i] = factor.columns[i + 1]
 
@@ -86,13 +92,13 @@ def append(
     for i in range(len(spare)):
         spare[i] = 0.0
     move(loss, spare, j, -1.0)
-    forces(loss, spare, factor.columns[:k], row)
+    negative_gradients(loss, spare, factor.columns[:k], row)
     for i in range(k):
         cross[i] = row[factor.columns[i]]
     solve_forward(factor.upper, k, cross)
     diagonal = (1 + _JITTER) * (loss.diagonal[j] + stiffness)
     pivot = diagonal - dot(cross, cross, k)
-    # Rows made under other curvatures may leave no room for this one, which then stands alone.
+    # Rows made under other curvatures may leave this one no positive pivot. It then stands alone.
     fits = pivot > 0.5 * _JITTER * diagonal
     for i in range(k):
         factor.upper[i, k] = cross[i] if fits else 0.0

@@ -8,11 +8,16 @@ With a predictor for each class, every column has a coefficient in each, side by
 then holds the residuals of one class after another, and then the sum of each.
 """
 
-from typing import NamedTuple
+from collections.abc import Callable
+from functools import cache
+from typing import Any, NamedTuple
 
+import numba
 import numpy as np
+from numba import types
 
 from pymc_epgig._runtime.jit import inner
+from pymc_epgig.families.kernels import address, caller
 from pymc_epgig.linalg.columns import (
     Four,
     Packed,
@@ -20,8 +25,19 @@ from pymc_epgig.linalg.columns import (
     column_add_weighted,
     column_dot,
     column_sums,
+    pack,
 )
 from pymc_epgig.linalg.passes import panel_dots, panel_subtract, subtract_and_dot
+
+
+class Operations(NamedTuple):
+    """The addresses that the functions of these names call, for the reason in ``methods.py``."""
+
+    negative_gradients: int
+    move: int
+    moves: int
+    add_column: int
+    measure: int
 
 
 class Quadratic(NamedTuple):
@@ -48,6 +64,8 @@ class Quadratic(NamedTuple):
         are out of date.
     norms : ndarray
         The scale of each column, against which its gradient is judged.
+    operations : Operations
+        From :func:`compile_operations`.
     """
 
     columns: Packed
@@ -61,120 +79,208 @@ class Quadratic(NamedTuple):
     means: np.ndarray
     diagonal: np.ndarray
     norms: np.ndarray
+    operations: Operations
 
 
-@inner(forceinline=True)
-def _single(loss: Quadratic) -> Packed:
-    return Packed(loss.singles, loss.columns.starts, loss.columns.rows, False, 1, 0)
+# The types of those fields, in order. numba refuses to pass a loss that does not match them.
+_VECTOR, _LIST = types.float64[::1], types.int64[::1]
+_QUADRATIC = types.NamedTuple(
+    (
+        numba.typeof(pack(np.empty((0, 0)))),
+        types.float32[::1],
+        types.boolean,
+        types.int64,
+        types.int64,
+        types.uint32[:, ::1],
+        *[_VECTOR] * 5,
+        types.NamedUniTuple(types.int64, len(Operations._fields), Operations),
+    ),
+    Quadratic,
+)
+_ON_LIST = types.void(_QUADRATIC, _VECTOR, _LIST, _VECTOR)
+_ON_ONE = types.void(_QUADRATIC, _VECTOR, types.int64, types.float64)
+_MEASURE = types.void(_QUADRATIC, types.int64, types.int64)
+_call_on_list, _call_on_one, _call_measure = (
+    caller(types.void, signature.args) for signature in (_ON_LIST, _ON_ONE, _MEASURE)
+)
 
 
-@inner(forceinline=True)
-def force(loss: Quadratic, state: np.ndarray, j: int) -> float:
-    """Return the negative derivative of the loss in coefficient j."""
-    if loss.gram:
-        return state[loss.columns.rows[j]]
-    column, first, last = loss.places[j, 0], loss.places[j, 1], loss.places[j, 2]
-    if len(loss.singles):
-        return column_dot(_single(loss), column, state[first:]) - loss.means[j] * state[last]
-    return column_dot(loss.columns, column, state[first:]) - loss.means[j] * state[last]
+@cache
+def compile_operations(gram: bool) -> Operations:
+    """Return the operations on rows of a Gram matrix, or else on columns, for this process."""
+    if gram:
+        # Only Newton's method adds columns and changes weights, and it never has a Gram matrix.
+        return Operations(
+            negative_gradients=address(_gradients_from_gram, _ON_LIST),
+            move=address(_move_gram, _ON_ONE),
+            moves=address(_moves_gram, _ON_LIST),
+            add_column=0,
+            measure=0,
+        )
+    return Operations(
+        negative_gradients=address(_gradients_from_rows, _ON_LIST),
+        move=address(_move_rows, _ON_ONE),
+        moves=address(_moves_rows, _ON_LIST),
+        add_column=address(_add_column, _ON_ONE),
+        measure=address(_measure, _MEASURE),
+    )
 
 
-@inner(forceinline=True)
-def move_predictor(loss: Quadratic, linear: np.ndarray, j: int, step: float) -> None:
-    """Update the linear predictor for a step in coefficient j."""
-    column, linear = loss.places[j, 0], linear[loss.places[j, 1] :]
-    if len(loss.singles):
-        column_add(_single(loss), column, step, linear)
-    else:
-        column_add(loss.columns, column, step, linear)
+@inner(inline="always")
+def negative_gradients(
+    loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray
+) -> None:
+    """Write the loss's negative gradient in each listed coefficient to its place in ``out``."""
+    _call_on_list(loss.operations.negative_gradients, (loss, state, listed, out))
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def move(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
     """Update the state for a step in coefficient j."""
-    if loss.gram:
-        move_predictor(loss, state, j, -step)
-        return
-    column, first, last = loss.places[j, 0], loss.places[j, 1], loss.places[j, 2]
+    _call_on_one(loss.operations.move, (loss, state, j, step))
+
+
+@inner(inline="always")
+def moves(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
+    """Update the state for a step in each listed coefficient, found at its place in ``steps``."""
+    _call_on_list(loss.operations.moves, (loss, state, listed, steps))
+
+
+@inner(inline="always")
+def add_column(loss: Quadratic, vector: np.ndarray, j: int, factor: float) -> None:
+    """Add a multiple of coefficient j's column to a vector, such as the linear predictor."""
+    _call_on_one(loss.operations.add_column, (loss, vector, j, factor))
+
+
+@inner(inline="always")
+def measure(loss: Quadratic, start: int, stop: int) -> None:
+    """Renew the sums of a range of columns after a change of weights."""
+    _call_measure(loss.operations.measure, (loss, start, stop))
+
+
+@inner(inline="always")
+def _on_columns(operation: Callable[..., Any], loss: Quadratic, arguments: tuple[Any, ...]) -> Any:
+    """Return ``operation(columns, *arguments)``, in whichever precision the columns are held."""
+    X = loss.columns
+    # With one copy of the columns stated, the compiler drops the search for a column's block.
     if len(loss.singles):
-        column_add_weighted(_single(loss), column, -step, loss.weights[first:], state[first:])
-    else:
-        column_add_weighted(loss.columns, column, -step, loss.weights[first:], state[first:])
+        return operation(Packed(loss.singles, X.starts, X.rows, False, 1, 0), *arguments)
+    return operation(Packed(X.values, X.starts, X.rows, X.sparse, 1, 0), *arguments)
+
+
+@inner(forceinline=True)
+def _entry(X: Packed, j: int, row: int) -> float:
+    return X.values[X.starts[j] + row]
+
+
+@inner(inline="always")
+def _gradient_from_rows(loss: Quadratic, state: np.ndarray, j: int) -> float:
+    column, first, last = loss.places[j, 0], loss.places[j, 1], loss.places[j, 2]
+    return _on_columns(column_dot, loss, (column, state[first:])) - loss.means[j] * state[last]
+
+
+@inner(forceinline=True)
+def _move_rows(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
+    column, first, last = loss.places[j, 0], loss.places[j, 1], loss.places[j, 2]
+    _on_columns(column_add_weighted, loss, (column, -step, loss.weights[first:], state[first:]))
     state[last] -= step * loss.totals[j]
 
 
 @inner(forceinline=True)
-def force_after(loss: Quadratic, state: np.ndarray, moved: int, step: float, j: int) -> float:
-    """Make a step in one coefficient, and return the force on another. There must be one class."""
-    if not step:
-        return force(loss, state, j)
+def _add_column(loss: Quadratic, vector: np.ndarray, j: int, factor: float) -> None:
+    _on_columns(column_add, loss, (loss.places[j, 0], factor, vector[loss.places[j, 1] :]))
+
+
+@inner(inline="always")
+def move_and_read(loss: Quadratic, state: np.ndarray, moved: int, step: float, j: int) -> float:
+    """Make a step in one coefficient, and return the negative gradient in coefficient j.
+
+    Unless the step is 0, there must be one class.
+    """
     if loss.gram:
-        # Found first, the force can be worked on while the state is still being written.
         place = loss.columns.rows[j]
-        entry = loss.columns.starts[moved] + place
-        product = loss.singles[entry] if len(loss.singles) else loss.columns.values[entry]
-        result = state[place] - step * product
-        move(loss, state, moved, step)
-        return result
-    if loss.columns.sparse:
-        move(loss, state, moved, step)
-        return force(loss, state, j)
-    state[-1] -= step * loss.totals[moved]
-    if len(loss.singles):
-        product = subtract_and_dot(_single(loss), moved, step, loss.weights, state, j)
-    else:
-        product = subtract_and_dot(loss.columns, moved, step, loss.weights, state, j)
-    return product - loss.means[j] * state[-1]
+        gradient = state[place]
+        if step:
+            # Found first, the gradient can be worked on while the state is still being written.
+            gradient -= step * _on_columns(_entry, loss, (moved, place))
+            _add_column(loss, state, moved, -step)
+        return gradient
+    if step:
+        state[-1] -= step * loss.totals[moved]
+        if not loss.columns.sparse:
+            product = _on_columns(subtract_and_dot, loss, (moved, step, loss.weights, state, j))
+            return product - loss.means[j] * state[-1]
+        column_add_weighted(loss.columns, moved, -step, loss.weights, state)
+    return _gradient_from_rows(loss, state, j)
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def _panel(listed: np.ndarray, k: int) -> Four[int]:
     """Return four of the listed coefficients. The last one is repeated if they run out."""
     last = len(listed) - 1
     return listed[k], listed[k + 1], listed[min(k + 2, last)], listed[min(k + 3, last)]
 
 
-@inner
-def forces(loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray) -> None:
-    """Write the force on each listed coefficient to its place in ``out``."""
-    k, panels = 0, not (loss.gram or loss.columns.sparse) and loss.n_classes == 1
-    while panels and k + 1 < len(listed):
-        js, k = _panel(listed, k), k + 4
-        if len(loss.singles):
-            products = panel_dots(_single(loss), js, state)
-        else:
-            products = panel_dots(loss.columns, js, state)
-        for i in range(4):
-            out[js[i]] = products[i] - loss.means[js[i]] * state[-1]
-    for j in listed[k:]:
-        out[j] = force(loss, state, j)
+@inner(inline="always")
+def _move_panels(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> int:
+    """Subtract dense columns from the state four at a time; return where in the list that ended."""
+    k = 0
+    while k + 1 < len(listed):
+        js, left = _panel(listed, k), len(listed) - k
+        # A repeated coefficient must move only once.
+        third, fourth = steps[js[2]] if left > 2 else 0.0, steps[js[3]] if left > 3 else 0.0
+        by = steps[js[0]], steps[js[1]], third, fourth
+        _on_columns(panel_subtract, loss, (js, by, loss.weights, state))
+        k += 4
+    return k
 
 
-@inner
-def moves(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
-    """Update the state for a step in each listed coefficient, found at its place in ``steps``."""
-    k, panels = 0, not loss.columns.sparse and loss.n_classes == 1
-    while panels and k + 1 < len(listed):
-        js, left, k = _panel(listed, k), len(listed) - k, k + 4
-        by = steps[js[0]], steps[js[1]], steps[js[2]] * (left > 2), steps[js[3]] * (left > 3)
-        if len(loss.singles):
-            panel_subtract(_single(loss), js, by, loss.weights, state)
-        else:
-            panel_subtract(loss.columns, js, by, loss.weights, state)
-        for i in range(0 if loss.gram else 4):
-            state[-1] -= by[i] * loss.totals[js[i]]
+def _gradients_from_gram(
+    loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray
+) -> None:
+    for j in listed:
+        out[j] = state[loss.columns.rows[j]]
+
+
+def _move_gram(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
+    _add_column(loss, state, j, -step)
+
+
+def _moves_gram(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
+    k = _move_panels(loss, state, listed, steps)
     for j in listed[k:]:
         move(loss, state, j, steps[j])
 
 
-@inner
-def measure(loss: Quadratic, j: int) -> None:
-    """Renew a column's sums after a change of weights."""
-    column, weights = loss.places[j, 0], loss.weights[loss.places[j, 1] :]
-    if len(loss.singles):
-        total, squares = column_sums(_single(loss), column, weights)
-    else:
-        total, squares = column_sums(loss.columns, column, weights)
-    inverse_mass = loss.weights[loss.places[j, 2]]
-    loss.totals[j], loss.means[j] = total, total * inverse_mass
-    loss.diagonal[j] = max(squares - total * total * inverse_mass, 1e-12 * squares)
+def _gradients_from_rows(
+    loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray
+) -> None:
+    k = 0
+    if not loss.columns.sparse and loss.n_classes == 1:
+        while k + 1 < len(listed):
+            js = _panel(listed, k)
+            products = _on_columns(panel_dots, loss, (js, state))
+            for i in range(4):
+                out[js[i]] = products[i] - loss.means[js[i]] * state[-1]
+            k += 4
+    for j in listed[k:]:
+        out[j] = _gradient_from_rows(loss, state, j)
+
+
+def _moves_rows(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
+    k = 0
+    if not loss.columns.sparse and loss.n_classes == 1:
+        k = _move_panels(loss, state, listed, steps)
+    for j in listed[:k]:
+        state[-1] -= steps[j] * loss.totals[j]
+    for j in listed[k:]:
+        _move_rows(loss, state, j, steps[j])
+
+
+def _measure(loss: Quadratic, start: int, stop: int) -> None:
+    for j in range(start, stop):
+        column, first, last = loss.places[j, 0], loss.places[j, 1], loss.places[j, 2]
+        total, squares = _on_columns(column_sums, loss, (column, loss.weights[first:]))
+        inverse_mass = loss.weights[last]
+        loss.totals[j], loss.means[j] = total, total * inverse_mass
+        loss.diagonal[j] = max(squares - total * total * inverse_mass, 1e-12 * squares)

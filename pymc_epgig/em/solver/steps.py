@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import inner
+from pymc_epgig._runtime.jit import inner, shared
 from pymc_epgig.em.penalty.base import SMALLEST, Penalty, cost
 from pymc_epgig.em.penalty.thresholding import (
     dual_order,
@@ -16,19 +16,24 @@ from pymc_epgig.em.penalty.thresholding import (
 )
 from pymc_epgig.em.solver.quadratic import (
     Quadratic,
-    force_after,
-    forces,
+    add_column,
     measure,
     move,
-    move_predictor,
+    move_and_read,
     moves,
+    negative_gradients,
 )
 
-#: The rows of ``Iterate.work``.
+# The rows of ``Iterate.work``, which have an entry for each coefficient. As fields they would
+# double the arguments of every compiled call.
+#: The loss's negative gradient; the penalty's gradient; the curvature of the penalty's majoriser.
+NEG_GRADIENT, PENALTY_SLOPE, PENALTY_BEND = 0, 1, 2
+#: Scratch space: a proposal, the way to it, the curvature times that, and the gap to stationarity.
+TRIAL, DIRECTION, BENDING, RESIDUAL = 3, 4, 5, 6
+#: The coefficients before this Newton step, before the last sweep, at the strength before the
+#: last, and at the end of the last Newton step before its acceleration.
+SAVED, LAST, PAST, PLAIN = 7, 8, 9, 10
 N_ROWS = 11
-FORCE, PULL, STIFFNESS, TRIAL, DIRECTION, BENDING, RESIDUAL, SAVED, LAST, PAST, PLAIN = range(
-    N_ROWS
-)
 
 
 class Iterate(NamedTuple):
@@ -39,15 +44,15 @@ class Iterate(NamedTuple):
     first, sizes : ndarray of int
         Group g owns the coefficients from ``first[g]`` to ``first[g] + sizes[g]``.
     coef : ndarray
-    state, spare : ndarray
-        The state of the loss, and room for another.
+    state, spare, past : ndarray
+        The state of the loss; a workspace like it; and the state or predictor at ``PAST``.
     scores : ndarray
         The latest gradient norm of each group.
     spread : ndarray
         For each group, the curvature met within it over the largest along one of its columns.
     work : ndarray of shape (N_ROWS, columns)
     free, every : ndarray of int
-        Room for a list of columns, and the list of them all.
+        A workspace for a list of columns, and the list of them all.
     """
 
     first: np.ndarray
@@ -55,6 +60,7 @@ class Iterate(NamedTuple):
     coef: np.ndarray
     state: np.ndarray
     spare: np.ndarray
+    past: np.ndarray
     scores: np.ndarray
     spread: np.ndarray
     work: np.ndarray
@@ -63,7 +69,7 @@ class Iterate(NamedTuple):
 
 
 @inner(forceinline=True)
-def pull(
+def store_penalty_slopes(
     penalty: Penalty, g: int, size: int, strength: float, at: Iterate, coef: np.ndarray
 ) -> float:
     """Store the penalty's gradient in a group, and its majoriser's curvature; return the norm."""
@@ -71,19 +77,22 @@ def pull(
     if size == 1:
         r = abs(coef[start])
         slope = cost(penalty, g, strength, r)[1]
-        at.work[PULL, start] = math.copysign(slope, coef[start])
+        at.work[PENALTY_SLOPE, start] = math.copysign(slope, coef[start])
         smooth = penalty.powers[g] > 1.0
-        at.work[STIFFNESS, start] = (q - 1) * slope / r if smooth else penalty.ridges[g]
+        at.work[PENALTY_BEND, start] = (q - 1) * slope / r if smooth else penalty.ridges[g]
         return r
     # The classes of an unpenalized column are a group, whose ridge is on the Euclidean norm.
     q = q if penalty.factors[g] else 2.0
     r = norm(coef[start : start + size], q)
+    if not r:
+        # A group at zero has no gradient, and is judged by its KKT threshold.
+        return r
     slope = cost(penalty, g, strength, r)[1]
     for j in range(start, start + size):
         share = abs(coef[j]) / r
         part = slope * (share if q == 2.0 else 1.0 if q == 1.0 else share ** (q - 1))
-        at.work[PULL, j] = math.copysign(part, coef[j])
-        at.work[STIFFNESS, j] = max(q - 1, 0.0) * part / abs(coef[j])
+        at.work[PENALTY_SLOPE, j] = math.copysign(part, coef[j])
+        at.work[PENALTY_BEND, j] = max(q - 1, 0.0) * part / abs(coef[j])
     return r
 
 
@@ -121,8 +130,9 @@ def _propose(
         return
     # No majoriser leads out of a cusp, so the other minimum is approached from above.
     jumping = r == 0.0 and power < 1.0
-    r = norm(z, q) if jumping else r
-    for _ in range(30 if jumping else 1):
+    if jumping:
+        r = norm(z, q)
+    for _ in range(30):
         r = max(r, SMALLEST * width)
         weight = step * cost(penalty, g, strength, r)[1]
         if q > 1.0 and power <= 1.0:
@@ -143,14 +153,14 @@ def _propose(
         out[j] = out[j] if gain > 0.0 else 0.0
 
 
-@inner(forceinline=True)
+@inner(inline="always")
 def gradient_norm(at: Iterate, g: int, size: int, q: float) -> float:
-    """Return the norm of the stored forces on a group, which its gate is compared with."""
+    """Return the norm of the stored gradient in a group, to compare with its KKT threshold."""
     start = max(at.first[g], 0)
     if size == 1:
-        at.scores[g] = abs(at.work[FORCE, start])
+        at.scores[g] = abs(at.work[NEG_GRADIENT, start])
     else:
-        at.scores[g] = norm(at.work[FORCE, start : start + size], dual_order(q))
+        at.scores[g] = norm(at.work[NEG_GRADIENT, start : start + size], dual_order(q))
     return at.scores[g]
 
 
@@ -164,6 +174,60 @@ def list_columns(at: Iterate, groups: np.ndarray) -> int:
     return count
 
 
+@inner(inline="always")
+def _store_gaps(
+    loss: Quadratic, penalty: Penalty, strength: float, at: Iterate, g: int, size: int, r: float
+) -> tuple[float, float]:
+    """Store how far each coefficient in a group of norm r is from its KKT condition.
+
+    Return the largest gap, and the largest of those that they replace.
+    """
+    work, start = at.work, max(at.first[g], 0)
+    excess = gradient_norm(at, g, size, penalty.q) - strength * penalty.thresholds[g]
+    largest = previous = 0.0
+    for i in range(size):
+        j = start + i
+        if at.coef[j]:
+            gap = abs(work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j])
+        elif not r:
+            gap = excess
+        elif penalty.q == 1.0:
+            gap = abs(work[NEG_GRADIENT, j]) - abs(work[PENALTY_SLOPE, j])
+        else:
+            gap = abs(work[NEG_GRADIENT, j])
+        previous = max(previous, work[RESIDUAL, j])
+        work[RESIDUAL, j] = gap / loss.norms[j]
+        largest = max(largest, work[RESIDUAL, j])
+    return largest, previous
+
+
+@inner(forceinline=True)
+def _move_group(loss: Quadratic, at: Iterate, g: int, step: float, trusted: bool) -> bool:
+    """Move the state along ``DIRECTION`` in a group, and tell whether the move stands.
+
+    If ``step`` was too long for the correlation within the group, the move is taken back and the
+    group's ``spread`` is raised.
+    """
+    work, listed = at.work, at.every[at.first[g] : at.first[g] + at.sizes[g]]
+    moves(loss, at.state, listed, work[DIRECTION])
+    # Only the columns of one class can be correlated, which bounds the spread.
+    if trusted or at.spread[g] * loss.n_classes >= len(listed):
+        return True
+    after = work[PENALTY_SLOPE]
+    negative_gradients(loss, at.state, listed, after)
+    length = bending = 0.0
+    for j in listed:
+        length += work[DIRECTION, j] ** 2
+        bending += work[DIRECTION, j] * (work[NEG_GRADIENT, j] - after[j])
+    if step * bending <= length:
+        return True
+    at.spread[g] *= 1.1 * step * bending / length
+    for j in listed:
+        work[DIRECTION, j] *= -1
+    moves(loss, at.state, listed, work[DIRECTION])
+    return False
+
+
 @inner(forceinline=True)
 def _visit(
     loss: Quadratic,
@@ -175,69 +239,54 @@ def _visit(
     tol: float,
     least: float,
 ) -> tuple[float, float]:
-    """Do the work of :func:`sweep` for a group whose forces are stored.
+    """Take a proximal gradient step in a group whose gradient is stored, as :func:`sweep` says.
 
     The state is left to the caller if the group has one column.
     """
     coef, work, start = at.coef, at.work, max(at.first[g], 0)
-    excess = gradient_norm(at, g, size, penalty.q) - strength * penalty.gates[g]
-    r = pull(penalty, g, size, strength, at, coef)
-    distance = previous = curvature = 0.0
-    for i in range(size):
-        j = start + i
-        if coef[j]:
-            gap = abs(work[FORCE, j] - work[PULL, j])
-        elif r:
-            gap = abs(work[FORCE, j]) - (abs(work[PULL, j]) if penalty.q == 1.0 else 0.0)
-        else:
-            gap = excess
-        previous = max(previous, work[RESIDUAL, j])
-        work[RESIDUAL, j] = gap / loss.norms[j]
-        distance = max(distance, work[RESIDUAL, j])
-    ignored = least if r else tol if penalty.powers[g] <= 1.0 else 0.0
+    r = store_penalty_slopes(penalty, g, size, strength, at, coef)
+    distance, previous = _store_gaps(loss, penalty, strength, at, g, size, r)
+    ignored = least
+    if not r:
+        ignored = tol if penalty.powers[g] <= 1.0 else 0.0
     if distance <= ignored:
         return 0.0, 0.0
+
+    curvature = 0.0
     for i in range(size):
         if loss.diagonal[start + i] < 0.0:
-            measure(loss, start + i)
+            measure(loss, start + i, start + size)
         curvature = max(curvature, loss.diagonal[start + i])
-    z, new, listed = work[TRIAL, :size], work[BENDING, :size], at.every[start : start + size]
-    # Only the columns of one class can be correlated. Steps that are too long for that would not
-    # bring the group nearer to stationarity.
-    trusted = size == 1 or distance < 0.95 * previous
-    while curvature:
+    if not curvature:
+        return 0.0, 0.0
+
+    # Steps that were too long would not have brought the group nearer to stationarity.
+    trusted = distance < 0.95 * previous
+    z, new = work[TRIAL, :size], work[BENDING, :size]
+    while True:
         step = 1 / (curvature * at.spread[g])
         for i in range(size):
-            z[i] = coef[start + i] + step * work[FORCE, start + i]
+            z[i] = coef[start + i] + step * work[NEG_GRADIENT, start + i]
         _propose(penalty, penalty.tables, g, size, strength, r, step, z, new)
-        # A zero that a cusp holds in place is stationary whatever the force on it.
-        distance = length = bending = agreement = 0.0
+        # A zero that a cusp holds in place is stationary whatever its gradient.
+        distance = 0.0
         for i in range(size):
             if new[i] != coef[start + i]:
                 distance = max(distance, work[RESIDUAL, start + i])
         if distance <= ignored:
+            return 0.0, 0.0
+        if size == 1:
             break
-        if size > 1:
-            for i in range(size):
-                work[DIRECTION, start + i] = new[i] - coef[start + i]
-            moves(loss, at.state, listed, work[DIRECTION])
-        safe = trusted or at.spread[g] * loss.n_classes >= size
-        if not safe:
-            forces(loss, at.state, listed, work[PULL])
-            for j in listed:
-                length += work[DIRECTION, j] ** 2
-                bending += work[DIRECTION, j] * (work[FORCE, j] - work[PULL, j])
-        if safe or step * bending <= length:
-            for i in range(size):
-                agreement += (new[i] - work[LAST, start + i]) * (new[i] - coef[start + i])
-                coef[start + i] = new[i]
-            return distance, agreement * curvature
-        # The step was too long for the correlation within the group, so it is taken back.
-        at.spread[g] *= 1.1 * step * bending / length
-        for j in listed:
-            work[DIRECTION, j] *= -1
-        moves(loss, at.state, listed, work[DIRECTION])
-    return 0.0, 0.0
+        for i in range(size):
+            work[DIRECTION, start + i] = new[i] - coef[start + i]
+        if _move_group(loss, at, g, step, trusted):
+            break
+
+    agreement = 0.0
+    for i in range(size):
+        agreement += (new[i] - work[LAST, start + i]) * (new[i] - coef[start + i])
+        coef[start + i] = new[i]
+    return distance, agreement * curvature
 
 
 @inner(forceinline=True)
@@ -249,7 +298,6 @@ def is_zero(coef: np.ndarray, start: int, size: int) -> bool:
     return k == size
 
 
-@inner
 def sweep(
     loss: Quadratic,
     penalty: Penalty,
@@ -263,25 +311,27 @@ def sweep(
     """Update each group that is over ``least`` from stationary, or over ``tol`` if it is on a kink.
 
     Return the largest such distance, and the product of these moves with the ones since ``LAST``.
-    A ``brief`` sweep passes over the groups at zero whose gradients were within their gates.
+    A ``brief`` sweep passes over the groups at zero that were within their KKT thresholds.
     """
+    # The state has yet to get the step ``owed`` in the coefficient ``late``.
     worst = agreement = owed = 0.0
     late = 0
     for g in groups:
         j, size = max(at.first[g], 0), at.sizes[g]
-        if brief and at.scores[g] < strength * penalty.gates[g] and is_zero(at.coef, j, size):
+        if brief and at.scores[g] < strength * penalty.thresholds[g] and is_zero(at.coef, j, size):
             continue
         # The constant size lets the compiler drop every loop over a group of one.
         if size == 1:
             # A column's step reaches the state as the next column is read.
-            at.work[FORCE, j], before = force_after(loss, at.state, late, owed, j), at.coef[j]
+            at.work[NEG_GRADIENT, j] = move_and_read(loss, at.state, late, owed, j)
+            before = at.coef[j]
             distance, product = _visit(loss, penalty, strength, at, g, 1, tol, least)
             late, owed = j, at.coef[j] - before
         else:
             if owed:
                 move(loss, at.state, late, owed)
             owed = 0.0
-            forces(loss, at.state, at.every[j : j + size], at.work[FORCE])
+            negative_gradients(loss, at.state, at.every[j : j + size], at.work[NEG_GRADIENT])
             distance, product = _visit(loss, penalty, strength, at, g, size, tol, least)
         worst, agreement = max(worst, distance), agreement + product
     if owed:
@@ -316,14 +366,14 @@ def extrapolate(
             new, earlier[j] = now + rate * (now - earlier[j]) if rate else now, now
             if new and (now == 0.0 or ((kinks or at.sizes[g] == 1) and new * now < 0.0)):
                 if linear:
-                    move_predictor(loss, image, j, -new)
+                    add_column(loss, image, j, -new)
                 else:
                     move(loss, image, j, -new)
                 new = 0.0
             at.coef[j] = new
 
 
-@inner
+@shared
 def total_penalty(
     penalty: Penalty, strength: float, at: Iterate, groups: np.ndarray, coef: np.ndarray
 ) -> float:
@@ -335,3 +385,10 @@ def total_penalty(
         )
         total += cost(penalty, g, strength, r)[0]
     return total
+
+
+@inner
+def copy(source: np.ndarray, target: np.ndarray) -> None:
+    """Fill a vector from one as long or longer. A slice assignment would need to allocate."""
+    for i in range(len(target)):
+        target[i] = source[i]
