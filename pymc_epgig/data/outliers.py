@@ -20,6 +20,8 @@ from pymc_epgig.linalg.moments import column_extremes, column_moments
 _CUTS = (1 / 2, 1 / 16)
 #: A column is examined only if it reaches this many times the middle 60% of a few of its rows.
 _SCREEN, _SCREEN_ROWS = 20.0, 50
+#: A value is judged only against at least this many others, of which all the zeros count as one.
+_FEWEST_OTHERS = 10
 #: The most entries that are examined at once.
 _BLOCK = 1 << 20
 
@@ -156,7 +158,9 @@ def _usual_ranges(entries: _Entries, apart: np.ndarray, count: float) -> dict[in
     np.maximum.at(farthest, column[~apart], distances[~apart])
     np.minimum.at(nearest_apart, column[apart], distances[apart])
 
-    varying = np.flatnonzero((sd > 1e-12 * np.abs(mean)) & (total > 0.5))
+    # In a nearly empty column, one or two small values say nothing of the usual size.
+    enough = np.bincount(column[~apart], minlength=width) >= _FEWEST_OTHERS
+    varying = np.flatnonzero((sd > 1e-12 * np.abs(mean)) & (total > 0.5) & enough)
     room = half_widths(sd[varying], farthest[varying], count)
     far = nearest_apart[varying] > room
     return {

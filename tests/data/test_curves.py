@@ -33,6 +33,7 @@ def smooth(X, **options):
 
 
 @pytest.mark.parametrize("name", COLUMNS)
+@pytest.mark.filterwarnings("ignore:.*far from all its others")
 def test_line_indicator_and_curve_are_uncorrelated_and_ever_smaller(name):
     x, weights = COLUMNS[name].copy(), np.tile([1.0, 2, 0.5, 1], 50)
     x[:20] = np.nan

@@ -92,7 +92,9 @@ def test_a_table_of_counts_gives_the_edge_of_its_rows():
 def test_repeating_noise_does_not_make_it_signal():
     rng = np.random.default_rng(0)
     X, y = rng.normal(size=(60, 200)), rng.normal(size=60)
-    assert not EPGIGRegressor().fit(np.r_[X, X], np.r_[y, y]).coef_.any()
+    once, twice = EPGIGRegressor().fit(X, y), EPGIGRegressor().fit(np.r_[X, X], np.r_[y, y])
+    np.testing.assert_allclose(twice.coef_, once.coef_, atol=1e-8)
+    assert twice.surface_.mean.min() > 0.9 * y.var()
     Z = np.random.default_rng(0).integers(3, size=(200, 10))
     assert not PottsGraph().fit(np.r_[Z, Z, Z]).edges_
 

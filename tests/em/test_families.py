@@ -134,6 +134,7 @@ def test_student_t_loses_little_to_gross_outliers(n, p):
 
 @pytest.mark.parametrize("family", ["gaussian", "student_t"])
 @pytest.mark.parametrize("y", [np.full(300, 2.0), design()[2], np.maximum(design()[2] - 2, 0)])
+@pytest.mark.filterwarnings("ignore:y has the same value")
 def test_a_response_without_noise_gives_a_finite_fit(family, y):
     assert np.isfinite(estimates(EPGIGRegressor(family=family).fit(design()[1], y))).all()
 

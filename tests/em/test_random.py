@@ -11,6 +11,8 @@ from sklearn.model_selection import KFold
 from statsmodels.formula.api import mixedlm
 
 from pymc_epgig import EPGIGClassifier, EPGIGRegressor, priors
+from pymc_epgig.data import prepare
+from pymc_epgig.data.ordering import content_order
 from pymc_epgig.em import estimator_for
 from pymc_epgig.families import FAMILIES, Response
 
@@ -124,10 +126,12 @@ def test_an_effect_that_is_constant_within_levels_is_not_left_to_them(strength):
 def test_default_folds_keep_subjects_whole_and_say_so():
     X, linear, _, rng = simulate()
     y = linear + rng.standard_normal(len(X))
-    folds = [
-        (np.flatnonzero(~np.isin(X[:, 7], held)), np.flatnonzero(np.isin(X[:, 7], held)))
-        for _, held in KFold(5, shuffle=True, random_state=0).split(range(40))
+    subjects = pd.unique(X[content_order(prepare(X, y, family="gaussian", random=[7])), 7])
+    held = [
+        np.isin(X[:, 7], subjects[k])
+        for _, k in KFold(5, shuffle=True, random_state=0).split(subjects)
     ]
+    folds = [(np.flatnonzero(~rows), np.flatnonzero(rows)) for rows in held]
     default, given = (EPGIGRegressor(random=[7], concavity=0, cv=cv).fit(X, y) for cv in (5, folds))
     assert (default.fold_grouping_, given.fold_grouping_) == ("x7", None)
     assert_allclose(default.surface_.scores, given.surface_.scores)

@@ -61,7 +61,8 @@ def test_one_far_row_does_not_hide_a_columns_effect_on_the_classes(free):
     X.loc[0, "skewed"] = 9999
     y = rng.random(600) < expit(X.sum(axis=1) - 1)
     oracle = sm.Logit(y[1:], sm.add_constant(X[1:])).fit(disp=0)
-    model = build_model(X, y, family="logistic", unpenalized=free)
+    with pytest.warns(UserWarning, match="far from all its others"):
+        model = build_model(X, y, family="logistic", unpenalized=free)
     coef = eg.sample(model, **SHORT | {"thin": 4})["posterior"]["coef"].mean(["chain", "draw"])
     assert np.abs((coef.to_numpy() - oracle.params[1:]) / oracle.bse[1:]).max() < 1
 

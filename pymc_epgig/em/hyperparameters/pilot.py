@@ -18,6 +18,8 @@ from pymc_epgig.em.solver.working_set import Solver
 _ROUNDS, _TOLERANCE = 12, 0.03
 #: Correlated columns pass for dense signal at first, so thresholds fall slowly, and not far.
 _PACE, _LOWEST = 0.75, 1.0
+#: The strengths are learned from these fits, so their rounding must not show the columns' order.
+_TOLERANCE = 1e-5
 #: What the levels leave of each column is measured again once a ridge has changed by this share.
 _STALE = 0.2
 
@@ -44,7 +46,7 @@ def learn_terms(
     lasso = penalty_of(design, None, 0.0)
     solver = Solver(design, lasso, max_iter)
     fit = Expansion.of(
-        design, solver.solve(np.array([solver.largest or design.gradient_scale]), 1e-3)
+        design, solver.solve(np.array([solver.largest or design.gradient_scale]), _TOLERANCE)
     )
     sizes = design.sizes[shrunk] * fit.n_contrasts
     left, logs = np.ones(problem.shape[1]), np.full(len(schema.random), np.inf)
@@ -64,7 +66,7 @@ def learn_terms(
         design.factors = design.group_norms(spreads, 2) / np.sqrt(design.sizes * design.widths)
         design.factors[shrunk] *= np.sqrt(sizes) - 1 + thresholds[blocks]
         solver.use(lasso)
-        fit, last = Expansion.of(design, solver.solve(np.array([noise]), 1e-3)), learned
+        fit, last = Expansion.of(design, solver.solve(np.array([noise]), _TOLERANCE)), learned
         # The residuals of a larger fit say too little about the noise.
         if fit.coef[:, problem.penalized].any(axis=0).sum() > n / 2:
             break
