@@ -178,10 +178,8 @@ def scaling() -> Iterator[tuple]:
         peak = tracemalloc.get_traced_memory()[1]
         tracemalloc.stop()
         seconds = timed(partial(sampler.advance, target.design, row, 100), 1.0)[0]
-        cost, peer = (
-            seconds / 100 / sampler.tuning.schedule.sweeps,
-            timed(partial(gradient, data), 1.0)[0],
-        )
+        cost = seconds / 100 / sampler.tuning.schedule.sweeps
+        peer = timed(partial(gradient, data), 1.0)[0]
         yield n, p, 1000 * cost, cost / peer, data.X.nbytes / 1e6, peak / 1e6
 
 
