@@ -37,7 +37,7 @@ def compile_family(family: Family) -> None:
         (fixed, (sparse.csr_array(wide), wide_y)),
         (fixed | {"random": [5]}, (X, y)),
         ({"strength": 0.05, "prior": eg.priors.cauchy()}, (X, y)),
-        ({"strength": 0.05, "prior": eg.priors.normal()}, (wide, wide_y)),
+        ({"strength": 0.05, "prior": eg.priors.normal()}, (np.asfortranarray(wide), wide_y)),
     ]
     for options, data in fits:
         estimator = estimator_for(family)(progressbar=False, **options)
@@ -69,5 +69,6 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 if __name__ == "__main__":
-    logging.getLogger("pymc").setLevel(logging.ERROR)
+    # The runs are too short to converge, which is all that this logger would say.
+    logging.getLogger("pymc").disabled = True
     main()
