@@ -1,9 +1,9 @@
 """The numeric columns, each of which is a feature as it stands."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 
@@ -18,13 +18,18 @@ class Numeric(Term):
 
     Attributes
     ----------
-    columns : tuple of int
-        Their positions, in rising order.
+    columns : sequence of int
+        Their positions, in rising order: a range if they are a table's first columns.
     """
 
     kind, columnwise, learns = "numeric", True, False
 
-    columns: tuple[int, ...] = field(repr=False)
+    columns: Sequence[int] = field(repr=False)
+
+    def __post_init__(self) -> None:
+        # A tuple would keep a Python integer for each column of a wide table.
+        if not self.columns or self.columns[-1] == len(self.columns) - 1:
+            object.__setattr__(self, "columns", range(len(self.columns)))
 
     @classmethod
     def find(cls, request: Request) -> list[Self]:
@@ -39,7 +44,8 @@ class Numeric(Term):
 
     def features(self, name: Callable[[int], str]) -> Features:
         """Name each feature as its column."""
-        return Features([""] * len(self.columns))
+        suffixes: Any = np.broadcast_to("", len(self.columns))
+        return Features(suffixes)
 
     def transform(self, inputs: Inputs) -> Matrix:
         """Return the columns. If they are all the table's numbers, they are not copied."""
@@ -48,6 +54,10 @@ class Numeric(Term):
     def restore(self, table: Table, X: Matrix, features: np.ndarray) -> Table:
         """Give the table a copy of the numbers."""
         return replace(table, numbers=X[:, features])
+
+    def to_dict(self) -> dict[str, Any]:
+        """List the columns, since JSON has no range."""
+        return {"kind": self.kind, "columns": list(self.columns)}
 
     def subset(self, features: np.ndarray) -> tuple[Term, np.ndarray]:
         """Keep only those columns."""
