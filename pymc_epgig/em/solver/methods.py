@@ -34,6 +34,8 @@ class Methods(NamedTuple):
 
 def methods_for(loss: Quadratic, penalty: Penalty, at: Iterate, factor: Factor) -> Methods:
     """Return the methods for arguments like these, which are compiled on first use."""
+    if numba.config.DISABLE_JIT:
+        return Methods(address(sweep, None), address(conjugate_gradients, None), factor)
     tabled = penalty.tables is not None
     if tabled not in _ADDRESSES:
         # Both begin with the loss, the penalty, the strength, the iterate, the groups and ``tol``.
