@@ -18,7 +18,7 @@ def positions_of(keys: list[Any], table: Table, argument: str) -> list[int]:
     if unknown := [key for key in found if not (isinstance(key, int) and -p <= key < p)]:
         has = f"has {p} unnamed columns" if table.columns is None else "has no such column"
         raise ValueError(f"{argument} refers to {listing(unknown)}, but X {has}.")
-    return found
+    return [j % p for j in found]
 
 
 def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:

@@ -74,7 +74,7 @@ def read_random(
     rows = []
     for entry in entries:
         keys = list(entry) if isinstance(entry, tuple | list) else [entry]
-        columns = tuple(j % table.shape[1] for j in positions_of(keys, table, "random"))
+        columns = tuple(positions_of(keys, table, "random"))
         name = ":".join(str(table.columns[j]) if table.columns else f"x{j}" for j in columns)
         if name in groupings or not columns:
             raise ValueError(f"random must name each grouping once, but has {entry!r}.")

@@ -118,6 +118,7 @@ def _propose(
             out[j] = z[j] / (1 + step * penalty.ridges[g])
         return
     width = penalty.unit or height
+    # The default penalties have closed forms: ridge, and the logarithm.
     if tables is None:
         if power == 2.0:
             for j in range(size):
@@ -134,6 +135,7 @@ def _propose(
         r = norm(z, q)
     for _ in range(30):
         r = max(r, SMALLEST * width)
+        # This is the E step, and the threshold below is the M step.
         weight = step * cost(penalty, g, strength, r)[1]
         if q > 1.0 and power <= 1.0:
             group_threshold(z, weight, q, out)
