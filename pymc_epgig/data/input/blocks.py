@@ -21,12 +21,10 @@ def read_blocks(blocks: Any, table: Table, free: np.ndarray) -> tuple[str | None
     names: dict[int, str] = {}
     for name, columns in blocks.items():
         several = isinstance(columns, Iterable) and not isinstance(columns, str)
-        positions = np.mod(
-            positions_of(list(columns) if several else [columns], table, "blocks"), len(free)
-        )
-        if not len(positions) or free[positions].all():
+        positions = positions_of(list(columns) if several else [columns], table, "blocks")
+        if not positions or free[positions].all():
             raise ValueError(f"Block {name!r} has no column to shrink.")
-        for j in positions.tolist():
+        for j in positions:
             if names.setdefault(j, str(name)) != str(name):
                 raise ValueError(f"{table.describe(j)} is in the blocks {names[j]!r} and {name!r}.")
     return tuple(None if free[j] else names.get(j, OTHER) for j in range(len(free)))
