@@ -87,7 +87,7 @@ with contextlib.suppress(OSError):
 
 
 def test_only_the_latest_versions_are_kept(scratch):
-    versions = scratch.package / "__pycache__" / "callee"
+    versions = scratch.package / "_runtime" / "__pycache__" / "callee"
     for age in range(5):
         (versions / f"old{age}" / "code").mkdir(parents=True)
         os.utime(versions / f"old{age}", (0, 1e9 - age))
@@ -98,7 +98,7 @@ def test_only_the_latest_versions_are_kept(scratch):
 @pytest.mark.skipif(sys.platform != "linux", reason="The user's cache folder is set as on Linux.")
 def test_with_no_writable_folder_it_compiles_in_memory_and_says_so_once(scratch):
     # A file in a folder's place stops even the superuser.
-    (scratch.package / "__pycache__").touch()
+    (scratch.package / "_runtime" / "__pycache__").touch()
     (scratch.root / "user").touch()
     assert scratch.run(CALL) == ["1", "0"]
     assert scratch.errors.count("NUMBA_CACHE_DIR") == 1
