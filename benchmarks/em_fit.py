@@ -17,11 +17,9 @@ from typing import Any
 
 import numpy as np
 import psutil
-from joblib import Parallel, delayed
 from sklearn.exceptions import ConvergenceWarning
 from sklearn.linear_model import LassoCV, LogisticRegressionCV
-from sklearn.metrics import log_loss, mean_squared_error
-from sklearn.model_selection import KFold, RepeatedKFold, RepeatedStratifiedKFold, StratifiedKFold
+from sklearn.model_selection import KFold, StratifiedKFold
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 
@@ -82,29 +80,6 @@ def simulation(_: Path | None) -> Iterator[tuple]:
     for name, values in rows.items():
         error, *counts = np.mean(values, axis=0)
         yield f"`{name}`", error, error / np.mean(rows["LassoCV()"], axis=0)[0], *counts
-
-
-def held_out(X: np.ndarray, y: np.ndarray, logistic: bool, groups: Any, rows: tuple) -> list[float]:
-    """Return our error and the lasso's on one outer fold."""
-    train, test = rows
-    models = fit_ours(X[train], y[train], logistic, groups), fit_lasso(X[train], y[train], logistic)
-    if logistic:
-        return [log_loss(y[test], model.predict_proba(X[test])) for model in models]
-    return [mean_squared_error(y[test], model.predict(X[test])) for model in models]
-
-
-def error(folder: Path | None) -> Iterator[tuple]:
-    yield "data", "our test error", "the lasso's", "ratio"
-    ratios = []
-    for name, X, y, groups in real_data(folder):
-        splitter = RepeatedStratifiedKFold if name in LOGISTIC else RepeatedKFold
-        folds = splitter(n_splits=5, n_repeats=2, random_state=0).split(X, y)
-        score = partial(delayed(held_out), X, y, name in LOGISTIC, groups)
-        errors = np.mean(Parallel(-1)(map(score, folds)), axis=0)
-        ratios.append(errors[0] / errors[1])
-        yield name, *errors, ratios[-1]
-    if ratios:
-        yield "geometric mean", "", "", np.exp(np.mean(np.log(ratios)))
 
 
 def race(X: Any, y: Any, logistic: bool, groups: Any, seed: int) -> tuple[float, float, float]:
@@ -173,7 +148,7 @@ def startup(_: Path | None) -> Iterator[tuple]:
 
 
 def main() -> None:
-    studies = {study.__name__: study for study in (simulation, error, time, memory, startup)}
+    studies = {study.__name__: study for study in (simulation, time, memory, startup)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=list(studies), help="default: all")
     parser.add_argument("--data", type=Path, help="the folder of real data sets")
