@@ -8,6 +8,8 @@ from pymc_epgig.data import Problem
 
 #: With fewer rows than this, or with fewer in a class, a concave fit often wins by luck.
 _FEW_ROWS, _FEW_IN_CLASS = 200, 50
+#: A gain in held-out log likelihood that is too large to be luck, however the folds share it.
+_DECISIVE_GAIN = 10.0
 #: The held-out log likelihood, summed over the rows, by which ridge must beat every sparse fit.
 _RIDGE_GAIN = 3.0
 #: Ridge all but separates the classes if it leaves less than this share of their held-out loss.
@@ -85,9 +87,11 @@ class Surface:
 def prefer_lasso(surface: Surface, problem: Problem, rows: float) -> Surface:
     """Confine the choice to the first concavity, if another's lead may be luck on a few rows.
 
-    It must then lead by over one standard error, which a gain in one fold alone never does.
+    It must then be decisive, or over one standard error, which a gain in one fold alone never is.
     """
     if rows >= _FEW_ROWS and rows * _rarest_share(problem) >= _FEW_IN_CLASS:
+        return surface
+    if _gain(surface.mean[0].min(), surface.mean.min(), problem, rows) > _DECISIVE_GAIN:
         return surface
     return surface if _concave_leads(surface, 1.0) else replace(surface, row=0)
 
@@ -99,19 +103,23 @@ def is_clearly_sparse(surface: Surface) -> bool:
 
 def prefers_ridge(sparse: Surface, ridge: Surface, problem: Problem, rows: float) -> bool:
     """Tell whether ridge is clearly better than every sparse fit, on the same folds."""
-    family, sparse_loss, ridge_loss = problem.family, sparse.mean.min(), ridge.mean.min()
-    # A mean squared or absolute error gives the likelihood of normal or Laplace noise.
-    if family.quadratic:
-        return bool(ridge_loss < sparse_loss * np.exp(-2 * _RIDGE_GAIN / rows))
-    if family.scaled and not problem.schema.random:
-        return bool(ridge_loss < sparse_loss * np.exp(-_RIDGE_GAIN / rows))
-    margin = _RIDGE_GAIN / rows
+    gain = _gain(sparse.mean.min(), ridge.mean.min(), problem, rows)
     # Ridge can separate the classes of a wide table only if many columns each do. A few of those
     # will too, with too little loss left to show how much less safely. So the burden is theirs.
-    wide = problem.penalized.sum() > rows
-    if family.labelled and wide and ridge_loss < _SEPARATING_SHARE * sparse.mean[0, 0]:
-        margin = -margin
-    return bool(ridge_loss < sparse_loss - margin)
+    wide_classes = problem.family.labelled and problem.penalized.sum() > rows
+    if wide_classes and ridge.mean.min() < _SEPARATING_SHARE * sparse.mean[0, 0]:
+        return gain > -_RIDGE_GAIN
+    return gain > _RIDGE_GAIN
+
+
+def _gain(before: float, after: float, problem: Problem, rows: float) -> float:
+    """Return the log likelihood, summed over the rows, that a fall in the mean score is worth."""
+    family, tiny = problem.family, np.finfo(float).tiny
+    if family.quadratic or (family.scaled and not problem.schema.random):
+        # A mean squared or absolute error gives the likelihood of normal or Laplace noise.
+        power = 2 if family.quadratic else 1
+        return float(rows / power * (np.log(max(before, tiny)) - np.log(max(after, tiny))))
+    return float(rows * (before - after))
 
 
 def _concave_leads(surface: Surface, errors: float) -> bool:

@@ -133,7 +133,12 @@ def test_a_clear_concave_fit_is_kept():
 
 @pytest.mark.parametrize(
     ("gains", "rows", "row"),
-    [([0.5, 0, 0, 0, -0.01], 60, 0), ([0.1] * 4 + [0], 60, 1), ([0.5, 0, 0, 0, -0.01], 600, 1)],
+    [
+        ([0.5, 0, 0, 0, -0.01], 60, 0),
+        ([0.1] * 4 + [0], 60, 1),
+        ([0.5, 0, 0, 0, -0.01], 600, 1),
+        ([0.9, 0.9, 0.9, 0.9, -2], 60, 1),
+    ],
 )
 def test_a_concave_fit_does_not_win_by_one_fold_of_few_rows(gains, rows, row):
     problem = prepare([[0.0], [1.0]], [0.0, 1.0], family="gaussian")
