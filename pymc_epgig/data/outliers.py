@@ -9,8 +9,14 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig._runtime.warnings import warn_at_call
-from pymc_epgig.data.input.tables import Table, listing
-from pymc_epgig.data.terms.bounds import LONE_REACH, ColumnSummary, half_widths
+from pymc_epgig.data.input.tables import Table
+from pymc_epgig.data.terms.bounds import (
+    LONE_REACH,
+    ColumnSummary,
+    half_widths,
+    name_other_columns,
+    name_rows,
+)
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.moments import column_extremes, column_moments
@@ -102,13 +108,10 @@ def _warn(table: Table, weights: np.ndarray, ranges: dict[int, UsualRange], advi
         return
     first, *others = ranges
     values = table.column(first)
-    row, *more = np.flatnonzero(ranges[first].excludes(values) & (weights > 0)).tolist()
-    rows = f" and {len(more):,} more" if more else ""
-    names = [table.columns[j] if table.columns else j for j in others]
-    also = f" The same goes for the columns {listing(names)}." if others else ""
+    rows = np.flatnonzero(ranges[first].excludes(values) & (weights > 0)).tolist()
     warn_at_call(
-        f"{table.describe(first)} has the value {values[row]:g}, far from all its others, in "
-        f"{table.describe_row(row)}{rows}.{also} {advice}"
+        f"{table.describe(first)} has the value {values[rows[0]]:g}, far from all its others, in "
+        f"{name_rows(table, rows)}.{name_other_columns(table, others)} {advice}"
     )
 
 

@@ -79,15 +79,26 @@ def check_values(table: Table, lower: Bounds, upper: Bounds) -> None:
     table.require_finite()
     j, *others = beyond
     values = table.column(j)
-    i, *more = np.flatnonzero((values < low[j]) | (values > high[j])).tolist()
-    rows = f" and {len(more):,} more" if more else ""
-    names = [table.columns[k] if table.columns else k for k in others]
-    also = f" The same goes for the columns {listing(names)}." if others else ""
+    rows = np.flatnonzero((values < low[j]) | (values > high[j])).tolist()
     warn_at_call(
-        f"{table.describe(j)} is far outside its training range in {table.describe_row(i)}{rows}, "
-        f"with the value {values[i]:g}.{also} Predictions there may be absurd. Check the units, "
-        "and any code for missing values."
+        f"{table.describe(j)} is far outside its training range in {name_rows(table, rows)}, "
+        f"with the value {values[rows[0]]:g}.{name_other_columns(table, others)} Predictions "
+        "there may be absurd. Check the units, and any code for missing values."
     )
+
+
+def name_rows(table: Table, rows: list[int]) -> str:
+    """Name the first of some rows and count the rest, for a message."""
+    more = f" and {len(rows) - 1:,} more" if len(rows) > 1 else ""
+    return table.describe_row(rows[0]) + more
+
+
+def name_other_columns(table: Table, columns: list[int]) -> str:
+    """Return a sentence that extends a message to more columns, if there are any."""
+    if not columns:
+        return ""
+    names = [table.columns[j] if table.columns else j for j in columns]
+    return f" The same goes for the columns {listing(names)}."
 
 
 def _within(X: Matrix, low: np.ndarray, high: np.ndarray) -> np.ndarray:
