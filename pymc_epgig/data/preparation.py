@@ -17,6 +17,7 @@ from pymc_epgig.data.outliers import check_far_outcomes, check_far_values
 from pymc_epgig.data.problem import Problem, locate
 from pymc_epgig.data.terms import TERMS, Request, term_keywords
 from pymc_epgig.data.terms.bounds import ColumnSummary, find_bounds
+from pymc_epgig.data.terms.interactions import split_pairs
 from pymc_epgig.data.terms.random_effects import Grouping, read_random
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response, get_family
@@ -56,7 +57,7 @@ def prepare(
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
-        Names, positions or a mask of the columns that get no shrinkage.
+        Names, positions or a mask of the columns that get no shrinkage, and any such interactions.
     blocks : mapping, optional
         The columns of each block, by its name.
     random : sequence, optional
@@ -105,8 +106,9 @@ def prepare(
 
     groupings, level_labels, levels = read_random(random, table)
     response = response._replace(levels=levels)
+    unpenalized, free_pairs = split_pairs(unpenalized, table)
     free = _read_unpenalized(unpenalized, table, groupings)
-    request = Request(table, weights, terms, free, fit_intercept, groupings)
+    request = Request(table, weights, terms, free, fit_intercept, groupings, free_pairs)
     schema, inputs = _find_terms(request, groups).with_classes(classes).learn(table, weights)
     raw = reduced.design(schema) if reduced else _contiguous(schema.design(inputs))
 

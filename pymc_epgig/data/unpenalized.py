@@ -300,7 +300,7 @@ def _pure_levels(
     """Name the separated levels that hold one outcome only, and mark their rows."""
     schema, names, marked = problem.schema, [], np.zeros(len(problem.y), dtype=bool)
     for factor in schema.factors:
-        features = np.flatnonzero(schema.feature_columns == factor.column)
+        features = schema.features_of(factor)
         if not np.isin(features, problem.kept[free]).any():
             continue
         codes = problem.raw[:, features] @ (np.arange(len(features)) + factor.has_reference)

@@ -24,9 +24,13 @@ SECTIONS = """
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
-    smooth : sequence, optional
+    smooth : sequence or mapping, optional
         Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
         beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
+        A mapping such as ``{"time": 40}`` gives numbers of knots, which are otherwise 10.
+    interactions : sequence of pairs, optional
+        Such as ``[("arm", "age")]``. The products of each pair's centred columns form the group
+        ``arm:age``, which is shrunk unless ``unpenalized`` names the pair and both its columns.
     blocks : mapping, optional
         The columns of each block, by its name. Each block learns how its strength compares with
         the common one, afresh in every fold. Shrunk columns that are in none form the block

@@ -74,6 +74,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     groups: Any = None
     unpenalized: Any = None
     smooth: Any = None
+    interactions: Any = None
     blocks: Any = None
     random: Any = None
     missing: str = "error"

@@ -78,6 +78,7 @@ def em_path(
     groups: Any = None,
     unpenalized: Any = None,
     smooth: Any = None,
+    interactions: Any = None,
     missing: str = "error",
     sample_weight: Any = None,
     offset: Any = None,
@@ -123,9 +124,13 @@ def em_path(
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
         Names, positions or a mask of the columns that get no shrinkage.
-    smooth : sequence, optional
+    smooth : sequence or mapping, optional
         Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
         beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
+        A mapping such as ``{"time": 40}`` gives numbers of knots, which are otherwise 10.
+    interactions : sequence of pairs, optional
+        Such as ``[("arm", "age")]``. The products of each pair's centred columns form the group
+        ``arm:age``, which is shrunk unless ``unpenalized`` names the pair and both its columns.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
@@ -170,6 +175,7 @@ def em_path(
         groups=groups,
         unpenalized=unpenalized,
         smooth=smooth,
+        interactions=interactions,
         missing=missing,
         sample_weight=sample_weight,
         offset=offset,

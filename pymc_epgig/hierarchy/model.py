@@ -36,6 +36,7 @@ def build_model(
     blocks: Mapping[Any, Any] | None = None,
     random: Any = None,
     smooth: Any = None,
+    interactions: Any = None,
     missing: str = "error",
     expected_nonzero: float | None = None,
     global_scale: float | None = None,
@@ -78,9 +79,13 @@ def build_model(
         Names or positions of columns that label groups of rows, such as subjects. Each level gets
         a normal intercept, with a learned sd. A tuple such as ``("school", "class")`` makes one
         label of several, for classes that are numbered within schools.
-    smooth : sequence, optional
+    smooth : sequence or mapping, optional
         Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
         beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
+        A mapping such as ``{"time": 40}`` gives numbers of knots, which are otherwise 10.
+    interactions : sequence of pairs, optional
+        Such as ``[("arm", "age")]``. The products of each pair's centred columns form the group
+        ``arm:age``, which is shrunk unless ``unpenalized`` names the pair and both its columns.
     missing : {"error", "fill"}
         ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
@@ -128,7 +133,7 @@ def build_model(
     """
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     terms |= {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
-    terms |= {"smooth": smooth, "missing": missing}
+    terms |= {"smooth": smooth, "interactions": interactions, "missing": missing}
     problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
     _require_memory(problem)
     # The model must not change when the caller later reuses the array.

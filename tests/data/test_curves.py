@@ -103,3 +103,14 @@ def test_a_curve_is_its_own_group_and_always_shrunk():
         smooth(X)
     with pytest.raises(ValueError, match="smooth refers to 'z'"):
         smooth(X, smooth="z")
+
+
+def test_a_mapping_gives_each_column_its_knots():
+    X = pd.DataFrame({name: COLUMNS["normal"] for name in "abcd"})
+    curves = smooth(X, smooth={"c": np.int64(40), "a": True, "b": False, 3: 3}).schema.curves
+    assert [(curve.column, len(curve.knots)) for curve in curves] == [(0, 10), (2, 40), (3, 3)]
+    for curve in curves[:2]:
+        assert curve.prior_scale[0] / curve.prior_scale[-1] == pytest.approx(64)
+    for knots in 2, 12.5, "many", None:
+        with pytest.raises(ValueError, match=r"smooth\['a'\] must be an integer of at least 3"):
+            smooth(X, smooth={"a": knots})

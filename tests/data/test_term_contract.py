@@ -19,6 +19,7 @@ TERMS = {
     "number": ({}, "number"),
     "factor": ({}, "factor[b]"),
     "curve": ({"smooth": ["curve"]}, "curve[curve 1]"),
+    "interaction": ({"interactions": [("interaction", "number")]}, "interaction[v]:number"),
     "fill": ({"missing": "fill"}, "fill[missing]"),
     "block": ({"blocks": {"first": ["block"]}}, "first"),
     "grouping": ({"random": ["grouping"]}, "grouping[s3]"),
@@ -40,6 +41,7 @@ def table(seed):
     y += 0.8 * (X["grouping"] < "s3") + rng.standard_normal(N)
     X["fill"] = X["fill"].mask(rng.random(N) < 0.2)
     X["curve"] += rng.uniform(-0.4, 0.4, N)
+    X["interaction"] = rng.permutation(np.resize(list("uv"), N))
     return X, y
 
 

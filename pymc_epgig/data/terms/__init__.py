@@ -2,6 +2,7 @@
 
 from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
 from pymc_epgig.data.terms.factors import Factor
+from pymc_epgig.data.terms.interactions import Interaction
 from pymc_epgig.data.terms.missing import Fill
 from pymc_epgig.data.terms.numeric import Numeric
 from pymc_epgig.data.terms.random_effects import Grouping
@@ -17,6 +18,7 @@ TERMS: dict[str, type[Term]] = {
     Grouping.kind: Grouping,
     Fill.kind: Fill,
     Curve.kind: Curve,
+    Interaction.kind: Interaction,
 }
 
 

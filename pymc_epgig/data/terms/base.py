@@ -25,15 +25,18 @@ class Features(NamedTuple):
     suffixes : sequence of str
         What follows the column's name in each feature's.
     group : str or None
-        What follows it in the name of the features' own group, which is always shrunk. With None
-        they join the column's group, and are unpenalized if it is.
+        What follows it in the name of the features' own group. With None they join the column's
+        group, and are unpenalized if it is.
     prior_scale : float or ndarray
         The prior scale of each standardised feature, relative to that of a plain column.
+    always_shrunk : bool
+        Whether a group of their own is shrunk even if the column is not.
     """
 
     suffixes: Sequence[str]
     group: str | None = None
     prior_scale: float | np.ndarray = 1.0
+    always_shrunk: bool = True
 
 
 class Request(NamedTuple):
@@ -50,6 +53,8 @@ class Request(NamedTuple):
     fit_intercept : bool
     groupings : tuple of Term
         Those that ``random`` names. They are read first, with the levels of the rows.
+    unpenalized_pairs : tuple
+        The positions of the pairs of columns that ``unpenalized`` names.
     """
 
     table: Table
@@ -58,6 +63,7 @@ class Request(NamedTuple):
     unpenalized: np.ndarray
     fit_intercept: bool
     groupings: tuple["Term", ...]
+    unpenalized_pairs: tuple[tuple[int, ...], ...] = ()
 
     @property
     def labelling(self) -> list[int]:

@@ -91,10 +91,10 @@ class Layout:
 
     @property
     def always_shrunk(self) -> np.ndarray:
-        """Whether each feature is in its term's own group, and so shrunk whatever its column is."""
+        """Whether each feature is in a term's own group that is shrunk whatever its column is."""
         shrunk = np.zeros(len(self.feature_columns), dtype=bool)
-        for _, places in self._own_groups:
-            shrunk[places] = True
+        for places, features in zip(self.places, self._features, strict=True):
+            shrunk[places] = features.group is not None and features.always_shrunk
         return shrunk
 
     @cached_property

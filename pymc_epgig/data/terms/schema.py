@@ -34,6 +34,7 @@ class Schema(Layout):
     A numeric column is one feature. A categorical column is one indicator per level, named
     ``column[level]``. A numeric column that had gaps is followed by ``column[missing]``, and
     a smooth one by ``column[curve 1]`` and so on, which form the group ``column[curve]``.
+    An interaction follows the first of its columns, as the group ``a:b``.
 
     Attributes
     ----------
@@ -212,13 +213,15 @@ class Schema(Layout):
         dense_widths = [len(features) for term, features in parts if not term.columnwise]
         if parts and sparse.issparse(inputs.given.numbers):
             size = 48 * n * sum(dense_widths)
-            require_memory(size, "The curves, which are dense,", "Name fewer columns in smooth.")
+            remedy = "Name fewer columns in smooth and interactions."
+            require_memory(size, "The curves and interactions, which are dense,", remedy)
             blocks = [sparse.csc_array(term.transform(inputs)) for term, _ in parts]
             return sparse.hstack(blocks, format="csc")[:, np.argsort(np.concatenate(self.places))]
         require_memory(
             8 * n * (width + max(dense_widths, default=0)),
             f"A design of {n:,} rows and {width:,} features",
-            "Encode any categorical columns as a SciPy sparse matrix, or smooth fewer columns.",
+            "Encode any categorical columns as a SciPy sparse matrix, or ask for fewer curves and "
+            "interactions.",
         )
         design = np.empty((n, width), order="F")
         for term, features in parts:

@@ -3,17 +3,20 @@
 Its basis is Demmler and Reinsch's: orthogonal over the training rows, and in order of roughness.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
 
-from pymc_epgig.data.input.arguments import read_mask
+from pymc_epgig._checks import check_count
+from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.arguments import positions_of, read_mask
+from pymc_epgig.data.input.tables import Table, plain
 from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
 from pymc_epgig.data.terms.bounds import power_above
 
-#: The most knots. A curve has two features fewer, since a constant and a line are left out.
+#: The most knots by default. A curve has two features fewer: a constant and a line are left out.
 KNOTS = 10
 #: The prior sd of the k-th smoothest direction falls as k to this power, as it does under
 #: a smoothing spline's penalty on even knots.
@@ -55,14 +58,18 @@ class Curve(Term):
     def find(cls, request: Request) -> list[Self]:
         """Give each smooth column the widest curve that its values in rows of any weight allow."""
         table, curves = request.table, []
-        smooth = read_mask(request.keywords.get("smooth"), table, "smooth")
-        for j in np.flatnonzero(smooth).tolist():
+        for j, most in sorted(_read_knots(request.keywords.get("smooth"), table).items()):
             if j in table.labels or j in request.labelling:
                 raise ValueError(
                     f"{table.describe(j)} is categorical or labels rows, so it cannot be in smooth."
                 )
             x = table.column(j)
-            knots = _place_knots(x[(request.weights > 0) & ~np.isnan(x)], KNOTS)
+            knots = _place_knots(x[(request.weights > 0) & ~np.isnan(x)], most)
+            require_memory(
+                64 * len(knots) * (len(x) + 4 * len(knots)),
+                f"A curve of {len(knots):,} knots on {len(x):,} rows",
+                "Ask for fewer knots in smooth.",
+            )
             curves.append(cls(j, max(len(knots) - 2, 0)))
         return curves
 
@@ -98,7 +105,8 @@ class Curve(Term):
     @property
     def prior_scale(self) -> np.ndarray:
         """Each feature's sd over its column's. Their mean square is 1, as in any other group."""
-        decay = np.arange(1.0, self.width + 1) ** -DECAY
+        # More knots are for finer detail, which a steeper fall than the default's would rule out.
+        decay = np.linspace(1, min(self.width, KNOTS - 2), self.width) ** -DECAY
         return decay / np.sqrt(np.mean(decay**2)) if self.width else decay
 
     def basis(self, x: np.ndarray) -> np.ndarray:
@@ -114,6 +122,19 @@ class Curve(Term):
 def name_shape(line: Any, curve: Any) -> str:
     """Name a smooth column's effect, given whether it has a line and whether it has a curve."""
     return "curved" if curve else "linear" if line else "none"
+
+
+def _read_knots(smooth: Any, table: Table) -> dict[int, int]:
+    """Return the most knots of each smooth column, by its position."""
+    if not isinstance(smooth, Mapping):
+        return dict.fromkeys(np.flatnonzero(read_mask(smooth, table, "smooth")).tolist(), KNOTS)
+    knots = {}
+    for j, key in zip(positions_of(list(smooth), table, "smooth"), smooth, strict=True):
+        if plain(smooth[key]) is True:
+            knots[j] = KNOTS
+        elif plain(smooth[key]) is not False:
+            knots[j] = check_count(f"The number of knots smooth[{key!r}]", smooth[key], least=3)
+    return knots
 
 
 def _place_knots(x: np.ndarray, most: int) -> np.ndarray:
