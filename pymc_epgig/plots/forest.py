@@ -1,6 +1,6 @@
 """The largest effects of a posterior, with their intervals."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import matplotlib.pyplot as plt
@@ -10,14 +10,18 @@ from matplotlib.axes import Axes
 from matplotlib.patches import Patch
 
 from pymc_epgig._checks import check_count
+from pymc_epgig.data.terms.missing import Fill
 from pymc_epgig.plots.text import add_legend, enlarge_figure, interval_label, label_ticks
-from pymc_epgig.posterior.importance import Terms, interval
-from pymc_epgig.posterior.sets.inclusion import p_nonzero
+from pymc_epgig.posterior.importance import interval
 from pymc_epgig.posterior.source import Source
-from pymc_epgig.posterior.table import em_estimate
+from pymc_epgig.posterior.table import Listed, em_estimate
 
-#: By default so many ranked effects are shown, and so many unpenalized ones below them.
+#: By default at most so many ranked effects are shown, and so many unpenalized ones below them.
 RANKED, UNPENALIZED = 20, 10
+#: Of more than ``FEW`` effects, those with a lower ``p_nonzero`` are left out, but for the first.
+FEW, LEAST_P_NONZERO, FIRST = 10, 0.2, 3
+#: An indicator of gaps is drawn if it has this ``p_nonzero``.
+NEEDED_GAPS = 0.9
 
 
 def plot_forest(
@@ -26,6 +30,7 @@ def plot_forest(
     *,
     n_top: int | None = None,
     by: Any = "feature",
+    reference: Mapping[Any, Any] | None = None,
     em: Any = False,
     var_name: str | Sequence[str] | None = None,
     X: Any = None,
@@ -35,6 +40,8 @@ def plot_forest(
 ) -> Axes:
     """Draw the means and intervals of the most important effects, and any separate EM fit.
 
+    A level of a categorical column is drawn against its reference. The features of a curve are
+    left to :func:`plot_curves`, and an indicator of gaps is drawn only if the fit clearly needs it.
     A model of groupings alone shows its random intercepts, as ``var_name="random_effect"`` does.
 
     Parameters
@@ -44,12 +51,14 @@ def plot_forest(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
     n_top : int, optional
-        How many features or groups to show. By default the first 20 of the ranking, and on a grey
-        band up to 10 unpenalized ones.
+        How many features or groups to show. By default up to 20 of the ranking, and on a grey
+        band up to 10 unpenalized ones. Of more than 10, only the first three and those with a
+        ``p_nonzero`` of at least 0.2 are shown by default.
     standardize : bool
         Whether to put the features on one scale, rather than in their own units. Groups always are.
-    by, em, var_name, X, ci_prob, ci_kind
-        As in :func:`~pymc_epgig.summary`, whose first rows these are.
+        A level keeps its whole difference from the reference.
+    by, reference, em, var_name, X, ci_prob, ci_kind
+        As in :func:`~pymc_epgig.summary`, whose rows these are.
 
     Examples
     --------
@@ -66,26 +75,23 @@ def plot_forest(
         )
         ax.set(xlabel=f"random {name}", ylabel=ax.get_ylabel().replace("feature", dim))
         return ax
-    draws, terms = source.draws, Terms.of(source.draws, by)
-    if not draws.unit.any():
+    if not source.draws.unit.any():
         raise ValueError("idata has no feature that varies, so there is nothing to draw.")
-    order = terms.listed(terms.widths.max() > 1 and p_nonzero(source, terms) <= 0.5)
-    free, grouped = terms.unpenalized[order], terms.names.name == "group"
-    if n_top is None:
-        top = order[np.where(free, free.cumsum() <= UNPENALIZED, (~free).cumsum() <= RANKED)]
-    else:
-        top = order[: check_count("n_top", n_top)]
+    listed = Listed.of(source, by, reference, em_estimate(em, idata, source))
+    terms, grouped, estimate = listed.terms, listed.grouped, listed.estimate
+    draws, (top, total) = terms.draws, _choose_rows(listed, n_top)
+    levels = listed.references[top] != ""
     classes = () if grouped or draws.coef.ndim < 4 else draws.spec.schema.classes or ()
 
     def shown(coef: np.ndarray) -> np.ndarray:
         if grouped:
             return terms.sizes(coef)[..., top]
-        coef = coef[..., top] * (draws.unit[top] if standardize else 1.0)
+        unit = np.where(levels, 1 / draws.spec.response_sd, draws.unit[top])
+        coef = coef[..., top] * (unit if standardize else 1.0)
         return coef.swapaxes(-1, -2).reshape(*coef.shape[:-2], -1) if classes else coef
 
     values = np.stack([shown(chain) for chain in draws.coef])
     wide, narrow = interval(values, ci_prob, ci_kind), interval(values, 0.5, ci_kind)
-    estimate = em_estimate(em, idata, source)
     # A feature's classes lie side by side at its tick, each in its colour.
     lanes = len(classes) or 1
     rows = np.add.outer(np.arange(len(top)), (np.arange(lanes) - (lanes - 1) / 2) / (lanes + 1))
@@ -112,20 +118,72 @@ def plot_forest(
     ncols = 4 if max((len(str(label)) for label in classes), default=0) < 10 else 2
     add_legend(ax, handles, [*entries, *classes], ncols=ncols, **style)
 
-    label_ticks(ax.yaxis, terms.names[top], most=60)
-    ax.set(xlabel=_axis_label(source, grouped, standardize), ylim=(len(top) - 0.4, -0.6))
-    if len(top) < len(terms.names):
-        ax.set_ylabel(f"top {len(top)} of {len(terms.names):,} {terms.names.name}s")
+    label_ticks(ax.yaxis, _row_labels(listed, top), most=60)
+    xlabel = _axis_label(source, grouped, standardize, levels.any())
+    ax.set(xlabel=xlabel, ylim=(len(top) - 0.4, -0.6))
+    if len(top) < total:
+        ax.set_ylabel(f"{len(top)} of {total:,} {terms.names.name}s")
     if new:
         enlarge_figure(ax, ax.yaxis, 5.6)
     return ax
 
 
-def _axis_label(source: Source, grouped: bool, standardize: bool) -> str:
+def _choose_rows(listed: Listed, n_top: int | None) -> tuple[np.ndarray, int]:
+    """Return the terms to draw, and how many there were to choose from."""
+    terms, shares = listed.terms, listed.p_nonzero
+    eligible = np.ones(len(terms.names), dtype=bool)
+    if not listed.grouped:
+        schema, features = terms.draws.spec.schema, terms.draws.features
+        bends = _is_among(features, [schema.features_of(curve) for curve in schema.curves])
+        gaps = _is_among(features, [schema.features_of(fill) for fill in schema.terms_of(Fill)])
+        references = (listed.references != "") & (terms.draws.unit == 0)
+        eligible = ~(bends | references | (gaps & (shares < NEEDED_GAPS)))
+        # A column whose effect is all in its curve must not seem to have none.
+        shares = np.where(_is_curved(listed), 1.0, shares)
+    # A submodel may hold nothing but a curve.
+    order = listed.order[eligible[listed.order]] if eligible.any() else listed.order
+    if n_top is not None:
+        return order[: check_count("n_top", n_top)], len(order)
+    ranked, free = order[~terms.unpenalized[order]], order[terms.unpenalized[order]]
+    shown = (len(ranked) <= FEW) | (shares[ranked] >= LEAST_P_NONZERO)
+    shown[:FIRST] = True
+    chosen = np.append(ranked[shown][:RANKED], free[:UNPENALIZED])
+    return order[np.isin(order, chosen)], len(order)
+
+
+def _is_among(features: np.ndarray, parts: list[np.ndarray]) -> np.ndarray:
+    return np.isin(features, np.concatenate([[], *parts]))
+
+
+def _is_curved(listed: Listed) -> np.ndarray:
+    """Tell for each single feature whether it is the line of a curve that the fit likely needs."""
+    schema, features = listed.terms.draws.spec.schema, listed.terms.draws.features
+    shares = np.zeros(len(schema.feature_columns))
+    shares[features] = listed.p_nonzero
+    lines = schema.first_features[[curve.column for curve in schema.curves]]
+    return np.isin(features, lines[schema.parts(shares)[1] > 0.5])
+
+
+def _row_labels(listed: Listed, top: np.ndarray) -> list[str]:
+    """Name the rows, with a level's reference, and with a warning for the line of a curve."""
+    labels = listed.terms.names[top].tolist()
+    if not listed.grouped:
+        curved = _is_curved(listed)
+        for k, term in enumerate(top):
+            if listed.references[term]:
+                labels[k] += f" vs {listed.references[term]}"
+            elif curved[term]:
+                labels[k] += " (linear part)"
+    return labels
+
+
+def _axis_label(source: Source, grouped: bool, standardize: bool, has_levels: bool) -> str:
     if source.foreign and source.rows is None:
         return "norm of the group's coefficients" if grouped else "coefficient"
     family = source.draws.family
     response = "sd of y" if family.scaled and not source.foreign else family.link
     if grouped:
         return f"norm of the group's standardised effects ({response})"
-    return f"{response} per sd of the feature" if standardize else "coefficient"
+    if not standardize:
+        return "coefficient"
+    return f"{response} per sd of the feature" + ", or between levels" * bool(has_levels)

@@ -1,8 +1,9 @@
 """The table of effects, ranked by importance."""
 
 import math
-from collections.abc import Sequence
-from typing import Any
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
@@ -10,16 +11,21 @@ import xarray as xr
 
 from pymc_epgig._checks import check_number
 from pymc_epgig.gibbs.convergence import diagnose
+from pymc_epgig.model.spec import ModelSpec
+from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.importance import Terms, interval, map_estimate, moments
+from pymc_epgig.posterior.printing import Report
+from pymc_epgig.posterior.references import against_references, without_shifts
 from pymc_epgig.posterior.sets.inclusion import p_nonzero
 from pymc_epgig.posterior.shares import block_table, feature_parts
 from pymc_epgig.posterior.source import Source
 
 
 def summary(
-    idata: xr.DataTree,
+    idata: Any,
     *,
     by: Any = "feature",
+    reference: Mapping[Any, Any] | None = None,
     em: Any = False,
     threshold: float | None = None,
     var_name: str | Sequence[str] | None = None,
@@ -36,11 +42,15 @@ def summary(
 
     Parameters
     ----------
-    idata : xarray.DataTree
-        A posterior of a model made by :func:`build_model`, or a submodel from :func:`select`.
+    idata : xarray.DataTree or estimator
+        A posterior of a model made by :func:`build_model`, a submodel from :func:`select`, or a
+        fitted estimator, with which only ``reference`` goes.
     by : {"feature", "group", "block"}, sequence or mapping
         What a row stands for. The levels of a categorical column form a group. To group in another
         way, give a label for each column or feature, or a mapping from some of them to labels.
+    reference : mapping, optional
+        The level with which a categorical column's others are compared, such as
+        ``{"site": "north"}``. By default it is the first.
     em : bool, EPGIGRegressor, EPGIGClassifier or EPGIGSurvival
         A fitted estimator whose coefficients to show as ``em_estimate``, or True to tune one to
         the training data. That is a separate fit under its own penalty, not this posterior's mode.
@@ -72,8 +82,11 @@ def summary(
         could not make up for it to within a standard error. Near-copies share it, so see
         :func:`credible_sets` for "one of these".
 
-        Any unpenalized features follow the ranking, marked in ``unpenalized``. A constant column
-        comes last, with an effect of 0, no sign and no diagnostics.
+        The row of a level is its difference from the level in ``reference``. Its ``p_nonzero`` is
+        the probability that the difference is over two of its posterior sds.
+
+        Any unpenalized features follow the ranking, marked in ``unpenalized``. Constant columns
+        and reference levels come last, with an effect of 0, no sign and no diagnostics.
 
         By group, ``mean``, ``sd``, the interval and ``em_estimate`` describe the group's size,
         and the diagnostics are the worst among its ``n_features``.
@@ -82,6 +95,11 @@ def summary(
         is the part's covariance with the linear predictor over that predictor's variance, so the
         shares sum to 1. ``scale`` and ``sparsity`` are posterior medians. A grouping's ``scale``
         is its ``random_sd``.
+
+        An estimator has no intervals. Its table holds ``estimate``, any ``hazard_ratio`` and
+        ``reference``, and an ``importance`` of ``|estimate| * sd(x)``.
+
+        Printed, the table is rounded, and names any columns for which there was no room.
 
     Examples
     --------
@@ -92,19 +110,25 @@ def summary(
     >>> sorted(table.index[:2])
     ['bmi', 's5']
     """
+    if hasattr(idata, "get_params"):
+        others = em or None, threshold, var_name, X, ci_prob, ci_kind
+        if not (isinstance(by, str) and by == "feature") or any(v is not None for v in others):
+            raise ValueError("An estimator has no draws, so only reference can go with it.")
+        return _estimator_table(idata, reference)
     source = Source.read(idata, var_name, X)
     if isinstance(by, str) and by == "block":
         if source.foreign or threshold is not None or not (em is False or em is None):
             raise ValueError("by='block' cannot go with var_name, em or threshold.")
-        return block_table(idata, source, ci_prob, ci_kind)
-    draws, terms = source.draws, Terms.of(source.draws, by)
-    estimate = em_estimate(em, idata, source)
+        return Report(block_table(idata, source, ci_prob, ci_kind))
     if threshold is not None:
         if source.foreign:
             raise ValueError("threshold is in noise sds, which var_name's model does not state.")
         threshold = check_number("threshold", threshold, positive=True)
+    listed = Listed.of(source, by, reference, em_estimate(em, idata, source))
+    terms, grouped = listed.terms, listed.grouped
+    draws = terms.draws
     # Any classes come one after the other, each with all the features.
-    repeats, grouped = math.prod(draws.coef.shape[2:-1]), terms.names.name == "group"
+    repeats = math.prod(draws.coef.shape[2:-1])
     coef = draws.coef.reshape(*draws.shape, repeats * len(terms.codes))
 
     values = np.stack([terms.sizes(chain) for chain in draws.coef]) if grouped else coef
@@ -114,40 +138,136 @@ def summary(
         names = "hazard_ratio", "hazard_ratio_lb", "hazard_ratio_ub"
         with np.errstate(over="ignore"):
             columns |= dict(zip(names, np.exp([columns["mean"], *bounds.values()]), strict=True))
-    if estimate is not None:
+    if any(listed.references):
+        columns["reference"] = listed.references
+    if (estimate := listed.estimate) is not None:
         columns["em_estimate"] = terms.sizes(estimate) if grouped else estimate.ravel()
     if not grouped:
-        likelier = np.maximum((coef > 0).mean(axis=(0, 1)), (coef < 0).mean(axis=(0, 1)))
         columns["importance"] = terms.importance
-        columns["p_sign"] = np.where(np.tile(draws.unit, repeats) > 0, likelier, np.nan)
-    columns["p_nonzero"] = p_nonzero(source, terms)
+        columns["p_sign"] = np.where(np.tile(draws.unit, repeats) > 0, p_sign(coef), np.nan)
+    columns["p_nonzero"] = listed.p_nonzero
     if threshold is not None:
         columns["p_exceeds"] = terms.exceedance(threshold)
-
     columns["r_hat"], columns["ess_bulk"] = diagnose(coef)
-    schema = draws.spec.schema
     if grouped:
         for name, worst in ("r_hat", "max"), ("ess_bulk", "min"):
             members = pd.Series(columns[name]).groupby(np.tile(terms.codes, repeats))
             columns[name] = members.agg(worst).to_numpy()
+    return _arranged(columns | _memberships(terms), terms, listed.order)
+
+
+class Listed(NamedTuple):
+    """The rows of a summary or of a forest, which the data identify.
+
+    Attributes
+    ----------
+    terms : Terms
+        In their draws, a level is against its reference or, in a group, against the levels' mean.
+    references : ndarray of str
+        The reference of each term that is a level. It is blank for the others.
+    p_nonzero : ndarray
+    estimate : ndarray or None
+        Any coefficients from EM, in the same form as the draws.
+    """
+
+    terms: Terms
+    references: np.ndarray
+    p_nonzero: np.ndarray
+    estimate: np.ndarray | None
+
+    @classmethod
+    def of(cls, source: Source, by: Any, reference: Any, estimate: np.ndarray | None) -> Self:
+        """Take the arguments of :func:`summary`, and the result of :func:`em_estimate`."""
+        given = Terms.of(source.draws, by)
+        grouped = given.names.name == "group"
+        if grouped and reference is not None:
+            raise ValueError("reference goes with by='feature', since a group has all its levels.")
+
+        def identified(draws: Draws) -> tuple[Draws, np.ndarray]:
+            if grouped:
+                return without_shifts(draws), np.full(len(given.names), "", dtype=object)
+            return against_references(draws, reference)
+
+        draws, references = identified(source.draws)
+        terms = replace(given, draws=draws) if grouped else Terms.of(draws, by)
+        shares = p_nonzero(source, given)
+        if any(references):
+            # The fit may need only the reference's indicator, from which every level then differs.
+            shares = np.where(references == "", shares, p_nonzero(Source(draws, None), terms))
+        if estimate is not None:
+            estimate = identified(replace(source.draws, coef=estimate[None, None]))[0].coef[0, 0]
+        return cls(terms, references, shares, estimate)
+
+    @property
+    def grouped(self) -> bool:
+        """Whether the terms are groups, and not single features."""
+        return self.terms.names.name == "group"
+
+    @property
+    def order(self) -> np.ndarray:
+        """The terms, from the first row down."""
+        return self.terms.listed(self.p_nonzero <= 0.5)
+
+
+def p_sign(values: np.ndarray) -> np.ndarray:
+    """Return the probability of the likelier sign, given draws shaped (chain, draw, variable)."""
+    return np.maximum((values > 0).mean(axis=(0, 1)), (values < 0).mean(axis=(0, 1)))
+
+
+def _memberships(terms: Terms) -> dict[str, np.ndarray]:
+    """Return the columns that say what each term holds or belongs to."""
+    draws, schema, columns = terms.draws, terms.draws.spec.schema, {}
+    if terms.names.name == "group":
         columns["n_features"] = terms.widths
-    elif schema.grouped:
-        groups = Terms.of(draws, "group")
-        columns["group"] = groups.names[groups.codes].to_numpy()
-    if schema.block_names and not grouped:
-        parts, codes = feature_parts(draws)
-        columns["block"] = np.array(parts, dtype=object)[codes]
+    else:
+        if schema.grouped:
+            groups = Terms.of(draws, "group")
+            columns["group"] = groups.names[groups.codes].to_numpy()
+        if schema.block_names:
+            parts, codes = feature_parts(draws)
+            columns["block"] = np.array(parts, dtype=object)[codes]
     if terms.unpenalized.any():
         columns["unpenalized"] = terms.unpenalized
+    return columns
 
-    order, index = terms.listed(columns["p_nonzero"] <= 0.5), terms.names
-    if not grouped and draws.coef.ndim > 3:
-        columns = {name: np.resize(column, coef.shape[-1]) for name, column in columns.items()}
-        order = (order[:, None] + len(index) * np.arange(repeats)).ravel()
-        index = pd.MultiIndex.from_product(
-            [pd.Index(schema.classes, name="class"), index]
-        ).swaplevel()
-    return pd.DataFrame(columns, index=index).iloc[order]
+
+def _arranged(columns: dict[str, np.ndarray], terms: Terms, order: np.ndarray) -> Report:
+    """Return the table with its terms in an order, and a feature's classes one below the other."""
+    index, coef = terms.names, terms.draws.coef
+    if index.name == "feature" and coef.ndim > 3:
+        classes = pd.Index(terms.draws.spec.schema.classes, name="class")
+        columns = {name: np.resize(column, coef[0, 0].size) for name, column in columns.items()}
+        order = (order[:, None] + len(index) * np.arange(len(classes))).ravel()
+        index = pd.MultiIndex.from_product([classes, index]).swaplevel()
+    return Report(columns, index=index).iloc[order]
+
+
+def _estimator_table(fit: Any, reference: Any) -> Report:
+    """Return the coefficients of a fitted estimator, from the most important down."""
+    from pymc_epgig.em.fitting import EPGIGModel
+
+    if not isinstance(fit, EPGIGModel):
+        raise TypeError(
+            f"idata must be a posterior or an estimator of this package, not {type(fit).__name__}. "
+            "Of a pipeline pass the last step, and of a search its best_estimator_."
+        )
+    family, schema = fit._family, fit.schema_
+    sd = fit.path_.scale * (schema.prior_scale if fit.standardize else 1.0)
+    # The estimate is one draw of one chain.
+    coef = (fit.coef_ if family.axes else fit.coef_.ravel())[None, None]
+    spec = ModelSpec(family, schema, tuple(sd.tolist()))
+    draws = Draws(spec, np.arange(len(sd)), coef, np.zeros(coef.shape[:-1]), ())
+    references = np.zeros(0)
+    # With no intercept to undo a shift, each level's own coefficient has a meaning.
+    if fit.fit_intercept or reference is not None:
+        draws, references = against_references(draws, reference)
+    terms, columns = Terms.of(draws, "feature"), {"estimate": draws.coef.ravel()}
+    if family.censored:
+        with np.errstate(over="ignore"):
+            columns["hazard_ratio"] = np.exp(columns["estimate"])
+    if any(references):
+        columns["reference"] = references
+    return _arranged(columns | {"importance": terms.importance}, terms, terms.listed())
 
 
 def em_estimate(em: Any, idata: xr.DataTree, source: Source) -> np.ndarray | None:

@@ -70,7 +70,7 @@ def test_the_surface_marks_the_choice(wide, criterion):
 def test_the_forest_shows_the_top_of_the_summary(idata):
     table = eg.summary(idata, em=True).iloc[:4]
     ax = plots.plot_forest(idata, n_top=4, em=True, standardize=False)
-    assert texts(ax.get_yticklabels()) == table.index.tolist()
+    assert texts(ax.get_yticklabels()) == ["$x^2", "site[s] vs n", "a/b", "site[w] vs n"]
     means, _, intervals, estimates = ax.collections
     np.testing.assert_allclose(means.get_offsets()[:, 0], table["mean"])
     np.testing.assert_allclose(estimates.get_offsets()[:, 0], table["em_estimate"])

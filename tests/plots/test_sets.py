@@ -42,8 +42,11 @@ def test_the_sets_are_drawn_at_their_columns(idata):
 def test_the_forest_sets_unpenalized_columns_apart(idata):
     ax = plots.plot_forest(idata)
     labels = [label.get_text().split()[0] for label in ax.get_yticklabels()]
-    assert labels.index("$x^0") == len(labels) - 1 == 20
-    assert ax.patches[0].get_y() == 19.5
+    assert labels.index("$x^0") == len(labels) - 1 == 3
+    assert set(labels[:3]) == {"$x^2", "$x^3", "$x^9"}
+    assert ax.patches[0].get_y() == 2.5
+    assert ax.get_ylabel() == "4 of 24 features"
+    assert len(plots.plot_forest(idata, n_top=15).get_yticklabels()) == 15
 
 
 @pytest.mark.parametrize("name", ["forest", "groups", "selection", "sets"])

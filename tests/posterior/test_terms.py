@@ -147,9 +147,18 @@ def test_the_plot_shows_what_predict_gives(idata):
     assert np.ptp((mean - drawn).to_numpy()) < 1e-9
     assert np.std(drawn - 2 * np.cos(np.pi * x)) < 0.2
     assert (ax.get_xlabel(), len(ax.collections)) == ("$x^2", 1)
+    # Over the rows, the effect averages to 0.
+    assert abs(np.interp(simulate()[0]["$x^2"].dropna(), x, drawn).mean()) < 0.005
     plt.close()
     with pytest.raises(ValueError, match="'d', which is not smooth"):
         eg.plots.plot_curves(idata, columns=["d"])
+
+
+def test_the_forest_leaves_curves_out_and_marks_their_lines(idata):
+    labels = [label.get_text() for label in eg.plots.plot_forest(idata).get_yticklabels()]
+    plt.close()
+    assert {"$x^2 (linear part)", "a/b", "a/b[missing]"} < set(labels)
+    assert [label for label in labels if "[" in label] == ["a/b[missing]"]
 
 
 def test_a_formula_points_to_the_manual():

@@ -123,13 +123,23 @@ def pickle_outputs(name, value):
     return dict(flatten(value)) | dict(flatten(calls))
 
 
+def coefficients(idata):
+    """Return the summary with each level's own coefficient, as releases 0.1 and 0.2 listed it."""
+    table, coef = eg.summary(idata).sort_index(), idata["posterior"]["coef"]
+    if "reference" in table:
+        levels = table.index[table["reference"] != ""]
+        table.loc[levels, "mean"] = coef.mean(SAMPLES).to_series()
+        table.loc[levels, "sd"] = coef.std(SAMPLES, ddof=1).to_series()
+    return table.filter(["mean", "sd", "group"])
+
+
 def result_outputs(name, idata):
     """Return what follows from the draws of a saved result without drawing any more."""
     X, _, given = arguments(name, read_rows()[1])
     predictions = eg.predict(idata, X, **given)["predictions"]
     found = {
         "linear": predictions["linear"].mean(SAMPLES),
-        "summary": eg.summary(idata).filter(["mean", "sd", "group"]).sort_index(),
+        "summary": coefficients(idata),
     }
     if "cox" not in name:
         found["mean"] = predictions["mean"].mean(SAMPLES)
