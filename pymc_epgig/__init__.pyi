@@ -19,6 +19,7 @@ from .hierarchy import GibbsStep as GibbsStep
 from .hierarchy import build_model as build_model
 from .hierarchy import sample as sample
 from .hierarchy import shrinkage as shrinkage
+from .mode import find_map as find_map
 from .posterior import Selection as Selection
 from .posterior import credible_sets as credible_sets
 from .posterior import kfold as kfold

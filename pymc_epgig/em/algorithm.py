@@ -19,7 +19,7 @@ from pymc_epgig.families import Family
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: Replaces a norm of zero where the weight, or the density, is infinite there.
-_TINY = 1e-100
+TINY = 1e-100
 
 
 @dataclass(frozen=True, eq=False)
@@ -83,7 +83,8 @@ def em_map(
     X : array-like, sparse matrix or data frame of shape (n, p)
     y : array-like of shape (n,)
     prior : ShrinkagePrior
-        Any prior with q ≤ 2.
+        Any prior of fixed shape with q ≤ 2. For the mode of a model that MCMC samples, under the
+        default prior too, use :func:`find_map`.
     noise_variance : float or "joint"
         Required for the Gaussian family. ``"joint"`` puts a flat prior on v, whose mode is near
         0 when p > n, whatever the noise.
@@ -132,19 +133,19 @@ def em_map(
 
     if init is None:
         squares = np.bincount(problem.groups, problem.norms**2) / sizes
-        ridge = _WeightedProblem(design, 2, np.zeros(len(shrunk)))
+        ridge = WeightedProblem(design, 2, np.zeros(len(shrunk)))
         coef, deviance = ridge(squares / n, np.full(len(sizes), 2.0))
         del ridge  # Its columns are let go before the next ones are loaded.
         deviance += (squares[problem.groups] * coef**2) @ shrunk
     else:
         coef, deviance = _read_init(init, design), n * design.unit**2
-    solve = _WeightedProblem(design, q, coef)
+    solve = WeightedProblem(design, q, coef)
     least = 1e-16 * design.unit**2
     variance = max(deviance / n, least) if joint else variance
 
     def weigh(coef: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         norms = design.group_norms(coef, q)
-        norms = np.maximum(norms, _TINY * variance ** (1 / q)) if q > 1 else norms
+        norms = np.maximum(norms, TINY * variance ** (1 / q)) if q > 1 else norms
         with np.errstate(over="ignore"):
             return norms, em_weights(prior, norms**q / variance, sizes)
 
@@ -181,41 +182,52 @@ def em_map(
     return MAPResult(coef, float(intercept), noise, np.array(objective), converged, problem.schema)
 
 
-class _WeightedProblem:
+class WeightedProblem:
     """Step 2: minimises the mean loss plus Σ factor ‖b‖_q^power / power, from the last answer."""
 
     def __init__(self, design: Columns, q: float, coef: np.ndarray) -> None:
-        self.design, self.q = design, q
-        self.coef, self.converged = coef, True
-        self.intercept = design.first_intercepts()[0]
+        self.design, self.q, self.converged = design, q, True
+        self.intercept = design.first_intercepts().reshape(design.problem.family.axes)
         self._solver: Solver | None = None
+        self.move_to(coef)
+
+    def move_to(self, coef: np.ndarray) -> None:
+        """Start the next solution from these coefficients."""
+        # A lasso has one minimum, which is nearer to zero than to a dense start.
+        self.coef, self._moved = coef, self.q != 1
 
     def __call__(self, factors: np.ndarray, powers: np.ndarray) -> tuple[np.ndarray, float]:
         """Return the coefficients and the deviance: the sum of squares, if Gaussian."""
         problem = self.design.problem
-        (n, p), columns = problem.shape, np.arange(problem.shape[1])
+        n, p = problem.shape
         if p > n and (powers == 2).all() and not (problem.is_sparse or problem.family.coupled):
             ridges = self.design.ridges[problem.groups]
             factors = np.where(problem.penalized, factors[problem.groups], ridges)
             point = wide_ridge(problem, factors, np.append(self.coef, self.intercept))
             report = np.ones(1), np.ones(1, dtype=bool), np.empty((1, 0))
-            fits = Fits(columns, point[None, :-1], point[-1:], *report)
+            self._keep(Fits(np.arange(p), point[None, :-1], point[-1:], *report))
         else:
-            # The solver's tolerance is relative to the strength, so that gets a gradient's size.
-            strength = self.design.gradient_scale * problem.norms.max(initial=1e-300)
-            with np.errstate(over="ignore"):
-                penalty = power_penalty(self.q, powers, factors / strength, 1.0)
-            if self._solver is None:
-                self._solver = Solver(self.design, penalty, 100_000)
-                # A lasso has one minimum, which is nearer to zero than to a dense start.
-                if self.q != 1:
-                    self._solver.restart(penalty, (columns, self.coef, self.intercept))
-            self._solver.use(penalty)
-            fits = self._solver.solve(np.array([strength]), TIGHT)
-        self.coef = np.zeros(p)
-        self.coef[fits.columns] = fits.coef[0]
+            self.solve(factors, powers)
+        return self.coef, mean_deviance(problem, self._fits)[0] * problem.weights.sum()
+
+    def solve(self, factors: np.ndarray, powers: np.ndarray, tol: float = TIGHT) -> np.ndarray:
+        """Return the coefficients, from the solver of the paths."""
+        # The solver's tolerance is relative to the strength, so that gets a gradient's size.
+        strength = self.design.gradient_scale * self.design.problem.norms.max(initial=1e-300)
+        with np.errstate(over="ignore"):
+            penalty = power_penalty(self.q, powers, factors / strength, 1.0)
+        self._solver = self._solver or Solver(self.design, penalty, 100_000)
+        if self._moved:
+            start = np.arange(self.coef.shape[-1]), self.coef, self.intercept
+            self._solver.restart(penalty, start)
+        self._solver.use(penalty)
+        self._keep(self._solver.solve(np.array([strength]), tol))
+        return self.coef
+
+    def _keep(self, fits: Fits) -> None:
+        self._fits, self.coef, self._moved = fits, np.zeros(self.coef.shape), False
+        self.coef[..., fits.columns] = fits.coef[0]
         self.intercept, self.converged = fits.intercept[0], fits.converged[0]
-        return self.coef, mean_deviance(problem, fits)[0] * problem.weights.sum()
 
 
 def _total_penalty(prior: ShrinkagePrior, coef: np.ndarray, groups: np.ndarray) -> float:
@@ -223,7 +235,7 @@ def _total_penalty(prior: ShrinkagePrior, coef: np.ndarray, groups: np.ndarray) 
         return 0.0
     terms = prior.penalty(coef, groups)
     if (poles := terms == -np.inf).any():
-        terms[poles] = prior.penalty(np.full(len(coef), _TINY), groups)[poles]
+        terms[poles] = prior.penalty(np.full(len(coef), TINY), groups)[poles]
     return float(terms.sum())
 
 

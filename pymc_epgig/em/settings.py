@@ -14,7 +14,7 @@ def check_prior(prior: Any) -> ShrinkagePrior:
     if not isinstance(prior, ShrinkagePrior):
         raise TypeError(
             f"prior must be a ShrinkagePrior, such as pymc_epgig.priors.laplace(), not {prior!r}. "
-            "A prior that learns its own shape is for sampling only. Leave prior out of a MAP fit."
+            "For the mode under a prior that learns its own shape, use find_map(build_model(X, y))."
         )
     if prior.q > 2:
         raise ValueError(f"EM needs a prior with q at most 2, but q is {prior.q}.")

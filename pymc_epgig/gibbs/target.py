@@ -79,10 +79,11 @@ class Target:
             "parameters": (len(model.family.start()) - model.family.scaled,),
         }
 
-    def to_user(self, rng: np.random.Generator, rows: np.ndarray) -> np.ndarray:
+    def to_user(self, rng: np.random.Generator | None, rows: np.ndarray) -> np.ndarray:
         """Return the draws, laid out by ``model.shapes``, for rows that hold a chain's positions.
 
-        ``rng`` draws the features that the data say nothing of from their prior.
+        ``rng`` draws the features that the data say nothing of from their prior. Without it
+        they are 0.
         """
         model, family, y_scale = self.model, self.model.family, self.model.problem.y_scale
         position, basis = split_row(rows, self.position_shapes), self.design.basis
@@ -144,11 +145,11 @@ class Target:
         s = np.append(s, np.divide(values.get("random_sd", []), y_scale))
         return Position(np.append(coef, levels), Scales(sigma, s, shape), parameters)
 
-    def _effects(self, rng: np.random.Generator, coef: np.ndarray) -> np.ndarray:
+    def _effects(self, rng: np.random.Generator | None, coef: np.ndarray) -> np.ndarray:
         """Return the coefficient of every feature, in the user's units."""
         unit, mix, features = self.model.unit, self.model.free[0], self.columns.features
-        shrunk, effects = len(features) - len(mix), np.empty((*coef.shape[:2], len(unit)))
-        if len(features) < len(unit):
+        shrunk, effects = len(features) - len(mix), np.zeros((*coef.shape[:2], len(unit)))
+        if rng is not None and len(features) < len(unit):
             rng.standard_normal(out=effects)
         effects[..., features[:shrunk]] = coef[..., :shrunk]
         effects[..., features[shrunk:]] = coef[..., shrunk:] @ mix.T

@@ -73,25 +73,32 @@ def _reads_regression(variable: TensorVariable, model: pm.Model, built: Built) -
 
 
 def gibbs_target(model: pm.Model, *, alone: bool) -> Target:
+    """Return the :func:`built_target`, if the Gibbs sampler can take it."""
+    remedy = "Use pm.sample, which samples any model."
+    target = built_target(model, "The Gibbs sampler", remedy, alone=alone)
+    target.model.require_few_classes()
+    return target
+
+
+def built_target(model: pm.Model, user: str, remedy: str, *, alone: bool) -> Target:
     """Return the target that a model still describes, or raise an error that says what differs.
 
-    Other variables are allowed unless the sampler runs ``alone``, if they leave its target as is.
+    Other variables are allowed unless the ``user`` runs ``alone``, if they leave its target as is.
     """
     if not isinstance(model, pm.model.core.BaseModel):
         raise TypeError(f"model must be the result of build_model, not {type(model).__name__}.")
-    built, remedy = getattr(model, "_epgig", None), "Use pm.sample, which samples any model."
+    built = getattr(model, "_epgig", None)
     if built is None:
         raise ValueError(
-            f"The Gibbs sampler needs the model that build_model returned: pass that, not a copy "
+            f"{user} needs the model that build_model returned: pass that, not a copy "
             f"or a model around it. {remedy}"
         )
     if changed := [v.name for v, now in _digests(built.data).items() if now != built.data[v]]:
         raise ValueError(
             f"The data {changed} changed after build_model, which sets the prior from them. "
-            "Build a new model for the Gibbs sampler, or use pm.sample."
+            f"{user} needs a new model. {remedy}"
         )
     added = [v for v in model.basic_RVs + model.potentials if v not in built.variables]
     if names := [v.name for v in added if alone or _reads_regression(v, model, built)]:
-        raise ValueError(f"The Gibbs sampler does not cover {names}, added to the model. {remedy}")
-    built.target.model.require_few_classes()
+        raise ValueError(f"{user} does not cover {names}, added to the model. {remedy}")
     return built.target

@@ -145,6 +145,12 @@ def build_model(
     description.separation.warn()
     parts["events"] = problem.family.censored or None
     spec = ModelSpec.of(description, tuple(name for name in PARTS if parts[name] is not None))
+    return model_of(description, spec)
+
+
+def model_of(description: Description, spec: ModelSpec) -> pm.Model:
+    """Return the PyMC model of a description."""
+    problem = description.problem
     coords = {"feature": problem.schema.feature_names, DIMENSION: [spec.to_json()]}
     coords |= spec.labels
     if problem.schema.grouped:

@@ -182,10 +182,14 @@ def interval(values: np.ndarray, prob: float | None, kind: str | None) -> dict[s
 
 
 def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
-    """Return an estimator's coefficients in the order of some draws; fit one if ``em`` is True."""
+    """Return the coefficients of a point or a fit, in the order of some draws.
+
+    If ``em`` is True, an estimator is fitted to the training rows.
+    """
     from sklearn.utils.validation import check_is_fitted
 
     from pymc_epgig.em import estimator_for
+    from pymc_epgig.em.algorithm import MAPResult
 
     spec, schema = draws.spec, draws.spec.schema
     kind = estimator_for(spec.family)
@@ -195,19 +199,32 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
         em = kind(prior)
         em._fit_problem(spec.bind(Rows.read(idata)).problem)
         return em.coef_.reshape(shape)[..., draws.features]
-    if not isinstance(em, kind):
-        raise TypeError(f"em must be True or a fitted {kind.__name__}, not {type(em).__name__}.")
-    check_is_fitted(em)
-    if set(em.schema_.classes or ()) != set(schema.classes or ()):
-        raise ValueError(f"em has the classes {em.schema_.classes}, but idata {schema.classes}.")
-    names = pd.Index(em.feature_names_)
+    if isinstance(em, Mapping):
+        if np.shape(em.get("coef", ())) != shape[::-1]:
+            raise ValueError(
+                f"em must be a point of idata's model, with a 'coef' of shape {shape[::-1]}."
+            )
+        return np.transpose(em["coef"])[..., draws.features]
+    if isinstance(em, MAPResult):
+        coef, own = em.coef, em.schema
+    elif isinstance(em, kind):
+        check_is_fitted(em)
+        coef, own = em.coef_, em.schema_
+    else:
+        raise TypeError(
+            f"em must be True or a fitted {kind.__name__}, or else come from find_map or em_map, "
+            f"not {type(em).__name__}."
+        )
+    if set(own.classes or ()) != set(schema.classes or ()):
+        raise ValueError(f"em has the classes {own.classes}, but idata {schema.classes}.")
+    names = pd.Index(own.feature_names)
     if odd := names.symmetric_difference(schema.feature_names).tolist():
         raise ValueError(
             f"em and idata must have the same features, but only one has {listing(odd)}."
         )
-    if em.coef_.size != np.prod(shape):
+    if coef.size != np.prod(shape):
         raise ValueError(f"em must be a fit of the same family as idata, {spec.family.name}.")
-    coef, classes = em.coef_.reshape(shape)[..., names.get_indexer(draws.names)], em.schema_.classes
+    coef, classes = coef.reshape(shape)[..., names.get_indexer(draws.names)], own.classes
     # The estimator ignores a categorical response's own order, which the builder follows.
     if not classes or classes == schema.classes:
         return coef

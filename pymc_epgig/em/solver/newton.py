@@ -69,6 +69,8 @@ class Likelihood(NamedTuple):
         Those of the family, which are kept at their maximum likelihood as the fit moves.
     work : ndarray
         The workspace of ``refit``.
+    pseudo_precision : float
+        If it is not 0, the last row has no weight, and its predictor a normal prior about 0.
     """
 
     ordered: bool
@@ -80,6 +82,7 @@ class Likelihood(NamedTuple):
     response: Response
     parameters: np.ndarray
     work: np.ndarray
+    pseudo_precision: float = 0.0
 
 
 class Newton(NamedTuple):
@@ -305,6 +308,10 @@ def _linearize(
     # A family's kernel may take the number of rows from these, so their sums are cut off.
     slopes, weights = state[: classes * n], loss.weights[: classes * n]
     value = derivatives(model.kernels, response, model.parameters, linear, slopes, weights)
+    if model.pseudo_precision:
+        for i in range(n - 1, classes * n, n):
+            slopes[i], weights[i] = -model.pseudo_precision * linear[i], model.pseudo_precision
+            value += slopes[i] * linear[i] / 2
     shares, damping = response.weights, _DAMPING / model.unit
     # Two classes that move apart meet up to twice the curvature that each does alone.
     stiffness = dispersion
