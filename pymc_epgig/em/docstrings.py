@@ -40,7 +40,7 @@ SECTIONS = """
         Each level gets a normal intercept, and a new level is predicted with 0. The fitted
         estimator holds the levels' labels, in ``random_effects_``, until ``drop_labels()``.
     missing : {"error", "fill"}
-        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
+        ``"fill"`` predicts each missing number from the rest of its row, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
     cv : int, splitter or iterable of (train, test) pairs
         A number gives shuffled folds, stratified for classes and events, which do not depend on

@@ -132,7 +132,7 @@ def em_path(
         Such as ``[("arm", "age")]``. The products of each pair's centred columns form the group
         ``arm:age``, which is shrunk unless ``unpenalized`` names the pair and both its columns.
     missing : {"error", "fill"}
-        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
+        ``"fill"`` predicts each missing number from the rest of its row, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
     sample_weight : array-like of shape (n,), optional
         Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.

@@ -87,7 +87,7 @@ def build_model(
         Such as ``[("arm", "age")]``. The products of each pair's centred columns form the group
         ``arm:age``, which is shrunk unless ``unpenalized`` names the pair and both its columns.
     missing : {"error", "fill"}
-        ``"fill"`` puts the training mean in a column's gaps, and adds the indicator
+        ``"fill"`` predicts each missing number from the rest of its row, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level.
     expected_nonzero : float, optional
         A guess at how many coefficients are non-zero. It centres the prior of the sparsity, which

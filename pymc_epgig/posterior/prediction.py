@@ -17,6 +17,7 @@ from pymc_epgig.data.input.response import read_numbers, read_offset
 from pymc_epgig.families import Response
 from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
+from pymc_epgig.posterior.gaps import add_doubt
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
 from pymc_epgig.posterior.survival import bounded, read_baseline, survival
 
@@ -41,7 +42,8 @@ def predict(
         Rows in the units of the fit. A data frame's columns are matched by name, and those that
         the model does not use are ignored. A value far outside the training range draws a warning.
         It needs any grouping columns. A known level gets its own random intercept, and a new one
-        a draw from the population, which all its rows share.
+        a draw from the population, which all its rows share. With ``missing="fill"``, a missing
+        number is drawn given the rest of its row, which widens that row's intervals.
     offset : float or array-like of shape (n,), optional
         A known part of each row's linear predictor. It is required if the model had one.
         That of a multinomial model has a column for each class: in a data frame by name, and else
@@ -52,7 +54,7 @@ def predict(
         Where a Cox model's survival curves are wanted. By default, up to 50 round steps over the
         follow-up. After it nothing is known, so survival is NaN, with a warning.
     random_seed : int, SeedSequence, Generator or RandomState, optional
-        For the noise in ``y`` or in a baseline hazard, and for the effects of new levels.
+        For the noise in ``y`` or in a baseline hazard, for new levels, and for missing numbers.
 
     Returns
     -------
@@ -81,7 +83,8 @@ def predict(
     """
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
     levels = read_levels(draws, X_new)
-    family, X = draws.family, draws.spec.schema.encode_features(X_new, draws.features)
+    inputs = draws.spec.schema.read_inputs(X_new, draws.features)
+    family, X = draws.family, draws.spec.schema.design_of(inputs, draws.features)
     warn_of_absent_levels(draws, X_new)
     index = X_new.index if is_pandas_dataframe(X_new) else None
     response = _read_rows(draws.spec, X.shape[0], index, offset=offset, trials=trials)
@@ -106,6 +109,7 @@ def predict(
     )
     draws, levels = predict_levels(draws, levels, rng)
     linear = draws.at(Rows(X, response._replace(levels=levels)))
+    add_doubt(linear, draws, inputs, rng)
     linear += response.offsets
     if offset is not None:
         family.check_offset(response.offsets, linear, "row {}".format)

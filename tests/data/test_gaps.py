@@ -30,7 +30,9 @@ def X():
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_the_design_is_that_of_scikit_learns_imputer(X, kind):
+def test_with_no_links_the_design_is_that_of_scikit_learns_imputer(X, kind):
+    # These rows are too few for a regression.
+    X = X[:9]
     given, new = kind(X.copy()), np.array([[np.nan] * 4, [1, np.nan, 0, 2]])
     problem, imputer = fill(given), SimpleImputer(add_indicator=True).fit(X)
     schema, order = Schema.from_json(problem.schema.to_json()), [0, 4, 1, 2, 5, 3]

@@ -77,8 +77,9 @@ def test_a_fold_learns_it_from_its_own_rows_after_their_fills(kind):
     problem = prepare(kind(X.to_numpy()), y, family="gaussian", missing="fill", products=[(0, 2)])
     fold = problem.reweighted(1.0 * train)
     assert fold.is_sparse == (kind is sparse.csr_array)
-    expected = by_hand(X.fillna(X[train].mean()), X[train])
-    assert_allclose(sparse.csr_array(fold.raw).toarray()[:, :4], expected)
+    X[:] = prepare(X[train], y[train], family="gaussian", missing="fill").schema.encode(X)[:, :3]
+    expected = by_hand(X, X[train])
+    assert_allclose(sparse.csr_array(fold.raw).toarray()[:, :4], expected, atol=1e-12)
 
 
 def test_gibbs_finds_it_and_a_saved_result_keeps_it(tmp_path, monkeypatch):

@@ -109,7 +109,7 @@ def test_an_indicator_goes_with_its_column(idata):
 def test_a_file_without_data_predicts_alike_and_holds_no_rows_value(idata, tmp_path):
     eg.without_data(idata).to_netcdf(tmp_path / "fit.nc")
     saved, X = xr.load_datatree(tmp_path / "fit.nc"), simulate()[0].assign(lone=np.nan)
-    before, after = (eg.predict(d, X).predictions["mean"] for d in (idata, saved))
+    before, after = (eg.predict(d, X, random_seed=0).predictions["mean"] for d in (idata, saved))
     np.testing.assert_allclose(before, after)
     pd.testing.assert_frame_equal(eg.shapes(saved), eg.shapes(idata))
     before, after = (d["constant_data"]["epgig_record"].item() for d in (idata, saved))

@@ -2,12 +2,13 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, ClassVar, NamedTuple, Self
 
 import numpy as np
 
 from pymc_epgig.data.input.tables import Label, Table
+from pymc_epgig.data.terms.doubt import Doubt
 from pymc_epgig.linalg.matrices import Matrix
 
 #: The positions of some columns of the table that was fitted.
@@ -80,16 +81,27 @@ class Inputs(NamedTuple):
         The rows as they came, and with their missing numbers filled.
     positions : ndarray of int
         The position of each of their columns, in rising order. A submodel's rows may lack some.
+    doubt : Doubt or None
+        The distribution of the numbers that were filled, if any were.
     """
 
     given: Table
     filled: Table
     positions: np.ndarray
+    doubt: Doubt | None = None
 
     @classmethod
     def of(cls, table: Table, positions: np.ndarray | None = None) -> Self:
         """Take a table that has all the columns of the fit, or those at some positions."""
         return cls(table, table, np.arange(table.shape[1]) if positions is None else positions)
+
+    def imputed(self, rng: np.random.Generator) -> Self:
+        """Return the rows as if they had come with a random draw in each gap."""
+        if self.doubt is None:
+            return self
+        numbers, columns = self.filled.numbers.copy(), self.positions[self.filled.numeric]
+        numbers[self.doubt.rows, columns.searchsorted(self.doubt.columns)] = self.doubt.draw(rng)
+        return self.of(replace(self.given, numbers=numbers), self.positions)
 
     def numbers(self, columns: Positions, *, filled: bool = True) -> Matrix:
         """Return some numeric columns, sparse if the table is. Never write to them."""
@@ -169,6 +181,10 @@ class Term(ABC):
     def fill(self, inputs: Inputs) -> Inputs:
         """Return the inputs with any gaps filled that this term is there to fill."""
         return inputs
+
+    def helpful(self, inputs: Inputs) -> Positions:
+        """Return the further columns that would help with some rows, but are not required."""
+        return ()
 
     def restore(self, table: Table, X: Matrix, features: np.ndarray) -> Table:
         """Return a table with whatever this term's features of a design tell of its inputs."""

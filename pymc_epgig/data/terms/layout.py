@@ -148,6 +148,14 @@ class Layout:
         """The columns that any term reads, in rising order."""
         return np.unique(np.concatenate([term.inputs for term in self.terms])).astype(np.intp)
 
+    def features_reading(self, columns: np.ndarray) -> np.ndarray:
+        """Return a mask of the features that depend on any of some columns."""
+        reading = np.zeros(len(self.feature_columns), dtype=bool)
+        for term, places in zip(self.terms, self.places, strict=True):
+            read = np.isin(term.inputs, columns)
+            reading[places] = read if term.columnwise else read.any()
+        return reading
+
     def sum_by_column(self, values: np.ndarray) -> np.ndarray:
         """Take a value for each feature; return each column's sum over those that read it."""
         sums = np.zeros(self.n_columns)

@@ -2,39 +2,62 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import Self
 
 import numpy as np
 from scipy import sparse
 
 from pymc_epgig._runtime.memory import require_memory
-from pymc_epgig.data.input.tables import Table
-from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
+from pymc_epgig.data.input.tables import Label, Table
+from pymc_epgig.data.terms.base import Features, Inputs, Positions, Request, Term
 from pymc_epgig.data.terms.bounds import power_above
+from pymc_epgig.data.terms.doubt import Doubt
 from pymc_epgig.data.terms.factors import suffix_of
-from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.data.terms.network import Conditional, Network
+from pymc_epgig.data.terms.parents import FEWEST, find_parents
+from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.linalg.moments import column_extremes, column_moments
 
-#: The mean of fewer values says too much about each of them to be shared with a fit.
-FEWEST = 5
+#: Of a sparse table, the fullest columns are made dense to predict each other, up to so many cells.
+MOST_DENSE_CELLS = 2**24
+#: The standardised regressions are kept to so many decimals, which makes a saved fit short.
+DECIMALS = 6
 
 
 @dataclass(frozen=True)
 class Fill(Term):
-    """The means that fill the numeric columns' gaps, and an indicator of each column's gaps.
+    """The expected value of each missing number, and an indicator of each column's gaps.
+
+    The values come from a :class:`Network`, which never sees y. Its nodes are numbered as the
+    columns are, and the indicators of levels follow them. It leaves out those that have no link.
 
     Attributes
     ----------
     gaps : tuple of int
         The columns that had gaps in the training rows, and so have an indicator, in rising order.
-    values : tuple of float
-        The fill of every column, since new rows may have gaps anywhere.
+    values, sds : tuple of float
+        The mean and sd of every column, since new rows may have gaps anywhere. A fit of release
+        0.2 has no sds, and fills with the means alone.
+    labelling : tuple of int
+        The columns that only label the rows, and so predict nothing.
+    indicators : tuple
+        The column, the level and its share of the rows, for each level that is not rare.
+    nodes : tuple
+        The number, the intercept and the residual sd of each linked node, in standardised units.
+    links : tuple
+        The positions in ``nodes`` of a child and of its parent, and the slope.
     """
 
     kind, columnwise = "fill", True
 
     gaps: tuple[int, ...]
     values: tuple[float, ...] = field(default=(), repr=False)
+    sds: tuple[float, ...] = field(default=(), repr=False)
+    labelling: tuple[int, ...] = field(default=(), repr=False)
+    indicators: tuple[tuple[int, Label | None, float], ...] = field(default=(), repr=False)
+    nodes: tuple[tuple[int, float, float], ...] = field(default=(), repr=False)
+    links: tuple[tuple[int, int, float], ...] = field(default=(), repr=False)
 
     @classmethod
     def find(cls, request: Request) -> list[Self]:
@@ -43,7 +66,7 @@ class Fill(Term):
         if table.missing != "fill":
             return []
         counts = gaps_of(table.numbers)[request.weights > 0].sum(axis=0)
-        return [cls(tuple(table.numeric[counts > 0].tolist()))]
+        return [cls(tuple(table.numeric[counts > 0].tolist()), labelling=tuple(request.labelling))]
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -60,19 +83,117 @@ class Fill(Term):
         return Features([suffix_of(None)] * len(self.gaps))
 
     def learn(self, inputs: Inputs, weights: np.ndarray) -> Self:
-        """Find the means: at first of all the columns, and in a fold of those that have gaps."""
-        if self.values:
-            values, columns = np.array(self.values), np.array(self.gaps, dtype=np.intp)
-        else:
-            values, columns = np.zeros(inputs.given.shape[1]), inputs.given.numeric
-        values[columns] = find_fills(inputs.numbers(columns, filled=False), weights)
-        return replace(self, values=tuple(values.tolist()))
+        """Fit the network: at first for all the columns, and in a fold for those that have gaps."""
+        table, in_fold = inputs.given, bool(self.values)
+        values, sds = np.zeros((2, table.shape[1]))
+        values[table.numeric], sds[table.numeric] = known_moments(table.numbers, weights)
+        if in_fold and not self.sds:
+            return replace(self, values=tuple(values.tolist()))
+        sds[list(self.labelling)] = 0.0
+        factors = sorted(table.labels.keys() - self.labelling)
+        indicators = tuple(found for j in factors for found in _common_levels(table, j, weights))
+        moments = tuple(values.tolist()), tuple(sds.tolist())
+        unlinked = type(self)(self.gaps, *moments, self.labelling, indicators)
+        return unlinked._linked(inputs, weights, in_fold)
+
+    def _linked(self, inputs: Inputs, weights: np.ndarray, only_gaps: bool) -> Self:
+        """Return the term with the links that some rows support."""
+        columns = _affordable(inputs.given)
+        columns = columns[np.take(self.sds, columns) > 0]
+        nodes = np.append(len(self.values) + np.arange(len(self.indicators)), columns)
+        if not len(columns):
+            return self
+        rows = np.flatnonzero(weights)
+        Z = self._standardized(inputs, rows, nodes)
+        # Indicators come first, then complete columns. So a gap's fill needs no regression of them.
+        tiers = 1 * (nodes < len(self.values)) + np.isin(nodes, self.gaps)
+        links = find_parents(Z, weights[rows], tiers, tiers >= (2 if only_gaps else 1))
+        if not links.nnz:
+            return self
+        kept = np.unique(links.nonzero())
+        kept = kept[np.argsort(nodes[kept])]
+        network = Network.fit(Z[:, kept], weights[rows], links[kept][:, kept])
+        slopes = network.slopes.tocoo()
+        return replace(
+            self,
+            nodes=_records(nodes[kept], network.intercepts, network.sds),
+            links=_records(slopes.row, slopes.col, slopes.data),
+        )
 
     def fill(self, inputs: Inputs) -> Inputs:
-        """Put each column's mean in its gaps."""
+        """Put in each gap its expected value, given the rest of its row."""
         table = inputs.filled
-        numbers = filled(table.numbers, np.take(self.values, inputs.positions[table.numeric]))
-        return inputs._replace(filled=replace(table, numbers=numbers))
+        columns = inputs.positions[table.numeric]
+        numbers = filled(table.numbers, np.take(self.values, columns))
+        if numbers is table.numbers or not self.sds:
+            return inputs._replace(filled=replace(table, numbers=numbers))
+        # An infinite value would spread to the gaps of its row, and then be blamed on them.
+        table.require_finite()
+        rows, places = gaps_of(table.numbers).nonzero()
+        order = np.lexsort((places, rows))
+        rows, places = rows[order], places[order]
+        doubt = self._doubt(inputs, rows, columns[places])
+        numbers[rows, places] = doubt.fills
+        return inputs._replace(filled=replace(table, numbers=numbers), doubt=doubt)
+
+    def _doubt(self, inputs: Inputs, rows: np.ndarray, columns: np.ndarray) -> Doubt:
+        """Return the distribution of the gaps at some places, which are in order."""
+        means, sds = np.take(self.values, columns), np.take(self.sds, columns)
+        linked = np.isin(columns, self._numbers)
+        if not linked.any():
+            return Doubt(rows, columns, means, means, sds, linked, None, rows[:0])
+        # The columns that a submodel's rows lack are gaps too, and are integrated out.
+        needed = self._network.ancestors(np.isin(self._sources[self._numbers], inputs.positions))
+        nodes, (some, own_rows) = self._numbers[needed], np.unique_inverse(rows[linked])
+        joint = Conditional(self._network.take(needed), self._standardized(inputs, some, nodes))
+        cells = own_rows * len(nodes) + nodes.searchsorted(columns[linked])
+        places = np.searchsorted(joint.rows * len(nodes) + joint.columns, cells)
+        fills = means.copy()
+        fills[linked] += sds[linked] * joint.mean()[places]
+        return Doubt(rows, columns, fills, means, sds, linked, joint, places)
+
+    def _standardized(self, inputs: Inputs, rows: np.ndarray, nodes: np.ndarray) -> np.ndarray:
+        """Return some nodes' values. They are NaN for a rare level, and for a column not given."""
+        require_memory(
+            100 * len(rows) * len(nodes),
+            f"Filling the gaps of {len(rows):,} rows from {len(nodes):,} columns",
+            "Screen the columns, or pass fewer rows at a time.",
+        )
+        Z, sources = np.full((len(rows), len(nodes)), np.nan), self._sources[nodes]
+        given, numeric = np.isin(sources, inputs.positions), nodes < len(self.values)
+        Z[:, given & numeric] = dense(inputs.numbers(nodes[given & numeric], filled=False)[rows])
+        for j in np.unique(sources[given & ~numeric]).tolist():
+            own = np.flatnonzero(self._sources == j)[1:]
+            levels = [self.indicators[node - len(self.values)][1] for node in own]
+            labels = inputs.given.read_labels(int(inputs.positions.searchsorted(j)))
+            codes = labels.find(levels)[rows, None]
+            Z[:, sources == j] = np.where(codes < 0, np.nan, own[codes] == nodes[sources == j])
+        shares = np.array([share for _, _, share in self.indicators])
+        Z -= np.append(self.values, shares)[nodes]
+        Z /= np.append(self.sds, np.sqrt(shares * (1 - shares)))[nodes]
+        return Z
+
+    @cached_property
+    def _sources(self) -> np.ndarray:
+        """The column behind each number that a node can have."""
+        return np.array([*range(len(self.values)), *(j for j, _, _ in self.indicators)])
+
+    @cached_property
+    def _numbers(self) -> np.ndarray:
+        """The numbers of the linked nodes, in rising order."""
+        return np.array([number for number, _, _ in self.nodes], dtype=np.intp)
+
+    @cached_property
+    def _network(self) -> Network:
+        _, intercepts, sds = np.transpose(self.nodes)
+        children, parents, slopes = zip(*self.links, strict=True)
+        return Network(
+            sparse.csr_array((slopes, (children, parents)), 2 * sds.shape), intercepts, sds
+        )
+
+    def helpful(self, inputs: Inputs) -> Positions:
+        """Return the linked columns, if the rows have a gap to fill."""
+        return self._sources[self._numbers] if gaps_of(inputs.given.numbers).sum() else ()
 
     def transform(self, inputs: Inputs) -> Matrix:
         """Return the indicators."""
@@ -120,13 +241,15 @@ def filled(X: Matrix, fills: np.ndarray) -> Matrix:
     return X
 
 
-def find_fills(X: Matrix, weights: np.ndarray) -> np.ndarray:
-    """Return the weighted mean of each column's values, or 0 if no row of any weight has one.
+def known_moments(X: Matrix, weights: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return the weighted mean and sd of each column's values: 0 if no row of any weight has one.
+
+    Those of very few values are rounded.
 
     Examples
     --------
-    >>> find_fills(np.array([[1, 2, np.nan, 3, 4, 5, 99]]).T, np.array([1, 1, 1, 1, 1, 1, 0]))
-    array([3.])
+    >>> known_moments(np.array([[1, 3, np.nan, 4, 5, 7, 99]]).T, np.array([1, 1, 1, 1, 1, 1, 0]))
+    (array([4.]), array([2.]))
     """
     counted, gaps = weights > 0, gaps_of(X)
     greatest = column_extremes(filled(X, np.full(X.shape[1], -np.inf)), counted)[1]
@@ -136,9 +259,41 @@ def find_fills(X: Matrix, weights: np.ndarray) -> np.ndarray:
     # NumPy's product would first turn the mask into floats.
     lost = weights @ gaps if sparse.issparse(X) else np.einsum("i,ij->j", weights, gaps)
     share = np.where(count > 0, 1 - lost / weights.sum(), 1.0)
-    fills = origin + (column_moments(X, weights)[0] - origin) / share.clip(np.finfo(float).eps)
+    share, (mean, variance) = share.clip(np.finfo(float).eps), column_moments(X, weights)
+    shift = (mean - origin) / share
+    with np.errstate(all="ignore"):
+        sds = np.sqrt(variance / share - (1 - share) * shift**2)
+    # Values that are too large to square are refused later, by name.
+    fills, sds = origin + shift, np.where((variance > 0) & np.isfinite(sds), sds, 0.0)
     spread = origin - column_extremes(X, counted)[0]
     few = (count < FEWEST) & (spread > 0)
     step = power_above(spread[few])
-    fills[few] = step * np.round(fills[few] / step)
-    return fills
+    fills[few], sds[few] = step * np.round(fills[few] / step), step / 2
+    return fills, sds
+
+
+def _common_levels(
+    table: Table, j: int, weights: np.ndarray
+) -> list[tuple[int, Label | None, float]]:
+    """Return the entries of ``Fill.indicators`` for a column: none, unless it has two."""
+    labels = table.read_labels(j)
+    names = sorted({*table.labels[j], None}, key=str)
+    codes = labels.find(names)
+    common = np.flatnonzero(np.bincount(codes[weights > 0]) >= FEWEST)
+    totals = np.bincount(codes, weights)[common]
+    shares = (totals / totals.sum()).tolist()
+    found = [(j, names[k], share) for k, share in zip(common, shares, strict=True)]
+    return found if len(found) > 1 else []
+
+
+def _affordable(table: Table) -> np.ndarray:
+    """Return the numeric columns, or of a large sparse table those with the most entries."""
+    if not sparse.issparse(X := table.numbers):
+        return table.numeric
+    most = max(MOST_DENSE_CELLS, X.nnz) // X.shape[0]
+    return np.sort(table.numeric[np.argsort(-np.diff(X.indptr), kind="stable")[:most]])
+
+
+def _records(*fields: np.ndarray) -> tuple:
+    """Return a tuple of rounded Python numbers for each entry of some vectors."""
+    return tuple(zip(*(values.round(DECIMALS).tolist() for values in fields), strict=True))

@@ -12,9 +12,10 @@ from scipy import sparse
 
 from pymc_epgig._migrations import upgrade_schema
 from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.labels import name_of, time_dtype
 from pymc_epgig.data.input.reading import read_table
-from pymc_epgig.data.input.tables import Label, Table
+from pymc_epgig.data.input.tables import Label, Table, plain
 from pymc_epgig.data.terms import TERMS
 from pymc_epgig.data.terms.base import Inputs, Term, as_tuples
 from pymc_epgig.data.terms.bounds import Bounds, check_values
@@ -113,7 +114,7 @@ class Schema(Layout):
 
     @cached_property
     def fills(self) -> tuple[float, ...]:
-        """What fills a missing number in each column. If empty, missing values are refused."""
+        """The mean of each column, if missing numbers are filled. If empty, they are refused."""
         return next((fill.values for fill in self.terms_of(Fill)), ())
 
     @property
@@ -146,34 +147,56 @@ class Schema(Layout):
         The result is sparse if ``X`` is, and may share memory with it. ``model`` is for messages.
         Values beyond ``lower`` and ``upper`` draw one warning.
         """
+        return self.design(self.read_inputs(X, model=model))
+
+    def encode_features(self, X: Any, features: np.ndarray) -> Matrix:
+        """Return some features of new rows. A data frame needs only the columns behind them."""
+        return self.design_of(self.read_inputs(X, features), features)
+
+    def read_inputs(
+        self, X: Any, features: np.ndarray | None = None, model: str = "the model"
+    ) -> Inputs:
+        """Read, fill and check new rows, for all the features or for some."""
+        if features is None or len(features) == len(self.feature_columns):
+            inputs = self.fill(self._read_whole(X, model))
+            check_values(inputs.filled, self.lower, self.upper)
+            return inputs
+        used = self.subset(features)[0].inputs
+        if self.columns is None or not is_into_dataframe(X):
+            inputs = self.fill(self._read_whole(X, model))
+        elif len(used):
+            inputs = self.fill(self._read_some(X, used))
+        else:
+            return Inputs.of(Table("X", (), np.empty((len(X), 0))))
+        lower, upper = ({j: ends[j] for j in used if ends} for ends in (self.lower, self.upper))
+        low, high = (tuple(map(ends.get, inputs.positions.tolist())) for ends in (lower, upper))
+        check_values(inputs.filled, low, high)
+        return inputs
+
+    def _read_whole(self, X: Any, model: str) -> Inputs:
         table = self.read(X)
         if table.shape[1] != self.n_columns:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {model} is expecting {self.n_columns} "
                 "features as input."
             )
-        return self._encode(Inputs.of(table), self.lower, self.upper)
+        return Inputs.of(table)
 
-    def encode_features(self, X: Any, features: np.ndarray) -> Matrix:
-        """Return some features of new rows. A data frame needs only the columns behind them."""
-        if np.array_equal(features, np.arange(len(self.feature_columns))):
-            return self.encode(X)
-        narrow, places = self.subset(features)
-        used = narrow.inputs
-        lower, upper = ({j: ends[j] for j in used if ends} for ends in (self.lower, self.upper))
-        if self.columns is None or not is_into_dataframe(X):
-            low, high = (tuple(map(ends.get, range(self.n_columns))) for ends in (lower, upper))
-            return replace(self, lower=low, upper=high).encode(X)[:, features]
-        if not len(used):
-            return np.empty((len(X), 0))
+    def _read_some(self, X: Any, used: np.ndarray) -> Inputs:
+        """Read some columns of a data frame, and any others that it has and that help with them."""
         inputs = Inputs.of(self.read(X, used), used)
-        return narrow._encode(inputs, tuple(lower.values()), tuple(upper.values()))[:, places]
+        names, given = self.columns or (), set(map(plain, column_names(X) or ()))
+        helpful = [j for term in self.terms for j in term.helpful(inputs) if names[j] in given]
+        if not helpful:
+            return inputs
+        positions = np.union1d(used, helpful)
+        return Inputs.of(self.read(X, positions), positions)
 
-    def _encode(self, inputs: Inputs, lower: Bounds, upper: Bounds) -> Matrix:
+    def fill(self, inputs: Inputs) -> Inputs:
+        """Fill the gaps of some rows. To ask what if a column were otherwise, set it afterwards."""
         for term in self.terms:
             inputs = term.fill(inputs)
-        check_values(inputs.filled, lower, upper)
-        return self.design(inputs)
+        return inputs
 
     def learn(self, table: Table, weights: np.ndarray) -> tuple[Self, Inputs]:
         """Fit each term in turn to some rows. Return the new schema, and the rows, filled."""
@@ -227,6 +250,13 @@ class Schema(Layout):
         for term, features in parts:
             design[:, features] = dense(term.transform(inputs))
         return design
+
+    def design_of(self, inputs: Inputs, features: np.ndarray) -> Matrix:
+        """Return some features of filled rows, which need only the columns behind them."""
+        if np.array_equal(features, np.arange(len(self.feature_columns))):
+            return self.design(inputs)
+        narrow, places = self.subset(features)
+        return narrow.design(inputs)[:, places]
 
     def to_dict(self) -> dict[str, Any]:
         """Return the schema as JSON keeps it."""

@@ -88,8 +88,15 @@ class Curve(Term):
         return self.fitted(inputs.values(self.column, filled=False), weights)
 
     def transform(self, inputs: Inputs) -> np.ndarray:
-        """Return the :meth:`basis` of the column."""
-        return self.basis(inputs.values(self.column, filled=False))
+        """Return the :meth:`basis` of the column, and at a gap its expected value."""
+        x = inputs.values(self.column, filled=False)
+        basis = self.basis(x)
+        if inputs.doubt:
+            rows, expected = inputs.doubt.expected(self.basis, self.column)
+            # A caller may have set the column since it was filled.
+            missing = np.isnan(x[rows])
+            basis[rows[missing]] = expected[missing]
+        return basis
 
     def fitted(self, x: np.ndarray, weights: np.ndarray) -> Self:
         """Return a curve of this width for other rows. Features that they cannot support are 0."""
