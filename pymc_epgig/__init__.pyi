@@ -22,6 +22,7 @@ from .hierarchy import shrinkage as shrinkage
 from .mode import find_map as find_map
 from .posterior import Selection as Selection
 from .posterior import credible_sets as credible_sets
+from .posterior import effects as effects
 from .posterior import kfold as kfold
 from .posterior import predict as predict
 from .posterior import select as select

@@ -1,4 +1,5 @@
 from .curves import plot_curves as plot_curves
+from .effects import plot_effects as plot_effects
 from .forest import plot_forest as plot_forest
 from .loadings import plot_loadings as plot_loadings
 from .paths import plot_cv as plot_cv

@@ -39,6 +39,7 @@ def plot_curves(
 
     An effect is on the scale of the linear predictor, and is centred on its mean over the training
     rows, whose values a rug marks. For a result without its rows, the knots stand in for them.
+    :func:`plot_effects` draws a column's effect on the scale of the response.
 
     Parameters
     ----------

@@ -80,7 +80,9 @@ def plot_forest(
     listed = Listed.of(source, by, reference, em_estimate(em, idata, source))
     terms, grouped, estimate = listed.terms, listed.grouped, listed.estimate
     draws, (top, total) = terms.draws, _choose_rows(listed, n_top)
-    levels = listed.references[top] != ""
+    schema = draws.spec.schema
+    indicators = [schema.features_of(factor) for factor in schema.factors]
+    levels = (listed.references[top] != "") & _is_among(draws.features[top], indicators)
     classes = () if grouped or draws.coef.ndim < 4 else draws.spec.schema.classes or ()
 
     def shown(coef: np.ndarray) -> np.ndarray:
@@ -108,7 +110,7 @@ def plot_forest(
     }
     if estimate is not None:
         colour = "k" if classes else "C1"
-        entries["separate EM fit"] = ax.scatter(
+        entries["posterior mode" if isinstance(em, Mapping) else "separate EM fit"] = ax.scatter(
             shown(estimate), rows, 28, colour, marker="x", zorder=4
         )
     if len(apart := np.flatnonzero(terms.unpenalized[top])):

@@ -60,5 +60,5 @@ def add_legend(ax: Axes, handles: Sequence[Artist], labels: Sequence[Any], **sty
 def add_rug(ax: Axes, values: np.ndarray, most: int = 200) -> None:
     """Mark some values along the foot of the axes: if they are many, evenly spaced ranks."""
     marks = np.sort(values)[np.linspace(0, len(values) - 1, min(most, len(values))).astype(int)]
-    style: dict[str, Any] = {"color": "0.3", "alpha": 0.4, "markersize": 10, "scaley": False}
-    ax.plot(marks, np.zeros(len(marks)), "|", transform=ax.get_xaxis_transform(), **style)
+    style: dict[str, Any] = {"color": "0.3", "alpha": 0.4, "markersize": 5, "scaley": False}
+    ax.plot(marks, np.full(len(marks), 0.025), "|", transform=ax.get_xaxis_transform(), **style)

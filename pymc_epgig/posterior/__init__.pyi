@@ -1,5 +1,6 @@
 from .checks import with_predictive as with_predictive
 from .curves import shapes as shapes
+from .marginal.table import effects as effects
 from .prediction import predict as predict
 from .saving import without_data as without_data
 from .selection.submodels import Selection as Selection

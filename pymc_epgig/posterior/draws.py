@@ -52,8 +52,11 @@ class Rows(NamedTuple):
 
     def weighted(self, weights: np.ndarray) -> "Rows":
         """Return the rows with other weights, less those that get none."""
-        kept = np.flatnonzero(weights)
-        return Rows(self.X[kept], self.response._replace(weights=weights).take(kept))
+        return Rows(self.X, self.response._replace(weights=weights)).take(np.flatnonzero(weights))
+
+    def take(self, rows: np.ndarray) -> "Rows":
+        """Return some of the rows."""
+        return Rows(self.X[rows], self.response.take(rows))
 
 
 @dataclass(frozen=True, eq=False)
@@ -202,6 +205,11 @@ class Draws:
     def averaged(self) -> Self:
         """Return the posterior mean, as one draw."""
         return self._map(lambda values: values.mean(axis=(0, 1), keepdims=True))
+
+    def spaced(self, count: int) -> Self:
+        """Return so many evenly spaced draws, as one chain."""
+        kept = np.unravel_index(np.linspace(0, self.size - 1, count).astype(np.intp), self.shape)
+        return self._map(lambda values: values[kept][None])
 
     def _map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
         arrays = {k: getattr(self, k) for k in ("coef", "intercept", "spreads", "effects")}

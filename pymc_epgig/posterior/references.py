@@ -1,7 +1,8 @@
 """The levels of a categorical column, compared with one of them.
 
 Where every level has an indicator, a shift of them all is undone by the intercept. The data say
-nothing of that shift, so only the differences between levels can be reported.
+nothing of that shift, so only the differences between levels can be reported. The same holds along
+each categorical side of an interaction.
 """
 
 from collections.abc import Iterator, Mapping
@@ -14,7 +15,9 @@ from pymc_epgig.data import Schema
 from pymc_epgig.data.input.arguments import positions_of
 from pymc_epgig.data.input.labels import Labels
 from pymc_epgig.data.input.tables import Table, listing
+from pymc_epgig.data.terms import Term
 from pymc_epgig.data.terms.factors import Factor
+from pymc_epgig.data.terms.interactions import Interaction
 from pymc_epgig.posterior.draws import Draws
 
 
@@ -44,49 +47,66 @@ def against_references(draws: Draws, reference: Any) -> tuple[Draws, np.ndarray]
     """
     schema, chosen = draws.spec.schema, _read_references(draws.spec.schema, reference)
     labels = np.full(len(draws.features), "", dtype=object)
-    if not (factors := list(_whole_factors(draws))):
+    if not (sides := list(_sides(draws))):
         return draws, labels
-    coef, sd, renamed = draws.coef.copy(), np.array(draws.spec.feature_sd), {}
-    for factor, places in factors:
+    coef, sd, terms = draws.coef.copy(), np.array(draws.spec.feature_sd), list(schema.terms)
+    for position, factor, places in sides:
         k = chosen.get(factor.column, 0)
-        labels[places] = "missing" if factor.levels[k] is None else str(factor.levels[k])
-        if not factor.has_reference:
-            coef[..., places] -= draws.coef[..., places[[k]]]
+        name = "missing" if factor.levels[k] is None else str(factor.levels[k])
+        labels[places] = np.where(labels[places] == "", name, labels[places] + f":{name}")
+        if len(places) == len(factor.levels):
+            coef[..., places] -= coef[..., places[[k]]]
             sd[draws.features[places[k]]] = 0.0
         elif k > 0:
             # The first level has no feature, so it trades places with the new reference.
+            base = coef[..., places[[k - 1]]]
             coef[..., places[k - 1]] = 0.0
-            coef[..., places] -= draws.coef[..., places[[k - 1]]]
-            levels = list(factor.levels)
-            levels[0], levels[k] = levels[k], levels[0]
-            renamed[id(factor)] = replace(factor, levels=tuple(levels))
-    if renamed:
-        schema = replace(schema, terms=tuple(renamed.get(id(term), term) for term in schema.terms))
+            coef[..., places] -= base
+            terms[position] = _with_first(terms[position], factor, k)
+    if any(new is not old for new, old in zip(terms, schema.terms, strict=True)):
+        schema = replace(schema, terms=tuple(terms))
     spec = replace(draws.spec, schema=schema, feature_sd=tuple(sd.tolist()))
     return replace(draws, spec=spec, coef=coef), labels
 
 
 def without_shifts(draws: Draws) -> Draws:
-    """Return draws in which each factor has the shift that makes the norm of its sizes least."""
-    shifting = [places for factor, places in _whole_factors(draws) if not factor.has_reference]
+    """Return draws whose levels' coefficients sum to 0, wherever every level has one."""
+    shifting = [places for _, factor, places in _sides(draws) if len(places) == len(factor.levels)]
     coef = draws.coef.copy() if shifting else draws.coef
     for places in shifting:
-        if (weights := draws.unit[places] ** 2).any():
-            coef[..., places] -= np.average(coef[..., places], -1, weights, keepdims=True)
+        coef[..., places] -= coef[..., places].mean(axis=-2, keepdims=True)
     return replace(draws, coef=coef)
 
 
-def _whole_factors(draws: Draws) -> Iterator[tuple[Factor, np.ndarray]]:
-    """Yield the factors of several levels, and where their features lie among the draws'.
+def _sides(draws: Draws) -> Iterator[tuple[int, Factor, np.ndarray]]:
+    """Yield a term's position, a factor that it reads, and its features with a row for each level.
 
-    A submodel may hold only some of a factor's. Those are against the other levels already.
+    A submodel may hold only some of a term's features. Those are against the others already.
     """
     schema = draws.spec.schema
+    factors = {factor.column: factor for factor in schema.factors if len(factor.levels) > 1}
     positions = np.full(len(schema.feature_columns), -1)
     positions[draws.features] = np.arange(len(draws.features))
-    for term, features in zip(schema.terms, schema.places, strict=True):
-        if isinstance(term, Factor) and len(term.levels) > 1 and positions[features].min() >= 0:
-            yield term, positions[features]
+    for k, (term, features) in enumerate(zip(schema.terms, schema.places, strict=True)):
+        if not isinstance(term, Factor | Interaction) or (positions[features] < 0).any():
+            continue
+        count = len(term.indicated if isinstance(term, Factor) else term.levels[0])
+        grid = positions[features].reshape(max(count, 1), -1)
+        for column, places in zip(term.inputs, (grid, grid.T), strict=False):
+            if column in factors:
+                yield k, factors[column], places
+
+
+def _with_first(term: Any, factor: Factor, k: int) -> Term:
+    """Return a term that names its features as if a factor's first and k-th levels were swapped."""
+    levels = list(factor.levels)
+    levels[0], levels[k] = levels[k], levels[0]
+    if isinstance(term, Factor):
+        return replace(term, levels=tuple(levels))
+    sides = zip(term.columns, term.levels, strict=True)
+    return replace(
+        term, levels=tuple(tuple(levels[1:]) if j == factor.column else own for j, own in sides)
+    )
 
 
 def _read_references(schema: Schema, reference: Any) -> dict[int, int]:

@@ -1,0 +1,1 @@
+"""Average effects of one column: contrasts, slopes and ratios, in the units of the response."""

@@ -1,0 +1,135 @@
+"""The rows that an effect is averaged over, and those rows with one column set to a value."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+import xarray as xr
+from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
+from scipy import sparse
+
+from pymc_epgig.data import Schema
+from pymc_epgig.data.input.labels import Labels
+from pymc_epgig.data.input.reading import require_aligned
+from pymc_epgig.data.input.tables import Label, Table
+from pymc_epgig.data.input.weights import read_weights
+from pymc_epgig.data.terms import Inputs
+from pymc_epgig.data.terms.bounds import check_values
+from pymc_epgig.families import Response
+from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
+from pymc_epgig.posterior.prediction import _read_rows
+
+
+@dataclass(frozen=True, eq=False)
+class Population:
+    """Some rows as a table, with the draws that predict them.
+
+    Attributes
+    ----------
+    draws : Draws
+        They hold the random effects of these rows' levels.
+    inputs : Inputs
+        The gaps are filled once, from the rows as they were seen. Setting a treatment must not
+        move the fill of a confounder, whose effect would then pass for the treatment's.
+    response : Response
+        The weights, trials, offset and levels of the rows.
+    """
+
+    draws: Draws
+    inputs: Inputs
+    response: Response
+
+    @classmethod
+    def of_training(cls, idata: xr.DataTree, draws: Draws) -> Self:
+        """Recover the training table from its design."""
+        try:
+            X, response = Rows.read(idata)
+        except ValueError as error:
+            raise ValueError(f"{error} Or pass X, the rows to average over.") from None
+        if draws.spreads is not None and draws.effects is None:
+            raise ValueError("idata no longer holds 'random_effect'. Keep it, or pass X.")
+        schema = draws.spec.schema
+        return cls(draws, _filled(schema, Inputs.of(schema.decode(X))), response)
+
+    @classmethod
+    def of_table(
+        cls, draws: Draws, X: Any, rng: np.random.Generator, sample_weight: Any, **given: Any
+    ) -> Self:
+        """Read new rows as :func:`predict` does. ``given`` has their offset and trials."""
+        schema, levels = draws.spec.schema, read_levels(draws, X)
+        inputs = _filled(schema, read_inputs(draws, X))
+        table, used = inputs.given, inputs.positions
+        lower, upper = (
+            tuple(ends[j] for j in used if ends) for ends in (schema.lower, schema.upper)
+        )
+        check_values(inputs.filled, lower, upper)
+        warn_of_absent_levels(draws, X)
+        require_aligned(X=table, sample_weight=sample_weight)
+        index = X.index if is_pandas_dataframe(X) else None
+        response = _read_rows(draws.spec, table.shape[0], index, **given)
+        draws, levels = predict_levels(draws, levels, rng)
+        weights = read_weights(sample_weight, table)
+        return cls(draws, inputs, response._replace(weights=weights, levels=levels))
+
+    def values(self, column: int) -> np.ndarray:
+        """Return a numeric column as it was given, in the rows that count and have a value."""
+        values = self.inputs.values(column, filled=False)
+        return values[(self.response.counts > 0) & ~np.isnan(values)]
+
+    def at_level(self, column: int, level: Label | None) -> Rows:
+        """Return the rows with a categorical column set to one level."""
+        table, j = self.inputs.given, int(self.inputs.positions.searchsorted(column))
+        labels = Labels([level], [level], np.zeros(table.shape[0], dtype=np.intp))
+        table = replace(table, parsed=table.parsed | {j: labels})
+        return self._encoded(self.inputs._replace(given=table))
+
+    def at_values(self, column: int, values: float | np.ndarray) -> Rows:
+        """Return the rows with a numeric column set to one value, or to one for each row."""
+        given, filled, j = self.inputs.given, self.inputs.filled, self.inputs.positions
+        place = int(given.numeric.searchsorted(j.searchsorted(column)))
+        changed = _with_numbers(given, place, values)
+        same = filled.numbers is given.numbers
+        filled = changed if same else _with_numbers(filled, place, values)
+        return self._encoded(self.inputs._replace(given=changed, filled=filled))
+
+    def _encoded(self, inputs: Inputs) -> Rows:
+        schema, features = self.draws.spec.schema, self.draws.features
+        if np.array_equal(features, np.arange(len(schema.feature_columns))):
+            X = schema.design(inputs)
+        else:
+            narrow, places = schema.subset(features)
+            X = narrow.design(inputs)[:, places]
+        return Rows(sparse.csr_array(X) if sparse.issparse(X) else X, self.response)
+
+
+def read_inputs(draws: Draws, X: Any) -> Inputs:
+    """Read the columns of new rows. A data frame needs only those that a submodel uses."""
+    schema, used = draws.spec.schema, np.arange(draws.spec.schema.n_columns)
+    if (
+        len(draws.features) < len(schema.feature_columns)
+        and schema.columns
+        and is_into_dataframe(X)
+    ):
+        used = schema.subset(draws.features)[0].inputs
+    table = schema.read(X, used)
+    if table.shape[1] != len(used):
+        raise ValueError(f"X has {table.shape[1]} columns, but the model has {len(used)}.")
+    return Inputs.of(table, used)
+
+
+def _filled(schema: Schema, inputs: Inputs) -> Inputs:
+    for term in schema.terms:
+        inputs = term.fill(inputs)
+    return inputs
+
+
+def _with_numbers(table: Table, place: int, values: float | np.ndarray) -> Table:
+    """Return a copy of a table with other values at one place among its numeric columns."""
+    if sparse.issparse(numbers := table.numbers):
+        column = sparse.csc_array(np.full(table.shape[0], values)[:, None])
+        numbers = sparse.hstack([numbers[:, :place], column, numbers[:, place + 1 :]], format="csc")
+    else:
+        numbers = numbers.copy(order="K")
+        numbers[:, place] = values
+    return replace(table, numbers=numbers)
