@@ -110,7 +110,7 @@ def require_whole_data(idata: xr.DataTree, spec: ModelSpec) -> None:
 
 def _with_marks_loaded(idata: xr.DataTree) -> xr.DataTree:
     """Load the few numbers that describe a result that was opened with ``chunks``."""
-    if "constant_data" not in idata.children or not idata["constant_data"].chunksizes:
+    if "constant_data" not in idata.children or not idata["constant_data"].dataset.chunksizes:
         return idata
     idata, constants = idata.copy(), idata["constant_data"].to_dataset()
     marks = [name for name in constants if name == VARIABLE or str(name).startswith(AFFECTS)]

@@ -217,6 +217,17 @@ def test_it_goes_through_interactions_whose_rows_are_identified(fit):
         assert table.loc[row, "reference"] == reference
 
 
+def test_setting_a_treatment_leaves_the_fills_of_its_confounder(fit):
+    rng = np.random.default_rng(0)
+    health = rng.standard_normal(200)
+    X = pd.DataFrame({"treated": health + rng.normal(0, 0.5, 200) > 0, "health": health})
+    X.loc[::3, "health"] = np.nan
+    idata = fit(X, health + rng.normal(size=200), missing="fill", unpenalized=["treated"]).idata
+    coef = idata.posterior["coef"].sel(feature="treated")
+    for options in {}, {"X": X}:
+        assert_allclose(eg.effects(idata, "treated", **options).draws.squeeze(), coef, atol=1e-12)
+
+
 def test_a_sparse_design_gives_the_same(fit):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((80, 4)) * (rng.random((80, 4)) < 0.5)

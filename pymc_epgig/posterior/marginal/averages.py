@@ -13,7 +13,7 @@ type Outcome = Callable[[Draws, np.ndarray], np.ndarray]
 #: Up to so many pairs of a draw and a row, every row is predicted in every draw.
 MOST_EXACT = 2**22
 #: Beyond that, each try calibrates a sample of so many rows on so many draws.
-TRIES = (256, 32), (1024, 128), (4096, 512)
+TRIES = (256, 32), (512, 64), (1024, 128), (2048, 256), (4096, 512)
 #: A try is accepted if its errors are under this share of the posterior sd. That is about the
 #: Monte Carlo error of the mean of 2,500 independent draws.
 TOLERANCE = 0.02

@@ -5,16 +5,14 @@ from typing import Any, Self
 
 import numpy as np
 import xarray as xr
-from narwhals.dependencies import is_into_dataframe, is_pandas_dataframe
+from narwhals.dependencies import is_pandas_dataframe
 from scipy import sparse
 
-from pymc_epgig.data import Schema
 from pymc_epgig.data.input.labels import Labels
 from pymc_epgig.data.input.reading import require_aligned
 from pymc_epgig.data.input.tables import Label, Table
 from pymc_epgig.data.input.weights import read_weights
 from pymc_epgig.data.terms import Inputs
-from pymc_epgig.data.terms.bounds import check_values
 from pymc_epgig.families import Response
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
@@ -50,20 +48,15 @@ class Population:
         if draws.spreads is not None and draws.effects is None:
             raise ValueError("idata no longer holds 'random_effect'. Keep it, or pass X.")
         schema = draws.spec.schema
-        return cls(draws, _filled(schema, Inputs.of(schema.decode(X))), response)
+        return cls(draws, schema.fill(Inputs.of(schema.decode(X))), response)
 
     @classmethod
     def of_table(
         cls, draws: Draws, X: Any, rng: np.random.Generator, sample_weight: Any, **given: Any
     ) -> Self:
         """Read new rows as :func:`predict` does. ``given`` has their offset and trials."""
-        schema, levels = draws.spec.schema, read_levels(draws, X)
-        inputs = _filled(schema, read_inputs(draws, X))
-        table, used = inputs.given, inputs.positions
-        lower, upper = (
-            tuple(ends[j] for j in used if ends) for ends in (schema.lower, schema.upper)
-        )
-        check_values(inputs.filled, lower, upper)
+        levels, inputs = read_levels(draws, X), draws.spec.schema.read_inputs(X, draws.features)
+        table = inputs.given
         warn_of_absent_levels(draws, X)
         require_aligned(X=table, sample_weight=sample_weight)
         index = X.index if is_pandas_dataframe(X) else None
@@ -94,34 +87,8 @@ class Population:
         return self._encoded(self.inputs._replace(given=changed, filled=filled))
 
     def _encoded(self, inputs: Inputs) -> Rows:
-        schema, features = self.draws.spec.schema, self.draws.features
-        if np.array_equal(features, np.arange(len(schema.feature_columns))):
-            X = schema.design(inputs)
-        else:
-            narrow, places = schema.subset(features)
-            X = narrow.design(inputs)[:, places]
+        X = self.draws.spec.schema.design_of(inputs, self.draws.features)
         return Rows(sparse.csr_array(X) if sparse.issparse(X) else X, self.response)
-
-
-def read_inputs(draws: Draws, X: Any) -> Inputs:
-    """Read the columns of new rows. A data frame needs only those that a submodel uses."""
-    schema, used = draws.spec.schema, np.arange(draws.spec.schema.n_columns)
-    if (
-        len(draws.features) < len(schema.feature_columns)
-        and schema.columns
-        and is_into_dataframe(X)
-    ):
-        used = schema.subset(draws.features)[0].inputs
-    table = schema.read(X, used)
-    if table.shape[1] != len(used):
-        raise ValueError(f"X has {table.shape[1]} columns, but the model has {len(used)}.")
-    return Inputs.of(table, used)
-
-
-def _filled(schema: Schema, inputs: Inputs) -> Inputs:
-    for term in schema.terms:
-        inputs = term.fill(inputs)
-    return inputs
 
 
 def _with_numbers(table: Table, place: int, values: float | np.ndarray) -> Table:

@@ -13,7 +13,7 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws
 from pymc_epgig.posterior.importance import interval, moments
 from pymc_epgig.posterior.marginal.averages import Outcome, average_outcome, average_predictor
-from pymc_epgig.posterior.marginal.population import Population, read_inputs
+from pymc_epgig.posterior.marginal.population import Population
 from pymc_epgig.posterior.marginal.settings import Settings, read_column
 from pymc_epgig.posterior.marginal.subgroups import read_subgroups
 from pymc_epgig.posterior.printing import Report
@@ -189,7 +189,7 @@ def observed_values(idata: xr.DataTree, column: Any, X: Any) -> np.ndarray | Non
         return None
     if X is None:
         return Population.of_training(idata, draws).values(j)
-    values = read_inputs(draws, X).values(j, filled=False)
+    values = schema.read_inputs(X, draws.features).values(j, filled=False)
     return values[~np.isnan(values)]
 
 
