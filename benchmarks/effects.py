@@ -4,6 +4,7 @@ import argparse
 import json
 import subprocess
 import tracemalloc
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from typing import Any
@@ -29,7 +30,10 @@ def sample(case: Case) -> xr.DataTree:
     model = eg.build_model(
         X, case.data["y"], family=case.family, interactions=pairs, unpenalized=[*X, *pairs]
     )
-    return eg.sample(model, cores=1, random_seed=0, progressbar=False)
+    with warnings.catch_warnings():
+        # The Poisson model is the peer's too, whether or not it suits the counts.
+        warnings.filterwarnings("ignore", "The counts are overdispersed")
+        return eg.sample(model, cores=1, random_seed=0, progressbar=False)
 
 
 def agreement(python: str) -> Iterator[tuple]:

@@ -38,7 +38,7 @@ def plot_forest(
     ci_prob: float | None = None,
     ci_kind: str | None = None,
 ) -> Axes:
-    """Draw the means and intervals of the most important effects, and any separate EM fit.
+    """Draw the means and intervals of the most important effects, and any estimates from EM.
 
     A level of a categorical column is drawn against its reference. The features of a curve are
     left to :func:`plot_curves`, and an indicator of gaps is drawn only if the fit clearly needs it.

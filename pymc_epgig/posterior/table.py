@@ -51,9 +51,10 @@ def summary(
     reference : mapping, optional
         The level with which a categorical column's others are compared, such as
         ``{"site": "north"}``. By default it is the first.
-    em : bool, EPGIGRegressor, EPGIGClassifier or EPGIGSurvival
-        A fitted estimator whose coefficients to show as ``em_estimate``, or True to tune one to
-        the training data. That is a separate fit under its own penalty, not this posterior's mode.
+    em : bool, mapping or estimator
+        The coefficients to show as ``em_estimate``: a point from :func:`find_map`, which is this
+        posterior's own mode; a fitted estimator; or True to tune one to the training data. An
+        estimator is a separate fit under its own penalty.
     threshold : float, optional
         Adds ``p_exceeds``, the probability that one standard deviation of the feature moves the
         response by more than this many noise standard deviations. Logistic noise has the
