@@ -113,6 +113,7 @@ def _draw_intervals(table: pd.DataFrame, ax: Axes | None) -> Axes:
     if shared := [name for name in keys if name not in varying]:
         ax.set_title(_describe(keys[shared])[0], fontsize="medium", **LITERAL)
     ax.set_ylim(len(table) - 0.4, -0.6)
+    ax.xaxis.set_major_locator(MaxNLocator(5, steps=[1, 2, 5, 10]))
     _label_effect(ax, table, "x")
     if new:
         enlarge_figure(ax, ax.yaxis, 4.6)
