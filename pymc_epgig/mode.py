@@ -20,6 +20,7 @@ from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import built_target
 from pymc_epgig.hierarchy.model import model_of
+from pymc_epgig.model.confounding import EFFECT
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import split_row
 from pymc_epgig.model.provenance import require_as_built
@@ -31,7 +32,7 @@ from pymc_epgig.priors.default import fullness
 type Point = dict[str, np.ndarray]
 
 #: The variables in which the density is maximised. All others are held.
-MAXIMISED = ("coef", "intercept", "random_effect")
+MAXIMISED = ("coef", "intercept", "random_effect", EFFECT)
 #: The Gibbs run that estimates what is held, if there is no posterior.
 SHORT_RUN: dict[str, Any] = {"chains": 2, "tune": 200, "draws": 300, "thin": 1}
 _STANDARD_NORMAL = ShrinkagePrior(q=2, eta=1)
@@ -239,7 +240,7 @@ def _blocks(target: Target, position: Point) -> list[Block]:
             prior = prior.at(1 - fullness(shape, part.knee), part.n_groups)
         own = problem.penalized
         blocks.append(Block(prior, scale, places[problem.kept[own]], problem.groups[own]))
-    sd = description.free[1]
+    sd = description.normal_sd
     free = np.arange(len(sd))
     return [*blocks, Block(_STANDARD_NORMAL, sd, description.problem.penalized.sum() + free, free)]
 

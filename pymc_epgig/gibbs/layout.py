@@ -25,6 +25,8 @@ ALIASED, MOST_JOINT = 0.3, 64
 class Columns:
     """A model's standardised columns in the sampler's order: by group, and the unpenalized last.
 
+    After those come any predictions of them, which are no features.
+
     Attributes
     ----------
     order, features : ndarray of int
@@ -40,23 +42,26 @@ class Columns:
         # A mean beyond one sd would cancel in inner products. Its column is over half full, and so
         # costs little to centre outright. So do the unpenalized ones, which are mixed anyway.
         self.shift = np.where((np.abs(offset) > 1) | ~problem.penalized[self.order], 0.0, offset)
+        self.shift = np.pad(self.shift, (0, len(model.confounding)))
 
     def matrix(self, out: np.ndarray | None = None) -> Matrix:
         """Return a new copy of the columns, which are centred but for ``shift``."""
         problem, mix = self.model.problem, self.model.free[0]
-        X = problem.take(self.order, out=out)
-        start = X.shape[1] - len(mix)
+        (n, p), predictions = problem.shape, self.model.confounding.predictions
+        start = p - len(mix)
         if problem.is_sparse:
-            ones = sparse.csc_array(np.ones((X.shape[0], 1)))
-            X = X - ones @ sparse.csc_array([problem.offset[self.order] - self.shift])
-            free = sparse.csc_array(X[:, start:].toarray() @ mix)
+            X, ones = problem.take(self.order), sparse.csc_array(np.ones((n, 1)))
+            X = X - ones @ sparse.csc_array([problem.offset[self.order] - self.shift[:p]])
+            free = sparse.csc_array(np.hstack([X[:, start:].toarray() @ mix, predictions]))
             return sparse.hstack([X[:, :start], free], format="csc")
-        X[:, start:] = X[:, start:] @ mix
+        X = np.empty((n, len(self.shift)), order="F") if out is None else out
+        problem.take(self.order, out=X[:, :p])
+        X[:, start:] = np.hstack([X[:, start:p] @ mix, predictions])
         return X
 
     def design(self, *, compressed: bool) -> Design:
         """Return the design, with few rows if that is allowed and the likelihood lets it."""
-        model, (n, p) = self.model, self.model.problem.shape
+        model, n, p = self.model, len(self.model.problem.y), len(self.shift)
         out = None if model.problem.is_sparse else np.empty((n, p + 1), order="F")
         X = self.matrix(None if out is None else out[:, :p])
         data = X, self.shift, model.response, model.family, model.intercept_sd
@@ -149,7 +154,7 @@ def single_block(columns: Columns) -> Block:
         global_scale=model.global_scale,
         learned=model.learned,
         bounds=np.concatenate([[0], width * sizes.cumsum()]),
-        free_sd=np.append(model.free[1], intercept_sd).repeat(width),
+        free_sd=np.append(model.normal_sd, intercept_sd).repeat(width),
     )
     return Block(design, design, prior, np.arange(design.n_columns), columns.shift)
 
@@ -159,9 +164,9 @@ def shrunk_block(alone: Block, part: Columns, whole: Columns) -> Block:
     order, design = np.argsort(whole.features), alone.design
     places = order[whole.features[order].searchsorted(part.features)]
     full = part.design(compressed=False) if design.gram.size else design
-    return replace(
-        alone, full=full, columns=_contrasts(np.append(places, len(order)), design.X.copies)
-    )
+    # The predictions and the intercept follow the features.
+    places = np.append(places, np.arange(len(order), len(whole.shift) + 1))
+    return replace(alone, full=full, columns=_contrasts(places, design.X.copies))
 
 
 def level_blocks(whole: Columns) -> list[Block]:
@@ -176,7 +181,7 @@ def level_blocks(whole: Columns) -> list[Block]:
     grouping, width = grouping_of(problem.schema.random), model.family.basis.shape[1]
     X, Z = whole.matrix(), indicators(model.response.levels, len(grouping))
     # The whole model's coefficients are those of X, the intercept, and those of Z.
-    p, shrunk, blocks = X.shape[1], X.shape[1] - len(model.free[1]), []
+    p, shrunk, blocks = X.shape[1], X.shape[1] - len(model.normal_sd), []
     for k in range(len(problem.schema.random)):
         own, shares = np.flatnonzero(grouping == k), np.zeros(p + 1 + len(grouping))
         shares[:shrunk] = _explained(Z[:, own], X[:, :shrunk])
@@ -200,7 +205,7 @@ def level_blocks(whole: Columns) -> list[Block]:
             global_scale=model.usual_noise,
             learned=True,
             bounds=width * np.arange(len(own) + 1),
-            free_sd=np.concatenate([np.ones(len(joint)), model.free[1], [np.inf]]).repeat(width),
+            free_sd=np.concatenate([np.ones(len(joint)), model.normal_sd, [np.inf]]).repeat(width),
         )
         columns = _contrasts(np.concatenate([p + 1 + own, levels, fixed, [p]]), width)
         blocks.append(Block(design, design, prior, columns, shift, width * len(joint)))

@@ -10,6 +10,7 @@ import numpy as np
 from pymc_epgig.gibbs.design import Design
 from pymc_epgig.gibbs.layout import Block, Columns, level_blocks, shrunk_block, single_block
 from pymc_epgig.gibbs.state import Position, Scales
+from pymc_epgig.model.confounding import EFFECT
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit, split_row
 from pymc_epgig.priors import default
@@ -69,7 +70,7 @@ class Target:
         model, width = self.model, self.design.X.copies
         groupings = len(model.problem.schema.random)
         return {
-            "coef": (len(self.columns.order), width),
+            "coef": (len(self.columns.shift), width),
             "intercept": (width,),
             "levels": (model.shapes["random_effect"][0] if groupings else 0, width),
             "sigma": (),
@@ -90,6 +91,9 @@ class Target:
         # The axes of these are the draw, the contrast of classes, and the column.
         coef = position["coef"].mT
         effects = self._effects(rng, coef)
+        confounding = coef[..., len(self.columns.order) :]
+        effects += confounding @ model.confounding.directions.T
+        standardised = (effects / model.unit)[..., model.problem.kept[model.problem.penalized]]
         mean_fit = coef @ self.whole.means(self.design)
         if family.censored:
             # Only the prior knows the level of a fit that the likelihood compares with itself.
@@ -110,11 +114,12 @@ class Target:
         values = {
             "coef": effects,
             "intercept": intercept,
+            EFFECT: confounding.mT @ basis.T,
             "random_effect": y_scale * position["levels"] @ basis.T,
             "random_sd": y_scale * position["level_sd"],
             **family.named([*noise_scale, *parameters]),
             **self._hyperparameters(position),
-            **self._derived(position, mean_fit),
+            **self._derived(position, mean_fit, standardised.mT),
         }
         return np.hstack([np.reshape(values[name], (len(rows), -1)) for name in model.shapes])
 
@@ -123,9 +128,12 @@ class Target:
         model, family, y_scale = self.model, self.model.family, self.model.problem.y_scale
         values, mix, basis = split_row(row, model.shapes), model.free[0], self.design.basis
         effects = values["coef"].reshape(-1, len(basis)) @ basis
-        coef = (effects / model.unit[:, None])[self.columns.features]
+        confounding = np.reshape(values.get(EFFECT, []), (-1, len(basis))) @ basis
+        coef = effects - model.confounding.directions @ confounding
+        coef = (coef / model.unit[:, None])[self.columns.features]
         shrunk = len(coef) - len(mix)
         coef[shrunk:] = np.linalg.solve(mix, coef[shrunk:])
+        coef = np.vstack([coef, confounding])
         parameters, intercept = np.array(family.listed(values), dtype=float), values["intercept"]
         if family.ordered:
             # The chain holds one cutpoint at 0, and has an intercept instead.
@@ -146,13 +154,13 @@ class Target:
         return Position(np.append(coef, levels), Scales(sigma, s, shape), parameters)
 
     def _effects(self, rng: np.random.Generator | None, coef: np.ndarray) -> np.ndarray:
-        """Return the coefficient of every feature, in the user's units."""
+        """Return every feature's coefficient in the user's units, but for any predictions' part."""
         unit, mix, features = self.model.unit, self.model.free[0], self.columns.features
         shrunk, effects = len(features) - len(mix), np.zeros((*coef.shape[:2], len(unit)))
         if rng is not None and len(features) < len(unit):
             rng.standard_normal(out=effects)
         effects[..., features[:shrunk]] = coef[..., :shrunk]
-        effects[..., features[shrunk:]] = coef[..., shrunk:] @ mix.T
+        effects[..., features[shrunk:]] = coef[..., shrunk : len(features)] @ mix.T
         return effects * unit
 
     def _hyperparameters(self, position: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
@@ -167,8 +175,10 @@ class Target:
                 sparsity[:, k] = 1 - default.fullness(position["shape"][:, k], part.knee)
         return {"global_scale": size, "sparsity": sparsity}
 
-    def _derived(self, position: dict[str, np.ndarray], mean_fit: np.ndarray) -> dict[str, Any]:
-        """Return R² and the effective number of effects."""
+    def _derived(
+        self, position: dict[str, np.ndarray], mean_fit: np.ndarray, shrunk: np.ndarray
+    ) -> dict[str, Any]:
+        """Return R² and the effective number of effects, given the standardised shrunk ones."""
         design, family, coef = self.design, self.model.family, position["coef"]
         # With this intercept the fit has a mean of 0.
         rows = np.dstack([coef.mT, -mean_fit]).reshape(mean_fit.size, -1)
@@ -181,4 +191,4 @@ class Target:
         noise_scale = [position["sigma"]] if family.scaled else []
         noise = family.latent_sd([*noise_scale, *position["parameters"].T]) ** 2
         noise = np.sqrt(noise + np.square(position["level_sd"]).sum(axis=1))
-        return describe_fit(variance, noise, coef[:, : coef.shape[1] - len(self.model.free[0])])
+        return describe_fit(variance, noise, shrunk)

@@ -14,6 +14,7 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data import Problem, prepare
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
+from pymc_epgig.hierarchy.confounding import with_confounding
 from pymc_epgig.hierarchy.levels import add_level
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
@@ -33,6 +34,7 @@ def build_model(
     family: str = "gaussian",
     groups: Any = None,
     unpenalized: Any = None,
+    adjust_confounding: bool = True,
     blocks: Mapping[Any, Any] | None = None,
     random: Any = None,
     smooth: Any = None,
@@ -72,6 +74,11 @@ def build_model(
         local scale, and so tends to be small or large as a whole.
     unpenalized : sequence, optional
         Names, positions or a mask of columns that get no shrinkage, however collinear they are.
+    adjust_confounding : bool
+        Whether to keep the unpenalized columns from taking up the effects that shrinkage removes
+        from the columns that predict them. Each is predicted from the shrunk columns, and the
+        prior does not shrink ``coef`` along that prediction. This widens their intervals, and
+        adjusts only for what X holds. See docs/confounding.md.
     blocks : mapping, optional
         The columns of each block, by its name. Each block learns its own scale and shape. Shrunk
         columns that are in none form the block ``"other"``.
@@ -119,6 +126,8 @@ def build_model(
 
         With blocks, ``global_scale`` and ``sparsity`` have an entry for each. Random intercepts add
         ``random_effect`` (over ``level``) and ``random_sd`` (over ``grouping``).
+        If the shrunk columns predict an unpenalized one, ``confounding`` (over ``prediction``)
+        holds the standardised effects of those predictions. ``coef`` includes them already.
 
     See Also
     --------
@@ -131,6 +140,11 @@ def build_model(
     >>> [variable.name for variable in model.free_RVs]
     ['sigma', 'global_scale', 'sparsity', 'coef', 'intercept']
     """
+    if not isinstance(adjust_confounding, bool | np.bool_):
+        raise TypeError(
+            f"adjust_confounding must be True or False, not {adjust_confounding!r}. It applies to "
+            "all the columns in unpenalized."
+        )
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     terms |= {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
     terms |= {"smooth": smooth, "interactions": interactions, "missing": missing}
@@ -139,10 +153,11 @@ def build_model(
     # The model must not change when the caller later reuses the array.
     problem = replace(problem, raw=problem.raw.copy())
     priors = BlockPrior.read(problem.schema.block_names, prior, expected_nonzero, global_scale)
-    description = Description(problem, *priors)
+    description = Description(problem, *priors, bool(adjust_confounding))
     require_repeats(problem)
     require_noise(problem)
     description.separation.warn()
+    description.confounding.warn()
     parts["events"] = problem.family.censored or None
     spec = ModelSpec.of(description, tuple(name for name in PARTS if parts[name] is not None))
     return model_of(description, spec)
@@ -191,7 +206,8 @@ def _add_hierarchy(description: Description, spec: ModelSpec) -> None:
     if family.scaled:
         scale = scale * parameters[0] / spec.response_sd
     classes = ("class",) * len(family.axes)
-    coef = coefficients_of(description).register("coef", scale, sparsity, ("feature", *classes))
+    prior = with_confounding(description, coefficients_of(description))
+    coef = prior.register("coef", scale, sparsity, ("feature", *classes))
     level, fit = add_level(description, coef), _multiply(description, coef)
 
     given = _add_response_parts(problem, spec)

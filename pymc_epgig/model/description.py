@@ -13,6 +13,7 @@ from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separatio
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import dense
 from pymc_epgig.model.block_priors import BlockPrior
+from pymc_epgig.model.confounding import EFFECT, Confounding
 from pymc_epgig.model.draws import DERIVED
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, default, normal
 from pymc_epgig.priors.default import Prior
@@ -53,11 +54,14 @@ class Description:
         The prior of the problem's penalized columns.
     blocks : tuple of BlockPrior
         If there are any, these take its place. :attr:`parts` then describes their priors.
+    adjust_confounding : bool
+        Whether the prior leaves room for the :attr:`confounding` of the unpenalized columns.
     """
 
     problem: Problem
     shrunk: BlockPrior
     blocks: tuple[BlockPrior, ...] = ()
+    adjust_confounding: bool = False
 
     def __post_init__(self) -> None:
         if self.family.scaled and not self.family.unit(self.problem.response):
@@ -121,6 +125,8 @@ class Description:
         if random:
             levels = sum(grouping.count for grouping in random)
             shapes |= {"random_sd": (len(random),), "random_effect": (levels, *family.axes)}
+        if self.confounding:
+            shapes[EFFECT] = (len(self.confounding), *family.axes)
         return shapes | dict.fromkeys(DERIVED, ())
 
     @property
@@ -270,6 +276,21 @@ class Description:
         return np.hstack([basis @ axes, null]), precisions**-0.5
 
     @cached_property
+    def confounding(self) -> Confounding:
+        """The predictions of the unpenalized columns, whose effects are not shrunk either."""
+        return (Confounding.find if self.adjust_confounding else Confounding.none)(self.problem)
+
+    @property
+    def confounding_sd(self) -> float:
+        """The prior sd of those effects, which lets each explain as much as the noise does."""
+        return self.usual_noise * self._reach
+
+    @property
+    def normal_sd(self) -> np.ndarray:
+        """The prior sds of the normals behind :attr:`free`, and then of the predictions."""
+        return np.append(self.free[1], np.full(len(self.confounding), self.confounding_sd))
+
+    @cached_property
     def contrast(self) -> np.ndarray:
         """The penalized columns of the problem that a mode far from zero would make huge."""
         if not self.n_groups:
@@ -285,7 +306,18 @@ class Description:
     def freed(self) -> "Description":
         """The model in which the ``contrast`` is unpenalized. It has the far mode alone."""
         problem = unpenalize(self.problem, self.contrast)
-        return Description(problem, BlockPrior.of(self.shrunk.prior))
+        return _Freed(problem, BlockPrior.of(self.shrunk.prior), origin=self)
+
+
+@dataclass(frozen=True, eq=False)
+class _Freed(Description):
+    """A model with more unpenalized columns than its origin, but the same predictions."""
+
+    origin: Description = field(kw_only=True)
+
+    @cached_property
+    def confounding(self) -> Confounding:
+        return self.origin.confounding
 
 
 @dataclass(frozen=True, eq=False)
@@ -309,3 +341,8 @@ class Part(Description):
     def free(self) -> tuple[np.ndarray, np.ndarray]:
         """The whole model's."""
         return self.whole.free
+
+    @cached_property
+    def confounding(self) -> Confounding:
+        """The whole model's."""
+        return self.whole.confounding

@@ -59,6 +59,8 @@ class ModelSpec:
         The positions of the features that vary and get no shrinkage.
     response_parts : tuple of str
         Those of ``PARTS`` that the response has.
+    adjust_confounding : bool
+        As in ``build_model``. Releases 0.1 and 0.2 did not, and their results do not say.
     """
 
     family: Family
@@ -69,6 +71,7 @@ class ModelSpec:
     blocks: tuple[BlockPrior, ...] = ()
     unpenalized: tuple[int, ...] = ()
     response_parts: tuple[str, ...] = ()
+    adjust_confounding: bool = False
 
     @classmethod
     def of(cls, model: Description, response_parts: tuple[str, ...]) -> Self:
@@ -83,6 +86,7 @@ class ModelSpec:
             model.blocks,
             tuple(problem.kept[~problem.penalized].tolist()),
             response_parts,
+            model.adjust_confounding,
         )
 
     def bind(self, rows: tuple[Matrix, Response]) -> Description:
@@ -110,7 +114,8 @@ class ModelSpec:
         # A column may be constant on fewer rows, which must not make the guess invalid.
         if guess := self.shrunk.expected_nonzero:
             guess = min(guess, problem.penalized.sum() - 0.01)
-        return Description(problem, replace(self.shrunk, expected_nonzero=guess), self.blocks)
+        shrunk = replace(self.shrunk, expected_nonzero=guess)
+        return Description(problem, shrunk, self.blocks, self.adjust_confounding)
 
     @property
     def labels(self) -> dict[str, list[Any]]:

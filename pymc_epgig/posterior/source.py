@@ -16,6 +16,7 @@ from pymc_epgig.data.input.tables import Table, listing, plain
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.linalg.moments import column_moments
+from pymc_epgig.model.confounding import DIRECTIONS
 from pymc_epgig.model.spec import VARIABLE, ModelSpec
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
@@ -38,12 +39,15 @@ class Source:
         the response here are only placeholders.
     constants : mapping
         The coordinates of the result's constant data.
+    confounding : ndarray of shape (feature, prediction), optional
+        The directions in which the prior did not shrink, to protect the unpenalized columns.
     """
 
     draws: Draws
     rows: Rows | None
     foreign: bool = False
     constants: Mapping[Any, Any] = field(default_factory=dict)
+    confounding: np.ndarray | None = None
 
     @classmethod
     def read(cls, idata: Any, var_name: str | Sequence[str] | None = None, X: Any = None) -> Self:
@@ -68,7 +72,10 @@ class Source:
             X, response = draws.spec.training_data(idata, reduced=True)
             whole = len(draws.features) == X.shape[1]
             rows = Rows(X if whole else X[:, draws.features], response)
-        return cls(draws, rows, constants=idata["constant_data"].coords)
+        data, directions = idata["constant_data"], None
+        if DIRECTIONS in data and rows is not None:
+            directions = data[DIRECTIONS].transpose("feature", ...).to_numpy()[draws.features]
+        return cls(draws, rows, constants=data.coords, confounding=directions)
 
     def require_rows(self) -> Rows:
         """Return the rows, or raise an error that says how to supply them."""

@@ -24,7 +24,8 @@ def test_the_density_is_the_documented_hierarchy(layout):
     rng = np.random.default_rng(1)
     X, y = rng.normal(3, [1, 10, 0.1], (12, 3)), rng.normal(5, 2, 12)
     prior = eg.priors.generalized_t(q=2, nu=3, lam=1)
-    model = eg.build_model(layout(X), y, prior=prior, unpenalized=[1], global_scale=0.2)
+    options = {"unpenalized": [1], "adjust_confounding": False}
+    model = eg.build_model(layout(X), y, prior=prior, global_scale=0.2, **options)
     coef, intercept, sigma = np.array([0.3, -0.1, 2.0]), 1.5, 1.7
     sd = X.std(axis=0)
     expected = (

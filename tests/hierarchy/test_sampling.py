@@ -128,9 +128,8 @@ def test_overwhelming_shrinkage_leaves_the_unpenalized_fit():
         ["age", "acceptyear", "prior", "survtime", "survived"]
     ]
     X, y = heart.drop(columns="survived"), heart["survived"]
-    model = eg.build_model(
-        X, y, family="logistic", unpenalized=["age", "prior"], global_scale=1e-30
-    )
+    options = {"unpenalized": ["age", "prior"], "adjust_confounding": False}
+    model = eg.build_model(X, y, family="logistic", global_scale=1e-30, **options)
     coef = eg.sample(model, chains=1, random_seed=1)["posterior"]["coef"][0].to_numpy()
     mle = (
         LogisticRegression(alpha=0)

@@ -18,6 +18,7 @@ from scipy.special import chdtri, ndtr
 from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.importance import Terms, pooled
+from pymc_epgig.posterior.sets.borrowed import borrowed_effects, raised_thresholds
 from pymc_epgig.posterior.source import Source
 
 #: Beyond one standard error, leaving an effect out costs more accuracy than estimating it does.
@@ -124,12 +125,15 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
         return np.zeros((0, 1), dtype=bool)
     columns, effects = source.columns, pooled(terms.draws, MOST_DRAWS)
     effects *= terms.shrunk * math.sqrt(source.information)
+    disputed, borrowed = borrowed_effects(source, terms, effects)
+    effects -= disputed
     coef, weights, owners = _directions(terms, columns, effects)
     crowding = _crowding(terms, columns, effects)[owners]
     # The thresholds are squares. Chance adds about 2 log m to the best of m coefficients, and as
     # much again where the direction was itself chosen to fit them.
     chance = 4 * np.log(_freedom(terms, effects)[owners])
-    thresholds = np.interp(crowding, (0, CROWDED), (1, 4)) + chance
+    least = np.interp(crowding, (0, CROWDED), (1, 4))
+    thresholds = raised_thresholds(least, borrowed[owners], len(terms.names)) + chance
 
     sizes = np.einsum("dcj,dcj->dj", coef, coef) / thresholds
     active = sizes > SCREEN**2
