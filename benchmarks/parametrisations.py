@@ -12,7 +12,7 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 import pymc_epgig as eg
-from pymc_epgig.hierarchy.coefficients import adaptive_member
+from pymc_epgig.distributions.adaptive import adaptive_member
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.model.description import Description
 from pymc_epgig.priors.default import knee_of

@@ -1,4 +1,4 @@
-"""Our ops under JAX: callbacks into the compiled kernels, with the same derivatives."""
+"""Our ops under JAX: formulas run in it, and kernels are called back with the same derivatives."""
 
 import math
 from collections.abc import Callable
@@ -14,6 +14,7 @@ from pytensor.graph import Constant
 from pytensor.link.jax.dispatch import jax_funcify
 from pytensor.link.jax.dispatch.random import jax_sample_fn
 
+from pymc_epgig.distributions.formula_op import FormulaOp
 from pymc_epgig.distributions.kernel_op import KernelOp
 from pymc_epgig.distributions.ops import GIGExponent, TiltedNormalizer
 from pymc_epgig.distributions.random_variables import CanonicalRV
@@ -79,6 +80,11 @@ def _jax_kernel(op: KernelOp, node: Any, **kwargs: Any) -> Callable[..., Any]:
         if orders.size == 1 and abs(orders[0]) < 8 and orders[0] % 1 == 0.5:
             return _differentiable(op, partial(_half_integer_normalizer, orders.item()))
     return partial(_call, op)
+
+
+@jax_funcify.register(FormulaOp)
+def _jax_formula(op: FormulaOp, **kwargs: Any) -> Callable[..., Any]:
+    return op.formula(jnp)
 
 
 @jax_sample_fn.register(CanonicalRV)

@@ -42,23 +42,6 @@ class LogBesselKDnu(KernelOp):
         return [[_central_difference(call, self, nu, x), _mixed_derivative(call, nu, x)]]
 
 
-class BesselKRatio(KernelOp):
-    """(ν, x) to K_(ν+1) / K_ν.
-
-    Unlike a difference of two ``LogBesselK``, it has one output. PyTensor 3.4 logs an error when a
-    logarithm of a product depends on an elementwise op with several.
-    """
-
-    nin = 2
-    kernel = staticmethod(bessel.k_ratio)
-    on_arrays = staticmethod(arrays.bessel_k_ratio)
-
-    def jacobian(self, call: Call, inputs: Sequence[Any], outputs: Sequence[Any]) -> Jacobian:
-        """Take the slope in x from Riccati's equation."""
-        (nu, x), ratio = inputs, outputs[0]
-        return [[None, ratio * (ratio - (2 * nu + 1) / x) - 1]]
-
-
 def _mixed_derivative(call: Call, nu: Any, x: Any) -> Any:
     """Differentiate ∂ log K / ∂x = -K_(ν-1)/K_ν - ν/x in ν."""
     ratio = -call(LogBesselK(), nu, x)[1] - nu / x

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Mapping, Sequence
+from numbers import Real
 from typing import Any
 
 import numpy as np
@@ -11,13 +12,18 @@ from pytensor.graph import Variable
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig._checks import check_number
+from pymc_epgig.distributions.adaptive import spike_width
 from pymc_epgig.hierarchy.coefficients import Coefficients
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.transforms import SHARPEST, is_sharp
+from pymc_epgig.hierarchy.units import LikelihoodUnit
 from pymc_epgig.model.block_priors import check_prior
 from pymc_epgig.priors import AdaptivePrior
-from pymc_epgig.priors.default import Prior
+from pymc_epgig.priors.default import Prior, sparsity_prior
 from pymc_epgig.priors.groups import group_codes
+
+#: The standard error of a coefficient, in its unit, from a hundred rows.
+USUAL_RESOLUTION = 0.1
 
 
 def shrinkage(
@@ -28,11 +34,13 @@ def shrinkage(
     shape: int | Sequence[int] | None = None,
     groups: Any = None,
     scale: Any = None,
-    resolution: float = 0.1,
+    unit: Any = None,
+    expected_nonzero: float | None = None,
+    resolution: float | None = None,
 ) -> TensorVariable:
     """Add coefficients with a shrinkage prior to the model in context, in a form that NUTS mixes.
 
-    They are ``scale`` times a draw from ``prior``.
+    They are ``unit * scale`` times a draw from ``prior``.
 
     Parameters
     ----------
@@ -48,11 +56,18 @@ def shrinkage(
         A label for each coefficient, broadcast to the shape. A group shares one local scale.
     scale : float or tensor, optional
         The global scale, often a random variable. It may vary by coefficient. By default the
-        adaptive prior learns it, as ``{name}_scale``, for columns and noise of variance about 1.
-        For other priors the default is 1.
-    resolution : float
-        About the standard error of a coefficient. It affects the speed, never the posterior,
-        and need only be right within a factor of ten.
+        adaptive prior learns it, as ``{name}_scale``. For other priors the default is 1.
+    unit : float or tensor, optional
+        The size of a large effect: for columns of variance 1, the noise's sd or y's, or 1 under a
+        log or logit link. It may vary by coefficient. If the scale is learned, the default is read
+        from the model's observed variables when it is first compiled. Otherwise it is 1.
+    expected_nonzero : float, optional
+        A guess at how many coefficients are non-zero. It centres the prior of the adaptive prior's
+        sparsity, which is otherwise uniform.
+    resolution : float, optional
+        About the standard error of a coefficient, in the coefficient's own terms. The default is a
+        tenth of the unit. It affects the speed, and need only be right within a factor of ten. If
+        the observed variables do not show the unit, that is taken to be ten times this.
 
     Returns
     -------
@@ -64,7 +79,7 @@ def shrinkage(
     >>> with pm.Model() as model:
     ...     coef = shrinkage("coef", shape=50)
     >>> [variable.name for variable in model.free_RVs]
-    ['coef_scale', 'coef_sparsity', 'coef']
+    ['coef_sparsity', 'coef_scale', 'coef']
     """
     model, prior = pm.modelcontext(None), check_prior(prior)
     if not isinstance(prior, AdaptivePrior) and is_sharp(prior):
@@ -76,18 +91,59 @@ def shrinkage(
         raise TypeError(f"groups must hold a label for each coefficient, not {groups!r}.")
     dims = (dims,) if isinstance(dims, str) else dims
     shape = _read_shape(model, dims, shape, groups)
-    if not isinstance(scale, Variable | None) and not np.all(_spread("scale", scale, shape) > 0):
-        raise ValueError(f"scale must be positive, not {scale!r}.")
+    for argument, value in {"scale": scale, "unit": unit}.items():
+        _check_size(argument, value, shape)
     codes = np.arange(math.prod(shape))
     if groups is not None:
         codes = group_codes(_spread("groups", groups, shape).ravel())
-    resolution = check_number("resolution", resolution, positive=True)
-    block = Coefficients(prior, shape, codes, resolution)
+    if resolution is not None:
+        resolution = check_number("resolution", resolution, positive=True)
+    share = _read_share(expected_nonzero, len(codes), prior)
+
+    block = Coefficients(prior, shape, codes, resolution or USUAL_RESOLUTION)
+    learned = scale is None and isinstance(prior, AdaptivePrior)
+    if unit is None:
+        guess = resolution / USUAL_RESOLUTION if resolution else None
+        # A prior that the user has sized keeps its size. Only its resolution needs the unit.
+        usual = LikelihoodUnit(model, name, guess if learned else 1.0)()
+        unit = usual if learned else 1.0
+    else:
+        usual = unit = pt.as_tensor(unit if isinstance(unit, Variable) else np.asarray(unit, float))
+
+    sparsity = 0.0
+    if isinstance(prior, AdaptivePrior):
+        sparsity = pm.Beta(f"{name}_sparsity", *sparsity_prior(len(np.unique(codes)), share))
+    if learned:
+        width = spike_width(sparsity, block.knee)
+        scale = uniform_r2_scale(f"{name}_scale", len(codes) ** -0.5, width)
+    elif scale is None:
+        scale = 1.0
+    scale = unit * pt.as_tensor(scale if isinstance(scale, Variable) else np.asarray(scale, float))
+    return block.register(name, scale, sparsity, dims, 1.0 if resolution else usual)
+
+
+def _check_size(name: str, value: Any, shape: tuple[int, ...]) -> None:
+    if isinstance(value, Variable | None):
+        return
+    sizes = _spread(name, value, shape)
+    if not all(isinstance(size, Real) and 0 < float(size) < math.inf for size in sizes.flat):
+        raise ValueError(f"{name} must be positive and finite, not {value!r}.")
+
+
+def _read_share(expected_nonzero: Any, count: int, prior: Prior) -> float | None:
+    """Return the guessed share of the coefficients that are not zero."""
+    if expected_nonzero is None:
+        return None
     if not isinstance(prior, AdaptivePrior):
-        return block.register(name, 1.0 if scale is None else scale, 0.0, dims)
-    if scale is None:
-        scale = uniform_r2_scale(f"{name}_scale", len(codes) ** -0.5)
-    return block.register(name, scale, pm.Beta(f"{name}_sparsity", 1, 1), dims)
+        raise ValueError(
+            f"expected_nonzero guides the adaptive prior's sparsity, but {prior.name} has a fixed "
+            "shape. Leave out the prior, or give it a scale instead."
+        )
+    if (guess := check_number("expected_nonzero", expected_nonzero, positive=True)) >= count:
+        raise ValueError(
+            f"expected_nonzero must be below the number of coefficients, {count}, but is {guess:g}."
+        )
+    return guess / count
 
 
 def _read_shape(model: pm.Model, dims: Any, shape: Any, groups: Any) -> tuple[int, ...]:

@@ -12,13 +12,15 @@ from pymc.pytensorf import floatX
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
-from pymc_epgig.distributions.ops import BesselKRatio
-from pymc_epgig.hierarchy.transforms import Stretch
-from pymc_epgig.priors import AdaptivePrior, default, generalized_t
+from pymc_epgig.distributions.adaptive import (
+    LARGEST_GROUP,
+    adaptive_logp,
+    adaptive_member,
+    spike_width,
+)
+from pymc_epgig.hierarchy.transforms import stretch_for
+from pymc_epgig.priors import AdaptivePrior, default
 from pymc_epgig.priors.default import Prior
-
-#: The adaptive prior without its slab, in units of its spike.
-_SPIKE_AND_TAIL = generalized_t(q=2, nu=-2 * default.GAMMA, lam=-2 * default.GAMMA)
 
 
 class Affine(NamedTuple):
@@ -118,20 +120,27 @@ class Coefficients(Transform):
         self.resolution, self.basis = resolution, basis
         self.inner = shape if basis is None else (*shape[:-1], basis.shape[1])
         self.unit = np.ones(math.prod(shape)) if unit is None else unit
-        member = _SPIKE_AND_TAIL if isinstance(prior, AdaptivePrior) else prior
         # A fixed eta leaves a group nothing to share.
-        self.parts = _Parts(normal or Affine(), groups, member.eta is None)
-        self.view = _Parts(direct or Affine(), groups, member.eta is None)
-        self.stretch = Stretch.of(member, self.view.groups)
+        shares = isinstance(prior, AdaptivePrior) or prior.eta is None
+        self.parts = _Parts(normal or Affine(), groups, shares)
+        self.view = _Parts(direct or Affine(), groups, shares)
+        self.stretch = stretch_for(prior, self.view.groups)
         self.knee = default.knee_of(max(len(np.unique(groups[self.parts.rest])), 1))
 
     def register(
-        self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
+        self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None, coarseness: Any = 1
     ) -> TensorVariable:
-        """Add the variable to the model in context. Only the adaptive prior reads ``sparsity``."""
-        self.scales = bool(pt.as_tensor(scale).ndim)
-        scale = pt.broadcast_to(scale, self.inner).ravel() if self.scales else scale
-        return _register(self, name, scale, sparsity, dims)
+        """Add the variable to the model in context.
+
+        Only the adaptive prior reads ``sparsity``. ``coarseness`` multiplies the resolution, and
+        unlike it may be a random variable.
+        """
+        scale, coarseness = (
+            pt.broadcast_to(x, self.inner).ravel() if x.ndim else x
+            for x in map(pt.as_tensor, (scale, coarseness))
+        )
+        self.scales = bool(scale.ndim)
+        return _register(self, name, (scale, sparsity, coarseness), dims)
 
     def _member(self, sparsity: TensorVariable) -> dict[str, Any]:
         """Return the parameters of z."""
@@ -159,7 +168,7 @@ class Coefficients(Transform):
         values = values.reshape((*batch, *self.inner))
         return values if self.basis is None else values @ self.basis.T
 
-    def _draw(self, scale: TensorVariable, sparsity: TensorVariable, size: Any) -> TensorVariable:
+    def _draw(self, scale: Any, sparsity: Any, coarseness: Any, size: Any) -> TensorVariable:
         batch, affine = (
             () if pm.distributions.shape_utils.rv_size_is_none(size) else size,
             self.parts.affine,
@@ -173,33 +182,38 @@ class Coefficients(Transform):
         point = self.backward(pt.full(self.inner, 0.1), size, *inputs)
         return pt.broadcast_to(point, rv.shape).astype(rv.dtype)
 
-    def _logp(self, value: TensorVariable, scale: TensorVariable, sparsity: Any) -> TensorVariable:
+    def _shrunk_logp(self, z: TensorVariable, sparsity: TensorVariable) -> TensorVariable:
+        groups = self.parts.groups
+        largest = 1 if groups is None else np.bincount(groups).max()
+        if isinstance(self.prior, AdaptivePrior) and largest <= LARGEST_GROUP:
+            return adaptive_logp(z, groups, sparsity, self.knee)
+        terms = pm.logp(self._shrunk(sparsity, tuple(z.shape)[:-1]), z)
+        return terms.sum(axis=-1) if terms.ndim == z.ndim else terms
+
+    def _logp(self, value: TensorVariable, scale: Any, sparsity: Any, coarseness: Any) -> Any:
         shrunk, normal = self.parts.split(self._flatten(value) / self.unit)
         affine, each = self.parts.affine, self._each(scale)
         density = -np.log(self.unit).sum() - affine.log_volume
         if count := len(self.parts.rest):
-            prior = self._shrunk(sparsity, tuple(shrunk.shape)[:-1])
-            terms = pm.logp(prior, shrunk / each)
-            density += terms.sum(axis=-1) if terms.ndim == shrunk.ndim else terms
+            density += self._shrunk_logp(shrunk / each, sparsity)
             density -= count * pt.log(each).mean(axis=-1)
         if len(affine.positions):
             density += pm.logp(pm.Normal.dist(), affine.forward(normal)).sum(axis=-1)
         return pm.distributions.dist_math.check_parameters(density, scale > 0, msg="scale > 0")
 
-    def _width(self, scale: TensorVariable, sparsity: TensorVariable) -> TensorVariable:
-        """Return the unit in which the stretch works: for the adaptive prior, that of its spike."""
-        if not isinstance(self.prior, AdaptivePrior):
-            return scale
-        member = self._member(sparsity)
-        return scale * pt.sqrt(member["beta"] / (1 + 4 * pt.sqrt(member["beta"] * member["alpha"])))
+    def _stretch_units(
+        self, scale: Any, sparsity: Any, coarseness: Any, *rngs: Any
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Return the unit in which the stretch works, and the standard error in that unit."""
+        adaptive = isinstance(self.prior, AdaptivePrior)
+        width = scale * spike_width(sparsity, self.knee) if adaptive else scale
+        return width, self.resolution * coarseness / width
 
     def forward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the coordinates that NUTS sees."""
-        (shrunk, direct), width = (
-            self.view.split(self._flatten(value) / self.unit),
-            self._width(*inputs[:2]),
-        )
-        u = self.stretch.forward(shrunk / width, self.resolution / width)
+        shrunk, direct = self.view.split(self._flatten(value) / self.unit)
+        width, error = self._stretch_units(*inputs)
+        u = self.stretch.forward(shrunk / width, error)
         return (
             self.view.join(u, self.view.affine.forward(direct))
             .reshape(self.inner)
@@ -208,17 +222,17 @@ class Coefficients(Transform):
 
     def backward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Invert :meth:`forward`."""
-        (u, direct), width = self.view.split(value.ravel()), self._width(*inputs[:2])
-        shrunk = width * self.stretch.backward(u, self.resolution / width)[0]
+        (u, direct), (width, error) = self.view.split(value.ravel()), self._stretch_units(*inputs)
+        shrunk = width * self.stretch.backward(u, error)[0]
         values = self.view.join(shrunk, self.view.affine.backward(direct))
         return self._unflatten(self.unit * values).astype(value.dtype)
 
     def log_jac_det(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the log Jacobian determinant of :meth:`backward`."""
-        u, width = self.view.split(value.ravel())[0], self._width(*inputs[:2])
+        u, (width, error) = self.view.split(value.ravel())[0], self._stretch_units(*inputs)
         volume = np.log(self.unit).sum() + self.view.affine.log_volume
         volume += len(self.view.rest) * pt.log(width).mean()
-        return self.stretch.backward(u, self.resolution / width)[1] + volume
+        return self.stretch.backward(u, error)[1] + volume
 
 
 class Blocks(Transform):
@@ -234,25 +248,26 @@ class Blocks(Transform):
         self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
     ) -> TensorVariable:
         """Add the variable to the model in context."""
-        return _register(self, name, scale, sparsity, dims)
+        return _register(self, name, (scale, sparsity, 1), dims)
 
     def _each(self, value: Any, inputs: Sequence[TensorVariable]) -> Iterator[tuple]:
-        """Yield each block with its part of a value, and its scale and sparsity."""
+        """Yield each block with its part of a value, and its own inputs."""
         for k, (block, rows) in enumerate(zip(self.blocks, self.rows, strict=True)):
             part = None if value is None else value.take(rows, axis=-self.ndim_supp)
-            yield block, part, (inputs[0][..., k], inputs[1][..., k])
+            yield block, part, (inputs[0][..., k], inputs[1][..., k], inputs[2])
 
     def _join(self, parts: Iterable[TensorVariable]) -> TensorVariable:
         return pt.concatenate(list(parts), -self.ndim_supp).take(self.order, axis=-self.ndim_supp)
 
-    def _draw(self, scale: TensorVariable, sparsity: TensorVariable, size: Any) -> TensorVariable:
-        return self._join(b._draw(*own, size) for b, _, own in self._each(None, (scale, sparsity)))
+    def _draw(self, *inputs: Any) -> TensorVariable:
+        size = inputs[-1]
+        return self._join(b._draw(*own, size) for b, _, own in self._each(None, inputs))
 
     def _support_point(self, rv: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         return self._join(b._support_point(x, size, *own) for b, x, own in self._each(rv, inputs))
 
-    def _logp(self, value: TensorVariable, scale: TensorVariable, sparsity: Any) -> Any:
-        return sum(b._logp(x, *own) for b, x, own in self._each(value, (scale, sparsity)))
+    def _logp(self, value: TensorVariable, *inputs: TensorVariable) -> Any:
+        return sum(b._logp(x, *own) for b, x, own in self._each(value, inputs))
 
     def forward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the coordinates that NUTS sees."""
@@ -268,26 +283,19 @@ class Blocks(Transform):
 
 
 def _register(
-    prior: Coefficients | Blocks, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
+    prior: Coefficients | Blocks, name: str, inputs: Sequence[Any], dims: Sequence[str] | None
 ) -> TensorVariable:
-    scale, sparsity = (pt.as_tensor(value).astype("float64") for value in (scale, sparsity))
+    tensors = [pt.as_tensor(value).astype("float64") for value in inputs]
+    cores = ",".join(f"({'m' * tensor.ndim})" for tensor in tensors)
     axes = ",".join(f"n{axis}" for axis in range(len(prior.shape)))
     return pm.CustomDist(
         name,
-        scale,
-        sparsity,
+        *tensors,
         dist=prior._draw,
         logp=prior._logp,
         support_point=prior._support_point,
-        signature=f"({'m' * scale.ndim}),({'m' * sparsity.ndim})->({axes})",
+        signature=f"{cores}->({axes})",
         default_transform=prior,
         dims=dims,
         class_name="Shrinkage",
     )
-
-
-def adaptive_member(sparsity: TensorVariable, knee: float) -> dict[str, Any]:
-    """Return the parameters of :meth:`AdaptivePrior.at` as PyTensor variables."""
-    omega = pt.exp(default.shape_of(sparsity, knee, pt))
-    ratio = BesselKRatio().on_tensors(default.GAMMA, omega)
-    return {"q": 2, "gamma": default.GAMMA, "beta": omega / ratio, "alpha": omega * ratio}

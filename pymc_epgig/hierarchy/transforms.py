@@ -1,21 +1,30 @@
 """The coordinates in which NUTS sees the coefficients and the intercept."""
 
+import math
 from dataclasses import dataclass, replace
 from functools import cache
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
+from pymc_epgig.distributions.formula_op import Formula, FormulaOp
 from pymc_epgig.model.description import matching_scale
-from pymc_epgig.priors import ShrinkagePrior
+from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior
+from pymc_epgig.priors.default import Prior
 
 #: Steps are even up to this many standard errors, and proportional beyond.
 LINEAR_RANGE = 10.0
 #: The least gamma * q of a pole that can be flattened. Below it, typical draws underflow.
 SHARPEST = 0.05
+#: The adaptive prior's stretch starts from u + CUBIC u³.
+CUBIC = 0.035
+#: That steepens it, so it aims at this share of the spike's width and of the standard error.
+NARROWING = 0.6
+#: Beyond this, asinh(ratio sinh(a)) has slope 1 to the last digit, and sinh² nears overflow.
+_STRAIGHT = 300.0
 
 
 def is_sharp(prior: ShrinkagePrior) -> bool:
@@ -24,17 +33,45 @@ def is_sharp(prior: ShrinkagePrior) -> bool:
 
 
 @dataclass(frozen=True, eq=False)
-class Stretch:
-    """A map from u to z under which a spike, a tail and a likelihood all have width about 1.
-
-    A group keeps its direction. Its length grows as ``core * sinh(|u|)**power`` through the spike
-    and the tail, until it reaches the standard error, and then by one standard error a unit.
-    So it is non-centred where the data are silent and centred where they speak.
+class _Radial:
+    """A map that changes the length of each group, and keeps its direction.
 
     Attributes
     ----------
     groups : ndarray of int or None
         The group of each element, numbered from 0.
+    """
+
+    groups: np.ndarray | None
+
+    def _total(self, x: TensorVariable) -> TensorVariable:
+        if self.groups is None:
+            return x
+        return pt.zeros(self.groups.max() + 1)[self.groups].inc(x)
+
+    def _rescale(self, x: TensorVariable, factor: TensorVariable) -> TensorVariable:
+        return x * (factor if self.groups is None else factor[self.groups])
+
+    def _length(self, x: TensorVariable) -> TensorVariable:
+        # The floor keeps the gradient finite at the origin.
+        return pt.sqrt(self._total(x * x) + 1e-200)
+
+    def _mean(self, x: TensorVariable) -> TensorVariable:
+        if self.groups is None or not x.ndim:
+            return x
+        return self._total(x) / np.bincount(self.groups)
+
+
+@dataclass(frozen=True, eq=False)
+class Stretch(_Radial):
+    """A map from u to z under which a spike, a tail and a likelihood all have width about 1.
+
+    A group's length grows as ``core * sinh(|u|)**power`` through the spike and the tail, until it
+    reaches the standard error, and then by one standard error a unit. So it is non-centred where
+    the data are silent and centred where they speak.
+
+    Attributes
+    ----------
     core : float or ndarray
         The width of each group's spike.
     power : float or ndarray
@@ -44,7 +81,6 @@ class Stretch:
         error of first order, so u is first bent in a way whose Jacobian cancels it.
     """
 
-    groups: np.ndarray | None
     core: float | np.ndarray
     power: float | np.ndarray
     cusp: float | np.ndarray
@@ -71,22 +107,9 @@ class Stretch:
 
         return cls(groups, 2 * quartile, 1.0, np.vectorize(cusp)(size.astype(int)))
 
-    def _total(self, x: TensorVariable) -> TensorVariable:
-        if self.groups is None:
-            return x
-        return pt.zeros(self.groups.max() + 1)[self.groups].inc(x)
-
-    def _rescale(self, x: TensorVariable, factor: TensorVariable) -> TensorVariable:
-        return x * (factor if self.groups is None else factor[self.groups])
-
-    def _length(self, x: TensorVariable) -> TensorVariable:
-        # The floor keeps the gradient finite at the origin.
-        return pt.sqrt(self._total(x * x) + 1e-200)
-
     def _sizes(self, error: TensorVariable) -> tuple[TensorVariable, ...]:
         """Return each group's standard error, its spike's width in that unit, and its bend."""
-        if self.groups is not None and error.ndim:
-            error = self._total(error) / np.bincount(self.groups)
+        error = self._mean(error)
         ratio = self.core / pt.sqrt(self.core**2 + error**2)
         return error, ratio, self.cusp * error * ratio
 
@@ -115,6 +138,70 @@ class Stretch:
         middle = pt.sinh(LINEAR_RANGE * pt.arcsinh(length / (LINEAR_RANGE * error)))
         u = self._rescale(z, pt.arcsinh((middle / ratio) ** (1 / self.power)) / length)
         return u * (1 + 1 / (1 + self._rescale(abs(u), bend))) / 2
+
+
+def cubic_stretch(xp: Any) -> Formula:
+    """Return the formula of y = asinh(ratio sinh(u + cubic u³)), and of log(dy/du / ratio)."""
+
+    def formula(u: Any, ratio: Any, cubic: Any) -> tuple[Any, ...]:
+        sign = xp.where(u < 0, -1.0, 1.0)
+        a, pace = sign * u * (1 + cubic * u * u), 1 + 3 * cubic * u * u
+        curved = xp.where(a > _STRAIGHT, _STRAIGHT, a)
+        growth = xp.exp(curved)
+        sinh = xp.where(a < 1e-5, a, (growth - 1 / growth) / 2)
+        cosh, middle = (growth + 1 / growth) / 2, ratio * sinh
+        root = xp.sqrt(1 + middle * middle)
+        y = xp.log1p(middle + middle * middle / (1 + root)) + (a - curved)
+        slope, in_ratio = pace * cosh / root, sinh / root
+        bend = sign * (pace * sinh / cosh - ratio * ratio * in_ratio * slope) + 6 * cubic * u / pace
+        return sign * y, xp.log(slope), ratio * slope, bend, sign * in_ratio, -ratio * in_ratio**2
+
+    return formula
+
+
+@dataclass(frozen=True, eq=False)
+class AdaptiveStretch(_Radial):
+    """The stretch of the adaptive prior, whose spike has width 1 and neither a cusp nor a pole.
+
+    Under a plain sinh its tail would be exponential in u, and a change of the sparsity would have
+    to carry each visible coefficient a long way. The cubic makes that tail about normal, which
+    shortens the way. It also lengthens the steps of huge coefficients.
+    """
+
+    def _sizes(self, error: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
+        """Return each group's step beyond the tail, and its spike's width in that unit."""
+        error = self._mean(error)
+        return NARROWING * error, 1 / pt.sqrt(1 + error**2)
+
+    def backward(
+        self, u: TensorVariable, error: TensorVariable
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Return z and the log Jacobian determinant, given the standard errors of z."""
+        step, ratio = self._sizes(error)
+        radius = u if self.groups is None else self._length(u)
+        y, log_slope = FormulaOp(cubic_stretch).on_tensors(radius, ratio, CUBIC)
+        log_det = (log_slope + pt.log(step * ratio)).sum()
+        if self.groups is None:
+            return step * y, log_det
+        factor = step * y / radius
+        log_det += ((np.bincount(self.groups) - 1) * pt.log(factor)).sum()
+        return self._rescale(u, factor), log_det
+
+    def forward(self, z: TensorVariable, error: TensorVariable) -> TensorVariable:
+        """Invert :meth:`backward`."""
+        (step, ratio), length = self._sizes(error), self._length(z)
+        curved = pt.minimum(length / step, _STRAIGHT)
+        a = pt.arcsinh(pt.sinh(curved) / ratio) + (length / step - curved)
+        # The cubic has one real root.
+        size = np.float64(2 / math.sqrt(3 * CUBIC))
+        return self._rescale(z, size * pt.sinh(pt.arcsinh(3 * a / size) / 3) / length)
+
+
+def stretch_for(prior: Prior, groups: np.ndarray | None) -> Stretch | AdaptiveStretch:
+    """Return the map that suits a prior."""
+    if isinstance(prior, AdaptivePrior):
+        return AdaptiveStretch(groups)
+    return Stretch.of(prior, groups)
 
 
 class Standardize(Transform):

@@ -112,3 +112,22 @@ def test_jax_draws():
     draws = pm.draw(variables, random_seed=0, mode="JAX")
     assert_array_equal(draws, pm.draw(variables, random_seed=0, mode="JAX"))
     assert np.all(stats.kstest(draws, stats.t(3).cdf, axis=1).pvalue > 1e-3)
+
+
+def test_the_default_prior_stays_inside_jax():
+    import jax
+    from pymc.sampling.jax import get_jaxified_logp
+
+    with pm.Model() as model:
+        mean = eg.shrinkage("a", shape=6) + eg.shrinkage("b", groups=[0, 0, 1, 2, 2, 2])
+        pm.Normal("y", mean, 1000, observed=1000 * DATA)
+    point = model.initial_point()
+    values = [point[value.name] + 0.3 for value in model.value_vars]
+    function = jax.jit(jax.value_and_grad(get_jaxified_logp(model)))
+    assert "callback" not in function.lower(values).as_text()
+    reference = pytensor.function(
+        model.value_vars, [model.logp(), model.dlogp()], mode="FAST_COMPILE"
+    )
+    (density, slopes), expected = function(values), reference(*values)
+    assert_allclose(density, expected[0], rtol=1e-12)
+    assert_allclose(np.hstack(slopes), expected[1], rtol=1e-9)

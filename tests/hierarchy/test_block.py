@@ -101,6 +101,10 @@ def test_it_mixes_in_a_users_model(likelihood):
         ({"shape": 3, "scale": [1, 2], "prior": PRIORS["pole"]}, r"scale has shape \(2,\)"),
         ({"shape": 2, "prior": eg.priors.normal_gamma(gamma=0.001)}, "too sharp for NUTS"),
         ({"shape": 2, "resolution": 0}, "resolution must be positive"),
+        ({"shape": 2, "unit": np.inf}, "unit must be positive and finite"),
+        ({"shape": 2, "unit": "dollars"}, "unit must be positive and finite"),
+        ({"shape": 2, "expected_nonzero": 2}, "below the number of coefficients, 2"),
+        ({"shape": 2, "expected_nonzero": 1, "prior": PRIORS["pole"]}, "has a fixed shape"),
     ],
 )
 def test_bad_arguments_are_named(options, message):

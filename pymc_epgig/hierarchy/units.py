@@ -1,0 +1,122 @@
+"""The unit of a user's coefficients, read from the likelihood that is added after them."""
+
+import logging
+from typing import Any
+
+import numpy as np
+import pymc as pm
+import pytensor
+import pytensor.tensor as pt
+from pymc.distributions.distribution import support_point
+from pytensor.graph import Apply, Op, ancestors, graph_replace
+from pytensor.tensor import TensorVariable
+
+_log = logging.getLogger("pymc_epgig")
+
+#: A unit within this factor of 1 counts as 1. The global scale's prior is wide enough for that,
+#: and the prior of a standardised model then owes nothing to its data.
+NEAR = 5.0
+#: Coefficients of this size swamp the other terms of a mean, and saturate or overflow any link.
+_HUGE = 1e18
+_DIRECTIONS = 8
+
+
+class LikelihoodUnit(Op):
+    """The size at which one coefficient would explain the spread of the observations.
+
+    The likelihood does not exist yet when the prior is made. This op has no inputs, so PyTensor
+    replaces it by its value when it compiles a graph, on any backend. The first value that is read
+    from observations is kept, so that new data never change the prior.
+
+    Parameters
+    ----------
+    model : pymc.Model
+    name : str
+        The coefficients' name in that model.
+    guess : float or None
+        The unit if the observations do not tell. Without one it is 1, and a warning is logged.
+    """
+
+    def __init__(self, model: pm.Model, name: str, guess: float | None) -> None:
+        self.model, self.variable, self.guess = model, model.name_for(name), guess
+        self.value: float | None = None
+
+    def make_node(self) -> Apply:
+        """Return a node with one scalar output."""
+        return Apply(self, [], [pt.dscalar()])
+
+    def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
+        """Store the unit."""
+        outputs[0][0] = np.array(self.value or self._read())
+
+    def _read(self) -> float:
+        coef = self.model[self.variable]
+        observed = [y for y in self.model.observed_RVs if coef in ancestors([y])]
+        units = [unit for y in observed if (unit := _unit_in(self.model, y, coef))]
+        if not units and self.guess is None:
+            _log.warning(
+                f"The model's observed variables do not show the unit of {self.variable!r}, so it "
+                "is taken to be 1. If an effect of 1 is far from typical, give shrinkage a unit."
+            )
+            self.guess = 1.0
+        unit = float(np.median(units or [self.guess or 1.0]))
+        if 1 / NEAR < unit < NEAR:
+            unit = 1.0
+        if observed:
+            self.value = unit
+        if observed and unit != 1:
+            _log.info(f"The unit of {self.variable!r} is taken to be {unit:.3g}.")
+        return unit
+
+
+def _unit_in(model: pm.Model, y: TensorVariable, coef: TensorVariable) -> float | None:
+    """Return the unit that one observed variable implies, or None if it does not tell."""
+    probe = coef.type()
+    try:
+        outputs = [_centre_given(model, y, coef, probe), model.rvs_to_values[y]]
+    except NotImplementedError:
+        return None
+    evaluate = pytensor.function([probe], outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+    directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, *coef.type.shape))
+    directions /= np.sqrt(directions[0].size)
+
+    def movement(size: float) -> float:
+        """Return the sd of the change in y's centre, for coefficients of this length."""
+        centres = [evaluate((size * d).astype(coef.dtype))[0] for d in directions]
+        changes = np.array(centres, dtype=float).reshape(_DIRECTIONS, *data.shape) - origin
+        return np.sqrt(changes.var(axis=1).mean())
+
+    with np.errstate(all="ignore"):
+        origin, data = np.atleast_1d(*evaluate(np.zeros(coef.type.shape, coef.dtype)))
+        single, double = movement(_HUGE), movement(2 * _HUGE)
+    deviations = abs(data.astype(float) - np.median(data.astype(float), axis=0))
+    # The median resists outliers, but is 0 if most of y is one value.
+    spread = 1.4826 * np.median(deviations) or np.sqrt(np.mean(deviations**2))
+    if single == 0:
+        # The coefficients act on something other than the centre, or the centre is unknown.
+        return 1.0 if 1 / NEAR < spread < NEAR else None
+    is_linear = np.isfinite(double) and np.isclose(double, 2 * single, rtol=0.01)
+    # A log or a logit has no unit.
+    return spread * _HUGE / single if is_linear else 1.0
+
+
+def _centre_given(
+    model: pm.Model, y: TensorVariable, coef: TensorVariable, probe: TensorVariable
+) -> TensorVariable:
+    """Return y's centre as a function of the coefficients, with all else at its own centre."""
+    values, needed = {coef: probe}, set(ancestors([y], blockers=[coef]))
+    for variable in model.free_RVs:
+        if variable in needed and variable is not coef:
+            value = _centre(variable).astype(variable.dtype)
+            values[variable] = graph_replace(value, values, strict=False)
+    centre = graph_replace(_centre(y), values, strict=False)
+    # The units of other coefficients may be waiting for this one.
+    units = [v for v in ancestors([centre]) if v.owner and isinstance(v.owner.op, LikelihoodUnit)]
+    return graph_replace(centre, dict.fromkeys(units, pt.constant(1.0, dtype="float64")))
+
+
+def _centre(variable: TensorVariable) -> TensorVariable:
+    # A censored variable's own support point depends on its bounds alone.
+    if isinstance(variable.owner.op, pm.Censored.rv_type):
+        variable = variable.owner.inputs[0]
+    return support_point(variable)
