@@ -20,6 +20,9 @@ def upgrade_spec(entries: dict[str, Any], version: int) -> dict[str, Any]:
     steps = {1: _from_format_1, 2: _from_format_2}
     for old in range(version, FORMAT):
         entries = steps[old](entries)
+    if "events" in entries["response_parts"]:
+        # Before there was a choice, tied events followed Breslow's rule.
+        entries["family"]["options"].setdefault("ties", "breslow")
     return entries
 
 

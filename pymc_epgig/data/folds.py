@@ -8,6 +8,9 @@ import numpy as np
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data.repeats import find_repeats
+from pymc_epgig.data.terms.random_effects import subjects
+from pymc_epgig.data.terms.schema import Schema
+from pymc_epgig.families.response import Response, is_constant_within
 from pymc_epgig.linalg.matrices import Matrix
 
 #: The weights of the rows in a fit, and in its test.
@@ -126,6 +129,19 @@ class Units:
         held = (np.bincount(self.rows[fold == k], minlength=n) for k in range(count))
         share = self.weights / parts
         return [(share * (parts - some), share * some) for some in held]
+
+
+def kept_together(schema: Schema, response: Response) -> tuple[str | None, np.ndarray | None]:
+    """Return the name of what default folds keep whole, if anything, and each row's code in it.
+
+    That is a grouping of the random effects, unless it would split the rows of a ``subject``.
+    """
+    subject = schema.row_labels("subject")
+    if (k := subjects(schema.random)) is not None:
+        codes = response.levels[k]
+        if subject is None or is_constant_within(codes, response.subjects).all():
+            return schema.random[k].name, codes
+    return (None, None) if subject is None else (subject.name, response.subjects)
 
 
 def _by_appearance(keys: np.ndarray) -> np.ndarray:

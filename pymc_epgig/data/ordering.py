@@ -21,7 +21,7 @@ def content_order(problem: Problem) -> np.ndarray:
     # The second round separates rows whose columns happen to have equal sums with the outcome.
     for _ in range(2):
         context = _standardized(_similarity(problem, basis, keys[None])[0], shares)
-        for levels in response.levels:
+        for levels in *response.levels, *filter(len, (response.strata, response.subjects)):
             context += _standardized(np.bincount(levels, shares * keys)[levels], shares)
         # An even function, so that the sign of y does not matter.
         keys = np.cos(keys + context / 2)
@@ -39,9 +39,14 @@ def _outcome_keys(problem: Problem, basis: np.ndarray) -> np.ndarray:
         likeness = _similarity(problem, basis, members)[codes, np.arange(len(codes))]
         return (members @ shares)[codes] + _standardized(likeness, shares)
     if family.censored:
-        ranks = np.unique(response.y, return_inverse=True)[1]
-        return np.bincount(ranks, shares).cumsum()[ranks] + response.events
+        keys = response.events + _quantiles(response.y, shares)
+        return keys + _quantiles(response.starts, shares) / 3 if len(response.starts) else keys
     return _standardized(response.y - response.offset, shares)
+
+
+def _quantiles(times: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    ranks = np.unique(times, return_inverse=True)[1]
+    return np.bincount(ranks, shares).cumsum()[ranks]
 
 
 def _similarity(problem: Problem, basis: np.ndarray, values: np.ndarray) -> np.ndarray:

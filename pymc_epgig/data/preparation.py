@@ -15,10 +15,17 @@ from pymc_epgig.data.input.tables import Table
 from pymc_epgig.data.input.weights import fitting_weights
 from pymc_epgig.data.outliers import check_far_outcomes, check_far_values
 from pymc_epgig.data.problem import Problem, locate
+from pymc_epgig.data.survival import (
+    read_row_labels,
+    require_contrasts_in_strata,
+    warn_of_heavy_ties,
+    with_survival_options,
+)
 from pymc_epgig.data.terms import TERMS, Request, term_keywords
 from pymc_epgig.data.terms.bounds import ColumnSummary, find_bounds
 from pymc_epgig.data.terms.interactions import split_pairs
 from pymc_epgig.data.terms.random_effects import Grouping, read_random
+from pymc_epgig.data.terms.row_labels import RowLabels
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response, get_family
 from pymc_epgig.linalg.matrices import Matrix
@@ -38,6 +45,9 @@ def prepare(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
+    strata: Any = None,
+    subject: Any = None,
+    ties: str | None = None,
     fit_intercept: bool = True,
     standardize: bool = True,
     declared_classes: bool = True,
@@ -69,6 +79,8 @@ def prepare(
         A known part of the linear predictor.
     trials : array-like of shape (n,), optional
         The number of trials in each row, for a family that has them.
+    strata, subject, ties : optional
+        For a Cox model, as in ``build_model``.
     fit_intercept : bool
         Whether to centre the columns, and a response that has a location.
     standardize : bool
@@ -87,6 +99,7 @@ def prepare(
     (array([[-1.,  1.]]), array([2., 0.]))
     """
     family, terms = get_family(family), _given_terms(terms)
+    family = with_survival_options(family, ties, strata=strata, subject=subject)
     _check_arguments(X, y, missing)
     rows, reduced = {"y": y, "sample_weight": sample_weight, "offset": offset}, None
     if is_dask(X):
@@ -101,14 +114,16 @@ def prepare(
         )
         if sample_weight is not None:
             response = response._replace(weights=fitting_weights(response.weights))
+            response = response.timed() if family.censored else response
     family.require_outcomes(response)
     family, weights = family.adapted(response, len(classes or ())), response.counts
 
     groupings, level_labels, levels = read_random(random, table)
     response = response._replace(levels=levels)
     unpenalized, free_pairs = split_pairs(unpenalized, table)
-    free = _read_unpenalized(unpenalized, table, groupings)
-    request = Request(table, weights, terms, free, fit_intercept, groupings, free_pairs)
+    row_labels, stratum_labels, response = read_row_labels(table, response, strata, subject)
+    free = _read_unpenalized(unpenalized, table, groupings, row_labels)
+    request = Request(table, weights, terms, free, fit_intercept, groupings, free_pairs, row_labels)
     schema, inputs = _find_terms(request, groups).with_classes(classes).learn(table, weights)
     raw = reduced.design(schema) if reduced else _contiguous(schema.design(inputs))
 
@@ -121,6 +136,8 @@ def prepare(
     if not (reduced or isinstance(y, Response)):
         far = check_far_values(table, weights, summary)
         check_far_outcomes(table, response, family)
+        if family.censored:
+            warn_of_heavy_ties(response)
 
     column_blocks = _read_blocks(blocks, request, schema)
     problem = Problem.standardized(
@@ -133,10 +150,12 @@ def prepare(
         fit_intercept=fit_intercept,
         standardize=standardize,
         level_labels=level_labels,
+        stratum_labels=stratum_labels,
         reduction=reduced.reduction if reduced else None,
         usual_ranges={int(schema.first_features[j]): usual for j, usual in far.items()},
     )
     _require_whole_groups(problem)
+    require_contrasts_in_strata(problem, table)
     return problem
 
 
@@ -176,16 +195,19 @@ def _checked_outline(X: Any, groups: Any, unpenalized: Any, blocks: Any) -> Tabl
     return table
 
 
-def _read_unpenalized(chosen: Any, table: Table, groupings: tuple[Grouping, ...]) -> np.ndarray:
+def _read_unpenalized(
+    chosen: Any, table: Table, groupings: tuple[Grouping, ...], row_labels: tuple[RowLabels, ...]
+) -> np.ndarray:
     """Return a mask of the columns that are not shrunk: those chosen, and any that label rows."""
     free = read_mask(chosen, table, "unpenalized")
-    labelling = sorted({j for grouping in groupings for j in grouping.columns})
+    labelling = {j: term.role for term in row_labels[::-1] for j in term.columns}
+    labelling |= {j: "random" for grouping in groupings for j in grouping.columns}
     if both := [j for j in labelling if free[j]]:
         raise ValueError(
-            f"{table.describe(both[0])} is in random, so it has no coefficient to leave "
-            "unpenalized. To have both, add a copy of it under another name."
+            f"{table.describe(both[0])} is in {labelling[both[0]]}, so it has no coefficient to "
+            "leave unpenalized. To have both, add a copy of it under another name."
         )
-    free[labelling] = True
+    free[list(labelling)] = True
     return free
 
 

@@ -48,6 +48,8 @@ class Problem:
     fit_intercept, standardize : bool
     level_labels : tuple of str
         The name of each level of the groupings, such as ``subject[308]``.
+    stratum_labels : tuple of str
+        The name of each stratum, if there are strata.
     reduction : Reduction or None
         If there is one, the rows only have the moments of those of a Dask table.
     usual_ranges : dict
@@ -68,6 +70,7 @@ class Problem:
     fit_intercept: bool
     standardize: bool
     level_labels: tuple[str, ...]
+    stratum_labels: tuple[str, ...] = field(default=(), kw_only=True)
     reduction: Reduction | None = field(default=None, kw_only=True)
     usual_ranges: dict[int, UsualRange] = field(default_factory=dict, kw_only=True)
 
@@ -87,7 +90,7 @@ class Problem:
     ) -> Self:
         """Centre and scale a design, given its features' means and variances.
 
-        ``unpenalized`` is a mask of the features, and ``details`` are the last three attributes.
+        ``unpenalized`` is a mask of the features, and ``details`` are the last four attributes.
         """
         center, spread = locate(*moments, fit_intercept)
         kept = np.flatnonzero(spread)
@@ -254,7 +257,7 @@ class Problem:
 
         A row's successes and its failures become a weighted row each.
         """
-        y, weights, offset, trials = self.response[:4]
+        y, trials = self.y, self.response.trials
         if (trials == 1).all():
             return self, np.arange(len(y))
         parts = np.column_stack([y, trials - y])
@@ -262,8 +265,8 @@ class Problem:
         if not self.is_sparse:
             size = 8 * len(rows) * self.raw.shape[1]
             require_memory(size, "A row of X for each outcome", "Pass a sparse matrix.")
-        response = Response.of(1 - failed, weights[rows] * parts[rows, failed], offset[rows])
-        response = response._replace(levels=self.response.take(rows).levels)
+        weights, ones = self.weights[rows] * parts[rows, failed], np.ones(len(rows))
+        response = self.response.take(rows)._replace(y=ones - failed, weights=weights, trials=ones)
         return replace(self, raw=self.raw[rows], response=response), rows
 
     @property

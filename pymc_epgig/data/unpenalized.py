@@ -8,6 +8,7 @@ from scipy import sparse
 from scipy.linalg import block_diag, orth
 
 from pymc_epgig.data.input.tables import listing
+from pymc_epgig.data.monotone import monotone_directions
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.products import bands
 from pymc_epgig.data.terms.factors import suffix_of
@@ -126,6 +127,7 @@ def separation(problem: Problem) -> Separation:
     a level that has no event, no count above 0, or none of one class among several.
 
     A column may also split the classes into two sets, such as the lower grades and the higher.
+    Likewise it may mark the first deaths.
 
     Examples
     --------
@@ -162,6 +164,11 @@ def _separation(problem: Problem, basis: np.ndarray) -> Separation | None:
     if problem.family.ordered:
         directions = _ordered_directions(A, mix, problem.y[rows], shares, problem.fit_intercept)
         # A row that lies between two cutpoints may move with them.
+        perfect = np.ones(len(rows), dtype=bool)
+    elif problem.family.censored:
+        directions = monotone_directions(
+            A @ mix, problem.response.take(rows), problem.fit_intercept
+        )
         perfect = np.ones(len(rows), dtype=bool)
     else:
         perfect = _fitted_perfectly(A, mix, problem.family, problem.response.take(rows))

@@ -17,12 +17,12 @@ from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.data import Problem, prepare
 from pymc_epgig.data.collinearity import needed_contrasts, unpenalize
 from pymc_epgig.data.dask.reduction import Folding
-from pymc_epgig.data.folds import Units, check_folds, make_folds, tabulate
+from pymc_epgig.data.folds import Units, check_folds, kept_together, make_folds, tabulate
 from pymc_epgig.data.input.reading import require_aligned
 from pymc_epgig.data.input.response import read_offset
 from pymc_epgig.data.ordering import content_order
 from pymc_epgig.data.terms import term_keywords
-from pymc_epgig.data.terms.random_effects import level_codes, subjects
+from pymc_epgig.data.terms.random_effects import level_codes
 from pymc_epgig.data.terms.splines import name_shape
 from pymc_epgig.em.hyperparameters.blocks import common_prior
 from pymc_epgig.em.losses import warn_unsuited
@@ -153,8 +153,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
                 folds = check_folds(units.folds)
             folds = usable_folds(problem, folds)
         # Folds deal out whole subjects, but each of their rows is evidence.
-        subject = subjects(problem.schema.random)
-        size = units.effective_size if subject is None else effective_rows(problem)
+        together = kept_together(problem.schema, problem.response)[0]
+        size = units.effective_size if together is None else effective_rows(problem)
 
         with progress("Fitting", 1.1, enabled=self.progressbar) as advance:
             tuner = Tuner(design, folds, size, tol, max_iter, self.n_jobs, advance)
@@ -178,8 +178,8 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
         self.contrasts_ = np.array(names, dtype=object)
         self.fold_grouping_ = None
-        if folds and subject is not None and (self.cv is None or isinstance(self.cv, Integral)):
-            self.fold_grouping_ = problem.schema.random[subject].name
+        if folds and (self.cv is None or isinstance(self.cv, Integral)):
+            self.fold_grouping_ = together
 
     def _tries_ridge(self, prior: ShrinkagePrior | None) -> bool:
         """Tell whether the whole choice of a penalty is left to cross-validation."""
@@ -373,13 +373,12 @@ def _is_named(value: Any, name: str) -> bool:
 
 def _find_units(problem: Problem) -> Units:
     """Return the observations that shuffled folds deal out, in an order that a shuffle keeps."""
-    subject = subjects(problem.schema.random)
     return Units.find(
         problem.raw,
         problem.y,
         problem.weights,
-        stratified=problem.family.strata(problem.response),
-        together=None if subject is None else problem.response.levels[subject],
+        stratified=problem.family.fold_labels(problem.response),
+        together=kept_together(problem.schema, problem.response)[1],
         order=content_order(problem),
     )
 

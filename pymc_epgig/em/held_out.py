@@ -29,7 +29,7 @@ def marginal_error(design: Columns, fits: Fits, weights: np.ndarray) -> np.ndarr
     # Risk sets need the training rows too.
     seen = weights + train * family.censored
     rows = np.flatnonzero(seen)
-    response = problem.response._replace(weights=seen).take(rows)
+    response = problem.response.rescaled(n)._replace(weights=seen).take(rows)
     coef = fits.coef.reshape(fits.intercept.size, -1)
     intercept = fits.intercept.ravel() - coef @ problem.offset[fits.columns]
     linear = np.ascontiguousarray((problem.take(fits.columns, rows) @ coef.T + intercept).T)

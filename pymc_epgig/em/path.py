@@ -107,7 +107,7 @@ def em_path(
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
     y : array-like of shape (n,)
-        For the Cox family, two columns: time and event.
+        For the Cox family, two columns, time and event, or three: start, stop and event.
     prior : ShrinkagePrior, optional
         Any prior with q ≤ 2. The default gives :math:`(λ^2/c) \log(1 + c|b|/λ)`, which is the
         lasso at c = 0, and applies it to the Euclidean norm of a group.
@@ -153,7 +153,7 @@ def em_path(
     progressbar : bool
         Whether to show a bar once the work has taken two seconds.
     **terms
-        The keyword of any other registered kind of term.
+        The keyword of any other registered kind of term, or a Cox model's ``strata`` and ``ties``.
 
     Examples
     --------

@@ -11,15 +11,15 @@ from pymc_epgig._runtime.jit import kernel
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Response
-from pymc_epgig.families.cox import unknown
-from pymc_epgig.families.risk_sets import POOLED, event_times, follow_up, log_jumps
+from pymc_epgig.families.risk_sets import event_times, log_jumps
+from pymc_epgig.model.baseline import POOLED, warn_of_late_times, warn_of_unknown_strata
 
 #: Beyond ``POOLED``, a knot takes at most this share of all the events, and of those still to come.
 _OF_ALL, _OF_REST = 0.005, 0.05
 
 
 class Baseline(NamedTuple):
-    """Breslow's cumulative hazard, on a grid that gives no subject's time away.
+    """A cumulative hazard, on a grid that gives no subject's time away.
 
     Attributes
     ----------
@@ -41,11 +41,12 @@ class Baseline(NamedTuple):
     interpolated: bool = False
 
     @classmethod
-    def of(cls, response: Response, predictor: np.ndarray) -> Self:
-        """Estimate the hazard of a row whose linear predictor is 0."""
-        times, jumps = log_jumps(response, predictor)
+    def of(cls, response: Response, predictor: np.ndarray, efron: bool) -> Self:
+        """Estimate the hazard at a linear predictor of 0, from the rows of one stratum."""
         subjects = _count_subjects(response)
-        counts = event_times(subjects)[1]
+        times, _, counts = event_times(subjects)
+        jumps = log_jumps(response, efron, predictor)[counts > 0]
+        times, counts = times[counts > 0], counts[counts > 0]
         after = np.logaddexp.accumulate(jumps)
         before = np.append(-np.inf, after[:-1])
         midway = np.logaddexp(before, after) - math.log(2)
@@ -68,10 +69,8 @@ class Baseline(NamedTuple):
         return cls(grid, logs, end, interpolated=True)
 
     def survival(self, linear: np.ndarray, times: np.ndarray) -> np.ndarray:
-        """Return the probability that each row outlives each time."""
-        what = f"Survival curves of {len(linear):,} rows at {len(times):,} times"
-        require_memory(24 * len(linear) * len(times), what, "Ask for fewer at once.")
-        logs = self._log_hazard_at(times) + unknown(times, self.end)
+        """Return the probability that each row outlives each time, or NaN after ``end``."""
+        logs = np.where(times > self.end, np.nan, self._log_hazard_at(times))
         with np.errstate(over="ignore"):
             return np.exp(-np.exp(linear[:, None] + logs))
 
@@ -85,6 +84,26 @@ class Baseline(NamedTuple):
             # The hazard itself overflows where a column separates the rows.
             logs[between] = logsumexp(self.log_hazard[[low, high]], axis=0, b=[1 - share, share])
         return logs
+
+
+def survival_curves(
+    baselines: dict[str, Baseline],
+    labels: tuple[str, ...],
+    strata: np.ndarray,
+    linear: np.ndarray,
+    times: np.ndarray,
+) -> np.ndarray:
+    """Return the curve of each row, given the position of its stratum among some labels."""
+    what = f"Survival curves of {len(linear):,} rows at {len(times):,} times"
+    require_memory(32 * len(linear) * len(times), what, "Ask for fewer at once.")
+    warn_of_unknown_strata([label for label in labels if label not in baselines])
+    warn_of_late_times(times, np.array([baselines[k].end for k in labels if k in baselines]))
+    curves = np.full((len(linear), len(times)), np.nan)
+    members = np.split(np.argsort(strata), np.bincount(strata).cumsum()[:-1])
+    for label, rows in zip(labels, members, strict=True):
+        if label in baselines:
+            curves[rows] = baselines[label].survival(linear[rows], times)
+    return curves
 
 
 def _count_subjects(response: Response) -> Response:
@@ -126,7 +145,7 @@ def _time_of_total(knots: list[tuple[float, float]], log_total: float, end: floa
 
 def _coarse_end(subjects: Response) -> float:
     """Return the end of follow-up if enough subjects share it, or else a round time after it."""
-    last = follow_up(subjects)
+    last = float(subjects.y[subjects.weights > 0].max())
     if subjects.weights[subjects.y == last].sum() >= POOLED:
         return last
     # Where times are whole years, say, a step must span two of them to hide which one it was.
@@ -137,35 +156,38 @@ def _coarse_end(subjects: Response) -> float:
 
 
 def concordance(response: Response, risks: np.ndarray) -> float:
-    """Return the weighted share of comparable pairs that the risks put in order, in O(n log n)."""
-    # A row censored at the time of an event outlived it.
-    order = np.lexsort((response.events, -response.y))
-    ranks = np.unique(risks, return_inverse=True)[1]
-    times, events, weights = response.y[order], response.events[order], response.weights[order]
-    return _concordance(times, events, weights, ranks[order])
+    """Return the weighted share of comparable pairs that the risks put in order, in O(n log n).
+
+    A pair is an event and a row that is at risk then, in the same stratum, and survives it.
+    """
+    sets, ranks = response.risk_sets, np.unique(risks, return_inverse=True)[1]
+    living, dead = np.flatnonzero(sets.first < sets.end), np.flatnonzero(response.events)
+    # At each event time rows leave, then others enter, and then the events are compared with them.
+    rows = np.concatenate([living, living, dead])
+    times = np.concatenate([sets.end[living], sets.first[living], sets.end[dead]])
+    signs = np.repeat([-1, 1, 0], [len(living), len(living), len(dead)])
+    order = np.argsort(times, kind="stable")
+    return _concordance(signs[order], response.weights[rows[order]], ranks[rows[order]], len(ranks))
 
 
 @kernel
-def _concordance(
-    times: np.ndarray, events: np.ndarray, weights: np.ndarray, ranks: np.ndarray
-) -> float:
-    """Go back in time, with the weights of the later rows in a Fenwick tree over their ranks."""
-    tree = np.zeros(len(ranks) + 1)
-    agreeing = pairs = later = 0.0
-    added = 0
-    for i in range(len(times)):
-        if not events[i]:
-            continue
-        while times[added] > times[i] or not events[added]:
-            node = ranks[added] + 1
+def _concordance(signs: np.ndarray, weights: np.ndarray, ranks: np.ndarray, size: int) -> float:
+    """Keep the weights of the rows at risk in a Fenwick tree over their ranks."""
+    tree = np.zeros(size + 1)
+    agreeing = pairs = at_risk = 0.0
+    n_at_risk = 0
+    for k in range(len(signs)):
+        if signs[k] and weights[k]:
+            node = ranks[k] + 1
             while node < len(tree):
-                tree[node] += weights[added]
+                tree[node] += signs[k] * weights[k]
                 node += node & -node
-            later, added = later + weights[added], added + 1
-        pairs += weights[i] * later
-        # The mean of the weights below this rank and up to it counts ties a half.
-        for node in range(ranks[i], ranks[i] + 2):
-            while node:
-                agreeing += weights[i] * tree[node] / 2
-                node &= node - 1
+            at_risk, n_at_risk = at_risk + signs[k] * weights[k], n_at_risk + signs[k]
+        elif n_at_risk:
+            pairs += weights[k] * at_risk
+            # The mean of the weights below this rank and up to it counts ties a half.
+            for node in range(ranks[k], ranks[k] + 2):
+                while node:
+                    agreeing += weights[k] * tree[node] / 2
+                    node &= node - 1
     return agreeing / pairs if pairs else np.nan

@@ -26,6 +26,16 @@ FAMILIES: dict[str, Family] = {
         Cox(),
     )
 }
+#: What other packages call a family, and how to ask for it here.
+_ELSEWHERE = {
+    "binomial": "family='logistic', with trials= if y counts the successes in several trials",
+    "bernoulli": "family='logistic'",
+    "normal": "family='gaussian'",
+    "student": "family='student_t'",
+    "negbinomial": "family='negative_binomial'",
+    "categorical": "family='multinomial'",
+    "cumulative": "family='ordinal'",
+}
 
 
 def get_family(family: str | Family) -> Family:
@@ -34,5 +44,7 @@ def get_family(family: str | Family) -> Family:
         return family
     if not isinstance(family, str) or family not in FAMILIES:
         *others, last = map(repr, FAMILIES)
-        raise ValueError(f"family must be {', '.join(others)} or {last}, got {family!r}.")
+        remedy = _ELSEWHERE.get(str(family).lower())
+        advice = f" Use {remedy}." if remedy else ""
+        raise ValueError(f"family must be {', '.join(others)} or {last}, got {family!r}.{advice}")
     return FAMILIES[family]

@@ -55,8 +55,9 @@ class Family(ABC):
     each of the ``parameters`` broadcasts to (...). Where there is a ``response``, the predictor
     leaves out its offset. Elsewhere it is the whole linear predictor.
 
-    A subclass gives its kernels as plain functions that numba can compile and that allocate
-    nothing. They read and write the first ``len(response.offset)`` entries of each vector.
+    A subclass gives its kernels as plain functions that numba can compile without reference
+    counts, so only a callee can allocate. They read and write the first ``len(response.offset)``
+    entries of each vector.
 
     ``evaluate(response, parameters, predictor, terms, gradient, curvature) -> float``
         Returns the weighted log likelihood, less :meth:`log_constant`. Unless they are empty, it
@@ -195,7 +196,7 @@ class Family(ABC):
         """Return the spread about 0 of y less the offset: 1 unless the family is ``scaled``."""
         return 1.0
 
-    def strata(self, response: Response) -> np.ndarray | None:
+    def fold_labels(self, response: Response) -> np.ndarray | None:
         """Return labels that folds should share out evenly, if there are any."""
         return response.y if self.labelled and response.trials.max() <= 1 else None
 
@@ -203,6 +204,11 @@ class Family(ABC):
         """Return the weighted total loss by which point estimates are cross-validated."""
         constant = np.sum(response.weights * self.log_constant(response))
         return -self.log_likelihood(response, self.start(), predictor) - constant
+
+    @property
+    def efron(self) -> bool:
+        """Whether tied events follow Efron's rule, and not Breslow's."""
+        return False
 
     @property
     def scaled(self) -> bool:
@@ -387,7 +393,7 @@ class Family(ABC):
             predictor.shape != (*shape, *self.axes, n)
             or rows.y.shape not in ((n,), (*shape, n))
             or (len(rows.offset), len(rows.trials)) != (size, n)
-            or (len(rows.events), len(rows.order)) != (n_times, n_times)
+            or (len(rows.events), len(rows.risk_sets.order)) != (n_times, n_times)
         ):
             raise ValueError(f"A predictor of shape {predictor.shape} does not fit the response.")
         count, values = math.prod(shape), np.empty((*shape, len(self.start())))

@@ -207,7 +207,7 @@ class _Counts(Family):
         """Return −log y!."""
         return -gammaln(response.y + 1)
 
-    def strata(self, response: Response) -> np.ndarray | None:
+    def fold_labels(self, response: Response) -> np.ndarray | None:
         """Tell zeros from the rest, if they are most of the rows."""
         positive = response.y > 0
         return positive if 1 < positive.sum() < len(positive) / 2 else None

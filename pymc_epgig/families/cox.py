@@ -1,11 +1,10 @@
-"""Cox's partial likelihood for right-censored times, with Breslow's rule for ties.
+"""Cox's partial likelihood, with strata, late entry, and Efron's or Breslow's rule for ties.
 
 It is the marginal likelihood of a hazard that jumps at the event times, under the prior dΛ/Λ on
-each jump. A weight thus repeats its row, as in every other family.
+each jump. Under Efron's rule a time has a jump for each of its events.
 """
 
 import math
-import warnings
 from dataclasses import dataclass, replace
 from typing import Any, Self
 
@@ -13,19 +12,14 @@ import numpy as np
 
 from pymc_epgig.families.base import Family, Fault, Values
 from pymc_epgig.families.counts import Poisson
+from pymc_epgig.families.kernels import EVALUATE, Kernels, address
 from pymc_epgig.families.offsets import exposure_fault
 from pymc_epgig.families.response import Response
-from pymc_epgig.families.risk_sets import (
-    add_one,
-    as_counts,
-    expect_events,
-    leave_one_out,
-    partial_likelihood,
-    symbolic_terms,
-)
+from pymc_epgig.families.risk_scores import add_one, leave_one_out
+from pymc_epgig.families.risk_sets import as_counts, partial_likelihood
 
 
-def _evaluate(
+def _efron(
     response: Response,
     parameters: np.ndarray,
     predictor: np.ndarray,
@@ -33,22 +27,18 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    total = partial_likelihood(response, predictor, curvature)
-    if len(gradient):
-        expect_events(response, curvature)
-        for i in range(len(response.y)):
-            gradient[i] = response.weights[i] * response.events[i] - curvature[i]
-    return total
+    return partial_likelihood(response, True, predictor, gradient, curvature)
 
 
-def unknown(times: np.ndarray, end: float) -> np.ndarray:
-    """Return NaN for each time after the baseline's end, with a warning, and 0 for the others."""
-    if (times > end).any():
-        warnings.warn(
-            f"times go beyond {end:g}, where the baseline hazard ends. Survival is NaN there.",
-            stacklevel=4,
-        )
-    return np.where(times > end, np.nan, 0.0)
+def _breslow(
+    response: Response,
+    parameters: np.ndarray,
+    predictor: np.ndarray,
+    terms: np.ndarray,
+    gradient: np.ndarray,
+    curvature: np.ndarray,
+) -> float:
+    return partial_likelihood(response, False, predictor, gradient, curvature)
 
 
 @dataclass(frozen=True)
@@ -57,10 +47,24 @@ class Cox(Family):
 
     #: The share of the observations that are events.
     event_share: float = 1.0
+    #: The rule for tied events.
+    ties: str = "efron"
 
     name, link = "cox", "log hazard ratio"
     separable = censored = coupled = True
-    evaluate = _evaluate
+
+    def __post_init__(self) -> None:
+        if not (isinstance(self.ties, str) and self.ties in ("efron", "breslow")):
+            raise ValueError(f"ties must be 'efron' or 'breslow', not {self.ties!r}.")
+
+    @property
+    def efron(self) -> bool:
+        """Whether tied events follow Efron's rule, and not Breslow's."""
+        return self.ties == "efron"
+
+    def kernels(self, *, fitting: bool = False, sampling: bool = False) -> Kernels:
+        """Return the address of the partial likelihood under the rule for ties."""
+        return Kernels(address(_efron if self.efron else _breslow, EVALUATE))
 
     def adapted(self, response: Response, n_classes: int) -> Self:
         """Take note of the share of events, which hold all the information."""
@@ -69,10 +73,12 @@ class Cox(Family):
 
     def faults(self, response: Response) -> list[Fault]:
         """Require times that are not negative, events of 0 or 1, and an offset of logarithms."""
-        times, events = response.y, response.events
+        times, events, starts = response.y, response.events, response.starts
         return [
             (times < 0, "The time in y", times, "must not be negative"),
             ((events != 0) & (events != 1), "The event in y", events, "must be 0 or 1"),
+            (starts < 0, "The start in y", starts, "must not be negative"),
+            (starts >= times[: len(starts)], "The start in y", starts, "must be before the stop"),
             exposure_fault(response),
         ]
 
@@ -81,7 +87,7 @@ class Cox(Family):
         if not response.weights @ response.events:
             raise ValueError("y has no events: every row is censored. A fit needs some.")
 
-    def strata(self, response: Response) -> np.ndarray | None:
+    def fold_labels(self, response: Response) -> np.ndarray | None:
         """Return the events, unless all the rows but one are alike."""
         events = response.events[response.weights > 0]
         return response.events if 1 < events.sum() < len(events) - 1 else None
@@ -94,18 +100,18 @@ class Cox(Family):
         self, rng: np.random.Generator, response: Response, predictor: np.ndarray
     ) -> tuple[Family, Response]:
         """Draw the baseline hazard, given which each row's event is a Poisson count."""
-        return Poisson(), as_counts(response, predictor, rng)
+        return Poisson(), as_counts(response, self.efron, predictor, rng)
 
     def log_density(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return what the log partial likelihood would lose without each row.
 
         These terms do not sum to it, but they are the ones that leave-one-out validation needs.
         """
-        return leave_one_out(response, predictor)
+        return leave_one_out(response, self.efron, predictor)
 
     def log_predictive(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return what the log partial likelihood would gain from one more row like each."""
-        return add_one(response, predictor)
+        return add_one(response, self.efron, predictor)
 
     def mean(self, parameters: Values, predictor: np.ndarray) -> np.ndarray:
         """Return the hazard ratio."""
@@ -124,20 +130,3 @@ class Cox(Family):
     def latent_sd(self, parameters: Values) -> float:
         """Return the standard deviation of the Gumbel noise in the log cumulative hazard."""
         return math.pi / math.sqrt(6)
-
-    def observe(
-        self, pm: Any, name: str, parameters: Any, predictor: Any, given: Any, **options: Any
-    ) -> Any:
-        """Add the partial likelihood. Draws from it are times under a baseline hazard of 1."""
-        from pytensor.gradient import disconnected_grad
-
-        def dist(predictor: Any, _: Any, __: Any, size: Any) -> Any:
-            return pm.Exponential.dist(pm.math.exp(predictor), size=size)
-
-        def logp(times: Any, predictor: Any, events: Any, weights: Any) -> Any:
-            terms, expected = symbolic_terms(pm.math, times, predictor, events, weights)
-            # The rows' expected events sum to the events. They only share the total out fairly.
-            return terms - disconnected_grad(expected)
-
-        inputs = predictor, given["events"], given.get("sample_weight", 1.0)
-        return pm.CustomDist(name, *inputs, dist=dist, logp=logp, class_name="Cox", **options)

@@ -1,283 +1,383 @@
-"""Every sum over the risk sets of right-censored times, and the baseline hazard that follows.
+"""Every sum over the risk sets, and the baseline hazard that follows.
 
-A row is at risk at every time up to its own, so the sets are nested and one pass from the latest
-time back sums them all. Tied events share the whole set at their time, which is Breslow's rule. A
-row's *risk* is its weight times its hazard ratio, exp(predictor + offset).
+A row's *risk* is its weight times its hazard ratio, exp(predictor + offset). At an event time, let
+S be the risk of the rows that survive it and D that of those that die. By Efron's rule, d tied
+events of total weight W take d *steps*, and step j gives the partial likelihood the factor
+(S + D j / d)^(-W / d). Breslow's rule takes a single step, as if d were 1.
+
+Where weights count rows, d is the sum of the counts. Otherwise it is the number of rows that have
+any weight, as in R's ``coxph``.
 """
 
 import math
-from typing import Any
+from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import inner, kernel
+from pymc_epgig._runtime.jit import inner, kernel, vectorized
 from pymc_epgig.families.response import Response
-from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
+from pymc_epgig.special.elementary import exp
+from pymc_epgig.special.logs import NO_LOGS, LogSum, add_log, sum_of
 
-#: A time in a baseline that is kept without its rows is shared by so many, or is their mean.
-POOLED = 5
-#: Logarithms are cut off here, so that the product of two exponentials is finite.
-GREATEST_LOG = 300.0
-#: So many terms of the series for log(1 + x) are exact to rounding up to this x.
-_TERMS, _SMALL = 12, 0.05
-
-
-@inner
-def partial_likelihood(response: Response, predictor: np.ndarray, shares: np.ndarray) -> float:
-    """Return its log. Unless ``shares`` is empty, write each row's share of its own risk set."""
-    times, weights, offset = response.y, response.weights, response.offset
-    events, order = response.events, response.order
-    # The total risk is kept relative to ``peak``, the greatest log hazard ratio so far.
-    total, logs, risk, peak = 0.0, NO_LOGS, 0.0, -math.inf
-    end = len(order)
-    while end:
-        start, highest = end, peak
-        while start and times[order[start - 1]] == times[order[end - 1]]:
-            start -= 1
-            if weights[order[start]]:
-                highest = max(highest, predictor[order[start]] + offset[order[start]])
-        if highest > peak:
-            risk, peak = risk * math.exp(peak - highest), highest
-        n_events = 0.0
-        for k in range(start, end):
-            i, own = order[k], 0.0
-            if weights[i]:
-                linear = predictor[i] + offset[i] - peak
-                own = weights[i] * math.exp(linear)
-                risk += own
-                n_events += weights[i] * events[i]
-                total += weights[i] * events[i] * linear
-            if len(shares):
-                shares[i] = own
-        if n_events:
-            logs = add_log(logs, n_events, risk)
-        if len(shares) and risk:
-            for k in range(start, end):
-                shares[order[k]] /= risk
-        end = start
-    return total - sum_of(logs)
+#: Risks are summed as logarithms if the log hazard ratios span more than this.
+_WIDEST = 400.0
+#: So many steps of a tie are taken singly. Each later doubling takes this many blocks of them.
+_SINGLE, _BLOCKS = 64, 16
+#: More tied events than this make no difference.
+_MOST_TIED = 2.0**40
 
 
-@inner
-def expect_events(response: Response, shares: np.ndarray) -> None:
-    """Turn the shares from :func:`partial_likelihood` into the events that each row expects."""
-    times, order = response.y, response.order
-    # The cumulative hazard is kept in units of the risk that is left.
-    hazard, end = 0.0, 0
-    while end < len(order):
-        start, left = end, 1.0
-        while end < len(order) and times[order[end]] == times[order[start]]:
-            hazard += response.weights[order[end]] * response.events[order[end]]
-            end += 1
-        for k in range(start, end):
-            left -= shares[order[k]]
-            shares[order[k]] *= hazard
-        hazard *= max(left, 0.0)
+class EventTimes(NamedTuple):
+    """The time, the stratum and the weight of the events at each time of ``Response.risk_sets``."""
+
+    times: np.ndarray
+    strata: np.ndarray
+    counts: np.ndarray
 
 
-def symbolic_terms(ops: Any, times: Any, predictor: Any, events: Any, weights: Any) -> Any:
-    """Return tensors of the rows' terms in the log partial likelihood, and their expected events.
+class Steps(NamedTuple):
+    """The position of each step's event time, the fraction of D in it, and its weight."""
 
-    ``ops`` is ``pymc.math``. Each event adds 1 to its term, which the expected events take back.
+    times: np.ndarray
+    fractions: np.ndarray
+    weights: np.ndarray
+
+
+def event_times(response: Response) -> EventTimes:
+    """Return the distinct event times of each stratum in turn. Some may have a count of 0."""
+    dead = np.flatnonzero(response.events)
+    places = response.risk_sets.end[dead]
+    examples = np.empty(response.risk_sets.n_times, dtype=np.intp)
+    examples[places] = dead
+    counts = np.bincount(places, response.weights[dead])
+    return EventTimes(response.y[examples], response.stratum_codes[examples], counts)
+
+
+@inner(_nrt=True)
+def count_ties(response: Response, efron: bool) -> tuple[np.ndarray, np.ndarray]:
+    """Return W and d at each event time, and one spare entry."""
+    sets, weights, events = response.risk_sets, response.weights, response.events
+    counts, n_tied = np.zeros(sets.n_times + 1), np.zeros(sets.n_times + 1)
+    for i in range(len(events)):
+        counts[sets.end[i]] += weights[i] * events[i]
+    if efron and not response.unit_weight:
+        for i in range(len(events)):
+            n_tied[sets.end[i]] += events[i] * (weights[i] > 0)
+    for t in range(len(counts)):
+        n_tied[t] = tie_size(response, counts[t], n_tied[t]) if efron else 1.0
+    return counts, n_tied
+
+
+@inner(forceinline=True)
+def tie_size(response: Response, count: float, n_rows: float) -> float:
+    """Return Efron's d for events of a total weight, in so many rows that have any."""
+    n_tied = np.rint(count / response.unit_weight) if response.unit_weight else n_rows
+    return min(max(n_tied, 1.0), _MOST_TIED)
+
+
+@inner(forceinline=True)
+def count_steps(n_tied: float) -> int:
+    """Return how many calls of :func:`tie_step` cover a tie."""
+    if n_tied <= _SINGLE:
+        return int(n_tied)
+    doublings = int(math.log2((n_tied - 1) / _SINGLE))
+    width = (_SINGLE // _BLOCKS) << doublings
+    return _SINGLE + 3 * (_BLOCKS * (doublings - 1) + math.ceil(n_tied / width))
+
+
+@inner(forceinline=True)
+def tie_step(k: int, n_tied: float) -> tuple[float, float]:
+    """Return a step's j, and how many steps it stands for.
+
+    A table of counts may tie millions. So later steps go in blocks, each summed by Gauss's rule for
+    evenly spaced points. Its three nodes give the log of each factor to within 10⁻⁹.
     """
-    linear, order = predictor - predictor.max(), times.argsort()
-    own, counts = weights * ops.exp(linear), weights * events
-    first, end = (times[order].searchsorted(times, side) for side in ("left", "right"))
-    risk = own[order][::-1].cumsum()[::-1][first] + 1e-300
-    expected = own * (counts / risk)[order].cumsum()[end - 1]
-    return counts * (linear - ops.log(risk) + 1), expected
+    if k < _SINGLE:
+        return k + 1.0, 1.0
+    block, node = divmod(k - _SINGLE, 3)
+    width = (_SINGLE // _BLOCKS) << (block // _BLOCKS)
+    before = (_BLOCKS + block % _BLOCKS) * width
+    size = min(float(width), n_tied - before)
+    middle, square = before + (size + 1) / 2, max(3 * size**2 - 7, 5.0) / 20
+    outer = size * (size**2 - 1) / (24 * square)
+    if node == 1:
+        return middle, max(size - 2 * outer, 0.0)
+    return middle + (node - 1) * math.sqrt(square) * (size > 1), outer
 
 
-def _log_risk(response: Response, predictor: np.ndarray, times: np.ndarray) -> np.ndarray:
-    """Return the log of the weighted sum of hazard ratios over the rows at risk at some times."""
-    with np.errstate(divide="ignore"):
-        logs = (predictor + response.offset + np.log(response.weights))[..., response.order[::-1]]
-    later = len(response.y) - 1 - response.y[response.order].searchsorted(times)
-    return np.logaddexp.accumulate(logs, axis=-1)[..., later]
+def tie_steps(response: Response, efron: bool) -> Steps:
+    """Return all the steps, in order. Every event time has at least one, perhaps of no weight."""
+    return Steps(*_list_steps(response.for_kernels(), efron))
 
 
-def event_times(response: Response) -> tuple[np.ndarray, np.ndarray]:
-    """Return the distinct times of events, and the weight of the events at each."""
-    times, codes = np.unique(response.y, return_inverse=True)
-    counts = np.bincount(codes, response.weights * response.events)
-    return times[counts > 0], counts[counts > 0]
+@kernel
+def _list_steps(response: Response, efron: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    counts, n_tied = count_ties(response, efron)
+    size = 0
+    for t in range(response.risk_sets.n_times):
+        size += count_steps(n_tied[t])
+    times, fractions, weights, at = np.empty(size, np.int64), np.empty(size), np.empty(size), 0
+    for t in range(response.risk_sets.n_times):
+        for k in range(count_steps(n_tied[t])):
+            rank, number = tie_step(k, n_tied[t])
+            times[at], fractions[at] = t, rank / n_tied[t]
+            weights[at] = number * counts[t] / n_tied[t]
+            at += 1
+    return times, fractions, weights
+
+
+@vectorized(forceinline=False)
+def _start_sums(response: Response, predictor: np.ndarray, nodes: np.ndarray) -> tuple[float, bool]:
+    """Give the rows' nodes their risks over the greatest hazard ratio, and the other nodes none.
+
+    Return the log of that ratio, and whether the nodes hold logarithms.
+    """
+    weights, offset = response.weights, response.offset
+    least, peak = math.inf, -math.inf
+    for i in range(len(weights)):
+        linear = predictor[i] + offset[i]
+        least = min(least, linear if weights[i] else math.inf)
+        peak = max(peak, linear if weights[i] else -math.inf)
+    logs = peak - least > _WIDEST
+    nodes[:] = -math.inf if logs else 0.0
+    if logs:
+        for i in range(len(weights)):
+            if weights[i]:
+                nodes[i] = math.log(weights[i]) + (predictor[i] + offset[i] - peak)
+    else:
+        for i in range(len(weights)):
+            nodes[i] = weights[i] * exp(predictor[i] + offset[i] - peak if weights[i] else 0.0)
+    return peak, logs
+
+
+@inner(forceinline=True)
+def _add(first: float, second: float, logs: bool) -> float:
+    return np.logaddexp(first, second) if logs else first + second
+
+
+@inner
+def sum_risks(response: Response, predictor: np.ndarray, nodes: np.ndarray) -> tuple[float, bool]:
+    """Fill the nodes of ``Response.risk_sets``, and return what :func:`_start_sums` does."""
+    peak, logs = _start_sums(response, predictor, nodes)
+    links = response.risk_sets.links
+    for k in range(len(links)):
+        source, target = links[k, 0], links[k, 1]
+        nodes[target] = _add(nodes[target], nodes[source], logs)
+    return peak, logs
+
+
+@inner
+def _sum_jumps(links: np.ndarray, nodes: np.ndarray, logs: bool) -> None:
+    """Run the additions backwards, which gives each row the sum of the jumps that it meets."""
+    for k in range(len(links) - 1, -1, -1):
+        source, target = links[k, 0], links[k, 1]
+        nodes[source] = _add(nodes[source], nodes[target], logs)
+
+
+@inner(forceinline=True)
+def time_risks(
+    response: Response, nodes: np.ndarray, t: int, logs: bool
+) -> tuple[float, float, float]:
+    """Return the log of a unit, and S and D in that unit, from the nodes at an event time."""
+    n = len(response.weights)
+    survivors, dying = nodes[n + response.risk_sets.n_times + t], nodes[n + t]
+    if not logs:
+        return 0.0, survivors, dying
+    unit = max(survivors, dying)
+    if unit == -math.inf:
+        return 0.0, 0.0, 0.0
+    return unit, math.exp(survivors - unit), math.exp(dying - unit)
+
+
+@inner(forceinline=True)
+def _take_steps(
+    factors: LogSum, survivors: float, dying: float, count: float, n_tied: float
+) -> tuple[LogSum, float, float]:
+    """Add a time's log denominators, and return its jumps in hazard for survivors and the dying."""
+    if n_tied == 1:
+        jump = count / (survivors + dying)
+        return add_log(factors, count, survivors + dying), jump, jump
+    whole, part, each, stride = 0.0, 0.0, count / n_tied, dying / n_tied
+    for k in range(count_steps(n_tied)):
+        rank, number = tie_step(k, n_tied)
+        risk = survivors + rank * stride
+        factors, jump = add_log(factors, number * each, risk), number * each / risk
+        whole += jump
+        part += rank * jump
+    return factors, whole, part / n_tied
+
+
+@inner(_nrt=True)
+def partial_likelihood(
+    response: Response, efron: bool, predictor: np.ndarray, slopes: np.ndarray, expected: np.ndarray
+) -> float:
+    """Return its log. Unless they are empty, write each row's slope and its expected events."""
+    sets, weights, events = response.risk_sets, response.weights, response.events
+    n, m, nodes = len(weights), sets.n_times, np.empty(sets.n_nodes)
+    counts, n_tied = count_ties(response, efron)
+    peak, logs = sum_risks(response, predictor, nodes)
+    total, factors, nothing = 0.0, NO_LOGS, -math.inf if logs else 0.0
+    for i in range(n):
+        linear = predictor[i] + response.offset[i] - peak
+        total += weights[i] * events[i] * (linear if weights[i] else 0.0)
+    for t in range(m):
+        whole = part = nothing
+        if counts[t]:
+            unit, survivors, dying = time_risks(response, nodes, t, logs)
+            factors, whole, part = _take_steps(factors, survivors, dying, counts[t], n_tied[t])
+            if logs:
+                total -= counts[t] * unit
+                whole, part = math.log(whole) - unit, math.log(part) - unit
+        nodes[n + m + t], nodes[n + t] = whole, part
+    if len(slopes):
+        for i in range(n):
+            expected[i], nodes[i] = nodes[i], nothing
+        nodes[n + 2 * m :] = nothing
+        _sum_jumps(sets.links, nodes, logs)
+        for i in range(n):
+            expected[i] = math.exp(expected[i] + nodes[i]) if logs else expected[i] * nodes[i]
+            slopes[i] = weights[i] * events[i] - expected[i]
+    return total - sum_of(factors)
+
+
+def as_draws(response: Response, predictor: np.ndarray) -> np.ndarray:
+    """Return predictors as the rows of a matrix that kernels take. They check no bounds."""
+    if np.shape(predictor)[-1] != len(response.risk_sets.order):
+        raise ValueError(f"A predictor of shape {np.shape(predictor)} does not fit the response.")
+    return np.require(predictor, np.float64, ["C", "W"]).reshape(-1, len(response.weights))
+
+
+def log_risks(response: Response, predictor: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Return log S and log D, with the event times in the place of the predictor's rows."""
+    logs = _log_risks(response.for_kernels(), as_draws(response, predictor))
+    logs = logs.reshape(*predictor.shape[:-1], 2, response.risk_sets.n_times)
+    return logs[..., 1, :], logs[..., 0, :]
+
+
+@kernel
+def _log_risks(response: Response, predictors: np.ndarray) -> np.ndarray:
+    sets, n = response.risk_sets, len(response.weights)
+    out, nodes = np.empty((len(predictors), 2 * sets.n_times)), np.empty(sets.n_nodes)
+    for draw in range(len(predictors)):
+        peak, logs = sum_risks(response, predictors[draw], nodes)
+        for k in range(2 * sets.n_times):
+            risk = nodes[n + k]
+            out[draw, k] = peak + (risk if logs else math.log(risk) if risk else -math.inf)
+    return out
+
+
+def _log_step_jumps(
+    response: Response, steps: Steps, predictor: np.ndarray, rng: np.random.Generator | None
+) -> np.ndarray:
+    """Return the log of the baseline hazard's jump in each step: drawn, or else its mean."""
+    survivors, dying = (logs[..., steps.times] for logs in log_risks(response, predictor))
+    risks = np.logaddexp(survivors, dying + np.log(steps.fractions))
+    sizes = steps.weights if rng is None else rng.standard_gamma(steps.weights, risks.shape)
+    return np.where(steps.weights > 0, np.log(sizes + 1e-300) - risks, -np.inf)
+
+
+def _by_time(steps: Steps, logs: np.ndarray) -> np.ndarray:
+    """Sum the exponentials of each event time's steps, and return the log."""
+    firsts = np.flatnonzero(np.diff(steps.times, prepend=-1))
+    return logs if len(firsts) == logs.shape[-1] else np.logaddexp.reduceat(logs, firsts, axis=-1)
 
 
 def log_jumps(
-    response: Response, predictor: np.ndarray, rng: np.random.Generator | None = None
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the times of events, and the log of the baseline hazard's jump at each.
-
-    Given the predictor the jumps are gamma variables. With a generator they are drawn, and without
-    one they are at their means, which is Breslow's estimate.
-    """
-    times, counts = event_times(response)
-    logs = _log_risk(response, predictor, times)
-    sizes = counts if rng is None else rng.standard_gamma(counts, logs.shape) + 1e-300
-    return times, np.log(sizes) - logs
-
-
-def cumulative_hazard(
-    response: Response, predictor: np.ndarray, times: np.ndarray, rng: np.random.Generator
+    response: Response, efron: bool, predictor: np.ndarray, rng: np.random.Generator | None = None
 ) -> np.ndarray:
-    """Draw the cumulative baseline hazard at some times, for each row of ``predictor``."""
-    events, logs = log_jumps(response, predictor, rng)
-    totals = np.exp(logs.clip(max=GREATEST_LOG)).cumsum(axis=1)
-    return np.pad(totals, ((0, 0), (1, 0)))[:, events.searchsorted(times, "right")]
+    """Return the log of the baseline hazard's jump at each of :func:`event_times`.
+
+    Given the predictor, a step's jump is a gamma variable. With a generator they are drawn, and
+    without one they are at their means, which is the estimate of R's ``survfit``.
+    """
+    steps = tie_steps(response, efron)
+    return _by_time(steps, _log_step_jumps(response, steps, predictor, rng))
 
 
-def as_counts(response: Response, predictor: np.ndarray, rng: np.random.Generator) -> Response:
+def _log_exposures(
+    response: Response, steps: Steps, jumps: np.ndarray, log_factors: np.ndarray
+) -> np.ndarray:
+    """Return the log of the hazard that each row meets, for each row of the times' factors."""
+    sets, n = response.risk_sets, len(response.weights)
+    # A row that dies is exposed to only its fraction of each step at that time.
+    met = np.concatenate([_by_time(steps, jumps + np.log(steps.fractions)), _by_time(steps, jumps)])
+    logs = np.full((len(log_factors), sets.n_nodes), -np.inf)
+    logs[:, n : n + len(met)] = met + np.tile(log_factors, 2)
+    for nodes in logs:
+        _sum_log_jumps(sets.links, nodes)
+    return logs[:, :n]
+
+
+def expected_events(
+    response: Response, efron: bool, predictor: np.ndarray, factors: np.ndarray
+) -> np.ndarray:
+    """Return the rows' expected events, for each row of factors of the :func:`event_times`."""
+    steps = tie_steps(response, efron)
+    jumps = _log_step_jumps(response, steps, predictor, None)
+    with np.errstate(divide="ignore"):
+        log_factors, log_weights = np.log(factors), np.log(response.weights)
+    logs = _log_exposures(response, steps, jumps, log_factors)
+    return np.exp(logs + log_weights + predictor + response.offset)
+
+
+def as_counts(
+    response: Response, efron: bool, predictor: np.ndarray, rng: np.random.Generator
+) -> Response:
     """Draw the baseline, and return the events as counts whose exposure is each row's hazard."""
-    times, jumps = log_jumps(response, predictor, rng)
-    last = times.searchsorted(response.y, "right") - 1
-    offset = response.offset + np.logaddexp.accumulate(jumps)[last]
-    # A row that leaves before the first event is exposed to nothing.
-    return Response.of(response.events, np.where(last >= 0, response.weights, 0.0), offset)
-
-
-def follow_up(response: Response) -> float:
-    """Return the last time at which a row is at risk."""
-    return float(response.y[response.weights > 0].max())
-
-
-def leave_one_out(response: Response, predictor: np.ndarray) -> np.ndarray:
-    """Return what the log partial likelihood would lose without each row."""
-    counts = response.weights * response.events
-    excess, rest = _compare(response, predictor, -response.weights, counts)
-    return rest - counts * np.where(counts > 0, excess, 0.0)
-
-
-def add_one(response: Response, predictor: np.ndarray) -> np.ndarray:
-    """Return what the log partial likelihood would gain from one more row like each."""
-    ones = np.ones_like(response.y)
-    excess, rest = _compare(response, predictor, ones, np.zeros_like(ones))
-    return -response.events * np.logaddexp(0, excess) - rest
-
-
-def _compare(
-    response: Response, predictor: np.ndarray, copies: np.ndarray, own: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the log of the risk at each row's time over its own, and :func:`_survived`."""
-    (times, counts), n = event_times(response), len(response.y)
-    linear, last = predictor + response.offset, times.searchsorted(response.y, "right") - 1
-    logs = _log_risk(response, predictor, np.append(response.y, times))
-    at_events = np.ascontiguousarray(logs.reshape(-1, n + len(times))[:, n:])
-    rest = _survived(linear.reshape(-1, n), copies, own, last, counts, at_events)
-    return logs[..., :n] - linear, rest.reshape(linear.shape)
+    steps, ones = tie_steps(response, efron), np.zeros((1, response.risk_sets.n_times))
+    jumps = _log_step_jumps(response, steps, predictor, rng)
+    logs = _log_exposures(response, steps, jumps, ones)[0]
+    # A row that is at risk at no event is exposed to nothing.
+    exposed = logs > -np.inf
+    offset = response.offset + np.where(exposed, logs, 0.0)
+    return Response.of(response.events, response.weights * exposed, offset)
 
 
 @kernel
-def _survived(
-    linear: np.ndarray,
-    copies: np.ndarray,
-    own: np.ndarray,
-    last: np.ndarray,
-    counts: np.ndarray,
-    log_risks: np.ndarray,
+def _sum_log_jumps(links: np.ndarray, nodes: np.ndarray) -> None:
+    _sum_jumps(links, nodes, True)
+
+
+def risk_set_means(
+    response: Response, efron: bool, predictor: np.ndarray, Z: np.ndarray
 ) -> np.ndarray:
-    """Sum count × log(1 + copies × exp(linear) / risk) over the event times up to a row's ``last``.
+    """Return the mean of each column of Z over the risk at each of :func:`event_times`.
 
-    There the count is less by ``own``. Risks only fall, so all but the latest terms are small, and
-    running moments give their sum at once.
+    The event times and the columns take the place of the predictor's rows. The mean is over a tie's
+    steps too, so an event's row of Z less this is its Schoenfeld residual. The curvature in the
+    columns is that of the rows' expected events, less the cross products of these means weighted
+    by the counts. Under Efron's rule that leaves it slightly too great where there are ties.
     """
-    out, moments = np.zeros(linear.shape), np.zeros((len(counts) + 1, _TERMS))
-    for draw, logs in enumerate(log_risks):
-        for k in range(len(counts)):
-            fall, power = math.exp(logs[k] - logs[max(k - 1, 0)]), 1.0
-            for m in range(_TERMS):
-                power *= fall
-                moments[k + 1, m] = moments[k, m] * power + counts[k]
-        for i in range(len(last)):
-            total = 0.0
-            for k in range(last[i], -1, -1):
-                x = copies[i] * math.exp(min(linear[draw, i] - logs[k], 700.0))
-                removed = own[i] if k == last[i] else 0.0
-                if abs(x) < _SMALL and not removed:
-                    series = 0.0
-                    for m in range(_TERMS, 0, -1):
-                        series = x * (moments[k + 1, m - 1] / m - series)
-                    total += series
-                    break
-                total += (counts[k] - removed) * math.log1p(max(x, 1e-16 - 1))
-            out[draw, i] = total
-    return out
-
-
-def risk_set_means(response: Response, predictor: np.ndarray, Z: np.ndarray) -> np.ndarray:
-    """Return each column's mean over the risk at each event time, times the root of its count.
-
-    The shape is (draws, event times, columns). The exact curvature in the columns is that of the
-    rows alone, less the cross products of these.
-    """
-    times, counts = event_times(response)
-    linear = predictor + response.offset
-    risks = response.weights * np.exp(linear - linear.max(axis=1, keepdims=True))
-    firsts = response.y[response.order].searchsorted(times)
-    return _running_means(np.array(Z, order="C"), risks, response.order, firsts, counts)
+    Z, draws = np.asarray(Z), as_draws(response, predictor)
+    means = np.zeros((response.risk_sets.n_nodes, Z.shape[1]))
+    means[: len(response.weights)] = Z
+    out = _risk_set_means(response.for_kernels(), efron, draws, means)
+    return out.reshape(*predictor.shape[:-1], *out.shape[1:])
 
 
 @kernel
-def _running_means(
-    Z: np.ndarray, risks: np.ndarray, order: np.ndarray, firsts: np.ndarray, counts: np.ndarray
+def _risk_set_means(
+    response: Response, efron: bool, predictors: np.ndarray, means: np.ndarray
 ) -> np.ndarray:
-    out = np.empty((len(risks), len(firsts), Z.shape[1]))
-    for draw in range(len(risks)):
-        sums, total, end = np.zeros(Z.shape[1]), 1e-300, len(order)
-        for k in range(len(firsts) - 1, -1, -1):
-            for at in range(firsts[k], end):
-                risk, row = risks[draw, order[at]], Z[order[at]]
-                total += risk
-                for j in range(len(sums)):
-                    sums[j] += risk * row[j]
-            factor, end = np.sqrt(counts[k]) / total, firsts[k]
-            for j in range(len(sums)):
-                out[draw, k, j] = factor * sums[j]
+    sets, n, width = response.risk_sets, len(response.weights), means.shape[1]
+    counts, n_tied = count_ties(response, efron)
+    out, nodes = np.zeros((len(predictors), sets.n_times, width)), np.empty(sets.n_nodes)
+    for draw in range(len(predictors)):
+        logs = _start_sums(response, predictors[draw], nodes)[1]
+        for k in range(len(sets.links)):
+            source, target = sets.links[k, 0], sets.links[k, 1]
+            risk = nodes[source]
+            if risk > (-math.inf if logs else 0.0):
+                nodes[target] = total = _add(nodes[target], risk, logs)
+                # A node's first share is 1, which clears what the last draw left in it.
+                share = math.exp(risk - total) if logs else risk / total
+                for j in range(width):
+                    means[target, j] = (1 - share) * means[target, j] + share * means[source, j]
+        for t in range(sets.n_times):
+            if counts[t]:
+                _, survivors, dying = time_risks(response, nodes, t, logs)
+                part = _take_steps(NO_LOGS, survivors, dying, counts[t], n_tied[t])[2]
+                share, living = part * dying / counts[t], n + sets.n_times + t
+                for j in range(width):
+                    out[draw, t, j] = (1 - share) * means[living, j] + share * means[n + t, j]
     return out
-
-
-@inner
-def difference_column(response: Response, shares: np.ndarray, column: np.ndarray) -> None:
-    """Subtract from each entry the mean of the later rows' entries, weighted by their risks.
-
-    By Welford's recurrence, the variance in every risk set is a weighted sum of the squares of
-    these differences. So in such columns the curvature of the partial likelihood is diagonal.
-    """
-    mean = 0.0
-    for k in range(len(response.order) - 1, -1, -1):
-        i = response.order[k]
-        column[i], mean = column[i] - mean, (1 - shares[i]) * mean + shares[i] * column[i]
-
-
-@inner
-def difference_rows(
-    response: Response,
-    linear: np.ndarray,
-    floor: float,
-    weights: np.ndarray,
-    state: np.ndarray,
-    new_weights: np.ndarray,
-    shares: np.ndarray,
-) -> None:
-    """Turn an expansion at ``linear`` into that of differenced columns, which needs no intercept.
-
-    The slopes in ``state`` change in place, and ``new_weights`` gets the curvatures. ``shares``
-    gets each row's share of the risk among it and the later rows, for :func:`difference_column`.
-    """
-    order, risk, peak, taken = response.order, 0.0, -math.inf, 0.0
-    for k in range(len(order) - 1, -1, -1):
-        i = order[k]
-        shares[i] = new_weights[i] = 0.0
-        if response.weights[i]:
-            excess = linear[i] + response.offset[i] - peak
-            own, ratio = response.weights[i], math.exp(-abs(excess))
-            if excess > 0.0:
-                risk, peak = risk * ratio, linear[i] + response.offset[i]
-            else:
-                own *= ratio
-            shares[i] = own / (risk + own)
-            new_weights[i] = weights[i] * risk / (risk + own) + floor * response.weights[i]
-            risk += own
-        # The slopes sum to zero, so those still to come are the negative of those taken.
-        taken += state[i]
-        state[i] -= shares[i] * taken
-    state[-1] = new_weights[-1] = 0.0

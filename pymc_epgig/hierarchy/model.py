@@ -17,12 +17,21 @@ from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.confounding import with_confounding
 from pymc_epgig.hierarchy.levels import add_level
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
+from pymc_epgig.hierarchy.survival import observe_times
 from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
 from pymc_epgig.model.noise import require_noise, require_repeats
-from pymc_epgig.model.spec import DIMENSION, PARTS, REDUCED, REDUCED_ROW, VARIABLE, ModelSpec
+from pymc_epgig.model.spec import (
+    DIMENSION,
+    PARTS,
+    REDUCED,
+    REDUCED_ROW,
+    TIMING,
+    VARIABLE,
+    ModelSpec,
+)
 from pymc_epgig.priors.default import Prior
 
 
@@ -45,6 +54,9 @@ def build_model(
     sample_weight: Any = None,
     offset: Any = None,
     trials: Any = None,
+    strata: Any = None,
+    subject: Any = None,
+    ties: str | None = None,
     **terms: Any,
 ) -> pm.Model:
     """Build a sparse regression.
@@ -57,11 +69,12 @@ def build_model(
     X : array-like, sparse matrix or data frame of shape (n, p)
         A categorical or text column becomes one group of indicators. A Gaussian model also takes a
         Dask array or data frame, which is reduced where it lies. It then has no observed ``y``.
-    y : array-like of shape (n,), or (n, 2) for survival
+    y : array-like of shape (n,), or (n, 2) or (n, 3) for survival
         Numbers, counts or labels. A logistic model is for the label that sorts last, which for a
         categorical is the later category. With ``trials``, y is the number of successes. Ordered
         classes are numbers or an ordered categorical. A Cox model takes two columns, time and
-        event, or scikit-survival's structured array.
+        event, or scikit-survival's structured array. Three columns are start, stop and event,
+        for late entry and for covariates that change with time.
     prior : ShrinkagePrior, AdaptivePrior or mapping, optional
         Any proper prior. The default, :func:`~pymc_epgig.priors.adaptive`, learns how many effects
         there are and how large. A mapping gives some of the blocks their own.
@@ -110,6 +123,13 @@ def build_model(
         has a column for each class.
     trials : array-like of shape (n,), optional
         The number of trials in each row of a logistic model.
+    strata : str, int or sequence, optional
+        The column, or columns, whose levels each have their own baseline hazard in a Cox model.
+    subject : str, int or sequence, optional
+        The column that says whose row it is in a Cox model. Folds then keep a subject's rows
+        together, and scores are by subject. It does not change the posterior.
+    ties : {"efron", "breslow"}, optional
+        A Cox model's rule for tied events. The default is Efron's.
     **terms
         The keyword of any other registered kind of term.
 
@@ -148,6 +168,7 @@ def build_model(
     parts = {"sample_weight": sample_weight, "offset": offset, "trials": trials}
     terms |= {"groups": groups, "unpenalized": unpenalized, "blocks": blocks, "random": random}
     terms |= {"smooth": smooth, "interactions": interactions, "missing": missing}
+    terms |= {"strata": strata, "subject": subject, "ties": ties}
     problem = prepare(X, y, family=family, declared_classes=True, **terms, **parts)
     _require_memory(problem)
     # The model must not change when the caller later reuses the array.
@@ -158,7 +179,7 @@ def build_model(
     require_noise(problem)
     description.separation.warn()
     description.confounding.warn()
-    parts["events"] = problem.family.censored or None
+    parts |= {name: len(getattr(problem.response, name)) or None for name in TIMING}
     spec = ModelSpec.of(description, tuple(name for name in PARTS if parts[name] is not None))
     return model_of(description, spec)
 
@@ -236,7 +257,10 @@ def _add_hierarchy(description: Description, spec: ModelSpec) -> None:
         pm.Potential("likelihood", counts @ density)
     else:
         options = {"observed": observed, "dims": "observation", "shape": (fit.shape[0],)}
-        family.observe(pm, "y", parameters, predictor.T, given, **options)
+        if family.censored:
+            observe_times(family, problem.response, predictor, given, **options)
+        else:
+            family.observe(pm, "y", parameters, predictor.T, given, **options)
 
 
 def _add_scales(description: Description) -> tuple[TensorVariable, Any]:
@@ -253,7 +277,10 @@ def _add_scales(description: Description) -> tuple[TensorVariable, Any]:
 
 
 def _add_response_parts(problem: Problem, spec: ModelSpec) -> dict[str, TensorVariable]:
-    """Add any weights, offset, trials and events as data, and return them by name."""
+    """Add the parts of the response after y as data, and return them by name."""
+    if labels := problem.stratum_labels:
+        pm.modelcontext(None).add_coord("stratum", labels)
+        pm.Data("stratum_code", np.arange(len(labels)), dims="stratum")
     if problem.reduction:
         return {"sample_weight": pm.Data(REDUCED[2], problem.weights, dims=REDUCED_ROW)}
     return {

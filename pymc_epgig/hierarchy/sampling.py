@@ -237,7 +237,11 @@ def _to_tree(
         density = pointwise_log_likelihood(
             problem.family, problem.response, *_expand(draws, target.model)
         )
-        labels = groups["observed_data"]["observation"][observation_rows(problem.weights)]
         scores = dataset({"y": density}, sample_dims)
-        groups["log_likelihood"] = scores.assign_coords(observation=labels.to_numpy())
+        if len(problem.response.subjects):
+            scores = scores.assign_coords(observation=np.arange(density.shape[-1]))
+            groups["log_likelihood"] = scores.rename(observation="subject")
+        else:
+            labels = groups["observed_data"]["observation"][observation_rows(problem.weights)]
+            groups["log_likelihood"] = scores.assign_coords(observation=labels.to_numpy())
     return xr.DataTree.from_dict(groups)

@@ -4,6 +4,7 @@ import math
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Family, Response
@@ -98,15 +99,24 @@ def observation_rows(weights: np.ndarray) -> np.ndarray:
     return rows.repeat(weights.round().astype(np.intp)) if repeats_rows(weights) else rows
 
 
+def sum_by_subject(values: np.ndarray, response: Response) -> np.ndarray:
+    """Add up the values of each subject's rows, which lie along the last axis."""
+    rows = np.arange(len(response.subjects))
+    members = sparse.csr_array((np.ones(len(rows)), (rows, response.subjects)))
+    return (values.reshape(-1, len(rows)) @ members).reshape(*values.shape[:-1], -1)
+
+
 def pointwise_log_likelihood(
     family: Family, response: Response, parameters: Any, predictor: np.ndarray
 ) -> np.ndarray:
-    """Return what ``az.loo`` needs, shaped (chain, draw, observation)."""
-    if repeats_rows(response.weights):
+    """Return what ``az.loo`` needs, shaped (chain, draw, observation or subject)."""
+    if repeats_rows(response.weights) and not len(response.subjects):
         rows = observation_rows(response.weights)
         response = response.take(rows)._replace(weights=np.ones(len(rows)))
         predictor = predictor[..., rows]
     density = family.log_density(response, parameters, predictor)
+    if len(response.subjects):
+        density = sum_by_subject(density, response)
     # az.loo raises on a row that is 0 in every draw: one that is certain, or has no weight.
     # This tilt tells its draws apart, and is lost in the rounding of any other row.
     density -= 1e-300 * np.arange(density[..., 0].size).reshape(*density.shape[:2], 1)

@@ -11,6 +11,7 @@ meant. Any other change needs a step in :mod:`pymc_epgig._migrations`.
 """
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field, replace
 from itertools import pairwise
 from typing import Any, Self
@@ -31,8 +32,10 @@ from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
 
 VARIABLE, DIMENSION = "epgig_format", "epgig_record"
+#: The parts that only times have.
+TIMING = ("events", "starts", "strata", "subjects")
 #: The parts of a response after y, by the names of their arguments and data variables.
-PARTS = ("sample_weight", "offset", "trials", "events")
+PARTS = ("sample_weight", "offset", "trials", *TIMING)
 #: The data variables of the weighted rows that replace a Dask table, and their dimension.
 REDUCED, REDUCED_ROW = ("reduced_X", "reduced_y", "reduced_weight"), "reduced_row"
 
@@ -193,11 +196,8 @@ class ModelSpec:
             return X.astype(np.float64, copy=False), Response.of(y, weights)
         if "observed_data" not in idata.children or not {"X", "X_values"} & set(data.data_vars):
             raise ValueError("This needs the training data, which idata no longer holds.")
-        parts = (
-            data[name].transpose(..., "observation") if name in self.response_parts else None
-            for name in PARTS
-        )
-        response = Response.of(idata["observed_data"]["y"], *parts)
+        parts = {name: data[name].transpose(..., "observation") for name in self.response_parts}
+        response = response_of(idata["observed_data"]["y"], parts)
         if "offset" not in self.response_parts:
             response = response._replace(
                 offset=np.zeros((*self.family.axes, len(response.y))).ravel()
@@ -213,6 +213,13 @@ class ModelSpec:
 
     def arguments(self, response: Response) -> dict[str, np.ndarray]:
         """Return the given parts of a response, by the names of their data variables."""
-        parts = response.weights, response.offsets.T, response.trials, response.events
-        named = dict(zip(PARTS, parts, strict=True))
+        named = response._asdict() | {"sample_weight": response.weights}
+        named["offset"] = response.offsets.T
         return {name: named[name] for name in self.response_parts}
+
+
+def response_of(y: Any, parts: Mapping[str, Any]) -> Response:
+    """Return a response from the values of its data variables, which have the rows last."""
+    response = Response.of(y, *map(parts.get, ("sample_weight", "offset", "trials")))
+    timing = {name: parts[name] for name in TIMING if name in parts}
+    return response.timed(**timing) if timing else response

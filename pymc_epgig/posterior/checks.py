@@ -10,6 +10,7 @@ import xarray as xr
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.model.baseline import replicate_times
 from pymc_epgig.model.draws import (
     MOST_POINTWISE,
     count_needed,
@@ -20,7 +21,6 @@ from pymc_epgig.model.draws import (
 )
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.layout import in_order
-from pymc_epgig.posterior.survival import bounded, replicate_times
 
 _log = logging.getLogger("pymc")
 
@@ -43,9 +43,9 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
     xarray.DataTree
         With ``y`` in the groups ``posterior_predictive`` and ``log_likelihood``. Classes are coded
         from 0, as in ``observed_data``. The replicates of a Cox model are uncensored times, for
-        ``az.plot_ppc_censored``, and its log likelihood replaces any that PyMC computed, whose
-        terms do not suit ``az.loo``. So does that of a table of counts, which has a term for each
-        copy of a row.
+        ``az.plot_ppc_censored``. Its log likelihood replaces any that PyMC computed, and has a
+        term for each subject if the model knows them. That of a table of counts replaces PyMC's
+        too, and has a term for each copy of a row.
 
     Examples
     --------
@@ -79,19 +79,26 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         result[group] = others.assign(y=xr.DataArray(values, own, dims))
 
     stored = idata.children.get("log_likelihood", ())
-    if repeats_rows(response.weights):
+    if len(response.subjects):
+        density = pointwise_log_likelihood(family, response, (), predictor)
+        own = {dim: coords[dim] for dim in SAMPLE_DIMS} | {"subject": np.arange(density.shape[-1])}
+        result["log_likelihood"] = xr.DataArray(density, own, tuple(own)).to_dataset(name="y")
+    elif repeats_rows(response.weights):
         _score_copies(result, draws, rows, predictor)
     elif family.censored or "y" not in stored:
         add(
             "log_likelihood",
             pointwise_log_likelihood(family, response, draws.parameters, predictor),
         )
-    predictor += response.offsets
-    y = family.random(rng, draws.parameters, bounded(family, predictor), response.trials)
     if family.censored:
-        y = replicate_times(draws, rows, y, rng)
+        batches = (batch.at(rows)[0] for batch in draws.batches(observed.size))
+        y = np.concatenate([replicate_times(family, response, batch, rng) for batch in batches])
+        y = y.reshape(predictor.shape)
         # ArviZ looks for the events under the name of the times.
         add("constant_data", response.events, observed.dims)
+    else:
+        predictor += response.offsets
+        y = family.random(rng, draws.parameters, predictor, response.trials)
     add("posterior_predictive", y)
     return result
 

@@ -41,8 +41,18 @@ class Columns:
     count: float
 
     @classmethod
-    def of(cls, X: Matrix, counts: np.ndarray, free: np.ndarray, pooling: Pooling | None) -> Self:
-        """Take a design, how often each row counts, and a mask of the unpenalized features."""
+    def of(
+        cls,
+        X: Matrix,
+        counts: np.ndarray,
+        free: np.ndarray,
+        pooling: Pooling | None,
+        strata: Any = (),
+    ) -> Self:
+        """Take a design, how often each row counts, and a mask of the unpenalized features.
+
+        Any ``strata`` of the rows explain all that differs between them.
+        """
         X = sparse.csc_array(X) if sparse.issparse(X) else X
         mean, variance = column_moments(X, counts)
         scale = np.divide(1, np.sqrt(variance), out=np.zeros_like(mean), where=variance > 0)
@@ -54,6 +64,8 @@ class Columns:
             Z = X - mean
             Z *= scale
             Z *= root[:, None]
+        if len(strata):
+            Z = _within_strata(Z, root, strata)
         fixed = dense(Z[:, np.flatnonzero(free)])
         basis = np.column_stack([root, orth(fixed - np.outer(root, root @ fixed))])
         explained = basis.T @ Z
@@ -108,3 +120,15 @@ class Columns:
         rotation = np.linalg.eigh(scores.T @ scores).eigenvectors
         shape = *coef.shape[:-1], len(rotation)
         return (scores @ rotation).reshape(shape), weights @ whitening @ rotation
+
+
+def _within_strata(Z: Matrix, root: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Centre columns in each stratum. Their rows are multiplied by the ``root`` of their shares."""
+    require_memory(16 * Z.shape[0] * Z.shape[1], "Centring X within strata", "Screen its columns.")
+    lengths = np.sqrt(np.bincount(strata, root**2)) + 1e-300
+    basis = sparse.csr_array((root / lengths[strata], (np.arange(len(root)), strata)))
+    Z = dense(Z)
+    Z -= basis @ (basis.T @ Z)
+    # Only rounding error is left of a column that is constant within strata.
+    Z[:, np.einsum("ij,ij->j", Z, Z) < 1e-20] = 0.0
+    return Z

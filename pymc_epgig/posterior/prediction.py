@@ -19,7 +19,7 @@ from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.gaps import add_doubt
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
-from pymc_epgig.posterior.survival import bounded, read_baseline, survival
+from pymc_epgig.posterior.survival import bounded, read_baseline
 
 
 def predict(
@@ -52,7 +52,8 @@ def predict(
         The number of trials in each row of a logistic model. It is required if the model had them.
     times : array-like, optional
         Where a Cox model's survival curves are wanted. By default, up to 50 round steps over the
-        follow-up. After it nothing is known, so survival is NaN, with a warning.
+        follow-up. After it nothing is known, so survival is NaN, with a warning. With strata,
+        each row needs its own, unless ``times=[]`` asks for hazard ratios alone.
     random_seed : int, SeedSequence, Generator or RandomState, optional
         For the noise in ``y`` or in a baseline hazard, for new levels, and for missing numbers.
 
@@ -98,7 +99,8 @@ def predict(
         coords["new_level"] = "observation", (levels >= len(draws.levels)).any(axis=0)
         size += 16 * len(levels) * math.prod(family.axes)
     if family.censored:
-        coords["time"], hazard = read_baseline(idata, draws, times, n, rng)
+        hazards = read_baseline(idata, draws, times, n, rng, X_new)
+        coords["time"] = hazards.times
         size += 8 * len(coords["time"])
     elif times is not None:
         raise ValueError(f"A {family.name} model has no survival curves. Leave times out.")
@@ -118,7 +120,7 @@ def predict(
     values = {"linear": linear, "mean": mean.copy() if mean is linear else mean}
     predictions = label_predictions(draws.spec, values, dims, coords)
     if family.censored:
-        predictions["survival"] = (*dims, "time"), survival(hazard, linear)
+        predictions["survival"] = (*dims, "time"), hazards.survival(linear)
     else:
         y = family.random(rng, draws.parameters, linear, response.trials)
         predictions["y"] = dims, labels[y] if family.labelled and trials is None else y

@@ -13,7 +13,7 @@ from pymc_epgig.posterior.layout import in_order, require_whole_data
 from pymc_epgig.posterior.sets.inclusion import cached_inclusion
 from pymc_epgig.posterior.shares import PART, SHARE, variance_shares
 from pymc_epgig.posterior.source import Source
-from pymc_epgig.posterior.survival import BASELINE, KNOT, pooled_baseline
+from pymc_epgig.posterior.survival import KNOT, pooled_baseline, stratum_labels
 
 _GROUPS = ("posterior", "sample_stats", "prior", "constant_data")
 # Listing what stays, rather than what goes, also catches what a user has added about the rows.
@@ -38,7 +38,8 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     :func:`summary`, but not for cross-validation.
 
     A Cox posterior gains ``baseline_hazard``, the cumulative hazard at a few dozen times. Each
-    is the mean of five rows' times, and each step between them pools at least five events.
+    is the mean of five rows' times, and each step between them pools at least five events. A
+    stratum keeps its label and its baseline only if five of its subjects had events.
 
     Parameters
     ----------
@@ -68,9 +69,9 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     if spec.family.censored and "posterior" in groups:
         kept.add(KNOT)
         if "observed_data" in idata.children:
-            baseline = pooled_baseline(Draws.read(idata), Rows.read(idata))
-            groups["posterior"] = groups["posterior"].drop_dims(KNOT, errors="ignore")
-            groups["posterior"][BASELINE] = baseline
+            baseline = pooled_baseline(Draws.read(idata), Rows.read(idata), stratum_labels(idata))
+            posterior = groups["posterior"].drop_dims(KNOT, errors="ignore")
+            groups["posterior"] = posterior.assign(baseline)
     # A lazy variable would still point to the file, which has the rows.
     return xr.DataTree.from_dict(
         {name: data.drop_dims(set(data.dims) - kept).compute() for name, data in groups.items()}

@@ -91,7 +91,7 @@ class Source:
         X, response = rows = self.require_rows()
         pooling = Pooling.of(self.draws, rows) if len(response.levels) else None
         free = np.isin(self.draws.features, self.draws.spec.unpenalized)
-        return Columns.of(X, response.counts, free, pooling)
+        return Columns.of(X, response.counts, free, pooling, response.strata)
 
     @cached_property
     def information(self) -> float:

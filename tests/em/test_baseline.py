@@ -19,7 +19,9 @@ def cohort(n):
 
 
 def fitted(X, time, event, weights=None):
-    return EPGIGSurvival(strength=0.01, concavity=0).fit(X, np.c_[time, event], weights)
+    return EPGIGSurvival(strength=0.01, concavity=0, ties="breslow").fit(
+        X, np.c_[time, event], weights
+    )
 
 
 def breslow(fit, X, time, event, times):
@@ -69,7 +71,7 @@ def test_times_that_many_share_are_exact_and_the_others_are_hidden():
 
 def test_the_hazard_is_not_spread_over_a_long_follow_up_without_events():
     time = np.append(np.arange(1.0, 10), np.full(11, 100.0))
-    baseline = Baseline.of(Response.of(time, events=time < 100), np.zeros(20))
+    baseline = Baseline.of(Response.of(time, events=time < 100), np.zeros(20), efron=True)
     curves = baseline.survival(np.zeros(1), np.array([10.0, 15.0, 100.0]))
     assert_allclose(curves, np.exp(-(1 / np.arange(12, 21)).sum()), atol=0.05)
 

@@ -103,10 +103,17 @@ def test_the_ordinal_agrees_with_statsmodels(store):
     assert_allclose(fit.predict_proba(X, offset=offset), peer.predict(), atol=1e-5)
 
 
+def efron_weights(time, event):
+    """Return, for each row's event, the share of every row that is still at risk."""
+    tied = (time == time[:, None]) * event
+    gone = np.tril(tied, -1).sum(axis=1) / tied.sum(axis=1).clip(1)
+    return (time >= time[:, None]) - gone[:, None] * tied
+
+
 @stores
 def test_cox_agrees_with_statsmodels(store):
     fit, X, y, offset = weighted("cox", store)
-    peer = sm.PHReg(y[:, 0], X, y[:, 1], offset=offset, ties="breslow").fit()
+    peer = sm.PHReg(y[:, 0], X, y[:, 1], offset=offset, ties="efron").fit()
     assert_allclose(fit.coef_, peer.params, atol=1e-6)
     assert_allclose(fit.predict(X, offset=0), (X - X.mean(axis=0)) @ peer.params, atol=1e-5)
     (time, event), risk = y.T, np.exp(X @ peer.params + offset)
@@ -114,7 +121,7 @@ def test_cox_agrees_with_statsmodels(store):
     distinct, counts = np.unique(time[event > 0], return_counts=True)
     times = np.array([*distinct[counts >= 5][::-1], 0.0, fit.baseline_.end])
     assert len(times) > 3
-    jumps = event / ((time >= time[:, None]) @ risk)
+    jumps = event / (efron_weights(time, event) @ risk)
     expected = np.exp(-np.outer(risk, (time <= times[:, None]) @ jumps))
     assert_allclose(fit.predict_survival(X, times, offset=offset), expected, atol=1e-5)
     with pytest.warns(UserWarning, match="where the baseline hazard ends") as caught:
@@ -128,8 +135,8 @@ def slopes(family, y, linear, alpha):
     if family == "multinomial":
         return np.eye(3)[y].T - softmax(linear, axis=0)
     if family == "cox":
-        at_risk = y[:, 0] >= y[:, :1]
-        return y[:, 1] - y[:, 1] @ softmax(np.where(at_risk, linear, -np.inf), axis=1)
+        with np.errstate(divide="ignore"):
+            return y[:, 1] - y[:, 1] @ softmax(linear + np.log(efron_weights(*y.T)), axis=1)
     return (y - np.exp(linear)) * (alpha + y.mean()) / (alpha + np.exp(linear))
 
 
@@ -276,7 +283,8 @@ def test_cox_is_cross_validated_by_the_partial_likelihood_that_a_fold_adds():
     )
     for score, (train, _) in zip(surface.scores[0, 1], KFold(3).split(X), strict=True):
         coef = EPGIGSurvival(strength=0.01, concavity=0).fit(X[train], y[train]).coef_
-        part, whole = (sm.PHReg(y[r, 0], X[r], y[r, 1]).loglike(coef) for r in (train, slice(90)))
+        peers = (sm.PHReg(y[r, 0], X[r], y[r, 1], ties="efron") for r in (train, slice(90)))
+        part, whole = (peer.loglike(coef) for peer in peers)
         assert_allclose(30 * score, part - whole, rtol=1e-7)
 
 

@@ -45,7 +45,7 @@ def classical(X, y, family, offset, sample_weight):
         None if offset is None else offset[rows],
     )
     if family == "cox":
-        fit = sm.PHReg(y[:, 0], X, y[:, 1], offset=offset, ties="breslow").fit()
+        fit = sm.PHReg(y[:, 0], X, y[:, 1], offset=offset, ties="efron").fit()
     elif family == "ordinal":
         fit = OrderedModel(y, X, offset=offset, distr="logit").fit(method="newton", disp=0)
     elif family == "multinomial":

@@ -204,6 +204,8 @@ def other_family(name, n=40, alpha=3.0, level=1.0):
         draws = replace(draws, intercept=0 * ones)
     elif name == "negative_binomial":
         own = (alpha * ones,)
+    elif name == "cox":
+        family = replace(family, ties="breslow")
     draws = replace(draws, spec=replace(draws.spec, family=family), parameters=own)
     offset = rng.normal(0, 0.3, (*family.axes, n))
     y = (times, weights, offset, None, events) if name == "cox" else (0 * times, weights, offset)

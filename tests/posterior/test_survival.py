@@ -100,8 +100,7 @@ def test_a_held_out_row_scores_its_gain_in_partial_likelihood(cox):
     linear = draws.predictor(X).reshape(-1, 40) + offset
 
     def partial(w):
-        risks = logsumexp(linear[:, None], b=w * (times >= times[:, None]) + 1e-300, axis=-1)
-        return (linear - risks) @ (w * events)
+        return draws.family.log_likelihood(Response.of(times, w, events=events), (), linear)
 
     rows, train = Rows(X, Response.of(times, weights, offset, None, events)), np.arange(40) >= 10
     gains = [partial(weights * train + one) - partial(weights * train) for one in np.eye(40)[:10]]

@@ -233,7 +233,8 @@ def _summarize(
     for j in table.labels.keys() - declared:
         table.require_numbers(j)
     table.require_finite()
-    y, weights, offset = read_response(get_family("gaussian"), table, **vectors)[0][:3]
+    response = read_response(get_family("gaussian"), table, **vectors)[0]
+    y, weights, offset = response.y, response.weights, response.offset
     if cells is None:
         rng = np.random.default_rng([entropy, part.place.number])
         cells = (rng.permutation(n) + rng.integers(count)) % count

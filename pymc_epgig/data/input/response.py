@@ -20,6 +20,8 @@ _NO_EVENT = re.compile(
 )
 #: scikit-survival's own data sets give their events these names.
 _SKSURV_EVENTS = ("cens", "censor", "censor_d")
+#: Times are tied if they differ by less than this share of themselves. It is R's tolerance.
+_TIED = np.finfo(np.float64).eps ** 0.5
 
 
 def read_response(
@@ -43,9 +45,12 @@ def read_response(
     if trials is not None and not family.has_trials:
         raise ValueError(f"A {family.name} model has no trials. Leave them out.")
     require_aligned(X=table, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
-    weights, events = read_weights(sample_weight, table), None
+    weights = read_weights(sample_weight, table)
+    timing: dict[str, np.ndarray] = {}
+    if not family.censored:
+        _require_one_column(family, y, table)
     if family.censored:
-        values, events = read_survival(y, table)
+        values, timing = read_survival(y, table)
     elif family.labelled and trials is None:
         values, classes = _code_classes(family, y, table, weights, declared_classes)
     else:
@@ -58,34 +63,83 @@ def read_response(
         vector.require_numbers(0)
         values = vector.column(0)
     offset = read_offset(offset, table, classes if family.axes else None)
-    response = Response.of(values, weights, offset, read_numbers(trials, "trials", table), events)
+    response = Response.of(values, weights, offset, read_numbers(trials, "trials", table))
+    response = response.timed(**timing) if timing else response
     family.check(response, table.describe_row)
     return response, classes
 
 
-def read_survival(y: Any, table: Table) -> tuple[np.ndarray, np.ndarray]:
-    """Return the times and the events: from two columns, or scikit-survival's structured array."""
+def _require_one_column(family: Family, y: Any, table: Table) -> None:
+    """Refuse a y that was probably meant for another family, and say which."""
+    width = len(getattr(getattr(y, "dtype", None), "names", None) or ())
+    if _is_tuple_of_columns(y, table):
+        width = len(y)
+    elif len(getattr(y, "shape", ())) == 2:
+        width = y.shape[1]
+    elif isinstance(y, list) and y and isinstance(y[0], tuple | list):
+        width = len(y[0])
+    if width in (2, 3):
+        raise ValueError(
+            f"y must be one-dimensional in a {family.name} model, but has {width} columns. For "
+            "times and events, use family='cox' or EPGIGSurvival. For successes and failures, use "
+            "family='logistic' or EPGIGClassifier, with the successes as y and their sum as "
+            "trials=. For several outcomes, fit each in turn."
+        )
+
+
+def _is_tuple_of_columns(y: Any, table: Table) -> bool:
+    return isinstance(y, tuple) and len(y) in (2, 3) and len(y) != table.shape[0]
+
+
+def read_survival(y: Any, table: Table) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Return the times, and the ``events`` and any ``starts`` by name.
+
+    y has the columns time and event, or start, stop and event. It may be a structured array, such
+    as scikit-survival's.
+    """
     flagged, names = False, column_names(y)
     if fields := getattr(getattr(y, "dtype", None), "names", None):
         flagged, names = y.dtype[0].kind == "b", list(fields)
         y = np.column_stack([y[name] for name in fields])
-    elif isinstance(y, tuple) and len(y) == 2 != table.shape[0]:
+    elif _is_tuple_of_columns(y, table):
         parts = [read_vector(part, "y", table) for part in y]
         for part in parts:
             part.require_numbers(0)
         names = [part.columns[0] if part.columns else None for part in parts]
         y = np.column_stack([part.column(0) for part in parts])
-    pair = read_columns(y, "y", table)
-    if pair.shape[1] != 2:
-        raise ValueError(f"y must have two columns, time and event, but has shape {pair.shape}.")
-    for j in range(2):
-        pair.require_numbers(j)
-    first, second = pair.column(0), pair.column(1)
+    given = read_columns(y, "y", table)
+    if given.shape[1] not in (2, 3):
+        raise ValueError(
+            "y must have two columns, time and event, or three: start, stop and event. It has "
+            f"shape {given.shape}."
+        )
+    for j in range(given.shape[1]):
+        given.require_numbers(j)
+    columns = [given.column(j) for j in range(given.shape[1])]
     # Two times beside many kinds of event are the columns the other way round.
-    swapped = flagged or len(np.unique(first)) <= 2 < len(np.unique(second))
+    few, many = (len(np.unique(column)) for column in columns[:2])
+    flag = 0 if flagged or (len(columns) == 2 and few <= 2 < many) else -1
     if names and not (flagged and names[0] in _SKSURV_EVENTS):
-        _require_event_flag(names[0 if swapped else 1])
-    return (second, first) if swapped else (first, second)
+        _require_event_flag(names[flag])
+    events = columns.pop(flag)
+    *starts, times = _tie_near_times(np.array(columns))
+    return times, {"events": events} | ({"starts": starts[0]} if starts else {})
+
+
+def _tie_near_times(times: np.ndarray) -> np.ndarray:
+    """Replace each run of times that differ only by rounding error with the earliest of them.
+
+    Examples
+    --------
+    >>> _tie_near_times(np.array([0.1 + 0.2, 0.3, 1.7e9, 1.7e9 + 1])).tolist()
+    [0.3, 0.3, 1700000000.0, 1700000001.0]
+    """
+    distinct, codes = np.unique(times, return_inverse=True)
+    # Whole numbers are exact, however large: seconds since 1970, say.
+    whole = distinct == distinct.round()
+    near = (np.diff(distinct) <= _TIED * distinct[1:]) & ~(whole[1:] & whole[:-1])
+    begins = np.append(True, ~near)
+    return distinct[begins][begins.cumsum() - 1][codes]
 
 
 def _require_event_flag(name: Any) -> None:

@@ -6,6 +6,7 @@ from pymc_epgig.data.terms.interactions import Interaction
 from pymc_epgig.data.terms.missing import Fill
 from pymc_epgig.data.terms.numeric import Numeric
 from pymc_epgig.data.terms.random_effects import Grouping
+from pymc_epgig.data.terms.row_labels import RowLabels
 from pymc_epgig.data.terms.splines import Curve
 
 __all__ = ["TERMS", "Features", "Inputs", "Request", "Term", "term_keywords"]
@@ -16,6 +17,7 @@ TERMS: dict[str, type[Term]] = {
     Numeric.kind: Numeric,
     Factor.kind: Factor,
     Grouping.kind: Grouping,
+    RowLabels.kind: RowLabels,
     Fill.kind: Fill,
     Curve.kind: Curve,
     Interaction.kind: Interaction,

@@ -56,6 +56,8 @@ class Request(NamedTuple):
         Those that ``random`` names. They are read first, with the levels of the rows.
     unpenalized_pairs : tuple
         The positions of the pairs of columns that ``unpenalized`` names.
+    row_labels : tuple of Term
+        Those for ``strata`` and ``subject``, which are read with the response.
     """
 
     table: Table
@@ -65,11 +67,12 @@ class Request(NamedTuple):
     fit_intercept: bool
     groupings: tuple["Term", ...]
     unpenalized_pairs: tuple[tuple[int, ...], ...] = ()
+    row_labels: tuple["Term", ...] = ()
 
     @property
     def labelling(self) -> list[int]:
         """The columns that only label the rows."""
-        return sorted({j for grouping in self.groupings for j in grouping.inputs})
+        return sorted({j for term in self.groupings + self.row_labels for j in term.inputs})
 
 
 class Inputs(NamedTuple):

@@ -15,7 +15,7 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.labels import name_of, time_dtype
 from pymc_epgig.data.input.reading import read_table
-from pymc_epgig.data.input.tables import Label, Table, plain
+from pymc_epgig.data.input.tables import Label, Table, listing, plain
 from pymc_epgig.data.terms import TERMS
 from pymc_epgig.data.terms.base import Inputs, Term, as_tuples
 from pymc_epgig.data.terms.bounds import Bounds, check_values
@@ -24,6 +24,7 @@ from pymc_epgig.data.terms.layout import Layout
 from pymc_epgig.data.terms.missing import Fill
 from pymc_epgig.data.terms.numeric import Numeric
 from pymc_epgig.data.terms.random_effects import Grouping
+from pymc_epgig.data.terms.row_labels import RowLabels, with_placeholders
 from pymc_epgig.data.terms.splines import Curve
 from pymc_epgig.linalg.matrices import Matrix, dense
 
@@ -96,6 +97,23 @@ class Schema(Layout):
         """The groupings of the rows. Their columns are factors with no levels."""
         return self.terms_of(Grouping)
 
+    def row_labels(self, role: str) -> RowLabels | None:
+        """Return the term whose labels are those of the ``"strata"``, or of the ``"subject"``."""
+        return {term.role: term for term in self.terms_of(RowLabels)}.get(role)
+
+    def read_strata(self, X: Any, n_rows: int) -> tuple[tuple[str, ...], np.ndarray]:
+        """Return the labels of new rows' strata, and each row's position in them."""
+        if (strata := self.row_labels("strata")) is None:
+            return ("",), np.zeros(n_rows, dtype=np.int64)
+        if self.columns and (given := column_names(X)) is not None:
+            names = [self.columns[j] for j in strata.columns]
+            if lacking := [name for name in names if name not in set(map(plain, given))]:
+                raise ValueError(
+                    f"X lacks {listing(lacking)}. Each stratum has its own baseline hazard, so "
+                    "survival curves and scores need each row's. Only hazard ratios do not."
+                )
+        return strata.read(self.read(X, np.unique(strata.columns)))
+
     @cached_property
     def curves(self) -> tuple[Curve, ...]:
         """The curves of the smooth columns, in rising order."""
@@ -134,6 +152,11 @@ class Schema(Layout):
         Of a data frame, only the columns at some ``positions`` are read, if any are given.
         """
         names, known = self.columns, [factor.column for factor in self.factors]
+        if names and (labelling := self.terms_of(RowLabels)):
+            # A row's features do not depend on its subject or its stratum.
+            unused = {j for term in labelling for j in term.columns}
+            unused -= {j for grouping in self.random for j in grouping.inputs}
+            X = with_placeholders(X, [names[j] for j in unused])
         if names and positions is not None:
             names = tuple(names[j] for j in positions)
             known = np.flatnonzero(np.isin(positions, known)).tolist()

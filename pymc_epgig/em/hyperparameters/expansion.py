@@ -54,7 +54,7 @@ class Expansion(NamedTuple):
     def derivatives(self, shift: np.ndarray | float = 0.0) -> tuple[np.ndarray, np.ndarray]:
         """Return the negative slope and the curvature in each class and row, after a shift."""
         problem, shares = self.design.problem, self.design.shares
-        family, response = problem.family, problem.response._replace(weights=shares)
+        family, response = problem.family, problem.response.rescaled()
         predictor = (self.predictor + shift).reshape(*family.axes, -1)
         slopes, curvatures = family.derivatives(response, self.parameters, predictor)
         if family.scaled:

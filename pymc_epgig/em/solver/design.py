@@ -69,12 +69,13 @@ class Columns:
         parameters = family.start(self.unit)
         return Likelihood(
             ordered=family.ordered,
+            efron=family.efron,
             most_curvature=family.most_curvature,
             inexact=family.coupled or family.ordered,
             fit_intercept=problem.fit_intercept,
             unit=self.unit,
             kernels=family.kernels(fitting=True),
-            response=problem.response._replace(weights=self.shares).for_kernels(),
+            response=problem.response.rescaled().for_kernels(),
             parameters=parameters,
             work=np.empty(REFIT_WORKSPACE * len(parameters)),
         )

@@ -11,12 +11,12 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner, vectorized
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.active import minimize
+from pymc_epgig.em.solver.differences import difference_column, difference_rows
 from pymc_epgig.em.solver.methods import Methods
 from pymc_epgig.em.solver.quadratic import Quadratic, add_column
 from pymc_epgig.em.solver.steps import PLAIN, SAVED, Iterate, copy, extrapolate, total_penalty
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import Kernels, derivatives, refit
-from pymc_epgig.families.risk_sets import difference_column, difference_rows
 
 #: The least curvature of an observation. Separated classes have very little, and
 #: Newton's steps crawl if this is more.
@@ -55,7 +55,7 @@ class Likelihood(NamedTuple):
 
     Attributes
     ----------
-    ordered, most_curvature :
+    ordered, efron, most_curvature :
         Those of the family.
     inexact : bool
         Whether the rows' curvatures leave out how rows, classes or cutpoints act on each other.
@@ -74,6 +74,7 @@ class Likelihood(NamedTuple):
     """
 
     ordered: bool
+    efron: bool
     most_curvature: float
     inexact: bool
     fit_intercept: bool
@@ -203,7 +204,8 @@ def _difference(newton: Newton, loss: Quadratic, at: Iterate, groups: np.ndarray
     response, target, n = newton.model.response, newton.differenced, loss.n_rows
     # These steps are not accelerated, so that vector is free.
     shares, floor = newton.plain, newton.status.floor
-    difference_rows(response, newton.linear, floor, loss.weights, at.state, target.weights, shares)
+    efron, linear = newton.model.efron, newton.linear
+    difference_rows(response, efron, linear, floor, loss.weights, at.state, target.weights, shares)
     for g in groups:
         for j in range(at.first[g], at.first[g] + at.sizes[g]):
             column = target.columns.values[j * n :]

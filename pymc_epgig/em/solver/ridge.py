@@ -16,7 +16,7 @@ def wide_ridge(problem: Problem, factors: np.ndarray, start: np.ndarray) -> np.n
     ``start`` and the result hold the coefficients and then the intercept.
     """
     X, family, shares = problem.X, problem.family, problem.shares
-    response, parameters = problem.response._replace(weights=shares), family.start()
+    response, parameters = problem.response.rescaled(), family.start()
     if family.quadratic:
         return _least_squares(problem, response.y - response.offset, np.sqrt(shares), factors)
 

@@ -422,5 +422,7 @@ class Solver:
         n_levels = problem.shape[1] - self.design.fixed.shape[1]
         if not problem.family.censored or n * width > _MOST_DIFFERENCED or n_levels > _MOST_LEVELS:
             return None
+        if not problem.response.risk_sets.nested:
+            return None
         dense = Packed(np.empty(n * width), n * np.arange(width + 1), self._loaded.rows[:0], False)
         return loss._replace(columns=dense, singles=np.empty(0, np.float32), weights=aligned(n + 1))

@@ -7,8 +7,8 @@ import numpy as np
 from pymc_epgig.data.terms.random_effects import indicators
 from pymc_epgig.posterior.draws import Draws, Rows
 
-#: Given draws and their whole linear predictor, an outcome shaped (chain, draw, ..., row).
-type Outcome = Callable[[Draws, np.ndarray], np.ndarray]
+#: Given draws, their whole linear predictor and the rows, an outcome (chain, draw, ..., row).
+type Outcome = Callable[[Draws, np.ndarray, Rows], np.ndarray]
 
 #: Up to so many pairs of a draw and a row, every row is predicted in every draw.
 MOST_EXACT = 2**22
@@ -90,7 +90,7 @@ def _outcomes(draws: Draws, outcome: Outcome, low: Rows, high: Rows) -> tuple[np
         linear = draws.at(rows)
         if rows.response.offset.any():
             linear += rows.response.offsets
-        values.append(outcome(draws, linear).reshape(draws.size, -1, linear.shape[-1]))
+        values.append(outcome(draws, linear, rows).reshape(draws.size, -1, linear.shape[-1]))
     return values[0], np.subtract(values[1], values[0], out=values[1])
 
 

@@ -10,14 +10,14 @@ import xarray as xr
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig._runtime.memory import require_memory
-from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws
+from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.importance import interval, moments
 from pymc_epgig.posterior.marginal.averages import Outcome, average_outcome, average_predictor
 from pymc_epgig.posterior.marginal.population import Population
 from pymc_epgig.posterior.marginal.settings import Settings, read_column
 from pymc_epgig.posterior.marginal.subgroups import read_subgroups
 from pymc_epgig.posterior.printing import Report
-from pymc_epgig.posterior.survival import read_baseline, survival
+from pymc_epgig.posterior.survival import Hazards, read_baseline
 from pymc_epgig.posterior.table import p_sign
 
 SCALES = "response", "link", "ratio"
@@ -149,7 +149,7 @@ def effects(
         Settings.read(population, j, at, reference),
         read_subgroups(by, population, X),
     )
-    population, measure = _read_measure(idata, population, scale, times, rng)
+    population, measure = _read_measure(idata, population, scale, times, rng, X)
 
     name = draws.spec.schema.column_name(j)
     labels = [*(index for index, _ in subgroups), pd.Index(settings.values, name=name)]
@@ -203,7 +203,12 @@ def _read_draws(idata: Any) -> Draws:
 
 
 def _read_measure(
-    idata: xr.DataTree, population: Population, scale: str, times: Any, rng: np.random.Generator
+    idata: xr.DataTree,
+    population: Population,
+    scale: str,
+    times: Any,
+    rng: np.random.Generator,
+    X: Any,
 ) -> tuple[Population, Measure]:
     """Return what the scale calls for, and the population with any draws that it needs."""
     spec, family = population.draws.spec, population.draws.family
@@ -213,7 +218,7 @@ def _read_measure(
     if times is not None and scale == "link":
         raise ValueError("times goes with scale='response' or 'ratio', which compare risks.")
     if family.censored and (scale == "response" or times is not None):
-        return _with_risks(idata, population, times, rng)
+        return _with_risks(idata, population, times, rng, X)
     if family.censored:
         return population, Measure("hazard" if scale == "ratio" else "log hazard", None, [])
     if family.scaled:
@@ -226,25 +231,37 @@ def _read_measure(
     return population, Measure(name, _mean_response, classes)
 
 
-def _mean_response(draws: Draws, linear: np.ndarray) -> np.ndarray:
+def _mean_response(draws: Draws, linear: np.ndarray, _: Rows) -> np.ndarray:
     return draws.family.mean(draws.parameters, linear)
 
 
 def _with_risks(
-    idata: xr.DataTree, population: Population, times: Any, rng: np.random.Generator
+    idata: xr.DataTree, population: Population, times: Any, rng: np.random.Generator, X: Any
 ) -> tuple[Population, Measure]:
     """Return the risk of the event by some times, with the baseline hazard as a parameter."""
-    found, hazard = read_baseline(idata, Draws.read(idata), times, 1, rng)
+    schema, response = population.draws.spec.schema, population.response
+    strata, subject = schema.row_labels("strata"), schema.row_labels("subject")
+    if strata and subject and strata.columns == subject.columns:
+        raise ValueError(
+            f"Each {strata.name!r} has its own baseline hazard, as in a matched study, so the fit "
+            "gives no risks. Use scale='ratio' or 'link', without times."
+        )
+    n_rows = len(response.y) if strata else 1
+    found, hazard, codes = read_baseline(idata, Draws.read(idata), times, n_rows, rng, X)
     if times is None:
-        risks = -np.expm1(-np.median(hazard, axis=(0, 1)))
-        middle = [int(np.argmax(risks >= risks[-1] / 2))]
+        risks = -np.expm1(-np.median(hazard, axis=(0, 1))).mean(axis=0)
+        middle = [int(np.argmax(risks >= np.nan_to_num(risks).max() / 2))]
         found, hazard = found[middle], hazard[..., middle]
 
-    def risk(draws: Draws, linear: np.ndarray) -> np.ndarray:
-        return 1 - survival(draws.parameters[0], linear).mT
+    def risk(draws: Draws, linear: np.ndarray, rows: Rows) -> np.ndarray:
+        hazards = Hazards(found, draws.parameters[0], rows.response.stratum_codes)
+        return 1 - hazards.survival(linear).mT
 
     draws = replace(population.draws, parameters=(hazard,))
-    return replace(population, draws=draws), Measure("risk", risk, [pd.Index(found, name="time")])
+    population = replace(
+        population, draws=draws, response=response._replace(strata=codes) if strata else response
+    )
+    return population, Measure("risk", risk, [pd.Index(found, name="time")])
 
 
 def _averages(

@@ -14,7 +14,7 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pymc_epgig.families import Family, Response
-from pymc_epgig.families.risk_sets import risk_set_means
+from pymc_epgig.families.risk_sets import event_times, risk_set_means
 from pymc_epgig.linalg.newton import newton
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.selection.expansion import Expansion, ridged
@@ -290,8 +290,9 @@ class _Times(_Tilted):
     def expand(self, points: np.ndarray, Z: np.ndarray, which: Any = _ALL) -> Expansion:
         response, predictor = self.response, self.predictor(points, Z)
         slopes, bends = self.family.derivatives(response, (), predictor)
+        roots, efron = np.sqrt(event_times(response).counts), self.family.efron
         return Expansion(
             (slopes - self.target[which])[:, None],
             bends[None, None],
-            lambda columns: risk_set_means(response, predictor, columns.T).mT,
+            lambda columns: roots * risk_set_means(response, efron, predictor, columns.T).mT,
         )

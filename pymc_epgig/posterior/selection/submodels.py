@@ -22,8 +22,8 @@ from pymc_epgig.posterior.saving import without_data
 from pymc_epgig.posterior.selection.projection import project
 from pymc_epgig.posterior.selection.search import Ranking, candidates, rank
 from pymc_epgig.posterior.sets.credible import proxies
-from pymc_epgig.posterior.survival import BASELINE, pooled_baseline
-from pymc_epgig.posterior.validation.kfold import describe_folds, held_out_density, standard_error
+from pymc_epgig.posterior.survival import pooled_baseline, stratum_labels
+from pymc_epgig.posterior.validation.kfold import describe_folds, elpd_error, held_out_density
 from pymc_epgig.posterior.validation.refits import Refits
 
 #: A smaller difference in elpd is of no practical weight, whatever its standard error.
@@ -94,6 +94,8 @@ class Selection:
         positions = dict.fromkeys(schema.feature_columns[self._features].tolist())
         positions |= dict.fromkeys(schema.subset(self._features)[0].inputs.tolist())
         positions |= dict.fromkeys(grouping_columns(schema))
+        if strata := schema.row_labels("strata"):
+            positions |= dict.fromkeys(strata.columns)
         return [schema.columns[j] if schema.columns else j for j in positions]
 
     @property
@@ -121,7 +123,8 @@ class Selection:
             marks = {PROJECTED: 1, WIDTH: len(draws.features)}
             posterior = draws.to_dataset().assign_coords(coords).assign_attrs(marks)
             if full.family.censored:
-                posterior[BASELINE] = pooled_baseline(draws, rows.narrowed(draws.features))
+                narrow, labels = rows.narrowed(draws.features), stratum_labels(self._idata)
+                posterior = posterior.assign(pooled_baseline(draws, narrow, labels))
             posteriors.append(posterior if keep_levels else _anonymous(posterior))
         return tuple(posteriors)
 
@@ -246,7 +249,6 @@ def select(
     )
     pointwise = refits.join([scores for scores, _ in parts])
     scores, differences = pointwise[:-1], pointwise[:-1] - pointwise[-1]
-    weights = refits.rows.response.weights
     stability = [
         np.mean([not alike.isdisjoint(order[:size]) for _, order in parts])
         for size, alike in enumerate(proxies(idata, terms, ranking.terms), 1)
@@ -255,9 +257,9 @@ def select(
         {
             "added": [None, *terms.names[ranking.terms]],
             "elpd": scores.sum(axis=1),
-            "se": standard_error(scores, weights, refits.subjects),
+            "se": elpd_error(scores, refits),
             "elpd_diff": differences.sum(axis=1),
-            "dse": standard_error(differences, weights, refits.subjects),
+            "dse": elpd_error(differences, refits),
             "gain": [np.nan, *ranking.gains],
             "stability": [np.nan, *stability],
         }

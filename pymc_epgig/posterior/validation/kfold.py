@@ -2,7 +2,7 @@
 
 import logging
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
@@ -12,24 +12,19 @@ import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
 
 from pymc_epgig.data.terms.random_effects import indicators
-from pymc_epgig.families.cox import unknown
-from pymc_epgig.families.risk_sets import follow_up
+from pymc_epgig.families import Response
+from pymc_epgig.model.baseline import follow_up, warn_of_late_times
 from pymc_epgig.model.draws import (
     MOST_POINTWISE,
     count_observations,
     observation_rows,
     repeats_rows,
+    sum_by_subject,
 )
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.layout import in_order
 from pymc_epgig.posterior.prediction import label_predictions
-from pymc_epgig.posterior.survival import (
-    bounded,
-    cumulative_hazard,
-    find_knots,
-    read_times,
-    survival,
-)
+from pymc_epgig.posterior.survival import Hazards, bounded, find_knots, read_times
 from pymc_epgig.posterior.validation.refits import Refits
 
 _log = logging.getLogger("pymc")
@@ -70,7 +65,8 @@ def kfold(
 
     Use it where ``az.loo`` warns of large Pareto k, as it often does with more features than rows.
     A row's log density counts as often as its weight says, so integer weights score as repeated
-    rows do. That of a Cox model is what the training rows' partial likelihood gains from the row.
+    rows do. That of a Cox model is what the training rows' partial likelihood gains from the row,
+    or from all the rows of a subject or a matched set.
 
     Parameters
     ----------
@@ -81,6 +77,7 @@ def kfold(
         Each row must be held out once. A number gives shuffled folds, stratified for classes, that
         are the same for every model of the same response unless rows repeat. With random
         intercepts, they keep whole each level of the coarsest grouping that has ten or more.
+        They also keep whole each subject or matched set of a Cox model.
     draws : int
         How many draws each refit keeps, over its two chains. They lie about a quarter as far apart
         as those of ``idata``, which is enough for predictions.
@@ -97,6 +94,7 @@ def kfold(
     arviz_stats.utils.ELPDDataLOOKFold
         With ``elpd``, ``se``, ``p`` and the pointwise ``elpd_i``. ``az.compare`` takes it.
         Where ``sample_weight`` counts rows, ``elpd_i`` has an entry for each copy of a row.
+        Where a Cox model has subjects or matched sets, it has one for each of those.
         Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
         :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. Its ``together`` names
         the grouping whose levels the folds kept whole, if any. Those are then the units of ``se``.
@@ -122,7 +120,9 @@ def kfold(
         idata["observed_data"]["y"],
     )
     if family.censored:
-        times = read_times(times, find_knots(response)[-1], labels.size)
+        given, times = times, read_times(times, find_knots(response)[-1], labels.size)
+        if given is not None:
+            warn_of_late_times(times, follow_up(response, np.unique(response.stratum_codes)))
     elif times is not None:
         raise ValueError(f"A {family.name} model has no survival curves. Leave times out.")
     parts = refits.map(
@@ -134,12 +134,12 @@ def kfold(
     )
     pointwise, weights = refits.join([density for density, _ in parts]), response.weights
     optimism = weights * _fitted_density(refits.draws, refits.rows) - pointwise
-    elpd_i, p_i = _by_observation(labels, weights, pointwise, optimism)
+    elpd_i, p_i = _by_observation(labels, response, pointwise, optimism)
     return KFoldResult(
         predictions=_join_predictions(refits, [means for _, means in parts], labels, times),
         elpd=float(pointwise.sum()),
         together=refits.together,
-        se=float(standard_error(pointwise, weights, refits.subjects)),
+        se=float(elpd_error(pointwise, refits)),
         p=float(optimism.sum()),
         n_samples=draws,
         n_data_points=elpd_i.size,
@@ -152,8 +152,12 @@ def kfold(
     )
 
 
-def _by_observation(labels: Any, weights: np.ndarray, *totals: np.ndarray) -> list[xr.DataArray]:
+def _by_observation(labels: Any, response: Response, *totals: np.ndarray) -> list[xr.DataArray]:
     """Label the rows' weighted scores, and share that of a counted row among its copies."""
+    if len(response.subjects):
+        coords = {"subject": np.arange(response.subjects.max() + 1)}
+        return [xr.DataArray(sum_by_subject(total, response), coords) for total in totals]
+    weights = response.weights
     scores = [xr.DataArray(total, labels.coords, labels.dims) for total in totals]
     if not repeats_rows(weights):
         return scores
@@ -185,7 +189,10 @@ def _predict_means(
         mean = draws.family.mean(batch.parameters, bounded(draws.family, linear))
         values = {"linear": linear, "mean": mean}
         if times is not None:
-            values["survival"] = survival(cumulative_hazard(batch, train, times, rng), linear).mT
+            # The rows that were followed longest may be held out.
+            strata = test.response.stratum_codes
+            hazards = Hazards.draw(batch, train, times, strata, rng, extended=True)
+            values["survival"] = hazards.survival(linear).mT
         means = {k: means.get(k, 0) + v.sum(axis=(0, 1)) / draws.size for k, v in values.items()}
     return means
 
@@ -208,7 +215,8 @@ def _join_predictions(
     predictions = label_predictions(refits.draws.spec, means, labels.dims, labels.coords)
     if times is None or curves is None:
         return predictions
-    curves = curves.T + unknown(times, follow_up(rows.response))
+    ends = follow_up(rows.response, rows.response.stratum_codes)
+    curves = np.where(times > ends[:, None], np.nan, curves.T)
     return predictions.assign(survival=((*labels.dims, "time"), curves)).assign_coords(time=times)
 
 
@@ -229,33 +237,57 @@ def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
 
 
 def _mean_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
-    response, parts, n = test.response, [test], test.X.shape[0]
-    shift: Any = 0.0
     if draws.family.censored:
-        # A row is judged against the training rows that are at risk with it.
-        apart = response._replace(weights=np.zeros(n))
-        response = apart.followed_by(train.response)
-        parts.append(train)
-        # An event is less likely among more rows. This puts it on the scale of the whole table.
-        shift = apart.events * math.log1p(
-            test.response.weights.sum() / train.response.weights.sum()
-        )
-    return -shift + _log_mean(
-        draws.family.log_predictive(
-            response, batch.parameters, np.concatenate([batch.at(rows) for rows in parts], axis=-1)
-        )[0, :, :n]
-        for batch in draws.batches(len(response.y))
+        return _mean_by_subject(_partial_gains(draws, train, test), test.response)
+    return _log_mean(
+        draws.family.log_predictive(test.response, batch.parameters, batch.at(test))[0]
+        for batch in draws.batches(test.X.shape[0])
     )
+
+
+def _partial_gains(draws: Draws, train: Rows, test: Rows) -> Iterator[np.ndarray]:
+    """Yield batches of what the training rows' log partial likelihood gains from each test row."""
+    held, n = test.response, test.X.shape[0]
+    joined = held._replace(weights=np.zeros(n)).followed_by(train.response)
+    # An event is less likely among more rows. This puts it on the scale of the whole table.
+    shift = held.events * math.log1p(held.weights.sum() / train.response.weights.sum())
+    # A stratum that is held out whole, as a matched set is, can be judged only against itself.
+    apart = np.flatnonzero(~np.isin(held.stratum_codes, train.response.stratum_codes))
+    alone = held.take(apart)
+    for batch in draws.batches(len(joined.y)):
+        predictor = np.concatenate([batch.at(test), batch.at(train)], axis=-1)[0]
+        gains = draws.family.log_predictive(joined, (), predictor)[:, :n] - shift
+        if len(apart):
+            own = draws.family.log_density(alone, (), predictor[:, apart])
+            gains[:, apart] = own / alone.weights
+        yield gains
 
 
 def _fitted_density(draws: Draws, rows: Rows) -> np.ndarray:
     """Return the same for the rows that the draws were fitted to."""
     X, response = rows
     weights = np.where(response.weights, response.weights, 1.0)
-    return _log_mean(
+    batches = (
         draws.family.log_density(response, batch.parameters, batch.at(rows))[0] / weights
         for batch in draws.batches(X.shape[0])
     )
+    return _mean_by_subject(batches, response)
+
+
+def _subject_weights(response: Response) -> tuple[np.ndarray, np.ndarray]:
+    """Return the mean weight of each subject's rows, and how many have any, or else 0 and 1."""
+    n_rows = np.maximum(sum_by_subject(np.sign(response.weights), response), 1)
+    return sum_by_subject(response.weights, response) / n_rows, n_rows
+
+
+def _mean_by_subject(batches: Iterable[np.ndarray], response: Response) -> np.ndarray:
+    """Return :func:`_log_mean`. Any subject's rows are one observation, and share its score."""
+    if not len(response.subjects):
+        return _log_mean(batches)
+    weights, n_rows = _subject_weights(response)
+    shares = response.weights / np.where(weights, weights, 1.0)[response.subjects]
+    scores = _log_mean(sum_by_subject(shares * logs, response) for logs in batches)
+    return (scores / n_rows)[response.subjects]
 
 
 def _log_mean(batches: Iterable[np.ndarray]) -> np.ndarray:
@@ -270,6 +302,17 @@ def _log_mean(batches: Iterable[np.ndarray]) -> np.ndarray:
             total = np.logaddexp(total, peak + np.log(np.exp(logs, out=logs).sum(axis=0)))
         count += len(logs)
     return total - math.log(count)
+
+
+def elpd_error(pointwise: np.ndarray, refits: Refits) -> np.ndarray:
+    """Return the standard error of the sum of the rows' weighted scores, along the last axis."""
+    response, together = refits.rows.response, refits.subjects
+    if not len(response.subjects):
+        return standard_error(pointwise, response.weights, together)
+    if together is not None:
+        together = together[np.unique(response.subjects, return_index=True)[1]]
+    weights = _subject_weights(response)[0]
+    return standard_error(sum_by_subject(pointwise, response), weights, together)
 
 
 def standard_error(

@@ -14,8 +14,7 @@ from threadpoolctl import threadpool_limits
 from pymc_epgig._checks import check_count, make_rng
 from pymc_epgig._runtime.parallel import run_tasks
 from pymc_epgig._runtime.progress import progress
-from pymc_epgig.data.folds import Fold, Units, make_folds
-from pymc_epgig.data.terms.random_effects import subjects
+from pymc_epgig.data.folds import Fold, Units, kept_together, make_folds
 from pymc_epgig.families import Family
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.driver import run_chains
@@ -98,9 +97,7 @@ class Refits:
                 "idata was drawn under the default prior of release 0.1. The refits use today's, "
                 "priors.adaptive(), so sample the model again for scores that match its draws."
             )
-        groupings, name, codes = draws.spec.schema.random, None, None
-        if (k := subjects(groupings)) is not None:
-            name, codes = groupings[k].name, rows.response.levels[k]
+        name, codes = kept_together(draws.spec.schema, rows.response)
         folds = _split(cv, rows, draws.family, codes)
         if codes is not None and any(np.isin(codes[a > 0], codes[b > 0]).any() for a, b in folds):
             name = codes = None
@@ -157,15 +154,15 @@ class Refits:
 
 
 def _split(cv: Any, rows: Rows, family: Family, together: np.ndarray | None) -> list[Fold]:
-    X, (y, weights, _, trials) = rows.X, rows.response[:4]
+    response, y, weights = rows.response, rows.response.y, rows.response.weights
     # Rows of different levels are no copies of each other.
-    X = with_levels(X, rows.response.levels)
-    units = Units.find(X, y, weights, stratified=family.strata(rows.response), together=together)
+    X = with_levels(rows.X, response.levels)
+    units = Units.find(X, y, weights, stratified=family.fold_labels(response), together=together)
     # The shuffle is fixed, so that models are compared on the same folds.
     folds = make_folds(cv, X, y, units, np.random.default_rng(0))
     if not np.allclose(sum(test for _, test in folds), weights, atol=0):
         raise ValueError(f"cv must hold out each of the {len(y):,} rows exactly once.")
-    parts = np.vstack([y, rows.response.outcome, rows.response.offsets, trials])
+    parts = np.vstack([y, response.outcome, response.offsets, response.trials])
     for number, (train, _) in enumerate(folds):
         if not np.ptp(parts[:, train > 0], axis=1).any():
             raise ValueError(f"Fold {number} of cv leaves fewer than two values of y to train on.")
