@@ -1,8 +1,10 @@
 """The special functions as PyTensor ops, each with its derivatives."""
 
+import math
 from collections.abc import Sequence
 from typing import Any
 
+from pytensor.scalar import eq, switch
 from pytensor.tensor import TensorLike, TensorVariable
 
 from pymc_epgig._runtime.jit import kernel
@@ -141,6 +143,11 @@ class LogCDF(KernelOp):
         """Return the slopes in x and in the parameters."""
         dx, *slopes = _cdf_slopes(call, *inputs)
         return [[dx, None, None, *slopes]]
+
+    def pullback(self, inputs: Any, outputs: Any, output_gradients: Any) -> list[Any]:
+        """Move the rows that the result does not depend on to infinity, where they cost nothing."""
+        x = switch(eq(output_gradients[0], 0), math.inf, inputs[0])
+        return super().pullback([x, *inputs[1:]], outputs, output_gradients)
 
 
 class Quantile(KernelOp):

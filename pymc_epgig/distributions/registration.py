@@ -6,7 +6,7 @@ import pymc as pm
 from pytensor.compile import optdb
 from pytensor.graph.rewriting.basic import graph_rewriter
 
-from pymc_epgig.distributions import grouped, univariate
+from pymc_epgig.distributions import grouped, rewrites, univariate  # noqa: F401
 
 
 def register_with_pymc() -> None:

@@ -20,7 +20,7 @@ _STEP = 2e-5
 
 
 @inner
-def _power(kind: float, q: float, gamma: float, beta: float, alpha: float) -> Variable:
+def as_variable(kind: float, q: float, gamma: float, beta: float, alpha: float) -> Variable:
     """Return |x|^q as a variable of :mod:`pymc_epgig.special.tails`."""
     return 1 / q if kind == MIXED else 0.0, gamma, beta, alpha
 
@@ -34,7 +34,7 @@ def log_cdf(
         return math.nan
     positive = kind == POSITIVE
     s = math.log(max(x, 0.0)) if positive else q * math.log(abs(x))
-    tail = log_tail(s, side < 0.0 or not positive, _power(kind, q, gamma, beta, alpha))
+    tail = log_tail(s, side < 0.0 or not positive, as_variable(kind, q, gamma, beta, alpha))
     if positive:
         return tail
     return tail - LOG_2 if side * x < 0.0 else math.log1p(-math.exp(tail) / 2)
@@ -68,7 +68,7 @@ def log_cdf_slope(
     if value == -math.inf:
         return 0.0
     if argument == X:
-        variable = _power(kind, q, gamma, beta, alpha)
+        variable = as_variable(kind, q, gamma, beta, alpha)
         s = q * math.log(abs(x)) if x else -EDGE
         density = log_density(s, variable)[0] - log_mass(variable) - s / q
         return side * math.exp(density - value) * (1.0 if kind == POSITIVE else q / 2)
@@ -87,7 +87,7 @@ def quantile(p: float, kind: float, q: float, gamma: float, beta: float, alpha: 
         return math.nan
     positive = kind == POSITIVE
     tail = p if positive else 2 * min(p, 1 - p)
-    size = math.exp(tail_quantile(tail, not positive, _power(kind, q, gamma, beta, alpha)) / q)
+    size = math.exp(tail_quantile(tail, not positive, as_variable(kind, q, gamma, beta, alpha)) / q)
     return size if positive or p >= 0.5 else -size
 
 

@@ -138,7 +138,7 @@ def log_tail(s: float, upper: bool, variable: Variable) -> float:
 
 
 @inner
-def _centre(variable: Variable) -> float:
+def centre(variable: Variable) -> float:
     """Return the mode of s, or if V is a mixture, the sum of the modes of its two terms."""
     k, gamma, beta, alpha = variable
     total = math.hypot(gamma, concentration(beta, alpha)) + abs(gamma)
@@ -154,7 +154,7 @@ def tail_quantile(p: float, upper: bool, variable: Variable) -> float:
     outwards = 1.0 if upper else -1.0
     if p == 0.0:
         return outwards * math.inf
-    s, mass = _centre(variable), log_mass(variable)
+    s, mass = centre(variable), log_mass(variable)
     low, high, reach = -math.inf, math.inf, 4.0
     for _ in range(200):
         # Newton's method on log(-log tail), which is nearly linear even in the steepest tail.

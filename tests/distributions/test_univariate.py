@@ -13,6 +13,7 @@ from pytensor.gradient import verify_grad
 from scipy import integrate, special, stats
 
 import pymc_epgig as eg
+from pymc_epgig.distributions.rewrites import LogCDFRows
 
 pytestmark = pytest.mark.usefixtures("python_mode")
 
@@ -307,3 +308,49 @@ def test_a_printed_model_shows_constant_parameters():
     with pm.Model() as model:
         eg.EPGIG("b", gamma=-0.5, beta=0.1, alpha=2)
     assert model.str_repr() == "b ~ EPGIG(1, -0.5, 0.1, 2, 0)"
+
+
+def test_wrappers_share_one_pass_and_skip_the_rows_that_are_not_censored():
+    nu, mu, y = pt.dscalar(), pt.dvector(), np.linspace(-3, 3, 41).clip(-1, 2)
+    base = eg.GeneralizedT.dist(q=2, nu=nu, mu=mu)
+    total = pm.logp(pm.Censored.dist(base, lower=-1, upper=2), y).sum()
+    total += pm.logp(pm.Truncated.dist(base, lower=-2), y).sum()
+    function = pytensor.function([nu, mu], [total, *pt.grad(total, [nu, mu])], mode="NUMBA")
+    nodes = function.maker.fgraph.apply_nodes
+    assert not [node for node in nodes if "LogCDF" in str(getattr(node.op, "scalar_op", ""))]
+    passes = [node.inputs[0] for node in nodes if isinstance(node.op, LogCDFRows)]
+    points = pytensor.function(
+        function.maker.fgraph.inputs,
+        passes,
+        mode="FAST_COMPILE",
+        accept_inplace=True,
+        on_unused_input="ignore",
+    )
+    at = np.random.default_rng(0).standard_normal(41)
+    counts = {int(np.isfinite(x).sum()) for x in points(3.0, at.copy())}
+    assert counts == {np.sum(y == -1), np.sum(y == 2), 41}
+
+    def expected(nu, mu):
+        t = stats.t(nu, mu)
+        censored = np.select([y == -1, y == 2], [t.logcdf(y), t.logsf(y)], t.logpdf(y))
+        return censored + t.logpdf(y) - t.logsf(-2)
+
+    value, d_nu, d_mu = function(3.0, at)
+    assert_allclose(value, expected(3, at).sum(), rtol=1e-11)
+    assert_allclose(d_nu, (expected(3 + 1e-5, at) - expected(3 - 1e-5, at)).sum() / 2e-5, rtol=1e-6)
+    assert_allclose(d_mu, (expected(3, at + 1e-5) - expected(3, at - 1e-5)) / 2e-5, atol=1e-7)
+
+
+def test_a_censored_model_has_the_gradient_of_the_same_density_by_hand():
+    y, found = np.linspace(-3, 3, 13), []
+    for by_hand in (False, True):
+        with pm.Model() as model:
+            law = {"q": 2, "gamma": pm.Normal("gamma"), "beta": pm.LogNormal("beta")}
+            if by_hand:
+                eg.EPGIG("y", **law, observed=y[y > -2])
+                pm.Potential("tail", np.sum(y <= -2) * pm.logcdf(eg.EPGIG.dist(**law), -2.0))
+            else:
+                pm.Censored("y", eg.EPGIG.dist(**law), lower=-2, observed=y.clip(-2))
+        mode = pytensor.compile.Mode("py", "fast_run").excluding("fusion")
+        found.append(model.compile_dlogp(mode=mode)(model.initial_point()))
+    assert_allclose(*found)

@@ -10,6 +10,7 @@ from pymc_epgig.special.canonical import FIXED, MIXED, POSITIVE
 from pymc_epgig.special.cdf import log_cdf_array as log_cdf
 from pymc_epgig.special.cdf import log_cdf_slope_array as log_cdf_slope
 from pymc_epgig.special.cdf import quantile_array as quantile
+from pymc_epgig.special.cdf_panels import VALUE, log_cdf_rows
 
 P = np.array([1e-30, 1e-6, 0.02, 0.3, 0.5, 0.501, 0.9, 1 - 1e-6])
 CLOSED_FORMS = [
@@ -149,3 +150,35 @@ def test_a_quantile_at_the_cliff_of_a_nearly_flat_law():
     end = np.log(quantile(2.1e-9, POSITIVE, 1, gamma, beta, alpha))
     tail, total = (integrate.quad(density, -46, stop, epsabs=0)[0] for stop in (end, 45))
     assert tail / total == pytest.approx(2.1e-9, rel=1e-5)
+
+
+def rows_one_by_one(x, side, law):
+    return np.vstack([log_cdf_slope(np.arange(5)[:, None], x, side, *law), log_cdf(x, side, *law)])
+
+
+@given(laws | st.sampled_from([law for law, _ in CLOSED_FORMS]), st.sampled_from([1.0, -1.0]))
+def test_one_pass_gives_the_values_of_single_points(law, side):
+    shares = np.append(np.random.default_rng(0).random(40), [1e-30, 1e-12, 1e-5, 1 - 1e-9])
+    x = quantile(shares, *law)
+    x = np.concatenate([x, x[:3], -x[:3], [0, np.inf, -np.inf, np.nan]])
+    found = log_cdf_rows(x, np.arange(6) == VALUE, side, *map(float, law))[VALUE]
+    assert_allclose(found, log_cdf(x, side, *law), rtol=1e-9)
+
+
+@pytest.mark.parametrize("side", [1.0, -1.0])
+@pytest.mark.parametrize(
+    "law",
+    [
+        (POSITIVE, 1, -0.7, 2, 3),
+        (POSITIVE, 1, 2.5, 1e4, 1e4),
+        (FIXED, 1.5, 1 / 1.5, 0, 2),
+        (MIXED, 0.7, 0.5, 0.1, 2),
+        (MIXED, 2, -2.5, 3, 0),
+        (MIXED, 1.5, 1.8, 0, 3),
+    ],
+)
+def test_one_pass_gives_the_slopes_of_single_points(law, side):
+    x = quantile(np.append(np.linspace(0.01, 0.99, 30), 1e-8), *law)
+    wanted = np.array([True, law[0] != POSITIVE, True, law[3] > 0, law[4] > 0, True])
+    found = log_cdf_rows(x, wanted, side, *map(float, law))
+    assert_allclose(found[wanted], rows_one_by_one(x, side, law)[wanted], rtol=1e-6, atol=1e-8)
