@@ -46,7 +46,7 @@ def _numba_rows(op: LogCDFRows, node: Apply, **kwargs: Any) -> tuple[Any, str]:
     return numba_njit(_on_arrays), f"LogCDFRows_{source_digest(__name__)}"
 
 
-def _applies(variable: TensorVariable, kind: type) -> bool:
+def _applies(variable: TensorVariable, kind: Any) -> bool:
     """Tell whether a variable is the result of an elementwise op of some kind."""
     op = getattr(variable.owner, "op", None)
     return isinstance(op, Elemwise) and isinstance(op.scalar_op, kind)

@@ -18,6 +18,7 @@ from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.transforms import SHARPEST, is_sharp
 from pymc_epgig.hierarchy.units import LikelihoodUnit
 from pymc_epgig.model.block_priors import check_prior
+from pymc_epgig.model.spec import GROUP_CODES, GROUP_LABELS
 from pymc_epgig.priors import AdaptivePrior
 from pymc_epgig.priors.default import Prior, sparsity_prior
 from pymc_epgig.priors.groups import group_codes
@@ -110,6 +111,8 @@ def shrinkage(
     else:
         usual = unit = pt.as_tensor(unit if isinstance(unit, Variable) else np.asarray(unit, float))
 
+    if groups is not None:
+        _record_groups(name, _spread("groups", groups, shape), codes, dims)
     sparsity = 0.0
     if isinstance(prior, AdaptivePrior):
         sparsity = pm.Beta(f"{name}_sparsity", *sparsity_prior(len(np.unique(codes)), share))
@@ -170,3 +173,12 @@ def _spread(name: str, values: Any, shape: tuple[int, ...]) -> np.ndarray:
         raise ValueError(
             f"{name} has shape {np.shape(values)}, but the coefficients have shape {shape}."
         ) from None
+
+
+def _record_groups(name: str, labels: np.ndarray, codes: np.ndarray, dims: Any) -> None:
+    """Add the groups as data, which every sampler copies into its result for the summaries."""
+    model, first = pm.modelcontext(None), np.unique(codes, return_index=True)[1]
+    dim = GROUP_LABELS.format(model.name_for(name))
+    model.add_coord(dim, [str(label) for label in labels.ravel()[first]])
+    pm.Data(GROUP_CODES.format(name), codes.reshape(labels.shape), dims=dims)
+    pm.Data(GROUP_LABELS.format(name) + "_size", np.bincount(codes), dims=dim)

@@ -38,6 +38,9 @@ TIMING = ("events", "starts", "strata", "subjects")
 PARTS = ("sample_weight", "offset", "trials", *TIMING)
 #: The data variables of the weighted rows that replace a Dask table, and their dimension.
 REDUCED, REDUCED_ROW = ("reduced_X", "reduced_y", "reduced_weight"), "reduced_row"
+#: With the name of a variable from ``shrinkage``: the data that hold the group of each cell, and
+#: the dimension that labels those groups.
+GROUP_CODES, GROUP_LABELS = "{}_group_code", "{}_group"
 
 
 @dataclass(frozen=True)

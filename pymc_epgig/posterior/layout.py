@@ -52,6 +52,11 @@ def require_tree(idata: Any) -> None:
         raise ValueError(f"idata is one group of a result. Pass the whole result. {THINNING}")
 
 
+def is_built(idata: xr.DataTree) -> bool:
+    """Tell whether a result is from a model that ``build_model`` made."""
+    return "constant_data" in idata.children and VARIABLE in idata["constant_data"]
+
+
 def in_order(idata: Any) -> xr.DataTree:
     """Return a result of a built model with every labelled axis in the model's own order.
 

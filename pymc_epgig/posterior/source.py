@@ -2,27 +2,23 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
 
 import numpy as np
-import xarray as xr
-from scipy import sparse
 
-from pymc_epgig.data.input.frames import column_names
-from pymc_epgig.data.input.reading import read_table
-from pymc_epgig.data.input.tables import Table, listing, plain
-from pymc_epgig.data.terms.schema import Schema
-from pymc_epgig.families import Response, get_family
-from pymc_epgig.linalg.moments import column_moments
 from pymc_epgig.model.confounding import DIRECTIONS
-from pymc_epgig.model.spec import VARIABLE, ModelSpec
+from pymc_epgig.model.spec import VARIABLE
 from pymc_epgig.posterior.columns import Columns
-from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
+from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.importance import pooled
-from pymc_epgig.posterior.layout import in_order, require_tree, require_whole_data
+from pymc_epgig.posterior.layout import in_order, is_built, require_tree, require_whole_data
+from pymc_epgig.posterior.own import read_own
 from pymc_epgig.posterior.pooling import Pooling
+
+#: An effect is clear if it is so many posterior sds from 0. So many of those are used at most.
+CLEAR, MOST_CLEAR = 3.5, 10
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,6 +37,10 @@ class Source:
         The coordinates of the result's constant data.
     confounding : ndarray of shape (feature, prediction), optional
         The directions in which the prior did not shrink, to protect the unpenalized columns.
+    cellwise : bool
+        Whether the coefficients are a matrix whose cells are shrunk apart, and so judged apart.
+    whole : Source, optional
+        The matrix of which these are one class.
     """
 
     draws: Draws
@@ -48,17 +48,19 @@ class Source:
     foreign: bool = False
     constants: Mapping[Any, Any] = field(default_factory=dict)
     confounding: np.ndarray | None = None
+    cellwise: bool = False
+    whole: "Source | None" = None
 
     @classmethod
     def read(cls, idata: Any, var_name: str | Sequence[str] | None = None, X: Any = None) -> Self:
         """Read the coefficients of a built model, or else the variables named."""
         require_tree(idata)
-        built = "constant_data" in idata.children and VARIABLE in idata["constant_data"]
-        if built:
+        if built := is_built(idata):
             idata = in_order(idata)
         names = [var_name] if isinstance(var_name, str) else list(var_name or ())
         if names and not (built and names == ["coef"] and X is None):
-            return cls(*_read_own(idata, names, X), foreign=True)
+            draws, rows, cellwise = read_own(idata, names, X)
+            return cls(draws, rows, foreign=True, cellwise=cellwise)
         if not built:
             raise ValueError(
                 f"idata has no constant_data.{VARIABLE}: it is not from a model made by "
@@ -88,10 +90,18 @@ class Source:
     @cached_property
     def columns(self) -> Columns:
         """The design."""
+        if self.whole is not None:
+            return self.whole.columns
         X, response = rows = self.require_rows()
         pooling = Pooling.of(self.draws, rows) if len(response.levels) else None
         free = np.isin(self.draws.features, self.draws.spec.unpenalized)
         return Columns.of(X, response.counts, free, pooling, response.strata)
+
+    @cached_property
+    def parts(self) -> list["Source"]:
+        """Each class of a foreign matrix, as a regression of its own."""
+        classes = np.moveaxis(self.draws.coef, 2, 0)
+        return [Source(replace(self.draws, coef=c), self.rows, True, whole=self) for c in classes]
 
     @cached_property
     def information(self) -> float:
@@ -101,76 +111,30 @@ class Source:
         classes would seem to say nothing.
         """
         draws, rows = self.draws, self.require_rows()
-        if self.foreign:
-            # No fit is more uncertain than the noise allows, and one that is not shrunk is as much.
-            effects = pooled(draws, 1000)
-            scores = self.columns.principal(effects - effects.mean(axis=0))[0]
-            return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)
-        return draws.curvature(rows) * draws.spec.response_sd**2
+        if not self.foreign:
+            return draws.curvature(rows) * draws.spec.response_sd**2
+        if draws.coef.ndim > 3:
+            return min(part.information for part in self.parts)
+        return _shown_information(self.columns, pooled(draws, 1000)[:, 0])
 
 
-def _read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows | None]:
-    """Describe some variables as the coefficients of a regression, one after the other."""
-    if "posterior" not in idata.children:
-        raise ValueError("idata has no posterior group. Sample the model first.")
-    posterior = idata["posterior"].to_dataset()
-    if unknown := [name for name in names if name not in posterior.data_vars]:
-        raise ValueError(
-            f"var_name has {listing(unknown)}, but idata.posterior has only "
-            f"{listing(list(posterior.data_vars))}."
-        )
-    # The columns of X follow the order in which PyMC numbered a dimension that it had to name.
-    unnamed = [f"{name}_dim_{axis}" for name in names for axis in (0, 1)]
-    for dim in posterior.indexes.keys() & unnamed:
-        if not posterior.indexes[dim].is_monotonic_increasing:
-            posterior = posterior.sortby(dim)
-    labels: list[Any] = []
-    parts, classes, numbered = [], set(), False
-    for name in names:
-        dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
-        if len(dims) > 2:
-            raise ValueError(f"var_name must have at most two dimensions, but {name!r} has {dims}.")
-        sizes = [posterior.sizes[dim] for dim in dims]
-        if len(dims) == 2 and np.shape(X)[1:] == (sizes[1],) != (sizes[0],):
-            dims.reverse()
-        values = read_variable(posterior, name, *dims[::-1])
-        if not np.isfinite(values).all():
-            raise ValueError(f"var_name {name!r} has draws that are not finite.")
-        own, *rest = [list(map(plain, posterior[dim].to_numpy())) for dim in dims] or [[name]]
-        # PyMC numbers a dimension that was given no labels.
-        numbered |= own == list(range(len(own)))
-        parts.append(values if dims else values[..., None])
-        labels += [f"{name}[{label}]" for label in own] if dims and names[1:] else own
-        classes.add(tuple(rest[0]) if rest else None)
-    if len(classes) > 1:
-        raise ValueError("The variables in var_name must share their second dimension.")
-    coef = np.concatenate(parts, axis=-1, dtype=np.float64)
-    columns = None if numbered and not names[1:] else tuple(labels)
-    rows, sd = None, np.ones(len(labels))
-    if X is not None:
-        table = _read_design(X, columns, len(labels))
-        columns = (table.columns or columns) if numbered else columns
-        rows = Rows(table.numbers, Response.of(np.zeros(table.shape[0])))
-        sd = np.sqrt(column_moments(rows.X, rows.response.counts)[1])
-    schema = Schema(len(labels), columns, classes=classes.pop())
-    spec = ModelSpec(get_family("gaussian"), schema, tuple(sd))
-    ones = np.ones(coef.shape[:2])
-    return Draws(spec, np.arange(len(labels)), coef, 0 * ones, (ones,)), rows
+def _shown_information(columns: Columns, effects: np.ndarray) -> float:
+    """Return the information that some draws show, where the likelihood is not known.
 
-
-def _read_design(X: Any, labels: tuple | None, count: int) -> Table:
-    """Read X, matching its columns to the coefficients by name if they share names."""
-    given = list(map(plain, column_names(X) or ()))
-    shared = set(labels or ()) & set(given)
-    # Position serves if it agrees with whatever names they do share.
-    named = shared != {a for a, b in zip(labels or (), given, strict=False) if a == b}
-    named |= bool(shared) and len(given) != count
-    if count == 1 and not sparse.issparse(X) and np.ndim(X) == 1:
-        X = np.reshape(np.asarray(X), (-1, 1))
-    table = read_table(X, columns=labels if named else None)
-    for j in table.labels:
-        table.require_numbers(j)
-    table.require_finite()
-    if table.shape[1] != count:
-        raise ValueError(f"X has {table.shape[1]} columns, but var_name has {count} coefficients.")
-    return table
+    A sparse prior is all but flat under a clear effect. So along that effect's column, the fit is
+    as uncertain as the likelihood alone makes it.
+    """
+    mean, sd = effects.mean(axis=0), effects.std(axis=0)
+    clarity = np.abs(mean) / np.where(sd > 0, sd, np.inf)
+    clearest = np.argsort(-clarity)[:MOST_CLEAR]
+    clear = columns.take(clearest[clarity[clearest] > CLEAR])
+    # Near-copies share an effect, which is then clear only in the fit as a whole.
+    for directions in (clear, columns.combine(mean[:, None])):
+        lengths, axes = np.linalg.eigh(directions.products(directions))
+        whitening = axes[:, lengths > 1e-9] / np.sqrt(lengths[lengths > 1e-9])
+        scores = effects @ columns.products(directions) @ whitening
+        if np.any(np.abs(scores.mean(axis=0)) > CLEAR * scores.std(axis=0)) and len(scores) > 100:
+            return float(np.mean(1 / np.linalg.eigvalsh(np.atleast_2d(np.cov(scores.T)))))
+    # No fit is more uncertain than the noise allows, and one that is not shrunk is as much.
+    scores = columns.principal((effects - mean)[:, None])[0]
+    return 1 / (np.square(scores).mean(axis=(0, 1)).max(initial=0.0) or np.inf)

@@ -16,7 +16,7 @@ from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.importance import Terms, interval, map_estimate, moments
 from pymc_epgig.posterior.printing import Report
 from pymc_epgig.posterior.references import against_references, without_shifts
-from pymc_epgig.posterior.sets.inclusion import p_nonzero
+from pymc_epgig.posterior.sets.inclusion import by_class, p_nonzero
 from pymc_epgig.posterior.shares import block_table, feature_parts
 from pymc_epgig.posterior.source import Source
 
@@ -60,12 +60,14 @@ def summary(
         response by more than this many noise standard deviations. Logistic noise has the
         standard deviation π/√3, so that 0.1 stands for 0.18 in log odds.
     var_name : str or sequence of str, optional
-        The coefficients, in a PyMC or Bambi model of your own. A variable may be a scalar, a
-        vector, or a matrix over features and classes.
-    X : array-like, sparse matrix or data frame, optional
+        The coefficients, in a PyMC or Bambi model of your own. A variable may have any shape. The
+        dimensions that X does not cover are listed as classes, and each cell has its own
+        ``p_nonzero`` unless a feature's cells share a group.
+    X : array-like, sparse matrix, data frame or mapping, optional
         The columns that ``var_name`` multiplies. They are matched by name if they have the
-        variable's labels, and else by position. Without them, sizes are in the variable's units,
-        and ``p_nonzero`` is the probability of an effect over two of its posterior sds.
+        variable's labels, and else by position. If they fit several dimensions, name theirs, as in
+        ``X={"lag": X}``. Without them, sizes are in the variable's units, and ``p_nonzero`` is the
+        probability of an effect over two of its posterior sds.
     ci_prob : float, optional
     ci_kind : {"eti", "hdi"}, optional
         The interval's probability and kind. The defaults are ArviZ's: 0.89, with equal tails.
@@ -147,6 +149,10 @@ def summary(
         columns["importance"] = terms.importance
         columns["p_sign"] = np.where(np.tile(draws.unit, repeats) > 0, p_sign(coef), np.nan)
     columns["p_nonzero"] = listed.p_nonzero
+    if source.cellwise and not grouped:
+        columns["p_nonzero"] = np.concatenate(
+            [p_nonzero(*part) for part in by_class(source, terms)]
+        )
     if threshold is not None:
         columns["p_exceeds"] = terms.exceedance(threshold)
     columns["r_hat"], columns["ess_bulk"] = diagnose(coef)

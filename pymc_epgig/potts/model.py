@@ -140,7 +140,8 @@ class PottsModel:
         Parameters
         ----------
         X : array-like or data frame
-            Complete rows. The columns of a data frame are matched by name.
+            Complete rows. The columns of a data frame are matched by name. That of ``variable`` is
+            not read, so it may have gaps, and a data frame may lack it.
         variable : label, optional
             One of ``names``. By default the results for all variables stand side by side.
         as_frame : bool, optional
@@ -156,7 +157,7 @@ class PottsModel:
         j = None if variable is None else self._position(variable)
         if j is not None:
             levels = levels[offsets[j] : offsets[j + 1]]
-        codes, _ = self.variables.encode(X)
+        codes, _ = self.variables.encode(X, unread=j)
         n = codes.shape[1]
         require_memory(8.0 * n * len(levels), f"Probabilities for {n:,} rows", "Pass fewer rows.")
         probabilities = np.empty((n, len(levels)))
@@ -184,6 +185,8 @@ class PottsModel:
 
     def sample(self, n_samples: int = 1, *, sweeps: int = 200, random_state: Any = None) -> Any:
         """Draw independent rows, each the end of its own Gibbs chain.
+
+        A penalized fit does not keep the data's correlations, so neither do its draws.
 
         Parameters
         ----------

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.labels import name_of, sort_names
 from pymc_epgig.data.input.reading import read_table
 from pymc_epgig.data.input.tables import Label, Table
@@ -48,16 +49,30 @@ class Variables:
         pairs = [(name, level) for name, levels in columns for level in levels]
         return pd.MultiIndex.from_tuples(pairs, names=["variable", "level"])
 
-    def encode(self, X: Any, sample_weight: Any = None) -> tuple[np.ndarray, np.ndarray]:
-        """Return the codes (variables by rows) and the weights of new rows."""
-        table = read_table(X, columns=self.columns, known=range(len(self.levels)))
-        if table.shape[1] != len(self.levels):
+    def encode(
+        self, X: Any, sample_weight: Any = None, unread: int | None = None
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return the codes (variables by rows) and the weights of new rows.
+
+        The ``unread`` variable gets the code 0. Its column may hold anything, or be left out of a
+        data frame.
+        """
+        read = [j for j in range(len(self.levels)) if j != unread]
+        if self.columns and column_names(X):
+            columns, places = [self.columns[j] for j in read], list(range(len(read)))
+        else:
+            columns, places = None, read
+        table = read_table(X, columns=columns, known=places)
+        if columns is None and table.shape[1] != len(self.levels):
             raise ValueError(
                 f"X has {table.shape[1]} columns, but the model has {len(self.levels)} variables."
             )
-        table.require_finite()
-        names = [[name_of(level) for level in levels] for levels in self.levels]
-        codes = np.array([table.codes(j, own) for j, own in enumerate(names)])
+        # Where the unread column is present, the search for each level refuses the others' gaps.
+        if len(places) == table.shape[1]:
+            table.require_finite()
+        codes = np.zeros((len(self.levels), table.shape[0]), dtype=np.int64)
+        for j, place in zip(read, places, strict=True):
+            codes[j] = table.codes(place, [name_of(level) for level in self.levels[j]])
         return codes, read_weights(sample_weight, table)
 
 

@@ -64,7 +64,7 @@ def log_cdf_rows(
     # Each point is reached from its smaller tail. A symmetric law has only the upper one of |x|.
     lower = 0
     if count and kind == POSITIVE:
-        lower = np.count_nonzero(s[order] < centre(as_variable(*form)))
+        lower = int(np.sum(s[order] < centre(as_variable(*form))))
     for inwards, points in ((1.0, order[:lower].copy()), (-1.0, order[lower:][::-1].copy())):
         _sweep(x, s, points, inwards, wanted, side, form, out)
     return out

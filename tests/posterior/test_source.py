@@ -1,8 +1,10 @@
 """The tables and figures of every family, and of variables in a user's own model."""
 
+import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 import xarray as xr
 
@@ -141,3 +143,80 @@ def test_mistakes_are_named(own, twins):
     for option in {"em": True}, {"threshold": 0.1}:
         with pytest.raises(ValueError, match=f"^{next(iter(option))} "):
             eg.summary(idata, var_name="beta", **option)
+
+
+def test_the_same_draws_give_what_the_builder_reports(own, twins):
+    ours, built = eg.summary(own[1], var_name="beta", X=twins[0]), eg.summary(own[0])
+    np.testing.assert_allclose(ours["p_nonzero"], built["p_nonzero"], atol=0.04)
+
+
+@pytest.fixture(scope="module")
+def autoregression():
+    """Draws of a matrix in which series a drives d, and of one where it does so at two lags."""
+    rng, names = np.random.default_rng(0), list("abcd")
+    lags = rng.standard_normal((300, 2, 4))
+    draws = 0.002 * rng.standard_normal((2, 200, 4, 2, 4))
+    draws[:, :, 3, 1, 0] = rng.normal(0.8, 0.06, (2, 200))
+    coords = {"equation": names, "order": [1, 2], "lag": names}
+    B = xr.DataArray(draws, dims=("chain", "draw", *coords), coords=coords)
+    posterior = xr.Dataset({"A": B.sel(order=2, drop=True), "B": B})
+    posterior["A_scale"] = ("chain", "draw"), rng.lognormal(size=(2, 200))
+    lags = xr.DataArray(lags, dims=("time", "order", "lag"), coords={"order": [1, 2], "lag": names})
+    return xr.DataTree.from_dict({"posterior": posterior}), lags
+
+
+def test_the_axes_of_a_matrix_are_found_by_name(autoregression):
+    idata, lags = autoregression
+    second = lags.sel(order=2, drop=True)
+    frame, flat = second.to_pandas(), lags.to_numpy().reshape(300, 8)
+    turned = xr.DataTree.from_dict({"posterior": idata.posterior.to_dataset().transpose()})
+    for name, X, feature in [
+        ("A", second, "a"),
+        ("A", frame.iloc[:, ::-1], "a"),
+        ("A", {"lag": frame.to_numpy()}, "a"),
+        ("B", lags.transpose("time", "lag", "order").sortby("lag", ascending=False), "a, 2"),
+        ("B", {("order", "lag"): flat}, "2, a"),
+    ]:
+        for result in (idata, turned):
+            sets = eg.credible_sets(result, var_name=name, X=X)
+            assert sets[["features", "classes"]].to_numpy().tolist() == [[(feature,), ("d",)]]
+        shares = eg.summary(idata, var_name=name, X=X)["p_nonzero"]
+        assert shares[feature, "d"] == 1
+        assert shares.drop((feature, "d")).max() < 0.2
+    assert ticks(eg.plots.plot_forest(idata, var_name="B", X=lags))[0] == "2, a"
+    assert len(eg.summary(idata, var_name="B")) == 32
+    with pytest.raises(ValueError, match=r"'equation' or 'lag'. Say which, as in X=\{'lag': X\}"):
+        eg.summary(idata, var_name="A", X=frame.rename_axis(columns=None))
+    with pytest.raises(ValueError, match="X names 'lags', but var_name has the dimensions"):
+        eg.summary(idata, var_name="A", X={"lags": frame})
+
+
+def test_traces_of_ones_own_variables(autoregression):
+    idata = autoregression[0]
+    axes = eg.plots.plot_traces(idata, var_name="A", n_worst=99)
+    traces = {ax.get_title("left"): ax for ax in axes}
+    assert len(traces) == 17
+    assert traces["A_scale"].get_yscale() == "log"
+    expected = idata.posterior["A"].sel(equation="d", lag="a")[0]
+    np.testing.assert_array_equal(traces["A[d, a]"].lines[0].get_ydata(), expected)
+    assert len(eg.plots.plot_traces(idata, n_worst=2)) == 2
+
+
+@pytest.mark.parametrize("named", [True, False])
+def test_cells_that_share_a_group_are_judged_together(autoregression, named):
+    idata, lags = autoregression
+    with pm.Model("var", coords={"equation": list("abcd"), "lag": list("abcd")}) as model:
+        axes = {"dims": ("equation", "lag")} if named else {"shape": (4, 4)}
+        eg.shrinkage("A", groups=["x", "y", "z", "z"], **axes)
+    draws = {"var::A": idata.posterior["A"].to_numpy()}
+    data = {v.name: v.get_value() for v in model.data_vars}
+    groups = {"posterior": draws, "constant_data": data}
+    coords = {dim: list(labels) for dim, labels in model.coords.items()}
+    result = az.from_dict(groups, coords=coords, dims=dict(model.named_vars_to_dims))
+    key = "lag" if named else "var::A_dim_1"
+    options = {"var_name": "var::A", "X": {key: lags.sel(order=2).to_pandas()}}
+    result = result.isel({key: [3, 2, 1, 0]}, missing_dims="ignore")
+    table = eg.summary(result, **options)
+    assert table.loc["a", "p_nonzero"].tolist() == [1] * 4
+    assert table.xs(table.index[0][1], level=1)["group"].sort_index().tolist() == list("xyzz")
+    assert eg.credible_sets(result, **options)["groups"].tolist() == [("x",)]

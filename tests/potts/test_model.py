@@ -127,3 +127,17 @@ def test_arrays_give_arrays_unless_labels_are_asked_for(model, X):
     assert type(model.block(0, 2)) is type(model.conditional_proba(X)) is np.ndarray
     assert list(model.block(0, 2, as_frame=True)) == [0, 1, 2, 3]
     assert model.conditional_proba(X, as_frame=True).columns[2] == (1, 0)
+
+
+@pytest.mark.parametrize("labelled", [True, False])
+def test_the_column_to_predict_is_not_read(labelled):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame(rng.integers(3, size=(60, 3)), columns=list("abc")).eval("b = (a + c) // 2")
+    read = (lambda table: table) if labelled else pd.DataFrame.to_numpy
+    model, name = potts_path(read(X))[-1], "b" if labelled else 1
+    expected = model.conditional_proba(read(X), name)
+    tables = [X.assign(b=np.nan), X.assign(b="unknown")] + [X[["c", "a"]]] * labelled
+    for table in tables:
+        np.testing.assert_array_equal(model.conditional_proba(read(table), name), expected)
+    with pytest.raises(ValueError, match="missing value"):
+        model.conditional_proba(read(X.assign(a=np.nan)), name)

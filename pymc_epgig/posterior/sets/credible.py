@@ -12,7 +12,7 @@ import xarray as xr
 from pymc_epgig._checks import check_number
 from pymc_epgig.posterior.columns import DIRECTIONS, Columns
 from pymc_epgig.posterior.importance import Terms, interval, moments
-from pymc_epgig.posterior.sets.inclusion import needed
+from pymc_epgig.posterior.sets.inclusion import by_class, needed
 from pymc_epgig.posterior.sets.packing import candidates, choose
 from pymc_epgig.posterior.source import Source
 
@@ -69,6 +69,7 @@ def credible_sets(
         - ``mean``, ``sd`` and the interval: their joint effect. It is a standardised effect, of
           the combination of them that the posterior favours, with the sign of the first.
         - ``groups``: their names, if any group has several features.
+        - ``classes``: for a matrix of your own, the classes or equations that probably need them.
 
     Examples
     --------
@@ -237,8 +238,20 @@ def tabulate(search: Search, ci_prob: float | None, ci_kind: str | None) -> pd.D
     if terms.widths.max(initial=0) > 1:
         names = [tuple(terms.names[found]) for found in search.sets]
         columns["groups"] = pd.Series(names, dtype=object)
+    if search.source.cellwise:
+        columns["classes"] = pd.Series(_needing_classes(search), dtype=object)
     table = pd.DataFrame(columns).sort_values("mean", key=abs, ascending=False, ignore_index=True)
     return table.rename_axis("set")
+
+
+def _needing_classes(search: Search) -> list[tuple]:
+    """Return for each set the classes in which it more likely than not holds an effect."""
+    cells = [needed(*part) for part in by_class(search.source, search.terms)]
+    classes = search.terms.draws.spec.schema.classes or ()
+    shares = ([holds[found].any(axis=0).mean() for holds in cells] for found in search.sets)
+    return [
+        tuple(c for c, share in zip(classes, own, strict=True) if share > 0.5) for own in shares
+    ]
 
 
 def _joint_effect(columns: Columns, coef: np.ndarray) -> np.ndarray:

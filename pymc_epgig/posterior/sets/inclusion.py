@@ -8,6 +8,7 @@ or two standard errors, even though the terms that remain make up for what they 
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
@@ -73,6 +74,11 @@ def p_nonzero(source: Source, terms: Terms) -> np.ndarray:
     return shares
 
 
+def by_class(source: Source, terms: Terms) -> list[tuple[Source, Terms]]:
+    """Return each class of a ``cellwise`` source, with the same terms."""
+    return [(part, replace(terms, draws=part.draws)) for part in source.parts]
+
+
 def cached_inclusion(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
     """Return the coordinates from which ``p_nonzero`` is read once the rows are gone."""
     with suppress(ValueError):
@@ -123,6 +129,11 @@ def needed(source: Source, terms: Terms) -> np.ndarray:
     source.require_rows()
     if not len(terms.codes):
         return np.zeros((0, 1), dtype=bool)
+    if source.cellwise:
+        cells = [needed(*part) for part in by_class(source, terms)]
+        # A class with very many effects was judged on fewer draws.
+        count = min(holds.shape[1] for holds in cells)
+        return np.any([c[:, np.arange(count) * c.shape[1] // count] for c in cells], axis=0)
     columns, effects = source.columns, pooled(terms.draws, MOST_DRAWS)
     effects *= terms.shrunk * math.sqrt(source.information)
     disputed, borrowed = borrowed_effects(source, terms, effects)
