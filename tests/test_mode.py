@@ -29,6 +29,8 @@ WEIGHTS, OFFSET = rng.integers(3, size=N), 0.3 * rng.standard_normal(N)
 MIXED = X.assign(site=rng.choice(list("nsw"), N), constant=7.0, e=X["e"].mask(X["f"] > 1))
 LEVELS = X.assign(subject=SUBJECT)
 SPARSE = sparse.csr_array(X.to_numpy() * (rng.random(X.shape) < 0.4))
+SITES, SPELLS = X.assign(site=SUBJECT % 2), np.column_stack([TIMES[:, 0] // 3, TIMES])
+TREATED = X.assign(dose=X["$x^2"] + X["d"] + 0.5 * rng.standard_normal(N))
 TWO = {"first": ["$x^2", "a/b"], "second": ["c", "d"]}
 THREE = {"first": priors.laplace(), "second": priors.exponential_power(q=1.5, eta=1)}
 
@@ -42,6 +44,8 @@ CASES = {
     "poisson": (X, COUNTS, {"family": "poisson", "offset": OFFSET, "blocks": TWO, "prior": THREE}),
     "negative_binomial": (X, COUNTS, {"family": "negative_binomial", "prior": priors.cauchy()}),
     "cox": (X, TIMES, {"family": "cox", "unpenalized": ["c"]}),
+    "strata": (SITES, SPELLS, {"family": "cox", "strata": "site", "interactions": [("c", "d")]}),
+    "confounded": (TREATED, Y, {"unpenalized": ["dose"], "blocks": TWO}),
     "random": (LEVELS, Y, {"random": ["subject"], "prior": priors.normal(), "global_scale": 0.3}),
 }
 
