@@ -72,6 +72,7 @@ def test_pymcs_own_gradient_vanishes(case):
     model = eg.build_model(*data, **options)
     idata = eg.sample(model, draws=100, tune=100, chains=1, random_seed=1, progressbar=False)
     point = eg.find_map(idata)
+    assert ("confounding" in point) >= (case == "confounded")
     assert set(point) == {v.name for v in model.unobserved_value_vars}
     density = Density(model, point)
     peak, slopes = density()

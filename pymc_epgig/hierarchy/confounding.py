@@ -48,17 +48,19 @@ class Shifted(Transform):
             pt.specify_shape(self.centre, self.prior.shape),
             scale,
             sparsity,
+            # A built model's resolution needs no coarsening.
+            pt.constant(1.0, dtype="float64"),
             dist=self._draw,
             logp=self._logp,
             support_point=self._support_point,
-            signature=f"({axes}),({'m' * scale.ndim}),({'m' * sparsity.ndim})->({axes})",
+            signature=f"({axes}),({'m' * scale.ndim}),({'m' * sparsity.ndim}),()->({axes})",
             default_transform=self,
             dims=dims,
             class_name="Shrinkage",
         )
 
-    def _draw(self, centre: TensorVariable, scale: Any, sparsity: Any, size: Any) -> Any:
-        return floatX(centre + self.prior._draw(scale, sparsity, size))
+    def _draw(self, centre: TensorVariable, *inputs: Any) -> Any:
+        return floatX(centre + self.prior._draw(*inputs))
 
     def _logp(self, value: TensorVariable, centre: TensorVariable, *inputs: Any) -> Any:
         return self.prior._logp(value - centre, *inputs)
