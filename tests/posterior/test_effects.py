@@ -110,6 +110,29 @@ def test_a_cox_model_has_hazard_ratios_and_risks():
         eg.effects(idata, "site", times=1, scale="link")
 
 
+def test_strata_have_their_own_risks_and_a_subject_counts_once(fit):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"id": range(80), "site": list("ab") * 40, "arm": rng.integers(2, size=80)})
+    X["marker"] = rng.standard_normal(80)
+    stop = rng.exponential(np.exp(-X["arm"] - X["marker"] - (X["site"] == "b")))
+    # The marker is measured again in those who live until time 0.3.
+    later = stop > 0.3
+    rows = pd.concat([X[later].assign(marker=X["marker"] + 0.5), X], ignore_index=True)
+    starts = np.append(np.full(later.sum(), 0.3), np.zeros(80))
+    stops, events = np.append(stop[later], stop.clip(max=0.3)), np.append(later[later], ~later)
+    y = np.column_stack([starts, stops, events])
+    idata = fit(rows, y, family="cox", strata="site", subject="id", unpenalized=["arm"]).idata
+    table = eg.effects(idata, "arm", times=0.2, by="site")
+    low, high = (
+        eg.predict(idata, X.assign(arm=k), times=0.2, random_seed=0).predictions["survival"]
+        for k in (0, 1)
+    )
+    for site in "ab":
+        expected = (low - high).sel(observation=X.index[X["site"] == site]).mean("observation")
+        assert_allclose(table.draws.sel(site=site, arm=1), expected, atol=1e-12)
+    assert eg.effects(idata, "arm").notna().all(axis=None)
+
+
 def test_a_subgroup_is_the_same_as_its_rows():
     idata, X, _ = saved("multinomial-terms")
     X = X.assign(old=X["age"] > X["age"].median(), third=pd.qcut(X["u"], 3))

@@ -144,8 +144,9 @@ def test_wrong_results_get_clear_errors(gaussian, use):
     def having(posterior):
         return xr.DataTree.from_dict(idata.to_dict() | {"/posterior": posterior})
 
+    # Only summary takes an estimator.
     with pytest.raises(TypeError, match="DataTree"):
-        use(eg.EPGIGRegressor())
+        use(gaussian.X if use is eg.summary else eg.EPGIGRegressor())
     for bad, message in [
         (xr.DataTree.from_dict({"posterior": posterior}), "not from a model made by build_model"),
         (idata.drop_nodes("posterior"), "no posterior group"),

@@ -47,6 +47,8 @@ class Population:
             raise ValueError(f"{error} Or pass X, the rows to average over.") from None
         if draws.spreads is not None and draws.effects is None:
             raise ValueError("idata no longer holds 'random_effect'. Keep it, or pass X.")
+        if len(response.starts) and len(response.subjects):
+            response = response._replace(weights=_weights_at_entry(response))
         schema = draws.spec.schema
         return cls(draws, schema.fill(Inputs.of(schema.decode(X))), response)
 
@@ -89,6 +91,19 @@ class Population:
     def _encoded(self, inputs: Inputs) -> Rows:
         X = self.draws.spec.schema.design_of(inputs, self.draws.features)
         return Rows(sparse.csr_array(X) if sparse.issparse(X) else X, self.response)
+
+
+def _weights_at_entry(response: Response) -> np.ndarray:
+    """Return the weight of each subject's earliest row, and 0 for the rows that follow it.
+
+    Otherwise a subject would count once for each change in its columns, and long lives more often.
+    """
+    counted = np.flatnonzero(response.weights)
+    by_start = counted[np.argsort(response.starts[counted], kind="stable")]
+    first = by_start[np.unique(response.subjects[by_start], return_index=True)[1]]
+    weights = np.zeros(len(response.weights))
+    weights[first] = response.weights[first]
+    return weights
 
 
 def _with_numbers(table: Table, place: int, values: float | np.ndarray) -> Table:

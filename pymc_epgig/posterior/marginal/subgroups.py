@@ -1,21 +1,26 @@
 """The subgroups of rows within which an effect is repeated."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 
 from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.reading import read_table, require_aligned
 from pymc_epgig.data.input.tables import Table
 from pymc_epgig.posterior.marginal.population import Population
 from pymc_epgig.posterior.references import find_column
+from pymc_epgig.posterior.survival import stratum_labels
 
 #: A numeric column with more values than this is taken for a measurement, and not for labels.
 MOST_VALUES = 50
 
 
-def read_subgroups(by: Any, population: Population, X: Any) -> list[tuple[pd.Index, np.ndarray]]:
+def read_subgroups(
+    by: Any, idata: xr.DataTree, population: Population, X: Any
+) -> list[tuple[pd.Index, np.ndarray]]:
     """Return, for each entry of ``by``, its named labels in order and the code of each row."""
     if by is None:
         return []
@@ -23,7 +28,7 @@ def read_subgroups(by: Any, population: Population, X: Any) -> list[tuple[pd.Ind
     if len(entries) == len(population.response.y) > 2:
         entries = [np.asarray(by)]
     for entry in entries:
-        labels = _labels_of(entry, population, X)
+        labels = _labels_of(entry, idata, population, X)
         codes, distinct = pd.factorize(labels, sort=True)
         if labels.dtype.kind == "f":
             if len(distinct) > MOST_VALUES:
@@ -39,7 +44,7 @@ def read_subgroups(by: Any, population: Population, X: Any) -> list[tuple[pd.Ind
     return found
 
 
-def _labels_of(entry: Any, population: Population, X: Any) -> pd.Series:
+def _labels_of(entry: Any, idata: xr.DataTree, population: Population, X: Any) -> pd.Series:
     """Return a label for each row, from the labels themselves or from the name of a column."""
     inputs, schema = population.inputs, population.draws.spec.schema
     if np.ndim(entry):
@@ -62,7 +67,7 @@ def _labels_of(entry: Any, population: Population, X: Any) -> pd.Series:
         levels = [level for level in factor.levels if level is not None]
         labels = pd.Series(pd.Categorical(inputs.given.column(j), levels))
     else:
-        labels = _grouping_labels(population, j)
+        labels = _kept_labels(idata, population, j)
     return labels.rename(schema.column_name(j))
 
 
@@ -73,15 +78,21 @@ def _column(table: Table, j: int) -> pd.Series:
     return pd.Series(pd.Categorical(values, table.declared[j]) if j in table.declared else values)
 
 
-def _grouping_labels(population: Population, j: int) -> pd.Series:
-    """Return the training rows' levels in a column of ``random``, as text."""
-    draws = population.draws
-    for grouping, codes in zip(draws.spec.schema.random, population.response.levels, strict=True):
-        if grouping.columns == (j,) and draws.levels:
+def _kept_labels(idata: xr.DataTree, population: Population, j: int) -> pd.Series:
+    """Return, as text, the training rows' levels in a column of ``random`` or of ``strata``."""
+    schema, response = population.draws.spec.schema, population.response
+    sources: list[tuple[Any, np.ndarray, Sequence[str]]] = [
+        (grouping, codes, population.draws.levels)
+        for grouping, codes in zip(schema.random, response.levels, strict=True)
+    ]
+    if strata := schema.row_labels("strata"):
+        sources.append((strata, response.strata, stratum_labels(idata)))
+    for term, codes, labels in sources:
+        if term.columns == (j,):
             used, codes = np.unique(codes, return_inverse=True)
-            names = [draws.levels[k][len(grouping.name) + 1 : -1] for k in used]
+            names = [labels[k][len(term.name) + 1 : -1] for k in used]
             return pd.Series(pd.Categorical.from_codes(codes, names))
     raise ValueError(
-        f"idata does not hold the values of {draws.spec.schema.column_name(j)!r}. Pass them as by, "
-        "with one for each training row."
+        f"idata does not hold the values of {schema.column_name(j)!r}. Pass them as by, with one "
+        "for each training row."
     )

@@ -145,10 +145,8 @@ def effects(
         population = Population.of_training(idata, draws)
     else:
         raise ValueError("sample_weight, offset and trials go with X. The fit's rows have theirs.")
-    settings, subgroups = (
-        Settings.read(population, j, at, reference),
-        read_subgroups(by, population, X),
-    )
+    settings = Settings.read(population, j, at, reference)
+    subgroups = read_subgroups(by, idata, population, X)
     population, measure = _read_measure(idata, population, scale, times, rng, X)
 
     name = draws.spec.schema.column_name(j)
