@@ -24,7 +24,7 @@ from pymc_epgig.data.input.reading import (
     read_vector,
     require_aligned,
 )
-from pymc_epgig.data.input.response import match_classes, read_response
+from pymc_epgig.data.input.response import match_classes, read_response, require_one_column
 from pymc_epgig.data.input.tables import Table, listing
 from pymc_epgig.data.input.weights import read_weights
 from pymc_epgig.em.docstrings import SECTIONS
@@ -368,6 +368,7 @@ def _count_classes(X: Any, y: Any, sample_weight: Any) -> int:
         return 0 if y is None else int(y.y.max()) + 1 if y.trials.max() <= 1 else 2
     # Only its rows matter here. The fit decides about its gaps.
     table = read_table(X, missing="fill")
+    require_one_column(get_family("logistic"), y, table)
     labels = read_vector(y, "y", table).read_labels(0)
     return len(labels.seen(read_weights(sample_weight, table) > 0))
 

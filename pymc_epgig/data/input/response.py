@@ -48,7 +48,7 @@ def read_response(
     weights = read_weights(sample_weight, table)
     timing: dict[str, np.ndarray] = {}
     if not family.censored:
-        _require_one_column(family, y, table)
+        require_one_column(family, y, table)
     if family.censored:
         values, timing = read_survival(y, table)
     elif family.labelled and trials is None:
@@ -69,7 +69,7 @@ def read_response(
     return response, classes
 
 
-def _require_one_column(family: Family, y: Any, table: Table) -> None:
+def require_one_column(family: Family, y: Any, table: Table) -> None:
     """Refuse a y that was probably meant for another family, and say which."""
     width = len(getattr(getattr(y, "dtype", None), "names", None) or ())
     if _is_tuple_of_columns(y, table):
