@@ -17,6 +17,39 @@ from benchmarks.tables import print_table
 ROOT = Path(__file__).parents[1]
 #: The test that must fail, what is wrong, the file, and the text before and after.
 type Error = tuple[str, str, str, str, str]
+#: One test makes all the moves of the random effects, so each of these needs a round to itself.
+LEVEL_ERRORS = [
+    (
+        "half the prior of a correlation",
+        "levels/surrogate",
+        "-= 2 * layout.shapes",
+        "-= 1 * layout.shapes",
+    ),
+    (
+        "too little noise in an exact draw",
+        "levels/moves",
+        "white[0, j] = rng",
+        "white[0, j] = 0.85 * rng",
+    ),
+    (
+        "a trajectory that is never refused",
+        "levels/moves",
+        "rng.random() < chance",
+        "math.isfinite(gain)",
+    ),
+    (
+        "nine tenths of the determinant",
+        "levels/surrogate",
+        "-= len(own.mode) *",
+        "-= 0.9 * len(own.mode) *",
+    ),
+    (
+        "no density of Cox's level",
+        "levels/surrogate",
+        "weight -= 0.5 * precision",
+        "weight -= 0.1 * precision",
+    ),
+]
 ROUNDS: list[list[Error]] = [
     [
         ("sigma", "no Jacobian", "state", "math.log(scales.sigma) - 0.5 *", "-0.5 *"),
@@ -189,16 +222,7 @@ ROUNDS: list[list[Error]] = [
             "_ = prior.others",
         ),
     ],
-    [
-        (
-            "blocked",
-            "no determinant of the levels",
-            "moves/levels",
-            "0.5 * np.log(own /",
-            "0.4 * np.log(own /",
-        )
-    ],
-    [("blocked", "half the prior of a level", "moves/levels", "terms - 0.5 *", "terms - 0.25 *")],
+    *([("levels", *error)] for error in LEVEL_ERRORS),
     [
         (
             "response",
@@ -207,23 +231,15 @@ ROUNDS: list[list[Error]] = [
             "math.sqrt(1 - PERSISTENCE**2)",
             "math.sqrt(1 - PERSISTENCE)",
         ),
-        (
-            "levels",
-            "too little noise",
-            "moves/levels",
-            "noise * np.sqrt(pivots)",
-            "0.85 * noise * np.sqrt(pivots)",
-        ),
         ("tall", "too little noise", "moves/marginal", "mean + noise *", "mean + 0.95 * noise *"),
         ("wide", "too little noise", "moves/marginal", "- noise * rng", "- 0.95 * noise * rng"),
-        ("walk", "too weak a prior", "moves/levels", "terms - 0.5 *", "terms - 0.4 *"),
     ],
 ]
 #: What the names of a move's tests hold, unless that is ``alone[move|``.
 TESTS = {
     "blocked": "test_blocked.py::",
     "response": "test_the_noise_of_the_response",
-    "walk": "test_the_levels_walk",
+    "levels": "test_the_chain_has_the_posterior_of_slopes",
 }
 
 

@@ -13,7 +13,6 @@ from scipy import sparse
 
 from pymc_epgig._checks import make_rng
 from pymc_epgig.data.input.tables import listing
-from pymc_epgig.data.terms.random_effects import grouping_of, indicators
 from pymc_epgig.em.mode import MOST_STEPS, Block, Conditional
 from pymc_epgig.em.settings import check_prior, warn_convergence
 from pymc_epgig.gibbs.driver import run_chains
@@ -24,6 +23,7 @@ from pymc_epgig.model.confounding import EFFECT
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import split_row
 from pymc_epgig.model.provenance import require_as_built
+from pymc_epgig.model.random_effects import cholesky_of, mix_effects
 from pymc_epgig.posterior.draws import Draws, read_variable
 from pymc_epgig.posterior.layout import PROJECTED, in_order, require_whole_data
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior
@@ -206,9 +206,10 @@ def _maximise(target: Target, row: np.ndarray) -> np.ndarray:
     # The data say nothing of the unpenalized columns' null directions, so any guess is noise.
     guess[blocks[-1].columns] = 0.0
     if description.problem.schema.random:
-        Z, root = _level_columns(description, position)
-        levels = np.arange(root.shape[1])
-        X = sparse.hstack([sparse.csc_array(X), Z @ root], format="csc")
+        random = description.random
+        root = cholesky_of(position["level_sd"], position["level_partial"], random.groupings)
+        Z, levels = random.matrix(root.T @ random.values), np.arange(len(random.owner))
+        X = sparse.hstack([sparse.csc_array(X), Z], format="csc")
         centre, guess = np.pad(centre, (0, len(levels))), np.pad(guess, [(0, len(levels)), (0, 0)])
         blocks.append(Block(_STANDARD_NORMAL, 1.0, p + levels, levels))
 
@@ -223,7 +224,7 @@ def _maximise(target: Target, row: np.ndarray) -> np.ndarray:
     coef = np.atleast_2d(mode.coef).T @ basis
     position["coef"][:], position["intercept"][:] = coef[:p], np.ravel(mode.intercept) @ basis
     if description.problem.schema.random:
-        position["levels"][:] = root @ coef[p:]
+        position["levels"][:] = mix_effects(root, coef[p:].T, random.groupings).T
     elif not description.several:
         position["intercept"] -= target.whole.means(target.design) @ coef
     return target.to_user(None, rows)[0]
@@ -243,12 +244,6 @@ def _blocks(target: Target, position: Point) -> list[Block]:
     sd = description.normal_sd
     free = np.arange(len(sd))
     return [*blocks, Block(_STANDARD_NORMAL, sd, description.problem.penalized.sum() + free, free)]
-
-
-def _level_columns(description: Description, position: Point) -> tuple[Any, Any]:
-    """Return the columns of the random effects, and a root of their prior covariance."""
-    sd = position["level_sd"][grouping_of(description.problem.schema.random)]
-    return indicators(description.response.levels, len(sd)), sparse.diags_array(sd)
 
 
 def _completion(model: pm.Model) -> Callable[[Point], Point]:

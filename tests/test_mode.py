@@ -46,6 +46,7 @@ CASES = {
     "cox": (X, TIMES, {"family": "cox", "unpenalized": ["c"]}),
     "strata": (SITES, SPELLS, {"family": "cox", "strata": "site", "interactions": [("c", "d")]}),
     "confounded": (TREATED, Y, {"unpenalized": ["dose"], "blocks": TWO}),
+    "slopes": (LEVELS, Y, {"random": {"subject": ["a/b", "c"]}}),
     "random": (LEVELS, Y, {"random": ["subject"], "prior": priors.normal(), "global_scale": 0.3}),
 }
 

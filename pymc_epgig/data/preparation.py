@@ -24,7 +24,7 @@ from pymc_epgig.data.survival import (
 from pymc_epgig.data.terms import TERMS, Request, term_keywords
 from pymc_epgig.data.terms.bounds import ColumnSummary, find_bounds
 from pymc_epgig.data.terms.interactions import split_pairs
-from pymc_epgig.data.terms.random_effects import Grouping, read_random
+from pymc_epgig.data.terms.random_effects import Grouping, level_values, read_random
 from pymc_epgig.data.terms.row_labels import RowLabels
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response, get_family
@@ -70,8 +70,9 @@ def prepare(
         Names, positions or a mask of the columns that get no shrinkage, and any such interactions.
     blocks : mapping, optional
         The columns of each block, by its name.
-    random : sequence, optional
+    random : sequence or mapping, optional
         Names or positions of columns that label groups of rows. A tuple of them makes one label.
+        A mapping gives each grouping the columns of its slopes.
     missing : {"error", "fill"}
     sample_weight : array-like of shape (n,), optional
         Whole numbers are counts of rows. Any other weights are rescaled to a mean of 1.
@@ -119,7 +120,7 @@ def prepare(
     family, weights = family.adapted(response, len(classes or ())), response.counts
 
     groupings, level_labels, levels = read_random(random, table)
-    response = response._replace(levels=levels)
+    response = response._replace(levels=levels, level_values=level_values(groupings, table))
     unpenalized, free_pairs = split_pairs(unpenalized, table)
     row_labels, stratum_labels, response = read_row_labels(table, response, strata, subject)
     free = _read_unpenalized(unpenalized, table, groupings, row_labels)

@@ -35,10 +35,11 @@ SECTIONS = """
         The columns of each block, by its name. Each block learns how its strength compares with
         the common one, afresh in every fold. Shrunk columns that are in none form the block
         ``"other"``. All blocks have the same prior and concavity.
-    random : sequence, optional
+    random : sequence or mapping, optional
         Names or positions of columns that label groups of rows; a tuple of them makes one label.
-        Each level gets a normal intercept, and a new level is predicted with 0. The fitted
-        estimator holds the levels' labels, in ``random_effects_``, until ``drop_labels()``.
+        Each level gets a normal intercept, and a new level is predicted with 0. A mapping such as
+        ``{"subject": ["day"]}`` adds a slope for each level, and learns the correlations. The
+        fitted estimator holds the levels' labels, in ``random_effects_``, until ``drop_labels()``.
     missing : {"error", "fill"}
         ``"fill"`` predicts each missing number from the rest of its row, and adds the indicator
         ``column[missing]`` to its group. A missing category is a level. Folds are filled afresh.
@@ -72,11 +73,12 @@ SECTIONS = """
         The values chosen.
     block_strengths_ : dict
         The strength in each block, by its name. It is ``strength_`` where they do not differ.
-    random_sd_ : dict
-        The sd of each grouping's intercepts, by REML with Laplace's approximation.
+    random_sd_, random_corr_ : dict
+        The sd of each grouping's intercepts and of its slopes, such as ``day|subject``, and the
+        correlation of each pair of them, by REML with Laplace's approximation.
     random_effects_ : dict
-        The intercept of each level, by a label such as ``subject[308]``: if multinomial, one for
-        each class.
+        Each level's effects, by labels such as ``subject[308]`` and ``day|subject[308]``: if
+        multinomial, one for each class.
     residual_sd_ : float or None
         The REML scale of Gaussian or Student's noise, in a fit with ``random``.
     fold_grouping_ : str or None

@@ -22,7 +22,7 @@ from pymc_epgig.data.input.reading import require_aligned
 from pymc_epgig.data.input.response import read_offset
 from pymc_epgig.data.ordering import content_order
 from pymc_epgig.data.terms import term_keywords
-from pymc_epgig.data.terms.random_effects import level_codes
+from pymc_epgig.data.terms.random_effects import level_codes, level_values
 from pymc_epgig.data.terms.splines import name_shape
 from pymc_epgig.em.hyperparameters.blocks import common_prior
 from pymc_epgig.em.losses import warn_unsuited
@@ -35,7 +35,7 @@ from pymc_epgig.em.solver.design import Columns, Gram, make_design
 from pymc_epgig.em.solver.rotation import effective_rows
 from pymc_epgig.em.solver.working_set import Position
 from pymc_epgig.em.tuning import TunedFit, Tuner, default_concavities
-from pymc_epgig.families import Family, get_family
+from pymc_epgig.families import Family, Response, get_family
 from pymc_epgig.model.draws import row_predictor
 from pymc_epgig.model.noise import require_repeats
 from pymc_epgig.priors.prior import ShrinkagePrior
@@ -192,7 +192,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self.strength_, self.concavity_ = float(fit.path.strengths[fit.chosen]), fit.path.concavity
         own = (self.strength_ * fit.block_ratios).tolist()
         self.block_strengths_ = dict(zip(problem.schema.block_names, own, strict=True))
-        self.random_sd_, self.random_effects_, self.residual_sd_ = fit.intercepts
+        self.random_sd_, self.random_corr_, self.random_effects_, self.residual_sd_ = fit.random
         self.n_iter_, self.n_features_in_ = fit.n_iter, problem.schema.n_columns
         coef, intercept = fit.path.coef[fit.chosen].copy(), fit.path.intercept[fit.chosen].copy()
         self._keep(coef, intercept, problem, fit.position)
@@ -200,7 +200,7 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     def drop_labels(self) -> Self:
         """Forget the levels of ``random``, whose labels may identify people, before sharing a fit.
 
-        Every level is then predicted as a new one, with an intercept of 0.
+        Every level is then predicted as a new one, with effects of 0.
         """
         check_is_fitted(self)
         self.random_effects_ = {}
@@ -327,17 +327,17 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
             )
         design = self.schema_.encode(X, type(self).__name__)
         axes = (len(classes),) if classes else ()
-        levels, effects = np.empty((0, 0), dtype=np.int64), None
-        if self.schema_.random:
+        rows, effects = Response.of(np.zeros(design.shape[0])), None
+        if groupings := self.schema_.random:
             # Every new level takes the last place, whose effect is 0.
-            known = self.random_effects_
-            levels = level_codes(self.schema_.random, list(known), self.schema_.read(X))
-            levels = levels.clip(max=len(known))
+            known, table = self.random_effects_, self.schema_.read(X)
+            levels = level_codes(groupings, list(known), table).clip(max=len(known))
+            rows = rows._replace(levels=levels, level_values=level_values(groupings, table))
             effects = np.array([*known.values(), np.zeros(axes)]).T[None, None]
         # The estimate is one draw of one chain.
         coef = self.coef_.reshape(1, 1, *axes, design.shape[1])
         intercept = np.reshape(self.intercept_, (1, 1, *axes))
-        linear = row_predictor(design, levels, coef, intercept, effects)[0, 0]
+        linear = row_predictor(design, rows, coef, intercept, effects)[0, 0]
         if offset is not None:
             table = self.schema_.read(X)
             offset = read_offset(offset, table, classes)

@@ -1,6 +1,6 @@
-"""The score of held-out rows, with the intercepts of their new levels integrated out.
+"""The score of held-out rows, with the effects of their new levels integrated out.
 
-At intercepts of 0, the differences between subjects would drown those between fits. Under a link
+At effects of 0, the differences between subjects would drown those between fits. Under a link
 they would also favour coefficients that are far too small.
 """
 
@@ -8,7 +8,6 @@ from typing import cast
 
 import numpy as np
 
-from pymc_epgig.data.terms.random_effects import grouping_of
 from pymc_epgig.em.solver.design import Columns
 from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.rotation import effective_rows
@@ -37,20 +36,19 @@ def marginal_error(design: Columns, fits: Fits, weights: np.ndarray) -> np.ndarr
     if family.scaled:
         parameters[:1] = [np.sqrt(design.dispersion)]
 
-    new, grouping = np.isinf(problem.scale[problem.levels]), grouping_of(problem.schema.random)
+    new, grouping = np.isinf(problem.scale[problem.levels]), problem.random.owner
     precisions = design.ridges[-len(new) :] * n / design.dispersion
     effects, curvatures = np.zeros((2, len(coef), len(new)))
-    Z = problem.indicators[rows]
+    Z = problem.Z[rows]
     parts = [new & (grouping == k) for k in np.unique(grouping[new])]
     # Classes that move apart meet up to twice the curvature that each does alone.
     stiffness, reach = 1 + len(family.axes), np.inf if family.scaled else 1.0
     for _ in range(_SWEEPS):
         gain = 0.0
         for part in parts:
-            derivatives = family.derivatives(response, parameters, predictor)
-            slopes, curvatures[:, part] = (
-                d.reshape(linear.shape) @ Z[:, part] for d in derivatives
-            )
+            slopes, bends = family.derivatives(response, parameters, predictor)
+            slopes = slopes.reshape(linear.shape) @ Z[:, part]
+            curvatures[:, part] = bends.reshape(linear.shape) @ Z[:, part].power(2)
             slopes -= precisions[part] * effects[:, part]
             steps = (slopes / (stiffness * curvatures[:, part] + precisions[part])).clip(
                 -reach, reach

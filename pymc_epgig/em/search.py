@@ -18,6 +18,7 @@ from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.selection import Surface
 from pymc_epgig.em.solver.components import has_few_components, principal_components
 from pymc_epgig.em.solver.design import Columns, Gram
+from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.rotation import effective_rows
 from pymc_epgig.em.solver.working_set import Fits, Position, Solver
 from pymc_epgig.priors import normal
@@ -89,8 +90,8 @@ class _FoldState(NamedTuple):
         The score of each path that has stopped, because it separates the training classes.
     scored : ndarray or None
         The weights of the held-out rows that count.
-    factors, ridges, dispersion :
-        What the fold's design has learned about its blocks and random intercepts.
+    factors, ridges, dispersion, axes :
+        What the fold's design has learned about its blocks and random effects.
     components : Problem or None
         Its principal components, if ridge is fitted to those.
     """
@@ -101,6 +102,7 @@ class _FoldState(NamedTuple):
     factors: np.ndarray
     ridges: np.ndarray
     dispersion: float
+    axes: np.ndarray | None
     components: Problem | None
 
 
@@ -203,7 +205,8 @@ def _score(
         # Weaker penalties only grow more confident, which pays until the first mistake.
         if (last := first_separating(design.problem, fits)) is not None:
             scores[k, last:] = final_scores[k] = scores[k, last]
-    learned = design.factors, design.ridges, design.dispersion, components
+    axes = design.problem.axes if isinstance(design.problem, Leveled) else None
+    learned = design.factors, design.ridges, design.dispersion, axes, components
     return scores, _FoldState(ends, final_scores, scored, *learned), failed
 
 
@@ -220,6 +223,8 @@ def _fold_design(
         design.factors, design.dispersion = state.factors, state.dispersion
         # joblib hands workers read-only arrays, for which numba would compile afresh.
         design.ridges = np.array(state.ridges)
+        if state.axes is not None:
+            design.turn_levels(state.axes)
         return design, None
     learn_terms(design, penalty, max_iter)
     if penalty.is_ridge and (penalty.factors == 1).all() and has_few_components(design):

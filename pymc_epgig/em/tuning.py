@@ -9,7 +9,7 @@ import numpy as np
 
 from pymc_epgig.data.folds import Fold
 from pymc_epgig.em.hyperparameters.pilot import learn_terms
-from pymc_epgig.em.hyperparameters.reml import Intercepts, Variances, fit_reml
+from pymc_epgig.em.hyperparameters.reml import RandomFit, Variances, fit_reml
 from pymc_epgig.em.path import PER_DECADE, PathResult, describe, follow, penalty_of, top_strength
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.search import Grid, search
@@ -34,7 +34,7 @@ class TunedFit(NamedTuple):
         The chosen fit and the one that scored best, in the units of the problem.
     block_ratios : ndarray
         Each block's strength over the common one.
-    intercepts : Intercepts
+    random : RandomFit
     n_iter : int
     """
 
@@ -44,7 +44,7 @@ class TunedFit(NamedTuple):
     position: Position
     closest: Position
     block_ratios: np.ndarray
-    intercepts: Intercepts
+    random: RandomFit
     n_iter: int
 
 
@@ -152,9 +152,9 @@ class Tuner:
         fits = follow(solver, strengths, self.tol)
         solver.restart(penalty, fits.position(index))
         refined = solver.solve(strengths[[index]], min(self.tol, TIGHT))
-        intercepts = Intercepts({}, {}, None)
+        random = RandomFit({}, {}, {}, None)
         if variances:
-            refined, intercepts = fit_reml(solver, penalty, refined, variances, strengths[index])
+            refined, random = fit_reml(solver, penalty, refined, variances, strengths[index])
         fits.converged[index] &= refined.converged[0]
         self.failed += int((~fits.converged).sum())
         self.total += len(strengths)
@@ -172,7 +172,7 @@ class Tuner:
             position=refined.position(0),
             closest=fits.position(closest),
             block_ratios=block_ratios,
-            intercepts=intercepts,
+            random=random,
             n_iter=int(fits.iterations[index] + refined.iterations[0]),
         )
 

@@ -229,10 +229,6 @@ def _schedule(
     data: Design, periods: Periods, sweeps: int, cost: float, damping_fraction: float
 ) -> Schedule:
     """Share the moves between the data and any surrogate, one of whose sweeps has this cost."""
-    if data.levels:
-        # The block does the rest.
-        rows, surrogate = (1, 0) if data.augmented else (0, 1)
-        return Schedule(1, Periods(rows=rows, size=1, whole=1, surrogate=surrogate))
     if data.augmented:
         return Schedule(sweeps, periods)
     if data.loose:
@@ -267,8 +263,8 @@ def _loose_schedule(data: Design, periods: Periods, sweeps: int) -> Schedule:
 
 def most_collapsed(design: Design, prior: Prior) -> int:
     """Return how many groups fit into a block. More are drawn by conjugate gradients."""
-    limit = math.inf if design.levels else dense_limit(design.block)
-    if design.X.copies > 1 and not design.levels:
+    limit = dense_limit(design.block)
+    if design.X.copies > 1:
         # The block is dense, and has the zeros between the classes too.
         limit = max(4 * design.X.copies * len(design.X.values), 2**22)
     side = min(limit / design.n_rows, math.sqrt(limit), 1e18)

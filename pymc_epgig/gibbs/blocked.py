@@ -1,84 +1,122 @@
-"""Blocked Gibbs: each term of a model has a chain, which takes the others' fit as an offset."""
+"""Blocked Gibbs: each block of columns has a chain, which takes the others' fit as an offset."""
 
 import numpy as np
 
 from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.layout import Block
-from pymc_epgig.gibbs.state import Position, Prior, Scales, prior_sd
+from pymc_epgig.gibbs.levels.state import LevelLayout, Levels, LevelState, LevelWork
+from pymc_epgig.gibbs.state import Position, Prior, Scales
 
 
 class BlockedChain:
     """Chains that take turns, and share the coefficients, sigma and the family's parameters.
 
-    Those of the shrunk columns come first, and then those of the random intercepts. The shared
-    intercept is that of the centred columns.
+    They also share any random effects, which move in every turn. The shared intercept is that of
+    the centred columns.
+
+    In a position the effects follow the coefficients. Their sds, and then their partial
+    correlations, follow the ``s`` of each block.
     """
 
     def __init__(self, blocks: tuple[Block, ...], chains: list[Chain]) -> None:
         self.chains, self.rng = chains, chains[0].rng
-        size = 1 + max(block.columns.max() for block in blocks)
-        self._coef, self._sd = np.zeros(size), np.zeros(size)
+        self._coef = np.zeros(1 + max(block.columns.max() for block in blocks))
+        self._effects, self._covariance = np.empty((0, 1)), np.empty((0, 0))
+        self._pairs: tuple[np.ndarray, ...] = np.nonzero(self._covariance)
+        self._levels: list[tuple[LevelState, LevelWork]] = []
+        if layouts := [block.levels for block in blocks if block.levels]:
+            self._start_levels(layouts)
+        if not len(chains[0].state.eta):
+            # The move of the random effects draws every coefficient.
+            chains[0].hold_coefficients(blocks[0].design)
         self._fit: np.ndarray
         self._gather(blocks)
 
     def place(self, blocks: tuple[Block, ...], position: Position) -> None:
-        """Move to a position, whose scales have an entry for each term."""
+        """Move to a position."""
         for k, (block, chain) in enumerate(zip(blocks, self.chains, strict=True)):
             chain.rng = self.rng
             chain.place(own_position(block, position, k))
+        sds, partials = np.split(position.scales.s[len(blocks) :], [len(self._covariance)])
+        self._effects.flat = position.coef[len(self._coef) :]
+        np.fill_diagonal(self._covariance, np.log(sds))
+        self._covariance[self._pairs] = np.arctanh(partials)
         self._gather(blocks)
 
     def advance(
         self, blocks: tuple[Block, ...], rows: np.ndarray, thin: int, *, tune: bool = False
     ) -> None:
         """Make ``thin`` transitions for each row, and record there the position that they reach."""
-        pairs = list(zip(blocks, self.chains, strict=True))
+        if len(blocks) == 1:
+            # With no other block to wait for, the transitions run on in compiled code.
+            self._record(blocks[0], *self._take_turn(blocks, 0, len(rows), thin, tune), rows)
+            return
         for row in rows:
-            for _ in range(thin):
-                for block, chain in pairs:
-                    self._take_turn(block, chain, np.empty((1, len(row))), tune)
-            s = np.array([chain.state.s[0] for chain in self.chains])
-            shape = np.array([c.state.shape[0] for block, c in pairs if not block.design.levels])
-            position = Position(self._coef, Scales(self._sigma, s, shape), self._parameters)
-            values = position.as_row()
-            row[: len(values)] = values
+            for k in list(range(len(blocks))) * thin:
+                records = self._take_turn(blocks, k, 1, 1, tune)
+            self._record(blocks[-1], *records, row[None])
 
-    def _take_turn(self, block: Block, chain: Chain, scratch: np.ndarray, tune: bool) -> None:
-        state, own = chain.state, block.prior.bounds[-1]
+    def _start_levels(self, layouts: list[LevelLayout]) -> None:
+        """Start the effects at 0, with dispersed sds and no correlation."""
+        first, sigma = layouts[0], self.chains[0].state.sigma[0]
+        self._effects = np.zeros((int(first.counts.sum()), first.A.copies))
+        sds = sigma * first.usual_noise * self.rng.uniform(0.2, 1, len(first.counts))
+        self._covariance, self._pairs = np.diag(np.log(sds)), np.nonzero(first.shapes.T)[::-1]
+        for layout in layouts:
+            state = LevelState.start(layout, self._effects, self._covariance)
+            self._levels.append((state, LevelWork.make(layout)))
+
+    def _take_turn(
+        self, blocks: tuple[Block, ...], k: int, count: int, thin: int, tune: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Advance a block's chain by so many rows. Return them, and those of the random effects."""
+        block, chain = blocks[k], self.chains[k]
+        state = chain.state
         state.coef[:] = block.uncentred(self._coef[block.columns])
         state.sigma[0], state.parameters[:], chain.rng = self._sigma, self._parameters, self.rng
-        chain.prior.free_sd[: block.joint] = self._sd[block.columns[own : own + block.joint]]
-        chain.prior.others[:] = [
-            (other.state.s[0] / other.prior.global_scale, _hyperprior_power(other.prior))
-            for other in self.chains
-            if other is not chain
-        ]
+        for j, other in enumerate(self.chains[:k] + self.chains[k + 1 :]):
+            scale = other.state.s[0] / other.prior.global_scale
+            chain.prior.others[j] = scale, _hyperprior_power(other.prior)
         others = self._fit - block.fit(self._coef[block.columns])
-        chain.advance(block.given(others), scratch, 1, tune=tune)
+        own = np.empty((count, len(state.coef) + len(Scales._fields) + len(state.parameters)))
+        records, levels = np.empty((count, self._effects.size + self._covariance.size)), None
+        if block.levels:
+            levels = Levels(block.levels, *self._levels[k], others.ravel(), records, tune)
+        chain.advance(block.given(others), own, thin, tune=tune, levels=levels)
         self._share(block, chain)
         self._fit = others + block.fit(self._coef[block.columns])
+        return own, records
+
+    def _record(self, last: Block, own: np.ndarray, levels: np.ndarray, rows: np.ndarray) -> None:
+        """Write whole positions, given the rows of the last block's turn."""
+        size, count = len(last.columns), len(rows)
+        coef = np.tile(self._coef, (count, 1))
+        coef[:, last.columns] = last.centred(own[:, :size])
+        s = np.tile([chain.state.s[0] for chain in self.chains], (count, 1))
+        shape = np.tile([chain.state.shape[0] for chain in self.chains], (count, 1))
+        sigma, s[:, -1:], shape[:, -1:], parameters = np.split(own[:, size:], [1, 2, 3], axis=1)
+        effects, covariance = np.split(levels, [self._effects.size], axis=1)
+        covariance = covariance.reshape(count, *self._covariance.shape)
+        sds = np.exp(covariance.diagonal(0, 1, 2))
+        partials = np.tanh(covariance[:, self._pairs[0], self._pairs[1]])
+        values = np.hstack([coef, effects, sigma, s, sds, partials, shape, parameters])
+        rows[:, : values.shape[1]] = values
 
     def _share(self, block: Block, chain: Chain) -> None:
         """Copy from a chain what the others need."""
-        state, own = chain.state, block.prior.bounds[-1]
-        self._coef[block.columns] = block.centred(state.coef)
-        self._sd[block.columns[:own]] = prior_sd(chain.prior, state)[:own]
-        self._sigma, self._parameters = state.sigma[0], state.parameters.copy()
+        self._coef[block.columns] = block.centred(chain.state.coef)
+        self._sigma, self._parameters = chain.state.sigma[0], chain.state.parameters.copy()
 
     def _gather(self, blocks: tuple[Block, ...]) -> None:
-        """Take each term's coefficients from its chain, and all that is shared from the first."""
-        pairs = list(zip(blocks, self.chains, strict=True))
-        for block, chain in reversed(pairs):
-            chain.prior = block.prior._replace(
-                free_sd=block.prior.free_sd.copy(), others=np.zeros((len(pairs) - 1, 2))
-            )
+        """Take each block's coefficients from its chain, and all that is shared from the first."""
+        for block, chain in reversed(list(zip(blocks, self.chains, strict=True))):
+            # The sds of the random effects come last, and are half-Cauchy.
+            others = np.ones((len(blocks) - 1 + len(self._covariance), 2))
+            chain.prior = block.prior._replace(others=others)
             self._share(block, chain)
-        for block, chain in pairs[1:]:
-            own = block.prior.bounds[-1]
-            self._coef[block.columns[:own]] = chain.state.coef[:own]
         self._fit = blocks[0].fit(self._coef[blocks[0].columns])
         for block in blocks[1:]:
-            # The columns after a block's own are counted with another block.
+            # The columns after a block's own are counted with the first.
             coef = self._coef[block.columns]
             coef[block.prior.bounds[-1] :] = 0.0
             self._fit = self._fit + block.fit(coef)
@@ -87,8 +125,8 @@ class BlockedChain:
 def own_position(block: Block, position: Position, k: int) -> Position:
     """Return the position of the chain of block number ``k``."""
     sigma, s, shape = position.scales
-    scales = Scales(sigma, s[k], 0.0 if block.design.levels else shape[k])
-    return Position(block.uncentred(position.coef[block.columns]), scales, position.parameters)
+    coef = block.uncentred(position.coef[block.columns])
+    return Position(coef, Scales(sigma, s[k], shape[k]), position.parameters)
 
 
 def _hyperprior_power(prior: Prior) -> int:

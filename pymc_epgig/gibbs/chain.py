@@ -1,19 +1,23 @@
 """The chain that ``sample`` and ``GibbsStep`` share."""
 
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
 import numpy as np
 
+from pymc_epgig._runtime.calls import address_of
 from pymc_epgig.families import Family
 from pymc_epgig.gibbs.adaptation import Tuner, most_collapsed
 from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.levels.moves import move_levels
+from pymc_epgig.gibbs.levels.state import Levels
+from pymc_epgig.gibbs.levels.transitions import LevelMove, mixed_transitions
 from pymc_epgig.gibbs.moves.collapsed import jump_modes, move_block, reshape
 from pymc_epgig.gibbs.moves.latents import draw_eta
-from pymc_epgig.gibbs.moves.levels import Levels
-from pymc_epgig.gibbs.moves.marginal import choose_solver, draw_by_conjugate_gradients
+from pymc_epgig.gibbs.moves.marginal import draw_by_conjugate_gradients
 from pymc_epgig.gibbs.moves.table import moves_for
-from pymc_epgig.gibbs.schedule import ACCEPTANCE, MOST_ACTIVE
+from pymc_epgig.gibbs.schedule import ACCEPTANCE, MOST_ACTIVE, Periods, Schedule, Tuning
 from pymc_epgig.gibbs.state import Position, Prior, State, prior_sd
 from pymc_epgig.gibbs.surrogate.adaptation import Approximation
 from pymc_epgig.gibbs.surrogate.metropolis import Surrogate
@@ -32,6 +36,9 @@ class Chain:
 
     #: Transitions are this many times shorter than usual, from the next revision on.
     sweep_divisor = 1
+    #: Whether it leaves the coefficients to another move, and so has nothing to tune.
+    _holds = False
+    tuning: Tuning
 
     def __init__(
         self,
@@ -61,7 +68,6 @@ class Chain:
             weights=weights,
             response=np.zeros(design.n_rows),
         )
-        self._solver = Levels(design) if design.levels else choose_solver
         self.approximation: Approximation | None = None
         self.place(position)
         self.approximation = None if design.augmented else Approximation(design, family, self.state)
@@ -78,9 +84,28 @@ class Chain:
         if self.approximation:
             self.rng.standard_normal(out=self.approximation.memory.carried)
 
-    def advance(self, design: Design, rows: np.ndarray, thin: int, *, tune: bool = False) -> None:
-        """Make ``thin`` transitions for each row, and record there the position that they reach."""
-        places = np.repeat(np.arange(len(rows)), thin)
+    def hold_coefficients(self, design: Design) -> None:
+        """From now on, move only sigma and the family's parameters."""
+        exact, size = int(not design.quadratic), int(design.scaled)
+        parameters = int(len(self.state.parameters) > 0)
+        periods = Periods(exact, rows=0, latents=0, parameters=parameters, size=size)
+        self.tuning = self.tuning._replace(schedule=Schedule(1, periods), interval=sys.maxsize)
+        self.approximation, self._holds = None, True
+
+    def advance(
+        self,
+        design: Design,
+        rows: np.ndarray,
+        thin: int,
+        *,
+        tune: bool = False,
+        levels: Levels | None = None,
+    ) -> None:
+        """Make ``thin`` transitions for each row, and record there the position that they reach.
+
+        Any random effects move before each, and write their fit into the design's response.
+        """
+        places, tune = np.repeat(np.arange(len(rows)), thin), tune and not self._holds
         if self.approximation:
             self.approximation.permit(design, greedy=tune)
         revision = REVISION * min(self.sweep_divisor, 2)
@@ -90,23 +115,28 @@ class Chain:
             count = interval - self.steps % interval
             if tune:
                 count = min(count, revision - self.steps % revision)
-            self.sweep(design, places[:count], rows)
+            self.sweep(design, places[:count], rows, levels)
             places = places[count:]
             self._move_in_python(design)
             if tune and self.steps % revision == 0:
                 self.revise(design)
 
-    def sweep(self, design: Design, places: np.ndarray, rows: np.ndarray) -> None:
+    def sweep(
+        self, design: Design, places: np.ndarray, rows: np.ndarray, levels: Levels | None = None
+    ) -> None:
         """Run the compiled part of a transition for each of ``places``, the rows to write."""
         changing = [*self.state, *(self.approximation.memory if self.approximation else ())]
+        changing += levels.state if levels else ()
         start, seed = [array.copy() for array in changing], self.rng.bit_generator.state
         moves = moves_for(self.tuning.schedule)
         while True:
             try:
-                arrays, surrogate = self._bind(design)
-                transitions(
-                    self.rng, arrays, surrogate, moves, self.tuning, self.steps, places, rows
-                )
+                arguments = self.rng, *self._bind(design), moves, self.tuning, self.steps
+                if levels:
+                    move = LevelMove(address_of(move_levels), levels)
+                    mixed_transitions(*arguments, places, rows, move)
+                else:
+                    transitions(*arguments, places, rows)
                 break
             except OverflowError:
                 # Replaying the same random numbers with a larger workspace leaves the chain exact.
@@ -151,14 +181,12 @@ class Chain:
             fits = count <= self._most_collapsed
             with self.gaussian(design) as model:
                 if fits:
-                    move_block(rng, model, prior, state, count, solver=self._solver)
+                    move_block(rng, model, prior, state, count)
                 else:
                     draw_by_conjugate_gradients(rng, model, state, prior_sd(prior, state))
             if prior.adaptive and fits:
                 with self.gaussian(design) as model:
                     reshape(rng, model, prior, state, count, self._work)
-        if isinstance(self._solver, Levels) and self.approximation:
-            self._solver.walk(rng, design, self.family, state, self.tuning.hmc.information)
         if self.contrast is not None:
             with self.gaussian(design) as model:
                 jump_modes(rng, model, prior, state, self.contrast, self._most_collapsed)

@@ -43,8 +43,6 @@ class Design(NamedTuple):
     pseudo_precision : float
         Sparse columns cannot be centred. The prior on the *centred* intercept is then one more
         row of X, the last, that holds the column means and has this precision. It is 0 if dense.
-    levels : int
-        How many of the first columns are the levels of a grouping, and so share no row.
     kernels : Kernels or None
         The family's compiled code. It holds in one process only, so a chain adds it for each call.
     """
@@ -62,7 +60,6 @@ class Design(NamedTuple):
     loose: bool
     augmented: bool
     pseudo_precision: float
-    levels: int = 0
     kernels: Annotated[Any, numba.typeof(Kernels())] = None
 
     @property
@@ -111,7 +108,6 @@ def make_design(
     family: Family,
     intercept_sd: float,
     *,
-    levels: int = 0,
     compressed: bool = True,
     out: np.ndarray | None = None,
 ) -> Design:
@@ -119,7 +115,7 @@ def make_design(
 
     A dense ``X`` may be overwritten. It is not copied if it is all but the last column of ``out``.
     """
-    (n, p), limit, counts = X.shape, 0 if levels else dense_limit(X), response.counts
+    (n, p), limit, counts = X.shape, dense_limit(X), response.counts
     total, shares, ones = float(response.weights.sum()), counts / counts.sum(), np.ones(n)
     # Copies of a row do nothing to keep the columns from fitting it.
     distinct = min(counts.sum(), np.sign(response.weights) @ response.trials)
@@ -146,7 +142,7 @@ def make_design(
     shares = np.full(len(response.y), 1 / total) if family.quadratic else shares
     # Where the likelihood holds the fit tightly, latent rows overstate what a rare outcome says.
     # Their cost grows with the counts.
-    cheap = counts.sum() <= (4 if levels else 30) * n and (loose or levels)
+    cheap = counts.sum() <= 30 * n and loose
     augmented = type(family).draw_rows is not None and (family.scaled or cheap)
     return Design(
         X=pack(matrix, family.basis.shape[1]),
@@ -162,5 +158,4 @@ def make_design(
         loose=bool(loose),
         augmented=bool(augmented),
         pseudo_precision=pseudo_precision,
-        levels=levels,
     )

@@ -34,8 +34,8 @@ LOOKS = (0.2, 4.0), (0.4, 1.25), (1.0, math.inf)
 MOST_THINNING, MOST_WORK = 64, 2e11
 #: Chains report back about this often, in seconds, for the progress bar and for Ctrl-C.
 ROUND = 0.4
-#: How many draws are turned into the user's units at a time.
-BATCH = 100
+#: How many draws are turned into the user's units at a time, or numbers if that is more.
+BATCH, BATCH_NUMBERS = 100, 2**17
 
 _log = logging.getLogger("pymc")
 _libraries = cache(ThreadpoolController)
@@ -145,8 +145,9 @@ class _Sampler:
 
     def result(self) -> Run:
         """Return the draws so far."""
-        for start in range(self.converted, self.filled, BATCH):
-            self.converted = min(start + BATCH, self.filled)
+        batch = max(BATCH, BATCH_NUMBERS // self.out.shape[2])
+        for start in range(self.converted, self.filled, batch):
+            self.converted = min(start + batch, self.filled)
             for noise, rows in zip(self.noise, self.out[:, start : self.converted], strict=True):
                 rows[:] = self.target.to_user(noise, rows)
         return Run(self.target.model, self.out[:, : self.filled], self.thin)

@@ -1,6 +1,6 @@
 """A model laid out in blocks: for each chain, the columns that it updates and their prior.
 
-Most models are one block. With several terms, each has a block of its own.
+Most models are one block. With several priors, the columns of each are a block of their own.
 """
 
 import math
@@ -10,16 +10,13 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from pymc_epgig.data.terms.random_effects import grouping_of, indicators
 from pymc_epgig.gibbs.design import Design, make_design
+from pymc_epgig.gibbs.levels.state import LevelLayout
+from pymc_epgig.gibbs.response import compress_response
 from pymc_epgig.gibbs.state import Prior
-from pymc_epgig.linalg.matrices import Matrix, dense
+from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.description import Description
 from pymc_epgig.priors import AdaptivePrior, bridge
-
-#: Another term's column is drawn with a grouping's levels if they explain this share of it. Apart,
-#: the two would trade their common part only slowly.
-ALIASED, MOST_JOINT = 0.3, 64
 
 
 class Columns:
@@ -70,19 +67,19 @@ class Columns:
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """What one chain updates: a term's columns, and then those that move with them.
+    """What one chain updates: some shrunk columns, and then the unpenalized ones.
 
     Attributes
     ----------
     design, full : Design
-        The chain's, and the same with all its rows if other blocks need its fit.
+        The chain's, and the same with all its rows if other terms need its fit.
     prior : Prior
     columns : ndarray of int
         Where the coefficients lie among those of the whole model.
     shift : ndarray
         The means of the columns, in a design that stays sparse.
-    joint : int
-        How many columns after its own belong to other terms, which set their prior sds.
+    levels : LevelLayout or None
+        Any random effects, which move with it.
     """
 
     design: Design
@@ -90,7 +87,7 @@ class Block:
     prior: Prior
     columns: np.ndarray
     shift: np.ndarray
-    joint: int = 0
+    levels: LevelLayout | None = None
 
     def means(self, design: Design) -> np.ndarray:
         """Return the mean of each column but the intercept's, as one of the designs stores it."""
@@ -106,30 +103,37 @@ class Block:
 
     def fit(self, coef: np.ndarray) -> np.ndarray:
         """Return the fit of the centred columns, with a row for each contrast of classes."""
-        fit = self.full.times(_shifted(coef, -self.means(self.full)))
-        return fit.reshape(self.full.X.copies, -1)[:, : len(self.full.shares)]
+        fit = self.full.times(_shifted(coef, -self.means(self.full))).reshape(
+            self.full.X.copies, -1
+        )
+        # A pseudo-observation is no part of it.
+        fit[:, len(self.full.shares) :] = 0.0
+        return fit
 
     def given(self, others: np.ndarray) -> Design:
-        """Return the design with the other terms' fit taken as known."""
-        design, response = self.design, self.full.response
+        """Return the design with a new y or offset, in which the others' fit is taken as known."""
+        design, response, n = self.design, self.full.response, len(self.full.shares)
         if not design.quadratic:
-            offset = response.offset + (design.basis @ others).ravel()
+            offset = response.offset + (design.basis @ others[:, :n]).ravel()
             return design._replace(response=response._replace(offset=offset))
-        y = response.y - others[0]
+        residual = -others[0]
+        residual[:n] += response.y
+        y = residual[:n]
         if design.gram.size:
-            lift, null = self._compression
-            scores = lift @ self.full.scores(np.append(y, 0.0) if self.full.pseudo_precision else y)
-            y = scores + null * max(y @ y - scores @ scores, 0.0) ** 0.5
+            y, scores = np.empty(design.n_rows), np.empty(design.n_columns)
+            compress_response(self.full.X, *self.compression, residual, scores, y)
         return design._replace(response=design.response._replace(y=y))
 
     @cached_property
-    def _compression(self) -> tuple[np.ndarray, np.ndarray]:
+    def compression(self) -> tuple[np.ndarray, np.ndarray]:
         """What turns scores into a compressed response, and the direction of its residual."""
+        if not self.design.gram.size:
+            return np.empty((0, 0)), np.empty(0)
         rows = self.design.block
         # A sparse design's scores are those of its uncentred columns.
         centring = np.eye(rows.shape[1])
         centring[:-1, -1] = -self.means(self.full)
-        return np.linalg.pinv(rows.T, 1e-11) @ centring, np.linalg.svd(rows).U[:, -1]
+        return np.linalg.pinv(rows.T, 1e-11) @ centring, np.linalg.svd(rows).U[:, -1].copy()
 
 
 def single_block(columns: Columns) -> Block:
@@ -169,63 +173,12 @@ def shrunk_block(alone: Block, part: Columns, whole: Columns) -> Block:
     return replace(alone, full=full, columns=_contrasts(places, design.X.copies))
 
 
-def level_blocks(whole: Columns) -> list[Block]:
-    """Return a block for each grouping of the rows.
-
-    Its columns are the grouping's levels, the other levels and the shrunk columns that these
-    explain, the unpenalized columns and the intercept.
-    """
-    model, problem = whole.model, whole.model.problem
-    if not problem.schema.random:
-        return []
-    grouping, width = grouping_of(problem.schema.random), model.family.basis.shape[1]
-    X, Z = whole.matrix(), indicators(model.response.levels, len(grouping))
-    # The whole model's coefficients are those of X, the intercept, and those of Z.
-    p, shrunk, blocks = X.shape[1], X.shape[1] - len(model.normal_sd), []
-    for k in range(len(problem.schema.random)):
-        own, shares = np.flatnonzero(grouping == k), np.zeros(p + 1 + len(grouping))
-        shares[:shrunk] = _explained(Z[:, own], X[:, :shrunk])
-        shares[p + 1 :] = np.where(grouping == k, 0.0, _explained(Z[:, own], Z))
-        joint = np.argsort(-shares, kind="stable")[: min((shares > ALIASED).sum(), MOST_JOINT)]
-        levels, fixed = joint[joint > p], np.append(joint[joint < p], np.arange(shrunk, p))
-        centred = dense(X[:, fixed]) - whole.shift[fixed]
-        matrix = sparse.hstack([Z[:, own], Z[:, levels - p - 1], centred], format="csc")
-        shift = np.zeros(matrix.shape[1])
-        data = matrix, shift, model.response, model.family, model.intercept_sd
-        design = make_design(*data, levels=len(own))
-        prior = Prior(
-            q=2.0,
-            gamma=0.0,
-            beta=0.0,
-            alpha=0.0,
-            eta=1.0,
-            adaptive=False,
-            knee=0.0,
-            sparsity_prior=(1.0, 1.0),
-            global_scale=model.usual_noise,
-            learned=True,
-            bounds=width * np.arange(len(own) + 1),
-            free_sd=np.concatenate([np.ones(len(joint)), model.normal_sd, [np.inf]]).repeat(width),
-        )
-        columns = _contrasts(np.concatenate([p + 1 + own, levels, fixed, [p]]), width)
-        blocks.append(Block(design, design, prior, columns, shift, width * len(joint)))
-    return blocks
-
-
 def _shifted(coef: np.ndarray, shift: np.ndarray) -> np.ndarray:
     """Return the coefficients of the same fit once ``shift`` is taken from the columns."""
-    table = coef.reshape(len(shift) + 1, -1).copy()
-    table[-1] += shift @ table[:-1]
-    return table.ravel()
+    table = coef.reshape(*coef.shape[:-1], len(shift) + 1, -1).copy()
+    table[..., -1, :] += shift @ table[..., :-1, :]
+    return table.reshape(coef.shape)
 
 
 def _contrasts(columns: np.ndarray, width: int) -> np.ndarray:
     return (width * columns[:, None] + np.arange(width)).ravel()
-
-
-def _explained(Z: sparse.csc_array, X: np.ndarray | sparse.csc_array) -> np.ndarray:
-    """Return the share of each column's variance that lies between the levels of a grouping."""
-    n, counts = X.shape[0], Z.sum(axis=0)
-    level = X.sum(axis=0) ** 2 / n
-    between = (1 / np.maximum(counts, 1)) @ (Z.T @ X) ** 2
-    return (between - level) / ((X**2).sum(axis=0) - level + 1e-9)

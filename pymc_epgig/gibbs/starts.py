@@ -41,7 +41,9 @@ def start_at(target: Target, rng: np.random.Generator, position: Position) -> Ch
         Chain(rng, block.design, family, block.prior, own_position(block, position, k))
         for k, block in enumerate(target.blocks)
     ]
-    return BlockedChain(target.blocks, chains)
+    blocked = BlockedChain(target.blocks, chains)
+    blocked.place(target.blocks, position)
+    return blocked
 
 
 def _start_far(target: Target, freed: Target, rng: np.random.Generator) -> Chain:
@@ -64,14 +66,8 @@ def _start_far(target: Target, freed: Target, rng: np.random.Generator) -> Chain
 
 
 def _start_blocked(target: Target, rng: np.random.Generator) -> BlockedChain:
-    """Start each block as if it were alone, and the random intercepts at 0."""
-    chains = [start_chains(part, [rng])[0] for part in target.parts]
-    sigma, parameters = chains[0].state.sigma[0], chains[0].state.parameters
-    for block in target.blocks[len(chains) :]:
-        scales = Scales(sigma, sigma * block.prior.global_scale * rng.uniform(0.2, 1), 0.0)
-        position = Position(np.zeros(len(block.columns)), scales, parameters)
-        chains.append(Chain(rng, block.design, target.model.family, block.prior, position))
-    return BlockedChain(target.blocks, chains)
+    """Start each block as if it were alone."""
+    return BlockedChain(target.blocks, [start_chains(part, [rng])[0] for part in target.parts])
 
 
 def _disperse(rng: np.random.Generator, target: Target) -> Position:

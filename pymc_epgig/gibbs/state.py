@@ -70,7 +70,8 @@ class Scales(NamedTuple):
     Attributes
     ----------
     sigma, s : float
-        The position of a blocked chain has an ``s`` for each term, and a shape for each block.
+        The position of a blocked chain has an ``s`` and a shape for each block. The sds and the
+        partial correlations of any random effects follow those ``s``.
     shape : float
         The log of √(αβ) under the adaptive prior. Other priors ignore it.
     """

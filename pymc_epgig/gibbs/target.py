@@ -1,18 +1,20 @@
 """A model as the sampler sees it, and the way from its positions to the user's units and back."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
 import numpy as np
 
+from pymc_epgig.gibbs.clusters import lay_out
 from pymc_epgig.gibbs.design import Design
-from pymc_epgig.gibbs.layout import Block, Columns, level_blocks, shrunk_block, single_block
+from pymc_epgig.gibbs.layout import Block, Columns, shrunk_block, single_block
 from pymc_epgig.gibbs.state import Position, Scales
 from pymc_epgig.model.confounding import EFFECT
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit, split_row
+from pymc_epgig.model.random_effects import cholesky_of, mix_effects, sds_and_correlations
 from pymc_epgig.priors import default
 
 
@@ -34,9 +36,11 @@ class Target:
 
     @cached_property
     def blocks(self) -> tuple[Block, ...]:
-        """The terms, if the model has ``several``."""
+        """The blocks of shrunk columns, each with any random effects, if there are ``several``."""
         shrunk = (shrunk_block(part.whole, part.columns, self.columns) for part in self.parts)
-        return *shrunk, *level_blocks(self.columns)
+        if not self.model.problem.schema.random:
+            return tuple(shrunk)
+        return tuple(replace(block, levels=lay_out(block, self.model)) for block in shrunk)
 
     @cached_property
     def parts(self) -> tuple["Target", ...]:
@@ -76,6 +80,7 @@ class Target:
             "sigma": (),
             "s": (len(model.parts),),
             "level_sd": (groupings,),
+            "level_partial": model.shapes.get("random_partial", (0,)),
             "shape": (len(model.parts),),
             "parameters": (len(model.family.start()) - model.family.scaled,),
         }
@@ -111,15 +116,15 @@ class Target:
             # The user's cutpoints take in the intercept.
             parameters, intercept = parameters - intercept, np.zeros_like(intercept)
         noise_scale = [y_scale * position["sigma"]] if family.scaled else []
+        random, between = self._random(position)
         values = {
             "coef": effects,
             "intercept": intercept,
             EFFECT: confounding.mT @ basis.T,
-            "random_effect": y_scale * position["levels"] @ basis.T,
-            "random_sd": y_scale * position["level_sd"],
+            **random,
             **family.named([*noise_scale, *parameters]),
             **self._hyperparameters(position),
-            **self._derived(position, mean_fit, standardised.mT),
+            **self._derived(position, mean_fit, standardised.mT, between),
         }
         return np.hstack([np.reshape(values[name], (len(rows), -1)) for name in model.shapes])
 
@@ -149,9 +154,31 @@ class Target:
         shape = np.array([default.shape_of(sparsity, part.knee) for sparsity, part in sparsities])
         if not model.several:
             return Position(self.whole.uncentred(coef), Scales(sigma, *s, *shape), parameters)
-        levels = np.reshape(values.get("random_effect", []), (-1, len(basis))) @ basis / y_scale
-        s = np.append(s, np.divide(values.get("random_sd", []), y_scale))
-        return Position(np.append(coef, levels), Scales(sigma, s, shape), parameters)
+        if model.problem.schema.random:
+            levels, scales = self._standardised_levels(values)
+            coef, s = np.append(coef, levels), np.append(s, scales)
+        return Position(coef, Scales(sigma, s, shape), parameters)
+
+    def _standardised_levels(self, values: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """Return a draw's random effects, and their sds followed by any partial correlations."""
+        random, y_scale, basis = self.model.random, self.model.problem.y_scale, self.design.basis
+        effects = values["random_effect"].reshape(-1, len(basis)) @ basis / y_scale
+        sds = values.get("random_scale", values["random_sd"]) / y_scale
+        scales = np.append(sds, values.get("random_partial", []))
+        return mix_effects(random.from_user, effects.T, random.groupings).T, scales
+
+    def _random(self, position: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], Any]:
+        """Return the draws of any random effects by name, and the variance that they add."""
+        if not (groupings := self.model.problem.schema.random):
+            return {}, 0.0
+        random, y_scale = self.model.random, self.model.problem.y_scale
+        scales, partials = position["level_sd"], position["level_partial"]
+        root, to_user = cholesky_of(scales, partials, groupings), y_scale * random.to_user
+        sds, correlations = sds_and_correlations(to_user @ root, groupings)
+        effects = mix_effects(to_user, position["levels"].mT, groupings).mT @ self.design.basis.T
+        values = {"random_effect": effects, "random_sd": sds, "random_corr": correlations}
+        values |= {"random_scale": y_scale * scales, "random_partial": partials}
+        return values, random.variance(root)
 
     def _effects(self, rng: np.random.Generator | None, coef: np.ndarray) -> np.ndarray:
         """Return every feature's coefficient in the user's units, but for any predictions' part."""
@@ -176,9 +203,16 @@ class Target:
         return {"global_scale": size, "sparsity": sparsity}
 
     def _derived(
-        self, position: dict[str, np.ndarray], mean_fit: np.ndarray, shrunk: np.ndarray
+        self,
+        position: dict[str, np.ndarray],
+        mean_fit: np.ndarray,
+        shrunk: np.ndarray,
+        between: Any,
     ) -> dict[str, Any]:
-        """Return R² and the effective number of effects, given the standardised shrunk ones."""
+        """Return R² and the effective number of effects.
+
+        It takes the standardised shrunk ones, and the variance that random effects add.
+        """
         design, family, coef = self.design, self.model.family, position["coef"]
         # With this intercept the fit has a mean of 0.
         rows = np.dstack([coef.mT, -mean_fit]).reshape(mean_fit.size, -1)
@@ -190,5 +224,5 @@ class Target:
         variance = np.concatenate(squares).reshape(mean_fit.shape).mean(axis=1)
         noise_scale = [position["sigma"]] if family.scaled else []
         noise = family.latent_sd([*noise_scale, *position["parameters"].T]) ** 2
-        noise = np.sqrt(noise + np.square(position["level_sd"]).sum(axis=1))
+        noise = np.sqrt(noise + between)
         return describe_fit(variance, noise, shrunk)

@@ -16,9 +16,10 @@ from pymc_epgig.gibbs.target import Target
 from pymc_epgig.hierarchy.built import BuiltModel
 from pymc_epgig.hierarchy.confounding import with_confounding
 from pymc_epgig.hierarchy.levels import add_level
+from pymc_epgig.hierarchy.random_effects import add_random
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
 from pymc_epgig.hierarchy.survival import observe_times
-from pymc_epgig.hierarchy.terms import add_blocks, add_random, coefficients_of
+from pymc_epgig.hierarchy.terms import add_blocks, coefficients_of
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import describe_fit
@@ -95,10 +96,11 @@ def build_model(
     blocks : mapping, optional
         The columns of each block, by its name. Each block learns its own scale and shape. Shrunk
         columns that are in none form the block ``"other"``.
-    random : sequence, optional
+    random : sequence or mapping, optional
         Names or positions of columns that label groups of rows, such as subjects. Each level gets
         a normal intercept, with a learned sd. A tuple such as ``("school", "class")`` makes one
-        label of several, for classes that are numbered within schools.
+        label of several, for classes that are numbered within schools. A mapping such as
+        ``{"subject": ["day"]}`` adds a slope for each level, and learns the correlations.
     smooth : sequence or mapping, optional
         Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
         beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
@@ -144,8 +146,10 @@ def build_model(
         An ordinal model has ``cutpoints`` and no intercept. A Cox model's is a deterministic that
         makes hazard ratios relative to the mean row.
 
-        With blocks, ``global_scale`` and ``sparsity`` have an entry for each. Random intercepts add
-        ``random_effect`` (over ``level``) and ``random_sd`` (over ``grouping``).
+        With blocks, ``global_scale`` and ``sparsity`` have an entry for each. ``random`` adds
+        ``random_effect`` (over ``level``) and ``random_sd`` (over ``grouping``). With slopes,
+        that and ``random_corr`` (over ``pair``) follow from ``random_scale`` and
+        ``random_partial``, which are for the slopes' columns standardised.
         If the shrunk columns predict an unpenalized one, ``confounding`` (over ``prediction``)
         holds the standardised effects of those predictions. ``coef`` includes them already.
 
@@ -237,8 +241,8 @@ def _add_hierarchy(description: Description, spec: ModelSpec) -> None:
     variance = (shares @ (fit - shares @ fit) ** 2).sum() / family.basis.shape[1]
     noise = family.latent_sd(parameters)
     if problem.schema.random:
-        spreads, intercepts = add_random(description, parameters[0] if family.scaled else 1.0)
-        noise, fit = pt.sqrt(noise**2 + (spreads**2).sum()), fit + intercepts
+        between, random_fit = add_random(description, parameters[0] if family.scaled else 1.0)
+        noise, fit = pt.sqrt(noise**2 + between), fit + random_fit
     effects = (coef if classes else coef[:, None]) / description.unit[:, None]
     shrunk = effects[problem.kept[problem.penalized]]
     for name, value in describe_fit(variance, noise, shrunk).items():

@@ -22,7 +22,6 @@ from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.linalg.moments import read_only
 from pymc_epgig.model.description import Description
 from pymc_epgig.model.draws import (
-    DERIVED,
     MOST_POINTWISE,
     count_needed,
     count_observations,
@@ -181,7 +180,7 @@ def _expand(draws: np.ndarray, model: Description) -> tuple[tuple, np.ndarray]:
     problem, values = model.problem, split_row(draws, model.shapes)
     coef, intercept = np.moveaxis(values["coef"], 2, -1), values["intercept"] - problem.y_center
     effects = np.moveaxis(values["random_effect"], 2, -1) if problem.schema.random else None
-    predictor = row_predictor(problem.raw, problem.response.levels, coef, intercept, effects)
+    predictor = row_predictor(problem.raw, problem.response, coef, intercept, effects)
     return problem.family.listed(values), predictor
 
 
@@ -210,7 +209,7 @@ def _to_tree(
         labels = {dim: model.coords.get(dim) or range(size) for dim, size in data.sizes.items()}
         return data.assign_coords({dim: list(values) for dim, values in labels.items()})
 
-    drawn = {variable.name for variable in model.free_RVs} | set(DERIVED)
+    drawn = {variable.name for variable in model.free_RVs} | set(target.model.derived)
     drawn |= set() if problem.family.ordered else {"intercept"}
     values = {
         name: part if name in ("coef", "random_effect") else part.copy()

@@ -14,7 +14,7 @@ from pymc_epgig.gibbs.blocked import BlockedChain
 from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.starts import start_at, start_chains
 from pymc_epgig.hierarchy.built import gibbs_target
-from pymc_epgig.model.draws import DERIVED, split_row
+from pymc_epgig.model.draws import split_row
 
 type Point = dict[str, np.ndarray]
 
@@ -74,7 +74,7 @@ class GibbsStep(BlockedStep):
         # The chain works on a row of draws, and PyMC on transformed values.
         row = pt.dvector("row")
         parts = split_row(row, description.shapes)
-        fixed: dict[str, Any] = dict.fromkeys(DERIVED, 0.0)
+        fixed: dict[str, Any] = {k: np.zeros(description.shapes[k]) for k in description.derived}
         adaptive = np.flatnonzero([part.adaptive for part in description.parts])
         if not description.parts[0].learned and not description.blocks:
             fixed["global_scale"] = description.global_scale

@@ -1,6 +1,4 @@
-"""The variables of a description's priors: its coefficients, blocks and random intercepts."""
-
-from typing import Any
+"""The variables of a description's priors: its coefficients and blocks."""
 
 import numpy as np
 import pymc as pm
@@ -8,11 +6,9 @@ import pytensor.tensor as pt
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.data.input.tables import listing
-from pymc_epgig.data.terms.random_effects import grouping_of
 from pymc_epgig.hierarchy.coefficients import Affine, Blocks, Coefficients
 from pymc_epgig.hierarchy.scales import block_scales
 from pymc_epgig.model.description import Description
-from pymc_epgig.priors import exponential_power
 
 
 def coefficients_of(description: Description) -> Coefficients | Blocks:
@@ -53,28 +49,6 @@ def add_blocks(description: Description) -> tuple[TensorVariable, TensorVariable
         model.add_coord(dim, np.array(names)[adaptive].tolist())
         sparsity = sparsity[np.flatnonzero(adaptive)].set(pm.Beta("sparsity", 1, 1, dims=dim))
     return scale, sparsity
-
-
-def add_random(description: Description, sigma: Any) -> tuple[TensorVariable, TensorVariable]:
-    """Add the random intercepts. Return their sds, and their sum in each row."""
-    problem, family = description.problem, description.family
-    groupings, classes = problem.schema.random, ("class",) * len(family.axes)
-    owner, width = grouping_of(groupings), family.basis.shape[1]
-    names = [grouping.name for grouping in groupings]
-    pm.modelcontext(None).add_coords({"grouping": names, "level": problem.level_labels})
-    codes = pm.Data("row_level", problem.response.levels, dims=("grouping", "observation"))
-    spreads = pm.HalfCauchy("random_sd", sigma * description.usual_noise, dims="grouping")
-    prior = Coefficients(
-        exponential_power(q=2, eta=1),
-        (len(owner), *family.axes),
-        np.arange(len(owner) * width),
-        (description.standard_error * np.bincount(owner) ** 0.5)[owner].repeat(width),
-        unit=np.full(len(owner) * width, problem.y_scale),
-        basis=family.basis if family.axes else None,
-    )
-    scale = (spreads[owner] / problem.y_scale).reshape((-1, *(1 for _ in family.axes)))
-    effects = prior.register("random_effect", scale, 0.0, ("level", *classes))
-    return spreads, effects[codes].sum(axis=0)
 
 
 def _coefficients(description: Description, features: np.ndarray, leads: bool) -> Coefficients:

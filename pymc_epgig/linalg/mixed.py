@@ -1,11 +1,10 @@
 """Henderson's mixed model equations, solved by eliminating the random effects first.
 
-The levels of one grouping share no row, so their block of the equations is diagonal. EM, the Gibbs
-sampler and the summaries all start from that :class:`Elimination`, whose cost is linear in the
-number of levels.
+The levels of one grouping share no row, so their block of the equations is diagonal. EM and the
+summaries start from that :class:`Elimination`, whose cost is linear in the number of levels.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import numpy as np
@@ -63,25 +62,48 @@ def diagonal_solver(pivots: np.ndarray) -> Solve:
 
 
 class Levels:
-    """A factor of ZᵀWZ + diag(ridges), given a mask of levels no two of which share a row."""
+    """A factor of ZᵀWZ + diag(ridges).
+
+    It takes the masks of one grouping's intercepts and of each of its slopes. The columns of a mask
+    share no row, and so their block stays diagonal while the masks before it are eliminated.
+
+    Attributes
+    ----------
+    weighted : sparse array
+        ZᵀW.
+    solve : callable
+        Multiplies a vector, or some columns, by the inverse.
+    log_determinant : float
+    """
 
     def __init__(
-        self, Z: sparse.csc_array, weights: np.ndarray, ridges: np.ndarray, disjoint: np.ndarray
+        self,
+        Z: sparse.csc_array,
+        weights: np.ndarray,
+        ridges: np.ndarray,
+        disjoint: Sequence[np.ndarray],
     ) -> None:
-        self.weighted, self._disjoint = Z.T @ sparse.diags_array(weights), disjoint
-        matrix = (self.weighted @ Z + sparse.diags_array(ridges)).tocsr()
-        pivots, rest = matrix.diagonal()[disjoint], matrix[~disjoint]
-        self._first = Elimination(diagonal_solver(pivots), rest[:, disjoint].T, rest[:, ~disjoint])
-        self._solve_rest, log_determinant = _factor(self._first.complement)
-        self.log_determinant = np.log(pivots).sum() + log_determinant
+        self.weighted = Z.T @ sparse.diags_array(weights)
+        matrix = self.weighted @ Z + sparse.diags_array(ridges)
+        self.solve, self.log_determinant = _eliminate(matrix, disjoint)
 
-    def solve(self, values: np.ndarray) -> np.ndarray:
-        """Multiply a vector, or some columns, by the inverse."""
-        first, result = values[self._disjoint], np.empty_like(values)
-        rest = self._solve_rest(self._first.reduce(first, values[~self._disjoint]))
-        result[self._disjoint] = self._first.back_substitute(first, rest)
-        result[~self._disjoint] = rest
+
+def _eliminate(matrix: Matrix, disjoint: Sequence[np.ndarray]) -> tuple[Solve, float]:
+    """Do as :func:`_factor`, beginning with some masks of columns whose blocks are diagonal."""
+    if not disjoint:
+        return _factor(matrix)
+    mask, matrix = disjoint[0], matrix.tocsr()
+    pivots, rest = matrix.diagonal()[mask], matrix[~mask]
+    first = Elimination(diagonal_solver(pivots), rest[:, mask].T, rest[:, ~mask])
+    solve_rest, log_determinant = _eliminate(first.complement, [m[~mask] for m in disjoint[1:]])
+
+    def solve(values: np.ndarray) -> np.ndarray:
+        result = np.empty_like(values)
+        result[~mask] = others = solve_rest(first.reduce(values[mask], values[~mask]))
+        result[mask] = first.back_substitute(values[mask], others)
         return result
+
+    return solve, np.log(pivots).sum() + log_determinant
 
 
 class Equations:

@@ -9,12 +9,14 @@ import numpy as np
 
 from pymc_epgig.data import Problem
 from pymc_epgig.data.collinearity import needed_contrasts, unpenalize
+from pymc_epgig.data.terms.random_effects import pair_names
 from pymc_epgig.data.unpenalized import Separation, orthonormal_basis, separation
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import dense
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.confounding import EFFECT, Confounding
 from pymc_epgig.model.draws import DERIVED
+from pymc_epgig.model.random_effects import RandomDesign
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior, default, normal
 from pymc_epgig.priors.default import Prior
 
@@ -96,7 +98,7 @@ class Description:
 
     @property
     def several(self) -> bool:
-        """Whether there are blocks or random intercepts, and so several scales."""
+        """Whether there are blocks or random effects, and so several scales."""
         return bool(self.blocks or self.problem.schema.random)
 
     @cached_property
@@ -125,9 +127,22 @@ class Description:
         if random:
             levels = sum(grouping.count for grouping in random)
             shapes |= {"random_sd": (len(random),), "random_effect": (levels, *family.axes)}
+        if pairs := len(pair_names(random)):
+            shapes |= {"random_corr": (pairs,)}
+            shapes |= {"random_scale": (len(random),), "random_partial": (pairs,)}
         if self.confounding:
             shapes[EFFECT] = (len(self.confounding), *family.axes)
         return shapes | dict.fromkeys(DERIVED, ())
+
+    @property
+    def derived(self) -> tuple[str, ...]:
+        """The parts of a row of draws that follow from the others."""
+        return (*DERIVED, "random_sd", "random_corr") if "random_corr" in self.shapes else DERIVED
+
+    @cached_property
+    def random(self) -> RandomDesign:
+        """The design of any random effects."""
+        return RandomDesign.of(self.problem.schema.random, self.problem.response)
 
     @property
     def usual_noise(self) -> float:

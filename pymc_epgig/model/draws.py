@@ -9,6 +9,7 @@ from scipy import sparse
 from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.model.random_effects import values_of
 
 #: What the fit implies.
 DERIVED = ("r2", "n_effects")
@@ -51,22 +52,22 @@ def linear_predictor(X: Matrix, coef: np.ndarray, intercept: np.ndarray) -> np.n
 
 def row_predictor(
     X: Matrix,
-    levels: np.ndarray,
+    response: Response,
     coef: np.ndarray,
     intercept: np.ndarray,
     effects: np.ndarray | None,
 ) -> np.ndarray:
-    """Return the predictor with random intercepts but no offset: (chain, draw, *classes, row).
+    """Return the predictor with random effects but no offset: (chain, draw, *classes, row).
 
-    ``levels`` is shaped (grouping, row), and holds positions along the last axis of ``effects``,
-    which is shaped (chain, draw, *classes, level).
+    ``response.levels`` holds positions along the last axis of ``effects``, which is shaped
+    (chain, draw, *classes, level).
     """
     predictor = linear_predictor(X, coef, intercept)
-    for codes in levels:
+    for codes, values in zip(response.levels, values_of(response), strict=True):
         if effects is None:
             raise ValueError("This needs 'random_effect', which idata.posterior no longer holds.")
         for total, draws in zip(predictor, effects, strict=True):
-            total += draws[..., codes]
+            total += draws[..., codes] * values
     return predictor
 
 

@@ -4,6 +4,7 @@ import numpy as np
 from scipy.linalg import qr
 
 from pymc_epgig.data import Problem
+from pymc_epgig.data.terms.random_effects import correlated
 from pymc_epgig.linalg.matrices import dense
 
 #: The priors outweigh so many repeats of rows that are fitted exactly.
@@ -14,12 +15,21 @@ _MOST_ENTRIES = 2**24
 
 def require_repeats(problem: Problem) -> None:
     """Refuse a grouping that could not be told from the noise."""
-    rows = problem.weights > 0
-    for grouping, codes in zip(problem.schema.random, problem.response.levels, strict=False):
-        if problem.family.scaled and np.bincount(codes[rows]).max() == 1:
+    rows, groupings = problem.weights > 0, problem.schema.random
+    for span in correlated(groupings) if problem.family.scaled else ():
+        name, most = (
+            groupings[span.start].name,
+            np.bincount(problem.response.levels[span.start, rows]).max(),
+        )
+        if most == 1:
             raise ValueError(
-                f"random has {grouping.name!r}, with one row for each level, so its intercepts "
-                "cannot be told from the noise. Leave it out."
+                f"random has {name!r}, with one row for each level, so its intercepts cannot be "
+                "told from the noise. Leave it out."
+            )
+        if most <= len(groupings[span]):
+            raise ValueError(
+                f"random gives each level of {name!r} {len(groupings[span])} effects, but none has "
+                f"over {most} rows, so they cannot be told from the noise. Name fewer slopes."
             )
 
 

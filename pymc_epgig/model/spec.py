@@ -208,6 +208,9 @@ class ModelSpec:
         if self.schema.random:
             levels = data["row_level"].transpose(..., "observation").to_numpy()
             response = response._replace(levels=levels.astype(np.int64, order="C"))
+        if any(grouping.slope is not None for grouping in self.schema.random):
+            slopes = data["row_value"].transpose(..., "observation").to_numpy()
+            response = response._replace(level_values=slopes.astype(np.float64, order="C"))
         if "X" in data:
             return data["X"].to_numpy().astype(np.float64, copy=False), response
         values, rows, columns = (data[f"X_{k}"].to_numpy() for k in ("values", "rows", "columns"))

@@ -13,9 +13,11 @@ import pandas as pd
 import xarray as xr
 
 from pymc_epgig.data.input.tables import listing
+from pymc_epgig.data.terms.random_effects import pair_names
 from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.draws import linear_predictor, row_predictor
+from pymc_epgig.model.random_effects import root_of
 from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.layout import (
     PROJECTED,
@@ -77,11 +79,13 @@ class Draws:
     stop : threading.Event, optional
         Once it is set, long work on these draws ends. Ctrl-C reaches only the main thread.
     spreads : ndarray of shape (chain, draw, grouping), optional
-        The sd of each grouping's random intercepts.
+        The sd of each grouping's random intercepts, and of each of its slopes.
     effects : ndarray of shape (chain, draw, *classes, level), optional
-        The intercepts themselves, which a result without its data may lack.
+        The effects themselves, which a result without its data may lack.
     levels : tuple of str
         Their labels. A refit has none.
+    correlations : ndarray of shape (chain, draw, pair), optional
+        Those of each grouping's effects, if there are slopes.
     """
 
     spec: ModelSpec
@@ -93,6 +97,7 @@ class Draws:
     spreads: np.ndarray | None = None
     effects: np.ndarray | None = None
     levels: tuple[str, ...] = ()
+    correlations: np.ndarray | None = None
 
     @classmethod
     def read(cls, idata: Any) -> Self:
@@ -165,6 +170,13 @@ class Draws:
         noise = self.family.latent_sd(self.parameters) / self.spec.response_sd
         return np.broadcast_to(noise, self.shape)
 
+    @property
+    def random_root(self) -> np.ndarray:
+        """A root of the random effects' covariance, shaped (chain, draw, grouping, grouping)."""
+        assert self.spreads is not None
+        correlations = np.empty(0) if self.correlations is None else self.correlations
+        return root_of(self.spreads, correlations, self.spec.schema.random)
+
     def to_dataset(self) -> xr.Dataset:
         """Return copies of the variables, laid out as a sampler does, but with no draws' labels."""
         classes, own = ("class",) * len(self.family.axes), self.family.named(self.parameters)
@@ -175,11 +187,14 @@ class Draws:
             variables[p.name] = (p.dim,) if p.dim else (), own[p.name]
         if self.spreads is not None:
             variables["random_sd"] = ("grouping",), self.spreads
+        if self.correlations is not None:
+            variables["random_corr"] = ("pair",), self.correlations
         if self.effects is not None:
             variables["random_effect"] = ("level", *classes), np.moveaxis(self.effects, -1, 2)
         data = xr.Dataset({k: ((*SAMPLE_DIMS, *d), v.copy()) for k, (d, v) in variables.items()})
         labels = self.spec.labels | {"feature": self.names.astype(str), "level": [*self.levels]}
         labels["grouping"] = [grouping.name for grouping in self.spec.schema.random]
+        labels["pair"] = pair_names(self.spec.schema.random)
         return data.assign_coords({dim: labels[dim] for dim in labels if dim in data.dims})
 
     def checkpoint(self) -> None:
@@ -193,7 +208,7 @@ class Draws:
 
     def at(self, rows: Rows) -> np.ndarray:
         """Return the predictor of some rows, less any offset: (chain, draw, *classes, row)."""
-        return row_predictor(rows.X, rows.response.levels, self.coef, self.intercept, self.effects)
+        return row_predictor(rows.X, rows.response, self.coef, self.intercept, self.effects)
 
     def curvature(self, rows: Rows) -> float:
         """Return that of the rows' log likelihood in a shift of one predictor, on average."""
@@ -212,7 +227,8 @@ class Draws:
         return self._map(lambda values: values[kept][None])
 
     def _map(self, change: Callable[[np.ndarray], np.ndarray]) -> Self:
-        arrays = {k: getattr(self, k) for k in ("coef", "intercept", "spreads", "effects")}
+        names = "coef", "intercept", "spreads", "effects", "correlations"
+        arrays = {name: getattr(self, name) for name in names}
         changed: Any = {k: change(values) for k, values in arrays.items() if values is not None}
         return replace(self, parameters=tuple(map(change, self.parameters)), **changed)
 
@@ -227,11 +243,14 @@ class Draws:
 
 
 def _read_random(spec: ModelSpec, posterior: Any, classes: tuple[str, ...]) -> dict[str, Any]:
-    """Return the fields of :class:`Draws` for any random intercepts."""
+    """Return the fields of :class:`Draws` for any random effects."""
     if not (groupings := spec.schema.random):
         return {}
     fields: dict[str, Any] = {"spreads": read_variable(posterior, "random_sd", "grouping")}
     require_labels(posterior, "grouping", [grouping.name for grouping in groupings])
+    if pairs := pair_names(groupings):
+        fields["correlations"] = read_variable(posterior, "random_corr", "pair")
+        require_labels(posterior, "pair", pairs)
     if "random_effect" in posterior.data_vars:
         fields["effects"] = _read_whole(spec, posterior, "random_effect", *classes, "level")
         fields["levels"] = tuple(posterior["level"].to_numpy().tolist())

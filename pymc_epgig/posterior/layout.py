@@ -13,6 +13,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_epgig.data.input.tables import listing
+from pymc_epgig.data.terms.random_effects import pair_names
 from pymc_epgig.model.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
 from pymc_epgig.model.spec import REDUCED, REDUCED_ROW, VARIABLE, ModelSpec
 
@@ -148,6 +149,7 @@ def _orders(idata: xr.DataTree, spec: ModelSpec) -> dict[str, Any]:
         "block": schema.block_names,
         "adaptive_block": schema.block_names,
         "grouping": groupings,
+        "pair": pair_names(schema.random),
     }
     if schema.grouped:
         orders["group"] = schema.group_names

@@ -1,4 +1,4 @@
-"""Grouping columns after the fit: the levels of new rows, and their random intercepts."""
+"""Grouping columns after the fit: the levels of new rows, and their random effects."""
 
 import warnings
 from dataclasses import replace
@@ -11,32 +11,38 @@ from pymc_epgig.data import Schema
 from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.reading import read_table
 from pymc_epgig.data.input.tables import listing, plain
-from pymc_epgig.data.terms.random_effects import level_codes
+from pymc_epgig.data.terms.random_effects import Grouping, level_codes, level_values
 from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.model.random_effects import mix_effects
 from pymc_epgig.posterior.draws import Draws
 
 
 def grouping_columns(schema: Schema) -> list[int]:
-    """Return the positions of the columns that label the rows."""
-    return list(dict.fromkeys(j for grouping in schema.random for j in grouping.columns))
+    """Return the positions of the columns that label the rows, and then of those with slopes."""
+    columns = [j for grouping in schema.random for j in grouping.columns]
+    slopes = [grouping.slope for grouping in schema.random if grouping.slope is not None]
+    return list(dict.fromkeys(columns + slopes))
 
 
-def read_levels(draws: Draws, X: Any) -> np.ndarray:
-    """Return the codes of new rows' levels, shaped (grouping, row). New ones follow the known."""
+def read_levels(draws: Draws, X: Any) -> tuple[np.ndarray, np.ndarray]:
+    """Return the ``levels`` and the ``level_values`` of new rows. New levels follow the known."""
     schema = draws.spec.schema
     groupings, used = schema.random, grouping_columns(schema)
     if not groupings:
-        return np.empty((0, 0), dtype=np.int64)
+        return np.empty((0, 0), dtype=np.int64), np.empty((0, 0))
+    factors = {factor.column for factor in schema.factors}
     advice = "Each row needs its level. Any label that the fit has not seen makes a new one."
     if schema.columns and (columns := column_names(X)) is not None:
         names, given = [schema.columns[j] for j in used], set(map(plain, columns))
         if lacking := [name for name in names if name not in given]:
-            raise ValueError(f"X_new lacks the grouping column {listing(lacking)}. {advice}")
-        table = read_table(X, "X_new", names, known=range(len(names)))
-        groupings = tuple(replace(g, columns=tuple(map(used.index, g.columns))) for g in groupings)
+            if all(g.slope != schema.columns.index(lacking[0]) for g in groupings):
+                raise ValueError(f"X_new lacks the grouping column {listing(lacking)}. {advice}")
+            raise ValueError(f"X_new lacks {listing(lacking)}, which the random slopes need.")
+        labelled = [k for k, j in enumerate(used) if j in factors]
+        table = read_table(X, "X_new", names, known=labelled)
+        groupings = tuple(_among(grouping, used) for grouping in groupings)
     else:
-        factors, missing = {f.column for f in schema.factors}, "fill" if schema.fills else None
-        table = read_table(X, "X_new", missing=missing, known=factors)
+        table = read_table(X, "X_new", missing="fill" if schema.fills else None, known=factors)
         if table.shape[1] != schema.n_columns:
             raise ValueError(
                 f"X_new has {table.shape[1]} columns, but the model has {schema.n_columns}, with "
@@ -48,7 +54,13 @@ def read_levels(draws: Draws, X: Any) -> np.ndarray:
             "level is predicted as a new one. without_data keeps them if keep_levels=True.",
             stacklevel=3,
         )
-    return level_codes(groupings, draws.levels, table)
+    return level_codes(groupings, draws.levels, table), level_values(groupings, table)
+
+
+def _among(grouping: Grouping, used: list[int]) -> Grouping:
+    """Return a grouping as it is in a table of only some of the columns."""
+    slope = None if grouping.slope is None else used.index(grouping.slope)
+    return replace(grouping, columns=tuple(map(used.index, grouping.columns)), slope=slope)
 
 
 def warn_of_absent_levels(draws: Draws, X: Any) -> None:
@@ -87,8 +99,11 @@ def predict_levels(
         return draws, codes
     used, first, inverse = np.unique(codes, return_index=True, return_inverse=True)
     new, basis = used >= len(draws.levels), draws.family.basis
-    spreads = draws.spreads[..., None, first[new] // codes.shape[1]]
-    effects = basis @ (spreads * rng.standard_normal((*draws.shape, basis.shape[1], new.sum())))
+    # The new levels are numbered in the same order for an intercept and for each of its slopes.
+    counts = np.bincount(first[new] // codes.shape[1], minlength=len(codes)).tolist()
+    unseen = [replace(g, count=k) for g, k in zip(draws.spec.schema.random, counts, strict=True)]
+    noise = rng.standard_normal((*draws.shape, basis.shape[1], new.sum()))
+    effects = basis @ mix_effects(draws.random_root[:, :, None], noise, unseen)
     effects = effects.reshape(*draws.intercept.shape, new.sum())
     if draws.effects is not None:
         effects = np.concatenate([draws.effects[..., used[~new]], effects], axis=-1)

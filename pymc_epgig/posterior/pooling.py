@@ -1,8 +1,8 @@
-"""What random intercepts take of the columns' information, and of what a submodel leaves out.
+"""What random effects take of the columns' information, and of what a submodel leaves out.
 
-With the intercepts integrated out, rows scaled to noise of variance 1 have the covariance
-V = I + AA', where A holds the levels' indicators times their sds. That is exact for a Gaussian
-model with known sds. Other families are taken to second order, at their mean curvature.
+With the effects integrated out, rows scaled to noise of variance 1 have the covariance
+V = I + AA', where A is Z times a root of the effects' covariance. That is exact for a Gaussian
+model in which it is known. Other families are taken to second order, at their mean curvature.
 """
 
 from dataclasses import dataclass, replace
@@ -12,15 +12,16 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig._runtime.memory import require_memory
-from pymc_epgig.data.terms.random_effects import grouping_of, indicators
+from pymc_epgig.data.terms.random_effects import correlated
 from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.linalg.mixed import Elimination, diagonal_solver
+from pymc_epgig.model.random_effects import RandomDesign, mix_effects, root_of, sds_and_correlations
 from pymc_epgig.posterior.draws import Draws, Rows
 
 
 @dataclass(frozen=True, eq=False)
 class Pooling:
-    """Factors of V. The grouping with the most levels has orthogonal columns, and so needs none.
+    """Factors of V. The grouping with the most levels gets orthogonal columns, and so needs none.
 
     Attributes
     ----------
@@ -43,13 +44,18 @@ class Pooling:
 
     @classmethod
     def of(cls, draws: Draws, rows: Rows) -> Self:
-        """Take the sds at their posterior medians."""
-        assert draws.spreads is not None
-        owner, counts = grouping_of(draws.spec.schema.random), rows.response.counts
-        root = np.sqrt(draws.curvature(rows) * counts / counts.sum())
-        A = sparse.diags_array(root) @ indicators(rows.response.levels, len(owner))
-        A = sparse.csc_array(A @ sparse.diags_array(np.median(draws.spreads, axis=(0, 1))[owner]))
-        largest = owner == np.bincount(owner).argmax()
+        """Take the standardised sds and correlations at their posterior medians and means."""
+        random, counts = (
+            RandomDesign.of(draws.spec.schema.random, rows.response),
+            rows.response.counts,
+        )
+        groupings, owner = random.groupings, random.owner
+        sds, correlations = sds_and_correlations(random.from_user @ draws.random_root, groupings)
+        root = root_of(np.median(sds, axis=(0, 1)), correlations.mean(axis=(0, 1)), groupings)
+        values = root.T @ random.values * np.sqrt(draws.curvature(rows) * counts / counts.sum())
+        A = random.matrix(random.orthogonal(values))
+        span = max(correlated(groupings), key=lambda span: np.bincount(owner)[span].sum())
+        largest = (span.start <= owner) & (owner < span.stop)
         main, rest = A[:, largest], A[:, ~largest]
         require_memory(
             32 * rest.shape[1] ** 2 + 32 * len(owner) * rows.X.shape[1],
@@ -77,7 +83,7 @@ class Pooling:
     def beyond(self, Z: Matrix, basis: np.ndarray) -> np.ndarray:
         """Return the same as :meth:`explained`, for what some orthonormal columns leave of Z.
 
-        Those have flat priors, so they adjust to the intercepts.
+        Those have flat priors, so they adjust to the random effects.
         """
         fixed = self.explained(basis)
         left = self.explained(Z) - fixed @ (basis.T @ Z)
@@ -97,7 +103,7 @@ def integrate_levels(draws: Draws, rows: Rows) -> Rows:
     rows = rows.weighted(rows.response.weights * (rows.response.counts > 0))
     X, response = rows
     require_memory(
-        40 * X.shape[0] * X.shape[1], "Projecting with random intercepts", "Screen the columns."
+        40 * X.shape[0] * X.shape[1], "Projecting with random effects", "Screen the columns."
     )
     pooling, shares = Pooling.of(draws, rows), response.counts / response.counts.sum()
     root, center = np.sqrt(shares)[:, None], shares @ X
@@ -108,58 +114,75 @@ def integrate_levels(draws: Draws, rows: Rows) -> Rows:
     mean = draws.averaged()
     lost = (mean.at(rows) - mean.predictor(white))[0, 0]
     offset = response.offsets + lost - (lost @ shares)[..., None]
-    return Rows(white, response._replace(offset=offset.ravel(), levels=response.levels[:0]))
+    response = response._replace(levels=response.levels[:0], level_values=response.level_values[:0])
+    return Rows(white, response._replace(offset=offset.ravel()))
 
 
 def restore_levels(full: Draws, submodel: Draws, rows: Rows) -> Draws:
-    """Share out what a submodel misses of each draw's fit, between its intercepts and its noise.
+    """Share out what a submodel misses of each draw's fit, between its random effects and noise.
 
     An analysis of variance says how much of it lies between the levels of each grouping, from the
-    coarsest down. That joins the grouping's variance, and each level gains its own part.
+    coarsest down, and then along their standardised slopes. That joins the effect's variance, and
+    each level gains its own part.
     """
     if full.effects is None or full.spreads is None:
         return submodel
-    groupings, counts = full.spec.schema.random, rows.response.counts
-    owner, weights = grouping_of(groupings), counts * (np.count_nonzero(counts) / counts.sum())
-    Z, columns = indicators(rows.response.levels, len(owner)), rows.X[:, submodel.features]
-    sizes, n, width = weights @ Z, weights.sum(), full.family.basis.shape[1]
+    random, counts = RandomDesign.of(full.spec.schema.random, rows.response), rows.response.counts
+    groupings, owner = random.groupings, random.owner
+    weights = counts * (np.count_nonzero(counts) / counts.sum())
+    Z, columns = random.matrix(), rows.X[:, submodel.features]
+    sizes, n, width = weights @ Z.power(2), weights.sum(), full.family.basis.shape[1]
     parts = []
     for whole, part in zip(*(d.batches(len(counts)) for d in (full, submodel)), strict=True):
         assert whole.effects is not None
-        assert whole.spreads is not None
         missed = whole.predictor(rows.X) - part.predictor(columns)
         missed = missed.reshape(whole.size, -1, len(counts))
         missed -= (missed @ weights / n)[..., None]
-        effects = whole.effects.reshape(whole.size, -1, len(owner)).copy()
-        variances, noise = whole.spreads[0] ** 2, (missed**2 @ weights).sum(axis=1) / (n * width)
+        effects = mix_effects(
+            random.from_user, whole.effects.reshape(whole.size, -1, len(owner)), groupings
+        )
+        root = random.from_user @ whole.random_root[0]
+        noise = (missed**2 @ weights).sum(axis=1) / (n * width)
         for k in np.argsort([grouping.count for grouping in groupings], kind="stable"):
             seen = (owner == k) & (sizes > 0)
-            shift, added = _between(missed, Z[:, seen], weights, width)
+            shift, added = _between(missed, Z[:, seen], weights, width, groupings[k].slope is None)
             missed -= (shift.reshape(-1, seen.sum()) @ Z[:, seen].T).reshape(missed.shape)
             effects[..., seen] += shift
             added = np.minimum(added, noise)
             # A level with no rows is a draw from the population, which is now wider.
-            widening = np.sqrt(1 + added / variances[:, k])
+            widening = np.sqrt(1 + added / np.square(root[:, k]).sum(axis=1))
             effects[..., (owner == k) & ~seen] *= widening[:, None, None]
-            variances[:, k], noise = variances[:, k] + added, noise - added
-        parts.append((effects, np.sqrt(variances), noise))
-    effects, spreads, noise = (np.concatenate(part) for part in zip(*parts, strict=True))
+            root[:, k], noise = root[:, k] * widening[:, None], noise - added
+        parts.append(
+            (mix_effects(random.to_user, effects, groupings), random.to_user @ root, noise)
+        )
+    effects, root, noise = (np.concatenate(part) for part in zip(*parts, strict=True))
     own = submodel.parameters
     if full.family.scaled:
         own = np.sqrt(full.parameters[0] ** 2 + noise.reshape(full.shape)), *own[1:]
-    effects, spreads = effects.reshape(full.effects.shape), spreads.reshape(full.spreads.shape)
-    return replace(submodel, parameters=own, effects=effects, spreads=spreads)
+    sds, correlations = sds_and_correlations(root.reshape(*full.shape, *root.shape[1:]), groupings)
+    return replace(
+        submodel,
+        parameters=own,
+        effects=effects.reshape(full.effects.shape),
+        spreads=sds,
+        correlations=None if full.correlations is None else correlations,
+    )
 
 
 def _between(
-    values: np.ndarray, Z: sparse.csc_array, weights: np.ndarray, width: int
+    values: np.ndarray, Z: sparse.csc_array, weights: np.ndarray, width: int, centred: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Return the levels' shrunk means of values (draw, class, row), and their true variance."""
-    sizes, n, count = weights @ Z, weights.sum(), Z.shape[1]
+    """Return the levels' shrunk effects on values (draw, class, row), and their true variance.
+
+    If the effects are ``centred``, as intercepts are, their mean has been taken from the values.
+    """
+    sizes, n, count = weights @ Z.power(2), weights.sum(), Z.shape[1]
     sums = ((values * weights).reshape(-1, len(weights)) @ Z).reshape(*values.shape[:2], count)
     between = (sums**2 / sizes).sum(axis=(1, 2)) / width
     within = ((values**2 @ weights).sum(axis=1) / width - between).clip(0) / max(n - count, 1)
-    variance = (between - (count - 1) * within).clip(0) / max(n - sizes @ sizes / n, 1)
+    left = 1 - centred * (sizes @ sizes) / n**2
+    variance = (between - (count - centred) * within).clip(0) / max(n * left, 1)
     shrinkage = variance[:, None] / (variance[:, None] * sizes + within[:, None] + 1e-300)
     # The mean squares are of the levels at hand, so a column that is constant in them has its own.
-    return sums * shrinkage[:, None], variance * (1 - sizes @ sizes / n**2)
+    return sums * shrinkage[:, None], variance * left

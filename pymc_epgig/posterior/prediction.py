@@ -41,7 +41,7 @@ def predict(
     X_new : array-like, sparse matrix or data frame
         Rows in the units of the fit. A data frame's columns are matched by name, and those that
         the model does not use are ignored. A value far outside the training range draws a warning.
-        It needs any grouping columns. A known level gets its own random intercept, and a new one
+        It needs any grouping columns. A known level gets its own random effects, and a new one
         a draw from the population, which all its rows share. With ``missing="fill"``, a missing
         number is drawn given the rest of its row, which widens that row's intervals.
     offset : float or array-like of shape (n,), optional
@@ -70,7 +70,7 @@ def predict(
         which a multinomial ``linear`` has too. A Cox ``mean`` is the hazard ratio to the mean
         training row, and ``survival``, over ``time``, takes the place of ``y``.
 
-        With random intercepts, the coordinate ``new_level`` marks the rows that have a new one.
+        With random effects, the coordinate ``new_level`` marks the rows that have a new one.
 
     Examples
     --------
@@ -83,7 +83,7 @@ def predict(
     (2, 42)
     """
     draws, rng = Draws.read(idata), make_rng(random_seed, "random_seed")
-    levels = read_levels(draws, X_new)
+    levels, level_values = read_levels(draws, X_new)
     inputs = draws.spec.schema.read_inputs(X_new, draws.features)
     family, X = draws.family, draws.spec.schema.design_of(inputs, draws.features)
     warn_of_absent_levels(draws, X_new)
@@ -110,7 +110,7 @@ def predict(
         "Predict fewer rows at a time, or thin the draws: idata.isel(draw=slice(0, None, 10)).",
     )
     draws, levels = predict_levels(draws, levels, rng)
-    linear = draws.at(Rows(X, response._replace(levels=levels)))
+    linear = draws.at(Rows(X, response._replace(levels=levels, level_values=level_values)))
     add_doubt(linear, draws, inputs, rng)
     linear += response.offsets
     if offset is not None:

@@ -24,6 +24,7 @@ _DIMENSIONS = {
     "block",
     "adaptive_block",
     "grouping",
+    "pair",
     PART,
     DIMENSION,
 }
@@ -46,7 +47,7 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     idata : xarray.DataTree
         A posterior of a model made by :func:`build_model`. It is not changed.
     keep_levels : bool
-        Whether to keep ``random_effect``: the label and the intercept of each level, which may be
+        Whether to keep ``random_effect``: the label and the effects of each level, which may be
         a person. Without them :func:`predict` takes every level for a new one.
 
     Examples

@@ -8,6 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from pymc_epgig.gibbs.convergence import diagnose
+from pymc_epgig.model.random_effects import RandomDesign, mix_effects
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
 from pymc_epgig.posterior.importance import interval, moments
 from pymc_epgig.posterior.layout import PROJECTED, require_labels
@@ -44,6 +45,7 @@ def variance_shares(draws: Draws, rows: Rows) -> xr.DataArray:
     """
     (names, codes), (X, response) = feature_parts(draws), rows
     weights, results = response.counts / response.counts.sum(), []
+    random = RandomDesign.of(draws.spec.schema.random, response)
     for batch in draws.batches(sum(X.shape)):
         # Without the intercept, its rounding cannot swamp a tiny fit.
         fit = replace(batch, intercept=np.zeros_like(batch.intercept)).at(rows)
@@ -51,8 +53,12 @@ def variance_shares(draws: Draws, rows: Rows) -> xr.DataArray:
         each = batch.coef.reshape(len(fit), len(codes)) * (fit @ X)
         parts = [each[:, codes == k].sum(axis=1) for k in range(len(names))]
         if batch.effects is not None:
-            effects = batch.effects.reshape(len(fit), -1)
-            parts += [np.vecdot(effects[:, levels], fit) for levels in response.levels]
+            # An intercept's part is that at the mean of the slopes' columns.
+            effects = mix_effects(
+                random.from_user, batch.effects.reshape(len(fit), -1), random.groupings
+            )
+            entries = zip(random.codes, random.values, strict=True)
+            parts += [np.vecdot(effects[:, levels], fit * values) for levels, values in entries]
         results.append(np.reshape(parts, (len(parts), batch.size, -1)).sum(axis=-1).T)
     products = np.concatenate(results).reshape(*draws.shape, -1)
     total = products.sum(axis=-1, keepdims=True)

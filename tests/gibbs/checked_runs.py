@@ -19,7 +19,6 @@ from pymc_epgig.families import FAMILIES
 from pymc_epgig.gibbs import design
 from pymc_epgig.gibbs.blocked import BlockedChain
 from pymc_epgig.gibbs.driver import run_chains
-from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.block_priors import BlockPrior
@@ -100,17 +99,23 @@ def surrogate():
             assert bool(target.design.pseudo_precision) == held_sparse
 
 
+SLOPES = {69: [0], 70: []}
+
+
 def blocked():
     for held_sparse in False, True:
         for family in FAMILIES:
             X, y = simulate(family, 90)
             X = np.column_stack([X, np.arange(90) % 7, np.arange(90) % 4])
-            with layout(held_sparse) as hold, reaching(Arrow, "marginal"):
-                target = target_of(hold(X), y, family, blocks={"a": range(9)}, random=[69, 70])
+            with layout(held_sparse) as hold:
+                target = target_of(hold(X), y, family, blocks={"a": range(9)}, random=SLOPES)
                 chains = advanced(target)
-            assert isinstance(chains, BlockedChain) and len(chains.chains) == 4
-    with reaching(Levels, "walk"):
-        advanced(target_of(X, np.arange(90) % 5, "poisson", random=[69]))
+            assert isinstance(chains, BlockedChain) and len(chains.chains) == 2
+            assert all(block.levels for block in target.blocks)
+    with mock.patch("pymc_epgig.gibbs.clusters.MOST_TIED", 1):
+        target = target_of(X, np.arange(90) % 5, "poisson", random=SLOPES)
+        advanced(target)
+    assert len(target.blocks[0].levels.bounds) == 3
 
 
 def gibbs():

@@ -5,7 +5,6 @@ The prior is drawn with NumPy and SciPy alone, in the user's units.
 
 import math
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -15,7 +14,6 @@ from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.families import Response, get_family
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.moves.levels import Levels
 from pymc_epgig.gibbs.starts import start_at
 from pymc_epgig.gibbs.state import Position, Scales, log_hyperprior
 from pymc_epgig.gibbs.target import Target
@@ -51,6 +49,13 @@ def draw_prior(rng, target):
     return Position(coef, Scales(sigma, s, np.zeros(2)), np.empty(0))
 
 
+def with_outcome(block, y):
+    full = block.full._replace(response=block.full.response._replace(y=y))
+    if full.quadratic:
+        return replace(block, full=full, levels=block.levels._replace(base=y))
+    return replace(block, full=full)
+
+
 @pytest.mark.parametrize(
     ("family", "layout"),
     [
@@ -66,7 +71,8 @@ def test_a_transition_of_every_term(family, layout, monkeypatch):
     )
     rng, target = np.random.default_rng(1), example(family, layout)
     model, blocks, family = target.model, target.blocks, target.model.family
-    assert blocks[2].joint and blocks[0].design.gram.size == 16 * family.quadratic
+    assert 0 in blocks[0].levels.joint
+    assert blocks[0].design.gram.size == 16 * family.quadratic
     X = sparse.csr_array(target.columns.matrix()).toarray() - target.columns.shift
     A = np.column_stack([X, np.ones(N), np.eye(7)[model.response.levels].sum(axis=0)])
 
@@ -85,9 +91,7 @@ def test_a_transition_of_every_term(family, layout, monkeypatch):
         position = draw_prior(rng, target)
         sigma, s, _ = position.scales
         y = family.random(rng, [sigma], predictor(position.coef)).astype(float)
-        given = tuple(
-            replace(m, full=m.full._replace(response=m.full.response._replace(y=y))) for m in blocks
-        )
+        given = tuple(with_outcome(block, y) for block in blocks)
         sampler.place(given, position)
         sampler.advance(given, row, 2)
         parts = split_row(row[0], target.position_shapes)
@@ -124,20 +128,3 @@ def test_sigma_answers_to_the_priors_of_the_other_terms_scales():
         return stats.hypsecant.logpdf(np.log(0.3 / sigma)) + stats.fisk.logpdf(2, 2, scale=sigma)
 
     assert gain(0.4) - gain(1.7) == pytest.approx(expected(0.4) - expected(1.7))
-
-
-def test_the_levels_walk_keeps_each_levels_posterior():
-    """Many levels with the same counts start at exact draws, from a grid, and must stay so."""
-    rng, count, counts, eta = np.random.default_rng(0), 20_000, np.array([0, 3, 4]), 0.6
-    grid = np.linspace(-5, 4, 4001)
-    density = stats.poisson.pmf(counts[:, None], np.exp(grid)).prod(axis=0)
-    cdf = np.cumsum(density * stats.norm.pdf(grid, 0, eta**0.5))
-    cdf /= cdf[-1]
-    Z = sparse.kron(sparse.eye_array(count), np.ones((len(counts), 1)), format="csc")
-    family, response = get_family("poisson"), Response.of(np.tile(counts, count))
-    design = design_module.make_design(Z, np.zeros(count), response, family, 1.0, levels=count)
-    start = np.append(np.interp(rng.random(count), cdf, grid), 0.0)
-    state = SimpleNamespace(coef=start.copy(), eta=np.full(count, eta), parameters=np.empty(0))
-    Levels(design).walk(rng, design, family, state, np.full(count + 1, 7.0))
-    assert np.mean(state.coef != start) > 0.8
-    assert stats.kstest(np.interp(state.coef[:-1], grid, cdf), "uniform").pvalue > 0.01

@@ -5,6 +5,7 @@ a column of a root of its covariance. So these tests have no Monte Carlo error.
 """
 
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -15,7 +16,6 @@ from pymc_epgig.families import Response, get_family
 from pymc_epgig.families.multinomial import Multinomial
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.moves import marginal as gaussian
-from pymc_epgig.gibbs.moves.levels import Arrow, Levels
 
 LEVELS, OTHERS = 4, 3
 
@@ -39,16 +39,17 @@ def moments(draw):
     return mean, root.T @ root
 
 
-def example(n, classes, levels):
+def example(n, classes, held_sparse):
     """Return a design that starts with indicators, its dense matrix, a state and prior sds."""
     rng = np.random.default_rng(0)
     X = np.column_stack([np.eye(LEVELS)[np.arange(n) % LEVELS], rng.normal(1, 1, (n, OTHERS))])
     family = Multinomial(3) if classes else get_family("poisson")
     response = Response.of(np.arange(n) % 3, offset=np.zeros((*family.axes, n)))
-    held = sparse.csc_array(X) if levels else X.copy()
-    design = make_design(held, np.zeros(X.shape[1]), response, family, 2.0, levels=levels)
+    held = sparse.csc_array(X) if held_sparse else X.copy()
+    with mock.patch("pymc_epgig.gibbs.design.dense_limit", return_value=0 if held_sparse else 1e9):
+        design = make_design(held, np.zeros(X.shape[1]), response, family, 2.0)
     dense = np.column_stack([X, np.ones(n)])
-    if levels:
+    if held_sparse:
         # The prior of a sparse design's intercept is its last row.
         dense = np.vstack([dense, np.eye(len(dense.T))[-1]])
     # The rows of one contrast of classes lie together, and the columns of one feature.
@@ -75,18 +76,18 @@ def assert_is_the_posterior(draw, dense, state, sd, noise=1.0):
     ("method", "classes"),
     [
         pytest.param(method, classes, id=f"{method}|{'classes' if classes else 'one predictor'}")
-        for method in ("tall", "tall by qr", "wide", "wide by qr", "levels")
+        for method in ("tall", "tall by qr", "wide", "wide by qr")
         for classes in (False, True)
     ],
 )
 def test_a_solver_alone(method, classes, monkeypatch):
     if "qr" in method:
         monkeypatch.setattr(gaussian, "LEAST_PIVOT", 2.0)
-    kind = {"tall": gaussian.Tall, "wide": gaussian.Wide, "levels": Arrow}[method.split()[0]]
+    kind = {"tall": gaussian.Tall, "wide": gaussian.Wide}[method.split()[0]]
     n = 5 if kind is gaussian.Wide else 13
-    design, dense, state, sd = example(n, classes, LEVELS if kind is Arrow else 0)
-    choose, moving = Levels(design) if kind is Arrow else gaussian.choose_solver, len(state.mixing)
-    solver = choose(design, state, np.arange(len(sd)), sd, moving)
+    design, dense, state, sd = example(n, classes, False)
+    moving = len(state.mixing)
+    solver = gaussian.choose_solver(design, state, np.arange(len(sd)), sd, moving)
     assert isinstance(solver, kind)
 
     errors = []
@@ -105,7 +106,7 @@ def test_a_solver_alone(method, classes, monkeypatch):
 
 @pytest.mark.parametrize("classes", [False, True], ids=["one predictor", "classes"])
 def test_conjugate_gradients_have_the_same_law(classes):
-    design, dense, state, sd = example(13, classes, LEVELS)
+    design, dense, state, sd = example(13, classes, True)
 
     def draw(rng):
         gaussian.draw_by_conjugate_gradients(rng, design, state, sd)

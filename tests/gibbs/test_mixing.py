@@ -80,5 +80,5 @@ def test_the_surrogate_mixes(family, shape, floor):
 @pytest.mark.parametrize(("family", "terms", "floor"), BLOCKED, ids=str)
 def test_the_blocked_sampler_mixes(family, terms, floor):
     target = target_of(family, TALL, **terms)
-    assert len(target.blocks) == 2
+    assert len(target.blocks) == 1 + ("blocks" in terms)
     assert least_ess_per_draw(target, 600) > floor

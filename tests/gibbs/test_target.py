@@ -13,6 +13,7 @@ from pymc_epgig.hierarchy.built import gibbs_target
 from pymc_epgig.model.draws import split_row
 
 SEVERAL = {"blocks": {"first": [0, 3]}, "random": [6]}
+SLOPES = {"random": {6: [0, 1]}}
 
 
 @pytest.mark.parametrize(
@@ -22,6 +23,7 @@ SEVERAL = {"blocks": {"first": [0, 3]}, "random": [6]}
         ("gaussian", np.asarray, {}),
         ("student_t", np.asarray, SEVERAL),
         ("multinomial", sparse.csr_array, SEVERAL),
+        ("multinomial", np.asarray, SLOPES),
     ],
 )
 def test_a_position_survives_the_way_to_the_users_units(family, layout, terms, monkeypatch):
@@ -41,6 +43,7 @@ def test_a_position_survives_the_way_to_the_users_units(family, layout, terms, m
         # A draw leaves out the level of the fit, which this likelihood ignores.
         coef = target.whole.uncentred(np.append(coef[:-1], 0.0))
     s = rng.uniform(0.5, 2, shapes["s"][0] + shapes["level_sd"][0])
+    s = np.append(s, rng.uniform(-1, 1, shapes["level_partial"]))
     scales = Scales(0.7 if own.scaled else 1.0, s, rng.uniform(-2, 0, shapes["shape"]))
     row = Position(coef, scales, 1.5 * own.start()[own.scaled :]).as_row()
     assert sum(part.size for part in split_row(row, shapes).values()) == len(row)

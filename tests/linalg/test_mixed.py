@@ -15,7 +15,7 @@ def test_the_equations_agree_with_a_dense_solve(counts):
     matrix = both.T @ (both * weights[:, None]) + np.diag(ridges)
     inverse = np.linalg.inv(matrix)
 
-    levels = Levels(sparse.csc_array(Z), weights, ridges[:count], np.arange(count) < counts[0])
+    levels = Levels(sparse.csc_array(Z), weights, ridges[:count], [np.arange(count) < counts[0]])
     equations = Equations(levels, X, weights, ridges[count:])
     assert_allclose(levels.solve(np.eye(count)), np.linalg.inv(matrix[:count, :count]), atol=1e-12)
     assert_allclose(equations.log_determinant, np.linalg.slogdet(matrix)[1])

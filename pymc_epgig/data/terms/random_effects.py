@@ -1,36 +1,45 @@
-"""The columns that label groups of rows, whose levels each get a random intercept."""
+"""The columns that label groups of rows, whose levels each get a random intercept and slopes."""
 
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import combinations, pairwise
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.data.input.arguments import positions_of
 from pymc_epgig.data.input.labels import former_name_of, is_rounded, name_of, text_of
-from pymc_epgig.data.input.tables import Table
+from pymc_epgig.data.input.tables import Label, Table
 from pymc_epgig.data.input.text import loose_spelling, spelling
 from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
 
 #: A grouping with at least so many levels marks subjects: new rows will be of new ones.
 FEWEST_SUBJECTS = 10
+#: A slope's column may lie so many times its range from 0. Further out, the correlation of the
+#: slope with the intercept at 0 would round to ±1.
+FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
 class Grouping(Term):
-    """A grouping of the rows. It does not hold the labels, which may identify people.
+    """One random effect for each level of a grouping: an intercept, or the slope of a column.
 
-    It adds nothing to the design. The engines find each row's levels in ``Response.levels``.
+    A grouping's slopes follow its intercept. None of them adds to the design, or holds the labels,
+    which may identify people. The engines find each row's levels in ``Response.levels``.
 
     Attributes
     ----------
     name : str
+        Such as ``subject``, or ``day|subject`` for a slope.
     columns : tuple of int
         The columns whose values together make a level.
     count : int
         The number of levels in the training rows.
+    slope : int or None
+        The column that multiplies the effect.
+    categories : tuple
+        Those of that column, if it is categorical. The indicator of the first is what multiplies.
     """
 
     kind, learns = "grouping", False
@@ -38,6 +47,8 @@ class Grouping(Term):
     name: str
     columns: tuple[int, ...]
     count: int
+    slope: int | None = None
+    categories: tuple[Label, ...] = ()
 
     @classmethod
     def find(cls, request: Request) -> tuple[Term, ...]:
@@ -46,7 +57,7 @@ class Grouping(Term):
 
     @property
     def inputs(self) -> tuple[int, ...]:
-        """The columns."""
+        """The columns that label the rows."""
         return self.columns
 
     def features(self, name: Callable[[int], str]) -> Features:
@@ -64,41 +75,132 @@ def read_random(
     """Return the groupings that ``random`` names, all their levels' labels, and the rows' codes."""
     if random is None:
         return (), (), np.empty((0, 0), dtype=np.int64)
-    entries = (
-        list(random)
-        if isinstance(random, Iterable) and not isinstance(random, str | tuple)
-        else [random]
-    )
-    groupings: dict[str, Grouping] = {}
+    groupings: list[Grouping] = []
     labels: list[str] = []
     rows = []
-    for entry in entries:
+    for entry, slopes in _entries(random):
         keys = list(entry) if isinstance(entry, tuple | list) else [entry]
         columns = tuple(positions_of(keys, table, "random"))
-        name = ":".join(str(table.columns[j]) if table.columns else f"x{j}" for j in columns)
-        if name in groupings or not columns:
+        name = ":".join(_column_name(table, j) for j in columns)
+        if not columns or any(name == grouping.name for grouping in groupings):
             raise ValueError(f"random must name each grouping once, but has {entry!r}.")
         for j in table.labels.keys() & columns:
             table.require_distinct(j, sorted(set(table.labels[j]) - {None}, key=str))
-        rows.append(_labels_of(name, columns, table, known=()))
-        levels = sorted(set(rows[-1]), key=lambda text: (len(text), text))
+        own = _labels_of(name, columns, table, known=())
+        levels = sorted(set(own), key=lambda text: (len(text), text))
         if len(levels) < 2:
             raise ValueError(f"random has {name!r}, which is the same in every row.")
-        groupings[name], labels = Grouping(name, columns, len(levels)), labels + levels
-    return tuple(groupings.values()), tuple(labels), _code(rows, labels, table)
+        intercept = Grouping(name, columns, len(levels))
+        for grouping in intercept, *_find_slopes(intercept, slopes, own, table):
+            groupings.append(grouping)
+            labels += _relabelled(levels, intercept, grouping)
+            rows.append(_relabelled(own, intercept, grouping))
+    sloping = {grouping.slope for grouping in groupings}
+    if both := [j for grouping in groupings for j in grouping.columns if j in sloping]:
+        raise ValueError(
+            f"{table.describe(both[0])} labels rows in random, so it cannot have a slope there. "
+            "To have both, add a copy of it under another name."
+        )
+    return tuple(groupings), tuple(labels), _code(rows, labels, table)
+
+
+def _entries(random: Any) -> list[tuple[Any, list[Any]]]:
+    """Return each grouping that ``random`` names, with the columns of its slopes."""
+    if isinstance(random, Mapping):
+        return [(entry, _listed(slopes, str)) for entry, slopes in random.items()]
+    entries = _listed(random, str | tuple)
+    if any(isinstance(entry, Mapping) for entry in entries):
+        raise TypeError(
+            "random must be a list of groupings, or one mapping from each to its slopes, such as "
+            "{'subject': ['day'], 'site': []}."
+        )
+    return [(entry, []) for entry in entries]
+
+
+def _listed(given: Any, single: Any) -> list[Any]:
+    if given is None:
+        return []
+    return list(given) if isinstance(given, Iterable) and not isinstance(given, single) else [given]
+
+
+def _column_name(table: Table, j: int) -> str:
+    return str(table.columns[j]) if table.columns else f"x{j}"
+
+
+def _find_slopes(
+    intercept: Grouping, keys: list[Any], rows: list[str], table: Table
+) -> list[Grouping]:
+    """Return a grouping's slopes: a numeric column's, or one for each category but the first."""
+    slopes, columns = [], positions_of(keys, table, "random")
+    for j in columns:
+        if columns.count(j) > 1:
+            raise ValueError(f"{table.describe(j)} is twice among {intercept.name!r}'s slopes.")
+        name, categories = _column_name(table, j), table.levels(j) if j in table.labels else []
+        whole = replace(intercept, slope=j, categories=tuple(categories))
+        values = _read_slope(whole, table)
+        if len(set(zip(rows, values.tolist(), strict=True))) == intercept.count:
+            raise ValueError(
+                f"{table.describe(j)} does not vary within any level of {intercept.name!r}, so "
+                "the levels cannot have their own slopes. Leave it out of random."
+            )
+        if np.abs(values).max() / FARTHEST > np.ptp(values):
+            raise ValueError(
+                f"{table.describe(j)} is over {FARTHEST:,.0f} times its range from 0, where its "
+                "random slope meets the intercept. Subtract an origin from it, such as its start."
+            )
+        if not categories:
+            slopes.append(replace(whole, name=f"{name}|{intercept.name}"))
+        for k in range(1, len(categories)):
+            turned, label = (*categories[k:], *categories[:k]), f"{name}[{categories[k]}]"
+            slopes.append(replace(whole, name=f"{label}|{intercept.name}", categories=turned))
+    return slopes
+
+
+def _read_slope(slope: Grouping, table: Table) -> np.ndarray:
+    """Return a slope's column, or its positions among the categories. No gap in it is filled."""
+    table, j = replace(table, missing=None), slope.slope
+    assert j is not None
+    if slope.categories:
+        return table.codes(j, slope.categories)
+    table.require_numbers(j)
+    values = table.column(j)
+    for i in np.flatnonzero(~np.isfinite(values))[:1]:
+        fault = table.bad_cell(i, j, "NaN" if np.isnan(values[i]) else None)
+        raise ValueError(f"{fault} A column with a random slope needs a number in every row.")
+    return values
+
+
+def _relabelled(labels: list[str], intercept: Grouping, grouping: Grouping) -> list[str]:
+    """Turn the labels of a grouping's intercepts into those of one of its effects."""
+    prefix = grouping.name.removesuffix(intercept.name)
+    return [prefix + label for label in labels] if prefix else labels
 
 
 def level_codes(groupings: Sequence[Grouping], labels: Sequence[str], table: Table) -> np.ndarray:
-    """Return the position in ``labels`` of each row's level, shaped (grouping, row).
+    """Return the position in ``labels`` of each row's effect, shaped (grouping, row).
 
     Levels that are not among them get the numbers that follow, unless they are known ones that
     have been respelt.
     """
-    known = dict.fromkeys(labels)
-    rows = [_labels_of(g.name, g.columns, table, known) for g in groupings]
-    for grouping, own in zip(groupings, rows, strict=True):
-        _check_new_levels(grouping, own, known, table)
+    known, rows = dict.fromkeys(labels), []
+    for span in correlated(groupings):
+        intercept = groupings[span.start]
+        own = _labels_of(intercept.name, intercept.columns, table, known)
+        _check_new_levels(intercept, own, known, table)
+        rows += [_relabelled(own, intercept, grouping) for grouping in groupings[span]]
     return _code(rows, labels, table)
+
+
+def level_values(groupings: Sequence[Grouping], table: Table) -> np.ndarray:
+    """Return what multiplies each row's effects, shaped (grouping, row). With no slope, nothing."""
+    if all(grouping.slope is None for grouping in groupings):
+        return np.empty((0, 0))
+    values = np.ones((len(groupings), table.shape[0]))
+    for k, grouping in enumerate(groupings):
+        if grouping.slope is not None:
+            column = _read_slope(grouping, table)
+            values[k] = column == 0 if grouping.categories else column
+    return values
 
 
 def _code(rows: list[list[str]], labels: Sequence[str], table: Table) -> np.ndarray:
@@ -108,14 +210,28 @@ def _code(rows: list[list[str]], labels: Sequence[str], table: Table) -> np.ndar
 
 
 def grouping_of(groupings: Sequence[Grouping]) -> np.ndarray:
-    """Return the grouping of each level."""
+    """Return the position in ``groupings`` behind each effect."""
     return np.repeat(np.arange(len(groupings)), [grouping.count for grouping in groupings])
 
 
-def indicators(codes: np.ndarray, count: int) -> sparse.csc_array:
-    """Return the matrix that adds up the effects of each row's levels, out of so many."""
-    rows = np.tile(np.arange(codes.shape[1]), len(codes))
-    return sparse.csc_array((np.ones(codes.size), (rows, codes.ravel())), (codes.shape[1], count))
+def correlated(groupings: Sequence[Grouping]) -> list[slice]:
+    """Return the positions of each intercept and its slopes."""
+    starts = [k for k, grouping in enumerate(groupings) if grouping.slope is None]
+    return [slice(*ends) for ends in pairwise([*starts, len(groupings)])]
+
+
+def pairs_of(groupings: Sequence[Grouping]) -> tuple[np.ndarray, np.ndarray]:
+    """Return the later and the earlier member of each pair of effects that has a correlation."""
+    spans = correlated(groupings)
+    pairs = [pair for span in spans for pair in combinations(range(span.start, span.stop), 2)]
+    earlier, later = np.array(pairs, dtype=np.intp).reshape(-1, 2).T
+    return later, earlier
+
+
+def pair_names(groupings: Sequence[Grouping]) -> list[str]:
+    """Return the name of each of those pairs, such as ``subject, day|subject``."""
+    pairs = zip(*pairs_of(groupings), strict=True)
+    return [f"{groupings[earlier].name}, {groupings[later].name}" for later, earlier in pairs]
 
 
 def subjects(groupings: Sequence[Grouping]) -> int | None:

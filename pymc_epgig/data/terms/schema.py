@@ -94,7 +94,7 @@ class Schema(Layout):
 
     @cached_property
     def random(self) -> tuple[Grouping, ...]:
-        """The groupings of the rows. Their columns are factors with no levels."""
+        """Each grouping's intercept and slopes. Its columns are factors with no levels."""
         return self.terms_of(Grouping)
 
     def row_labels(self, role: str) -> RowLabels | None:

@@ -52,7 +52,7 @@ def learn_terms(
     left, logs = np.ones(problem.shape[1]), np.full(len(schema.random), np.inf)
     for _ in range(_ROUNDS):
         if variances:
-            variances.move(variances.logs + variances.steps(fit))
+            variances.move(variances.steps(fit))
             if np.abs(variances.logs - logs).max() > _STALE:
                 left, logs = variances.spreads(fit), variances.logs
         spreads = problem.norms * left
@@ -65,7 +65,10 @@ def learn_terms(
         # The norm of a group of noise is about the root of its size, give or take 1.
         design.factors = design.group_norms(spreads, 2) / np.sqrt(design.sizes * design.widths)
         design.factors[shrunk] *= np.sqrt(sizes) - 1 + thresholds[blocks]
-        solver.use(lasso)
+        if variances:
+            solver = variances.follow(solver, lasso, fit)
+        else:
+            solver.use(lasso)
         fit, last = Expansion.of(design, solver.solve(np.array([noise]), _TOLERANCE)), learned
         # The residuals of a larger fit say too little about the noise.
         if fit.coef[:, problem.penalized].any(axis=0).sum() > n / 2:

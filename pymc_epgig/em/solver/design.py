@@ -37,7 +37,7 @@ class Columns:
         if not problem.family.quadratic:
             problem = problem.scaled_by_usual_rows()
         self.separation = separation(problem)
-        #: The problem without the columns of any random intercepts.
+        #: The problem without the columns of any random effects.
         self.fixed = fixed = rotate(problem, self.separation)
         self.problem = problem = Leveled.of(fixed) if fixed.schema.random else fixed
         self.shares = problem.shares
@@ -52,9 +52,8 @@ class Columns:
         self.dispersion = 1.0
         #: Each group's strength over the common one.
         self.factors = np.ones(len(self.sizes))
-        #: What remains to be subtracted from each stored column. Sparse columns that are nearly
-        #: constant are stored centred, or their sums would cancel.
-        self.offset = np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
+        #: What remains to be subtracted from each stored column.
+        self.offset = _stored_offset(problem)
         self.unit = problem.y_scale
         #: The size of a gradient. That of counts grows with their mean.
         self.gradient_scale = self.unit * math.exp(problem.family.usual_predictor)
@@ -62,6 +61,11 @@ class Columns:
         self.n_classes = math.prod(problem.family.axes)
         #: The coefficients of each group.
         self.widths = self.sizes * self.n_classes
+
+    def turn_levels(self, axes: np.ndarray) -> None:
+        """Give the random effects other ``axes``. A solver must then reload its columns."""
+        self.problem = Leveled.of(self.fixed, axes)
+        self.offset = _stored_offset(self.problem)
 
     def likelihood(self) -> Likelihood:
         """Return what Newton's method needs, for this process only."""
@@ -346,6 +350,11 @@ def make_design(problem: Problem) -> Columns:
     rows = max(n, problem.n_counted)
     tall = problem.family.quadratic and 0 < p <= max(rows / 6, min(2 * n, 512))
     return Gram(problem) if tall and not problem.schema.random else Columns(problem)
+
+
+def _stored_offset(problem: Problem) -> np.ndarray:
+    """Sparse columns that are nearly constant are stored centred, or their sums would cancel."""
+    return np.where(np.abs(problem.offset) > 10 * problem.norms, 0.0, problem.offset)
 
 
 def _extend(loaded: Packed, count: int, full: tuple[int, int]) -> tuple[Packed, np.ndarray]:

@@ -1,4 +1,4 @@
-"""Random intercepts as the solver meets them: sparse columns under a ridge, after all others."""
+"""Random effects as the solver meets them: sparse columns under a ridge, after all others."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -8,13 +8,13 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig.data import Problem
-from pymc_epgig.data.terms.random_effects import indicators
 from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.model.random_effects import RandomDesign
 
 
 @dataclass(frozen=True, eq=False)
 class Leveled(Problem):
-    """A problem with an indicator of each level, unscaled and spared the sparse penalty.
+    """A problem with a column for each random effect, unscaled and spared the sparse penalty.
 
     It counts as sparse, so dense columns are stored that way too once the solver loads them.
 
@@ -22,22 +22,28 @@ class Leveled(Problem):
     ----------
     fixed : Problem
         The other columns.
-    indicators : csc_array of shape (rows, levels)
+    random : RandomDesign
+    axes : ndarray
+        A level's standardised effects are this matrix times its coefficients. Those are
+        uncorrelated, so that their prior is a ridge on each.
+    Z : csc_array of shape (rows, levels)
         A level that the weights leave out has an infinite scale.
     """
 
     fixed: Problem
-    indicators: sparse.csc_array
+    random: RandomDesign
+    axes: np.ndarray
+    Z: sparse.csc_array
 
     @classmethod
-    def of(cls, problem: Problem) -> Self:
+    def of(cls, problem: Problem, axes: np.ndarray | None = None) -> Self:
         """Add the levels of a problem's groupings to its columns."""
-        count = len(problem.level_labels)
-        Z = indicators(problem.response.levels, count)
-        shares = problem.shares @ Z
-        center = shares * problem.fit_intercept
-        variance = shares - center**2
-        used = variance > 1e-12 * shares
+        random = RandomDesign.of(problem.schema.random, problem.response)
+        axes = np.eye(len(random.groupings)) if axes is None else axes
+        Z, count = random.matrix(axes.T @ random.values), len(random.owner)
+        squares, center = problem.shares @ Z.power(2), problem.shares @ Z * problem.fit_intercept
+        variance = squares - center**2
+        used = variance > 1e-12 * squares
         added = {
             "kept": np.full(count, -1),
             "center": center * used,
@@ -48,7 +54,7 @@ class Leveled(Problem):
         }
         parts = {field.name: getattr(problem, field.name) for field in fields(Problem)}
         parts |= {name: np.append(parts[name], values) for name, values in added.items()}
-        return cls(**parts, fixed=problem, indicators=Z)
+        return cls(**parts, fixed=problem, random=random, axes=axes, Z=Z)
 
     @property
     def levels(self) -> slice:
@@ -76,14 +82,14 @@ class Leveled(Problem):
             n, k = X.shape
             places = np.tile(np.arange(n), k), n * np.arange(k + 1)
             X = sparse.csc_array((X.ravel(order="F"), *places), (n, k))
-        Z = self.indicators[:, columns[level] - self.levels.start]
+        Z = self.Z[:, columns[level] - self.levels.start]
         Z.data /= np.repeat(self.scale[columns[level]], np.diff(Z.indptr))
         joined = sparse.hstack([X, Z if rows is None else Z[rows]], format="csc")
         return joined[:, np.argsort(np.argsort(level, kind="stable"))]
 
     def products(self, rows: np.ndarray) -> np.ndarray:
         """Return ``rows @ (X - offset)``."""
-        sums = rows @ self.indicators - np.outer(rows.sum(axis=1), self.center[self.levels])
+        sums = rows @ self.Z - np.outer(rows.sum(axis=1), self.center[self.levels])
         return np.hstack([self.fixed.products(rows), sums / self.scale[self.levels]])
 
     def reweighted(self, weights: np.ndarray) -> Problem:  # type: ignore[override]

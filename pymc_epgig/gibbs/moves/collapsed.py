@@ -4,8 +4,6 @@ This is what mixes when many correlated coefficients matter at once.
 """
 
 import math
-from collections.abc import Callable
-from typing import Any
 
 import numpy as np
 
@@ -23,8 +21,6 @@ from pymc_epgig.special.normalizer import log_normalizer
 STEPS = np.array([[0.05, 0.0], [0.8, 0.3]])
 #: How many steps of the shape are proposed, and the range of the log of their length.
 SHAPE_TRIES, SHAPE_STEPS = 2, (-0.7, 1.4)
-#: A grouping's sd has hardly any other move, and its steps are cheap.
-LEVEL_TRIES = 6
 #: The longest jump in the log of a prior sd: from the size of the data to that of their rounding.
 LONGEST_JUMP = 25.0
 
@@ -61,7 +57,6 @@ def move_block(
     state: State,
     count: int,
     steps: np.ndarray = STEPS,
-    solver: Callable[..., Any] = choose_solver,
 ) -> None:
     """Update ``sigma`` and ``s``, the ``count`` largest groups and the unpenalized columns.
 
@@ -70,7 +65,7 @@ def move_block(
     """
     columns = largest_columns(prior, state.eta, count)
     moving = len(columns) - len(prior.free_sd)
-    solved = solver(design, state, columns, prior_sd(prior, state)[columns], moving)
+    solved = choose_solver(design, state, columns, prior_sd(prior, state)[columns], moving)
     (rest, fit), root = split_fit(design, state, columns), np.sqrt(state.weights)
     sigma, s, shape = state.sigma[0], state.s[0], state.shape[0]
 
@@ -86,9 +81,7 @@ def move_block(
     noisy = design.scaled and not design.pseudo_precision
     c = noise = 1.0
     density, marginal = evaluate(c, noise)
-    tries = LEVEL_TRIES if design.levels else 2
-    if not (prior.learned or noisy):
-        tries = 0
+    tries = 2 if prior.learned or noisy else 0
     for _ in range(tries):
         growth, louder = np.exp(rng.standard_normal(2) * rng.uniform(*steps))
         if not noisy:

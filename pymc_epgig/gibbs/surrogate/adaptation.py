@@ -66,7 +66,7 @@ class Approximation:
         self._moments = np.zeros((4, width, design.X.height))
         self._moments[:3, :, : len(usual)] = np.broadcast_arrays(usual, 2 * usual**2, fit)
         size, entries = len(state.coef), width * len(design.X.values)
-        small = not design.levels and size <= MOST_COMPRESSED and size**2 <= 4 * entries + 2**14
+        small = size <= MOST_COMPRESSED and size**2 <= 4 * entries + 2**14
         self._axes = (
             _whiten(design) if small and 2 * size <= design.n_rows and not design.loose else None
         )

@@ -4,7 +4,7 @@ from collections.abc import Callable
 
 import numpy as np
 
-from pymc_epgig.data.terms.random_effects import indicators
+from pymc_epgig.model.random_effects import level_matrix, values_of
 from pymc_epgig.posterior.draws import Draws, Rows
 
 #: Given draws, their whole linear predictor and the rows, an outcome (chain, draw, ..., row).
@@ -25,7 +25,8 @@ def average_predictor(draws: Draws, low: Rows, high: Rows) -> np.ndarray:
     for X, response in low, high:
         mean = draws.predictor((shares @ X)[None])[..., 0] + response.offsets @ shares
         if draws.effects is not None:
-            mean += draws.effects @ (shares @ indicators(response.levels, draws.effects.shape[-1]))
+            Z = level_matrix(response.levels, draws.effects.shape[-1], values_of(response))
+            mean += draws.effects @ (shares @ Z)
         means.append(mean.reshape(draws.size, -1))
     return np.stack([means[0], means[1] - means[0]], axis=1)
 

@@ -57,7 +57,8 @@ class Population:
         cls, draws: Draws, X: Any, rng: np.random.Generator, sample_weight: Any, **given: Any
     ) -> Self:
         """Read new rows as :func:`predict` does. ``given`` has their offset and trials."""
-        levels, inputs = read_levels(draws, X), draws.spec.schema.read_inputs(X, draws.features)
+        levels, values = read_levels(draws, X)
+        inputs = draws.spec.schema.read_inputs(X, draws.features)
         table = inputs.given
         warn_of_absent_levels(draws, X)
         require_aligned(X=table, sample_weight=sample_weight)
@@ -65,7 +66,8 @@ class Population:
         response = _read_rows(draws.spec, table.shape[0], index, **given)
         draws, levels = predict_levels(draws, levels, rng)
         weights = read_weights(sample_weight, table)
-        return cls(draws, inputs, response._replace(weights=weights, levels=levels))
+        response = response._replace(weights=weights, levels=levels, level_values=values)
+        return cls(draws, inputs, response)
 
     def values(self, column: int) -> np.ndarray:
         """Return a numeric column as it was given, in the rows that count and have a value."""
@@ -77,7 +79,7 @@ class Population:
         table, j = self.inputs.given, int(self.inputs.positions.searchsorted(column))
         labels = Labels([level], [level], np.zeros(table.shape[0], dtype=np.intp))
         table = replace(table, parsed=table.parsed | {j: labels})
-        return self._encoded(self.inputs._replace(given=table))
+        return self._encoded(self.inputs._replace(given=table), self._setting(column, level))
 
     def at_values(self, column: int, values: float | np.ndarray) -> Rows:
         """Return the rows with a numeric column set to one value, or to one for each row."""
@@ -86,11 +88,21 @@ class Population:
         changed = _with_numbers(given, place, values)
         same = filled.numbers is given.numbers
         filled = changed if same else _with_numbers(filled, place, values)
-        return self._encoded(self.inputs._replace(given=changed, filled=filled))
+        return self._encoded(
+            self.inputs._replace(given=changed, filled=filled), self._setting(column, values)
+        )
 
-    def _encoded(self, inputs: Inputs) -> Rows:
+    def _setting(self, column: int, value: Any) -> Response:
+        """Return the response in which any random slopes of a column multiply its new value."""
+        values = self.response.level_values.copy()
+        for k, grouping in enumerate(self.draws.spec.schema.random):
+            if grouping.slope == column:
+                values[k] = value == grouping.categories[0] if grouping.categories else value
+        return self.response._replace(level_values=values)
+
+    def _encoded(self, inputs: Inputs, response: Response) -> Rows:
         X = self.draws.spec.schema.design_of(inputs, self.draws.features)
-        return Rows(sparse.csr_array(X) if sparse.issparse(X) else X, self.response)
+        return Rows(sparse.csr_array(X) if sparse.issparse(X) else X, response)
 
 
 def _weights_at_entry(response: Response) -> np.ndarray:

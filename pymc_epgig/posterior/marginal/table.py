@@ -70,7 +70,7 @@ def effects(
     In each draw, every row is predicted with the column set to one value and then to another, and
     the predictions are averaged with the rows' weights and trials. This is standardisation, or the
     g-formula. The change goes through any curves and interactions. Each row keeps its other
-    columns, the fills of their gaps, its offset and its random intercepts.
+    columns, the fills of their gaps, its offset and its random effects.
 
     Name the column in ``unpenalized`` when you build the model, or its effect is shrunk towards 0.
 

@@ -3,15 +3,15 @@
 import logging
 import math
 from collections.abc import Iterable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
 import numpy as np
 import xarray as xr
 from arviz_stats.utils import ELPDDataLOOKFold
+from scipy.stats import norm
 
-from pymc_epgig.data.terms.random_effects import indicators
 from pymc_epgig.families import Response
 from pymc_epgig.model.baseline import follow_up, warn_of_late_times
 from pymc_epgig.model.draws import (
@@ -21,6 +21,7 @@ from pymc_epgig.model.draws import (
     repeats_rows,
     sum_by_subject,
 )
+from pymc_epgig.model.random_effects import level_matrix, values_of
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.layout import in_order
 from pymc_epgig.posterior.prediction import label_predictions
@@ -224,16 +225,18 @@ def held_out_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
     """Return the log of each test row's density, averaged over the draws, and not yet weighted."""
     if draws.spreads is None or not draws.family.quadratic:
         return _mean_density(draws, train, test)
-    # A new level's intercept is just more normal noise. Few draws of it would come near a row, if
+    # A new level's effects are just more normal noise. Few draws of them would come near a row, if
     # levels differ by many noise sds.
-    seen, density = np.isin(test.response.levels, train.response.levels), np.empty(test.X.shape[0])
-    for known in np.unique(seen, axis=1).T:
-        alike = np.flatnonzero((known == seen.T).all(axis=1))
-        response = test.response.take(alike)
-        rows = Rows(test.X[alike], response._replace(levels=response.levels[known]))
-        sigma = np.hypot(draws.parameters[0], np.linalg.norm(draws.spreads[..., ~known], axis=-1))
-        density[alike] = _mean_density(replace(draws, parameters=(sigma,)), train, rows)
-    return density
+    response, values = test.response, values_of(test.response)
+    seen = np.isin(response.levels, train.response.levels)
+    known = Rows(test.X, response._replace(level_values=values * seen))
+
+    def log_density(batch: Draws) -> np.ndarray:
+        unknown = np.square(batch.random_root.mT @ (values * ~seen)).sum(axis=-2)
+        sd = np.sqrt(batch.parameters[0][..., None] ** 2 + unknown)
+        return norm.logpdf(response.y, batch.at(known) + response.offset, sd)[0]
+
+    return _log_mean(map(log_density, draws.batches(values.size)))
 
 
 def _mean_density(draws: Draws, train: Rows, test: Rows) -> np.ndarray:
@@ -325,6 +328,6 @@ def standard_error(
     values = pointwise / np.where(weights, weights, 1.0)
     mean = pointwise.sum(axis=-1, keepdims=True) / weights.sum()
     if subjects is not None:
-        totals = (pointwise - mean * weights) @ indicators(subjects[None], subjects.max() + 1)
+        totals = (pointwise - mean * weights) @ level_matrix(subjects[None], subjects.max() + 1)
         return np.linalg.norm(totals, axis=-1)
     return np.sqrt(np.square(values - mean) @ weights)

@@ -216,7 +216,8 @@ def _refit[T](
         draws = Draws(spec, np.arange(len(sd)), coef, values["intercept"], own, stop)
         if spec.schema.random:
             effects = np.moveaxis(values["random_effect"], 2, -1)
-            draws = replace(draws, spreads=values["random_sd"], effects=effects)
+            spreads, correlations = values["random_sd"], values.get("random_corr")
+            draws = replace(draws, spreads=spreads, effects=effects, correlations=correlations)
         some = Rows(test.X[:100], test.response.take(slice(100)))
         rhat = diagnose(draws.at(some).reshape(*draws.shape, -1))[0]
         return task(draws, train, test), float(np.median(rhat)), _noise(draws)

@@ -1,0 +1,1 @@
+"""The moves of the random effects and of their covariance."""
