@@ -109,7 +109,7 @@ def agreement() -> Iterator[tuple]:
     )
     for name, (means, errors, sds, correlation) in LME4.items():
         case = cases()[name]
-        idata = eg.sample(case.build(), draws=5000, random_seed=0, progressbar=False)
+        idata = eg.sample(case.build(), draws=2000, cores=1, random_seed=0, progressbar=False)
         draws = idata["posterior"].to_dataset().stack(sample=["chain", "draw"])
         fixed, medians = np.vstack([draws["intercept"], draws["coef"]]), draws.median("sample")
         ratios = _listed(fixed.std(axis=1) / errors), _listed(medians["random_sd"].values / sds)
@@ -154,10 +154,10 @@ def peer_speed(model: Any, seeds: range) -> float:
     return np.median([ess_per_second(model, job, seed) for seed in seeds])
 
 
-def speed(names: list[str]) -> Iterator[tuple]:
+def speed(*, slopes: bool) -> Iterator[tuple]:
     yield "data", "ESS/s", "Bambi, non-centred", "centred", "our speed-up", "with shrunk columns"
     for name, case in cases().items():
-        if names and name not in names:
+        if any(case.random.values()) != slopes:
             continue
         # The peer takes many seconds over the larger tables, whose times vary less.
         seeds = SEEDS if len(case.table) < 400 else range(1)
@@ -168,9 +168,8 @@ def speed(names: list[str]) -> Iterator[tuple]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("part", choices=["agreement", "speed"])
-    parser.add_argument("names", nargs="*", help="the tables to time; default: all")
-    arguments = parser.parse_args()
+    parser.add_argument("part", choices=["agreement", "slopes", "intercepts"])
+    part = parser.parse_args().part
     logging.disable(logging.WARNING)
     warnings.simplefilter("ignore")
-    print_table(agreement() if arguments.part == "agreement" else speed(arguments.names))
+    print_table(agreement() if part == "agreement" else speed(slopes=part == "slopes"))
