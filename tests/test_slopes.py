@@ -267,6 +267,13 @@ def test_the_effect_of_a_column_goes_through_its_slopes(idata):
     for scale in "link", "response":
         table = eg.effects(idata, "dose", X=X[X["who"] == 3], scale=scale)
         assert_allclose(table["mean"], own.mean(), rtol=1e-6)
+    each = eg.effects(idata, "dose", by="who").draws
+    assert_allclose(each.sel(who="3", dose="slope"), own, atol=1e-6)
+    # Over several levels the interval is that of the population's slope, which is the wider one.
+    whole = eg.effects(idata, "dose").draws.squeeze()
+    assert_allclose(whole, posterior["coef"].sel(feature="dose"), atol=1e-6)
+    assert whole.std() > each.mean("who").std()
+    assert "dose" in eg.summary(idata).index
 
 
 def test_a_category_has_a_slope_for_each_level_but_the_first():

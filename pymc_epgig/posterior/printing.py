@@ -56,7 +56,7 @@ def _dispensable(table: pd.DataFrame) -> list[list[str]]:
     if "hazard_ratio" in table:
         logs = [name for name in table if name.startswith(("eti", "hdi"))]
         return [*steps, ["mean", "sd", *logs], ["p_sign"], ["p_nonzero"]]
-    return [*steps, ["p_sign"]] if "p_nonzero" in table else steps
+    return [*steps, ["p_sign"]] if "p_nonzero" in table else [*steps, ["baseline"]]
 
 
 def _rounded(table: pd.DataFrame) -> pd.DataFrame:

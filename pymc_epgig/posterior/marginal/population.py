@@ -92,6 +92,27 @@ class Population:
             self.inputs._replace(given=changed, filled=filled), self._setting(column, values)
         )
 
+    def draws_for(self, column: int, rows: np.ndarray) -> Draws:
+        """Return draws in which a column's random slopes average to 0 over some rows.
+
+        The levels at hand are a sample, and their mean slope is known far better than that of the
+        population, which is what a reader takes an effect for. Rows of one level keep its slope.
+        """
+        draws, response = self.draws, self.response
+        for k, grouping in enumerate(draws.spec.schema.random):
+            if grouping.slope != column or draws.effects is None:
+                continue
+            levels, codes = np.unique(response.levels[k, rows], return_inverse=True)
+            if len(levels) > 1:
+                shares = response.counts[rows] / response.counts[rows].sum()
+                mean_slope = draws.effects[..., levels] @ np.bincount(codes, shares)
+                effects = draws.effects.copy()
+                effects[..., levels] -= mean_slope[..., None]
+                # The lines turn about the column's mean, so that its origin does not matter.
+                shift = mean_slope * (shares @ response.level_values[k, rows])
+                draws = replace(draws, effects=effects, intercept=draws.intercept + shift)
+        return draws
+
     def _setting(self, column: int, value: Any) -> Response:
         """Return the response in which any random slopes of a column multiply its new value."""
         values = self.response.level_values.copy()

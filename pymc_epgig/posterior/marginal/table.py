@@ -70,7 +70,8 @@ def effects(
     In each draw, every row is predicted with the column set to one value and then to another, and
     the predictions are averaged with the rows' weights and trials. This is standardisation, or the
     g-formula. The change goes through any curves and interactions. Each row keeps its other
-    columns, the fills of their gaps, its offset and its random effects.
+    columns, the fills of their gaps, its offset and its random effects. If the column has random
+    slopes, its effect is that in the population of levels, unless the rows are all of one level.
 
     Name the column in ``unpenalized`` when you build the model, or its effect is shrunk towards 0.
 
@@ -289,10 +290,11 @@ def _averages(
     for setting, pair in enumerate(settings.pairs(population)):
         for k, rows in members.items():
             low, high = pair if len(rows) == len(counts) else (side.take(rows) for side in pair)
+            own = population.draws_for(settings.column, rows)
             if measure.outcome is None:
-                averages[:, :, k, setting] = average_predictor(draws, low, high)
+                averages[:, :, k, setting] = average_predictor(own, low, high)
             else:
-                averages[:, :, k, setting] = average_outcome(draws, measure.outcome, low, high)
+                averages[:, :, k, setting] = average_outcome(own, measure.outcome, low, high)
     return averages, np.isin(np.arange(shape[0]), list(members))
 
 
