@@ -88,7 +88,7 @@ def predict(
     family, X = draws.family, draws.spec.schema.design_of(inputs, draws.features)
     warn_of_absent_levels(draws, X_new)
     index = X_new.index if is_pandas_dataframe(X_new) else None
-    response = _read_rows(draws.spec, X.shape[0], index, offset=offset, trials=trials)
+    response = read_new_rows(draws.spec, X.shape[0], index, offset=offset, trials=trials)
     labels, n = _class_labels(draws.spec.schema), X.shape[0]
     coords = {dim: idata["posterior"][dim].to_numpy() for dim in SAMPLE_DIMS}
     rows = index.to_numpy() if index is not None and index.nlevels == 1 else np.arange(n)
@@ -145,7 +145,7 @@ def label_predictions(
     return predictions
 
 
-def _read_rows(spec: ModelSpec, n: int, index: pd.Index | None, **given: Any) -> Response:
+def read_new_rows(spec: ModelSpec, n: int, index: pd.Index | None, **given: Any) -> Response:
     """Return the checked offset and trials of new rows, in a response whose y is 0."""
     for name, neutral in (("offset", 0), ("trials", 1)):
         if given[name] is None and name in spec.response_parts:

@@ -16,7 +16,7 @@ from pymc_epgig.data.terms import Inputs
 from pymc_epgig.families import Response
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
-from pymc_epgig.posterior.prediction import _read_rows
+from pymc_epgig.posterior.prediction import read_new_rows
 
 
 @dataclass(frozen=True, eq=False)
@@ -63,7 +63,7 @@ class Population:
         warn_of_absent_levels(draws, X)
         require_aligned(X=table, sample_weight=sample_weight)
         index = X.index if is_pandas_dataframe(X) else None
-        response = _read_rows(draws.spec, table.shape[0], index, **given)
+        response = read_new_rows(draws.spec, table.shape[0], index, **given)
         draws, levels = predict_levels(draws, levels, rng)
         weights = read_weights(sample_weight, table)
         response = response._replace(weights=weights, levels=levels, level_values=values)
