@@ -21,6 +21,8 @@ from .hierarchy import sample as sample
 from .hierarchy import shrinkage as shrinkage
 from .mode import find_map as find_map
 from .posterior import Selection as Selection
+from .posterior import SurvivalScores as SurvivalScores
+from .posterior import check_hazards as check_hazards
 from .posterior import credible_sets as credible_sets
 from .posterior import effects as effects
 from .posterior import kfold as kfold
@@ -28,6 +30,7 @@ from .posterior import predict as predict
 from .posterior import select as select
 from .posterior import shapes as shapes
 from .posterior import summary as summary
+from .posterior import survival_scores as survival_scores
 from .posterior import with_predictive as with_predictive
 from .posterior import without_data as without_data
 from .potts import PottsGraph as PottsGraph

@@ -32,9 +32,10 @@ from pymc_epgig.em.fitting import EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values
 from pymc_epgig.em.solver.working_set import Position
-from pymc_epgig.em.survival import Baseline, concordance, survival_curves
+from pymc_epgig.em.survival import Baseline, survival_curves
 from pymc_epgig.families import FAMILIES, Family, Response, get_family
 from pymc_epgig.model.baseline import poolable_strata
+from pymc_epgig.model.concordance import concordance
 
 _NUMBERS = """\
     family : {"gaussian", "student_t", "poisson", "negative_binomial"}
@@ -462,7 +463,7 @@ class EPGIGSurvival(_RequestsOffset, EPGIGModel):
         linear = self._linear(X, offset)
         response = read_response(self._family, table, y, sample_weight)[0]
         strata = self.schema_.read_strata(X, len(linear))[1]
-        return concordance(response.timed(strata=strata), linear)
+        return concordance(response.timed(strata=strata), linear).value
 
     def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:
         super()._keep(coef, intercept, problem, fit)

@@ -1,4 +1,4 @@
-"""What follows a Cox fit: a pooled baseline hazard, and Harrell's concordance."""
+"""What follows a Cox fit: a pooled baseline hazard."""
 
 import math
 from itertools import pairwise
@@ -7,7 +7,6 @@ from typing import NamedTuple, Self
 import numpy as np
 from scipy.special import logsumexp
 
-from pymc_epgig._runtime.jit import kernel
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.families import Response
@@ -153,41 +152,3 @@ def _coarse_end(subjects: Response) -> float:
     least = max(last / 16, 2 * np.diff(distinct).min(initial=last))
     step = 2.0 ** math.ceil(math.log2(least or 1.0))
     return step * (last // step + 1)
-
-
-def concordance(response: Response, risks: np.ndarray) -> float:
-    """Return the weighted share of comparable pairs that the risks put in order, in O(n log n).
-
-    A pair is an event and a row that is at risk then, in the same stratum, and survives it.
-    """
-    sets, ranks = response.risk_sets, np.unique(risks, return_inverse=True)[1]
-    living, dead = np.flatnonzero(sets.first < sets.end), np.flatnonzero(response.events)
-    # At each event time rows leave, then others enter, and then the events are compared with them.
-    rows = np.concatenate([living, living, dead])
-    times = np.concatenate([sets.end[living], sets.first[living], sets.end[dead]])
-    signs = np.repeat([-1, 1, 0], [len(living), len(living), len(dead)])
-    order = np.argsort(times, kind="stable")
-    return _concordance(signs[order], response.weights[rows[order]], ranks[rows[order]], len(ranks))
-
-
-@kernel
-def _concordance(signs: np.ndarray, weights: np.ndarray, ranks: np.ndarray, size: int) -> float:
-    """Keep the weights of the rows at risk in a Fenwick tree over their ranks."""
-    tree = np.zeros(size + 1)
-    agreeing = pairs = at_risk = 0.0
-    n_at_risk = 0
-    for k in range(len(signs)):
-        if signs[k] and weights[k]:
-            node = ranks[k] + 1
-            while node < len(tree):
-                tree[node] += signs[k] * weights[k]
-                node += node & -node
-            at_risk, n_at_risk = at_risk + signs[k] * weights[k], n_at_risk + signs[k]
-        elif n_at_risk:
-            pairs += weights[k] * at_risk
-            # The mean of the weights below this rank and up to it counts ties a half.
-            for node in range(ranks[k], ranks[k] + 2):
-                while node:
-                    agreeing += weights[k] * tree[node] / 2
-                    node &= node - 1
-    return agreeing / pairs if pairs else np.nan

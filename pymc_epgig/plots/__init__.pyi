@@ -1,6 +1,9 @@
 from .curves import plot_curves as plot_curves
 from .effects import plot_effects as plot_effects
 from .forest import plot_forest as plot_forest
+from .hazards import plot_brier as plot_brier
+from .hazards import plot_calibration as plot_calibration
+from .hazards import plot_hazards as plot_hazards
 from .loadings import plot_loadings as plot_loadings
 from .paths import plot_cv as plot_cv
 from .paths import plot_path as plot_path

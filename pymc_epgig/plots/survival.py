@@ -53,14 +53,16 @@ def plot_survival(
     if risk.size > check_count("n_rows", n_rows):
         ranks = ((np.arange(n_rows) + 0.5) * risk.size / n_rows).astype(np.intp)
         curves = curves.isel(observation=np.argsort(risk)[ranks])
-    curves = curves.dropna("time").sortby("time").transpose("observation", *SAMPLE_DIMS, "time")
+    curves = curves.dropna("time", how="all").sortby("time")
     if curves.sizes["time"] < 2:
         raise ValueError("A curve needs two times within the follow-up. Pass more to predict.")
-    bands = [interval(values, ci_prob, ci_kind) for values in curves.to_numpy()]
+    curves = curves.transpose("observation", *SAMPLE_DIMS, "time")
+    # Each curve ends with its stratum's follow-up. Its mean is NaN there, which hides its band too.
+    bands = [interval(values, ci_prob, ci_kind) for values in np.nan_to_num(curves.to_numpy())]
     ax = ax or plt.subplots(layout="constrained")[1]
     times, handles = curves["time"].to_numpy(), []
-    for mean, band in zip(curves.mean(SAMPLE_DIMS).to_numpy(), bands, strict=True):
-        low, high = band.values()
+    for mean, band in zip(curves.to_numpy().mean(axis=(1, 2)), bands, strict=True):
+        low, high = (np.where(np.isnan(mean), np.nan, bound) for bound in band.values())
         handles += ax.plot(times, mean)
         ax.fill_between(times, low, high, color=handles[-1].get_color(), alpha=0.2, lw=0)
     ylabel = f"survival, with {interval_label(bands[0])}"

@@ -1,5 +1,8 @@
 from .checks import with_predictive as with_predictive
 from .curves import shapes as shapes
+from .hazards.proportional import check_hazards as check_hazards
+from .hazards.scores import SurvivalScores as SurvivalScores
+from .hazards.scores import survival_scores as survival_scores
 from .marginal.table import effects as effects
 from .prediction import predict as predict
 from .saving import without_data as without_data

@@ -161,17 +161,25 @@ def moments(values: np.ndarray) -> dict[str, np.ndarray]:
     return {"mean": mean, "sd": np.sqrt(squares / max(count - 1, 1))}
 
 
+def read_probability(prob: float | None) -> float:
+    """Return the ``ci_prob`` of an interval, which by default is ArviZ's."""
+    from arviz_base import rcParams
+
+    prob = rcParams["stats.ci_prob"] if prob is None else prob
+    if not 0 < prob < 1:
+        raise ValueError(f"ci_prob must lie between 0 and 1, not {prob}.")
+    return prob
+
+
 def interval(values: np.ndarray, prob: float | None, kind: str | None) -> dict[str, np.ndarray]:
     """Return the bounds of draws shaped (chain, draw, variable), under ArviZ's column names."""
     from arviz_base import rcParams
     from arviz_stats.base import array_stats
 
-    prob = rcParams["stats.ci_prob"] if prob is None else prob
+    prob = read_probability(prob)
     kind = rcParams["stats.ci_kind"] if kind is None else kind
     if kind not in ("eti", "hdi"):
         raise ValueError(f"ci_kind must be 'eti' or 'hdi', not {kind!r}.")
-    if not 0 < prob < 1:
-        raise ValueError(f"ci_prob must lie between 0 and 1, not {prob}.")
     bounds, count = np.empty((values.shape[-1], 2)), values.shape[0] * values.shape[1]
     for start in range(0, len(bounds), 128):
         # Sorted, contiguous rows make the order statistics several times faster.

@@ -1,0 +1,1 @@
+"""What follows a Cox fit in a clinical paper: a check of the hazards, and held-out scores."""
