@@ -90,7 +90,7 @@ def check_hazards(
 def find_terms(fit: Schoenfeld) -> dict[str, np.ndarray]:
     """Return the features that have effects in each column, curve and interaction, by its name."""
     schema = replace(fit.draws.spec.schema, column_groups=None)
-    members = defaultdict(list)
+    members: dict[str, list[int]] = defaultdict(list)
     for feature, group in enumerate(schema.feature_groups.tolist()):
         members[schema.group_names[group]] += [feature] if fit.sd[feature] else []
     return {name: np.array(features, dtype=np.intp) for name, features in members.items()}
