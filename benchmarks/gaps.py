@@ -39,6 +39,7 @@ TABLES = {
         Design(cause="chance, in every column", n=150, p=300),
     ],
     "means": [Design()],
+    "logistic": [Design("logistic", "b")],
     "treatment": [Design(effect=effect, correlation=0.3, treated=True) for effect in (1.0, 3.0)],
 }
 

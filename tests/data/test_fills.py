@@ -123,6 +123,13 @@ def test_levels_predict_a_gap_unless_they_are_rare_or_label_the_rows():
     assert_allclose(x, [1, 5, 3, 3], atol=0.2)
 
 
+def test_common_indicators_do_not_single_out_the_row_that_has_none():
+    X = np.column_stack([np.eye(2)[np.arange(100) % 2], chain(100, 1)[0] / 10])
+    X[:, 2] += 2 * X[:, 0]
+    X[0] = 0, 0, 7.0
+    assert abs(fills_of(X, np.array([[0, 0, np.nan]]))[0, 2] - 7) > 4
+
+
 def test_a_wide_table_with_gaps_everywhere_is_filled_by_a_small_term(monkeypatch):
     whole, X = chain(150, 400)
     lost, errors = np.isnan(X[100:]), []

@@ -13,6 +13,8 @@ CANDIDATES, MOST_PARENTS = 24, 12
 ROWS_PER_PARENT = 10
 #: The mean of fewer values says too much about each of them to be shared with a fit.
 FEWEST = 5
+#: A regression would pass almost through a row of more leverage, and so give its value away.
+MOST_LEVERAGE = 0.9
 #: A wider table is searched in runs of adjacent columns, so that the work stays linear.
 LONGEST_RUN = 10_000
 
@@ -89,40 +91,43 @@ def _select(
     allowed = allowed & _hides_rows(children[:, None], candidates)
     room = np.minimum(known.sum(axis=1) // ROWS_PER_PARENT, MOST_PARENTS)
     counts = known @ weights
-    moments, overlap = _moments(children, candidates, known * weights / counts[:, None])
-    chosen = np.zeros_like(allowed)
-    for step in range(room.max()):
+    shares = known * weights / counts[:, None]
+    values, lost = _centred(np.concatenate([children[:, None], candidates], axis=1), shares)
+    # A candidate's gap counts as noise with the column's own mean and variance.
+    moments = values @ values.mT + lost[..., None] * np.eye(values.shape[1])
+    chosen, basis = np.zeros_like(allowed), np.sqrt(shares)[:, None]
+    while True:
         variances = moments.diagonal(axis1=1, axis2=2).clip(RIDGE)
         explained = moments[:, 0, 1:] ** 2 / (variances[:, :1] * variances[:, 1:])
         # A candidate's gaps shrink its correlation, and the noise in that correlation too.
-        evidence = counts[:, None] * explained / overlap.clip(RIDGE)
+        evidence = counts[:, None] * explained / (1 - lost[:, 1:]).clip(RIDGE)
         evidence[~allowed | (variances[:, 1:] <= RIDGE)] = 0.0
         best = evidence.argmax(axis=1)
-        enters = (evidence[each, best] > thresholds) & (step < room)
-        if not enters.any():
-            break
-        chosen[each[enters], best[enters]] = True
+        helps = (evidence[each, best] > thresholds) & (chosen.sum(axis=1) < room)
+        if not helps.any():
+            return chosen
+        basis = _extended(basis, values[each, best + 1])
+        enters = helps & (np.square(basis).sum(axis=1).max(axis=1) < MOST_LEVERAGE)
+        basis[~enters, -1] = 0.0
+        allowed[each, best], chosen[each[enters], best[enters]] = False, True
         # The sweep leaves the moments of the residuals.
         pivot = moments[each, best + 1] * (enters / np.sqrt(variances[each, best + 1]))[:, None]
         moments -= pivot[:, :, None] * pivot[:, None, :]
-    return chosen
 
 
-def _moments(
-    children: np.ndarray, candidates: np.ndarray, shares: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """Return the covariances of each child and its candidates, and the share of these known.
-
-    A candidate's gap counts as noise with the column's own mean and variance.
-    """
-    values = np.concatenate([children[:, None], candidates], axis=1)
+def _centred(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Fill, centre and weight each child's columns in place. Return them and their shares of gaps."""
     missing = np.isnan(values)
-    lost = np.vecdot(missing, shares[:, None])
     values[missing] = 0.0
     values -= values @ shares[..., None]
     values *= np.sqrt(shares)[:, None]
-    moments = values @ values.mT + lost[..., None] * np.eye(values.shape[1])
-    return moments, 1 - lost[:, 1:]
+    return values, np.vecdot(missing, shares[:, None])
+
+
+def _extended(basis: np.ndarray, columns: np.ndarray) -> np.ndarray:
+    """Add a column to each orthonormal basis. Its squares then sum to the rows' leverages."""
+    new = columns[:, None] - columns[:, None] @ basis.mT @ basis
+    return np.hstack([basis, new / np.linalg.norm(new, axis=2, keepdims=True).clip(RIDGE)])
 
 
 def _hides_rows(first: np.ndarray, second: np.ndarray) -> np.ndarray:
