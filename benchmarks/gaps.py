@@ -17,6 +17,7 @@ from pymc_epgig.data import prepare
 #: The method was developed on seeds below this.
 FIRST_SEED = 1000
 SHARE, NEW_ROWS = 0.3, 100
+SIZES = (500, 10), (150, 300), (200, 3000), (200, 30_000), (10_000, 40), (100_000, 40)
 RUN = {"draws": 250, "chains": 2, "thin": 1, "cores": 1, "log_likelihood": False}
 
 
@@ -121,7 +122,7 @@ def coverage(runs: int, designs: list[Design], encode: Callable) -> Iterator[tup
 
 def cost() -> Iterator[tuple]:
     yield "size", "CPU seconds", "bytes saved for a column", "squared error of a new fill"
-    for n, p in (500, 10), (150, 300), (200, 3000), (200, 30_000), (10_000, 40), (100_000, 40):
+    for n, p in SIZES:
         rng = np.random.default_rng(FIRST_SEED)
         whole = chain(rng, n + NEW_ROWS, p, p, 0.7)
         X = np.where(rng.random(whole.shape) < 0.2, np.nan, whole)

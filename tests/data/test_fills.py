@@ -240,3 +240,15 @@ def test_a_submodel_fills_from_whichever_other_columns_it_is_given(fitted):
         predictions = eg.predict(selection.submodel, new[list(columns)], random_seed=0)
         assert spreads(predictions) == pytest.approx(sd, rel=0.2)
     eg.predict(selection.submodel, new.assign(a=1.0, b="not read"))
+
+
+def test_sparse_rows_carry_the_same_doubt_through_curves_and_interactions():
+    whole, X = chain(150, 3)
+    y = whole[:, 0] * whole[:, 1] + np.cos(whole[:, 2]) + np.resize([-0.3, 0.3], 150)
+    idata = eg.sample(eg.build_model(X, y, missing="fill", smooth=[2], interactions=(0, 1)), **RUN)
+    new = np.array([[2, 0, 0], [2, np.nan, 0], [0, 0, np.nan]])
+    full, packed = (
+        eg.predict(idata, kind(new), random_seed=0) for kind in (np.array, sparse.csr_array)
+    )
+    assert_allclose(packed["predictions"]["linear"], full["predictions"]["linear"], atol=1e-9)
+    assert spreads(full)[1] > 2 * spreads(full)[0]

@@ -116,7 +116,7 @@ def _select(
 
 
 def _centred(values: np.ndarray, shares: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Fill, centre and weight each child's columns in place. Return them and their shares of gaps."""
+    """Fill, centre and weight the columns in place. Return them and their shares of gaps."""
     missing = np.isnan(values)
     values[missing] = 0.0
     values -= values @ shares[..., None]
