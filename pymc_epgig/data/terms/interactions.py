@@ -163,7 +163,7 @@ def _check_column(j: int, request: Request, shrunk: bool) -> None:
     if j in request.labelling:
         raise ValueError(
             f"{column} labels rows, so it cannot be in interactions. For an effect that differs "
-            "between its levels, give it a slope in random."
+            "between its levels, add a copy of it under another name, or use a random slope."
         )
     if not (shrunk or request.unpenalized[j]):
         raise ValueError(f"{column} has an unpenalized interaction. Name it in unpenalized too.")
