@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
@@ -27,7 +28,9 @@ def with_confounding(
     if description.family.axes:
         effects = pm.ZeroSumNormal(EFFECT, sd, dims=(PREDICTION, "class"))
     else:
-        effects = pm.Normal(EFFECT, 0, sd, dims=PREDICTION, default_transform=Standardize())
+        # The transform's Jacobian takes its shape from the sds.
+        sds = np.full(len(confounding), sd)
+        effects = pm.Normal(EFFECT, 0, sds, dims=PREDICTION, default_transform=Standardize())
     return Shifted(prior, directions @ effects)
 
 
