@@ -234,10 +234,52 @@ ROUNDS: list[list[Error]] = [
         ("tall", "too little noise", "moves/marginal", "mean + noise *", "mean + 0.95 * noise *"),
         ("wide", "too little noise", "moves/marginal", "- noise * rng", "- 0.95 * noise * rng"),
     ],
+    [
+        (
+            "ties",
+            "the dying leave too late",
+            "../families/risk_sets",
+            "return k + 1.0, 1.0",
+            "return min(2 * k + 1.0, n_tied), 1.0",
+        ),
+        (
+            "large ties",
+            "a block's steps at its start",
+            "../families/risk_sets",
+            "before + (size + 1) / 2,",
+            "before + 1.0,",
+        ),
+        (
+            "strata",
+            "a running total spans them",
+            "../families/risk_index",
+            "(len(times) + 1)) == 0)",
+            "(len(times) + 1)) >= 0)",
+        ),
+        (
+            "late entry",
+            "one event too early",
+            "../families/risk_index",
+            "cover(first[late], end",
+            "cover(first[late] - 1, end",
+        ),
+        (
+            "far rows",
+            "the larger of two logs for their sum",
+            "../families/risk_sets",
+            "np.logaddexp(first, second) if",
+            "max(first, second) if",
+        ),
+    ],
 ]
 #: What the names of a move's tests hold, unless that is ``alone[move|``.
 TESTS = {
     "blocked": "test_blocked.py::",
+    "ties": "partial_likelihood[ties",
+    **{
+        case: f"partial_likelihood[{case}"
+        for case in ("large ties", "strata", "late entry", "far rows")
+    },
     "response": "test_the_noise_of_the_response",
     "levels": "test_the_chain_has_the_posterior_of_slopes",
 }
