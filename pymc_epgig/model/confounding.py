@@ -183,12 +183,19 @@ def _ridge_if_evident(rows: Regressors, targets: np.ndarray, blocks: np.ndarray)
 def _weighted_rows(problem: Problem) -> Regressors:
     """Return the centred columns, with few rows if they are tall and no grouping needs them."""
     (n, p), shares = problem.shape, problem.shares
-    if 2 * p < n and p <= EXACT_SIDE and not problem.schema.random:
+    strata, grouped = problem.response.strata, bool(problem.schema.random)
+    if 2 * p < n and p <= EXACT_SIDE and not (grouped or len(strata)):
         X = aslinearoperator(gram_root(cross_products(problem, shares, np.arange(p))))
     else:
         X = aslinearoperator(problem.take(np.arange(p)))
         X -= aslinearoperator(np.ones((n, 1))) @ aslinearoperator(problem.offset[None])
         X = aslinearoperator(sparse.diags_array(np.sqrt(shares))) @ X
+    if len(strata) and not grouped:
+        # Rows are compared only within strata, so only what confounds there matters.
+        L, sizes = _levels(strata, shares)
+        squares = problem.norms**2 - _level_squares(problem, L, np.ones(len(sizes)))
+        X -= aslinearoperator(L) @ aslinearoperator(L.T) @ X
+        return Regressors(X, squares.clip(0), _count(problem) - len(sizes))
     return Regressors(X, problem.norms**2, _count(problem) - 1)
 
 

@@ -11,6 +11,7 @@ from scipy import sparse
 from pymc_epgig import EPGIGSurvival, em_path
 from pymc_epgig.data import prepare
 from pymc_epgig.data.folds import kept_together
+from pymc_epgig.families.cox import Cox
 from tests.survival_tables import COXPH, arguments, matched_sets, table
 
 FIXED = {"strength": 1.0, "concavity": 0}
@@ -40,7 +41,8 @@ def test_each_stratum_has_its_own_curve_and_its_own_pairs():
     assert list(fit.baseline_) == ["s[1]", "s[2]"]
     for curve in COXPH[case]["curves"]:
         ours = fit.predict_survival(X.iloc[[curve["row"]], ::-1], curve["time"])[0]
-        assert np.abs(ours - curve["survival"]).mean() < 0.01
+        # A pooled baseline is within a few events of the exact one.
+        assert np.abs(ours - curve["survival"]).max() < 3 * -np.diff(curve["survival"]).min()
     assert_allclose(fit.predict(X.drop(columns="s")), fit.predict(X))
     with pytest.raises(ValueError, match="X lacks 's'"):
         fit.predict_survival(X.drop(columns="s"), [100])
@@ -95,10 +97,14 @@ def test_heavy_ties_are_reported_and_rounding_does_not_part_them(nudge):
 @pytest.mark.parametrize("marked", [1, 6])
 def test_a_marker_of_the_first_deaths_gets_a_weak_prior(marked, strata):
     X, y = table("lung")
-    X = X.assign(first=y[:, 0] <= np.sort(y[:, 0])[marked - 1])
+    first = y[:, 0] <= np.sort(y[:, 0])[marked - 1]
+    X, options = X.assign(first=first), {"unpenalized": ["a", "first"], "strata": strata}
     with pytest.warns(UserWarning, match="separated by the unpenalized 'first', so"):
-        fit = EPGIGSurvival(unpenalized=["a", "first"], strata=strata, **FIXED).fit(X, y)
-    assert 4 < fit.coef_[-1] < 10
+        fit = EPGIGSurvival(**options, **FIXED).fit(X, y)
+    # At the estimate, the likelihood pulls as hard as a prior of sd 2.5 about the mean row.
+    response = prepare(X, y, family="cox", strata=strata).response
+    slope = first @ Cox().derivatives(response, (), fit.predict(X))[0]
+    assert_allclose(slope, fit.coef_[-1] * (1 - first.mean()) ** 2 / 2.5**2, rtol=1e-3)
 
 
 def test_a_far_row_is_not_taken_for_separation():

@@ -12,6 +12,8 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import pymc_epgig as eg
+from pymc_epgig.data import prepare
+from pymc_epgig.model.confounding import Confounding
 from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.validation.kfold import held_out_density
@@ -121,7 +123,7 @@ def test_kfold_agrees_with_loo_by_subject(name, together, count, request):
 def test_sets_and_submodels_see_only_what_varies_within_strata(matched):
     X, _, idata = matched
     sets = eg.credible_sets(idata)
-    assert {"spontaneous", "twin"} in [set(members) for members in sets["members"]]
+    assert {"spontaneous", "twin"} in [set(members) for members in sets["features"]]
     selection = pickle.loads(pickle.dumps(eg.select(idata, **REFITS)))
     assert (
         selection.size == 2 and "induced" in selection.features and "stratum" in selection.columns
@@ -130,6 +132,17 @@ def test_sets_and_submodels_see_only_what_varies_within_strata(matched):
     assert "stratum[" not in str(pickle.dumps(selection))
     with pytest.raises(ValueError, match="matched study"):
         eg.effects(idata, "induced")
+
+
+def test_a_treatment_is_protected_from_what_confounds_within_strata():
+    rng, strata = np.random.default_rng(0), np.arange(400) // 4
+    X, between = rng.standard_normal((400, 6)), 10 * rng.standard_normal((100, 2))[strata]
+    X[:, 0] += X[:, 1]
+    X[:, [0, 2]] += between[:, :1]
+    y = np.column_stack([np.ones(400), np.arange(400) % 4 == 0])
+    problem = prepare(np.c_[X, strata], y, family="cox", strata=6, unpenalized=[0])
+    direction = np.abs(Confounding.find(problem).directions[1:, 0])
+    assert direction[0] > 4 * direction[1:].max()
 
 
 def test_pymcs_density_scores_and_replicates_are_right(heart):
