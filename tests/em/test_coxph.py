@@ -98,9 +98,9 @@ def test_heavy_ties_are_reported_and_rounding_does_not_part_them(nudge):
 def test_a_marker_of_the_first_deaths_gets_a_weak_prior(marked, strata):
     X, y = table("lung")
     first = y[:, 0] <= np.sort(y[:, 0])[marked - 1]
-    X, options = X.assign(first=first), {"unpenalized": ["a", "first"], "strata": strata}
+    X = X[[strata] if strata else []].assign(first=first)
     with pytest.warns(UserWarning, match="separated by the unpenalized 'first', so"):
-        fit = EPGIGSurvival(**options, **FIXED).fit(X, y)
+        fit = EPGIGSurvival(unpenalized=["first"], strata=strata, **FIXED).fit(X, y)
     # At the estimate, the likelihood pulls as hard as a prior of sd 2.5 about the mean row.
     response = prepare(X, y, family="cox", strata=strata).response
     slope = first @ Cox().derivatives(response, (), fit.predict(X))[0]
