@@ -14,9 +14,9 @@ import pymc_epgig as eg
 from benchmarks import release
 from benchmarks.mcmc_speed import run_gibbs, run_nutpie, speed, stack
 from benchmarks.simulations import simulate
+from benchmarks.survival_tables import COXPH, TABLES, arguments, matched_sets
 from benchmarks.tables import print_table
 from benchmarks.timing import timed
-from tests.survival_tables import COXPH, TABLES, arguments, matched_sets
 
 SHAPES = (100, 1000), (2000, 100)
 SAMPLES = ["chain", "draw"]

@@ -8,11 +8,11 @@ import pytest
 from numpy.testing import assert_allclose
 from scipy import sparse
 
+from benchmarks.survival_tables import COXPH, arguments, matched_sets, table
 from pymc_epgig import EPGIGSurvival, em_path
 from pymc_epgig.data import prepare
 from pymc_epgig.data.folds import kept_together
 from pymc_epgig.families.cox import Cox
-from tests.survival_tables import COXPH, arguments, matched_sets, table
 
 FIXED = {"strength": 1.0, "concavity": 0}
 

@@ -12,13 +12,13 @@ from numpy.testing import assert_allclose
 from scipy.special import logsumexp
 
 import pymc_epgig as eg
+from benchmarks.survival_tables import COXPH, arguments, matched_sets
 from pymc_epgig.data import prepare
 from pymc_epgig.model.confounding import Confounding
 from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.validation.kfold import held_out_density
 from tests.families.test_risk_sets import partial_likelihood
-from tests.survival_tables import COXPH, arguments, matched_sets
 
 SAMPLES = ["chain", "draw"]
 REFITS = {"cv": 3, "draws": 100, "n_jobs": 1, "random_seed": 0}

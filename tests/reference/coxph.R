@@ -1,5 +1,5 @@
 # Writes coxph.json: Rscript tests/reference/coxph.R > tests/reference/coxph.json
-# tests/survival_tables.py makes the same tables. Counts are given to R as repeated rows.
+# benchmarks/survival_tables.py makes the same tables. Counts are given to R as repeated rows.
 library(survival)
 lung <- subset(lung, !is.na(ph.ecog) & !is.na(ph.karno))
 tables <- list(
