@@ -25,11 +25,11 @@ def simulate(case):
     stops = rng.exponential(np.exp(X[:, 1] / 2 - X[:, 0]))
     times, options = [stops], {"sample_weight": np.ones(N), "offset": np.zeros(N)}
     if "ties" in case:
-        times = [np.ceil(stops / 1.5).clip(max=3)]
-        weights = {"ties of counts": [1, 2, 0], "large ties": [9000, 27000]}.get(case, [0.5, 1.5])
+        times = [1 + np.argsort(np.argsort(stops)) // 6]
+        weights = {"ties of counts": [3, 8, 0], "large ties": [9000, 27000]}.get(case, [0.5, 1.5])
         options["sample_weight"] = np.resize(weights, N)
     elif case == "late entry":
-        times = [stops * np.where(X[:, 0] > 0, 0.9, 0.3) * (np.arange(N) % 7 > 0), stops]
+        times = [stops * np.where(X[:, 0] > 0, 0.95, 0.5) * (np.arange(N) % 7 > 0), stops]
     elif case == "far rows":
         options["offset"][stops > np.median(stops)] = -500.0
     if case == "strata":
