@@ -32,7 +32,7 @@ def _design(table: pd.DataFrame) -> np.ndarray:
 
 
 def zero_inflated(prior: Prior) -> None:
-    """Model 600 people's visits to a doctor, with 17 columns and 45 products in both parts."""
+    """Model 600 people's visits to a doctor, with 18 columns and 45 products in both parts."""
     table = _table("AER::NMES1988").sample(600, random_state=0)
     main = _design(table.loc[:, "emergency":])
     products = pd.DataFrame([a * b for a, b in combinations(main.T[-10:], 2)]).T
