@@ -14,8 +14,9 @@ from pymc_epgig import priors
 from pymc_epgig.data import prepare
 from pymc_epgig.gibbs import clusters
 from pymc_epgig.gibbs import design as design_module
-from pymc_epgig.gibbs.driver import run_chains
 from pymc_epgig.gibbs.levels import factor
+from pymc_epgig.gibbs.levels.state import CURVATURE
+from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.gibbs.target import Target
 from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
@@ -74,6 +75,19 @@ def draw_prior(rng, model, size):
     return (sigma, scales, correlations, coef[:, 0], effects[:, 0]), predictor
 
 
+def sample(rng, target, size):
+    [chain], rows = start_chains(target, [rng]), np.zeros((size, target.row_length))
+    chain.advance(target.data, rows[:1], 200, tune=True)
+    if not target.model.family.quadratic:
+        # Tuned trajectories are so accurate that an error in their test would hardly show.
+        state = chain._levels[0][0]
+        state.steps[:] = np.pi
+        state.surrogate[CURVATURE] *= 2.5
+        state.gram[:] *= 2.5
+    chain.advance(target.data, rows, 1)
+    return target.to_user(rng, rows)
+
+
 def standardised(model, draws):
     """Return the same parts of a chain's draws, which are in the user's units."""
     values, unit, first = split_row(draws, model.shapes), model.problem.y_scale, model.family.basis
@@ -129,7 +143,7 @@ def test_the_chain_has_the_posterior_of_slopes(family, hold, most_tied, monkeypa
     expected = weights @ values
     variance = weights**2 @ (values - expected) ** 2
 
-    draws = run_chains(target, rng, draws=6000, chains=1, thin=1).draws[0]
+    draws = sample(rng, target, 6000)
     means = statistics(*standardised(model, draws)).reshape(BATCHES, -1, len(expected)).mean(axis=1)
     errors = np.sqrt(variance + stats.sem(means) ** 2 + 1e-12)
     assert (np.abs(means.mean(axis=0) - expected) < LIMIT * errors).all()
