@@ -112,11 +112,29 @@ class _Predicted(NamedTuple):
 
 
 def _unpenalized_terms(problem: Problem) -> list[np.ndarray]:
-    """Return the positions of each unpenalized column's features, and of each interaction's."""
+    """Return the positions of each unpenalized column's features, and of each interaction's.
+
+    Collinear columns, such as indicators of every level, go together. Given the others, nothing
+    would be left of each to predict.
+    """
     schema, free = problem.schema, np.flatnonzero(~problem.penalized)
     keys = np.array([schema.feature_columns, schema.feature_groups])[:, problem.kept[free]]
     codes = np.unique(keys, axis=1, return_inverse=True)[1]
-    return [free[codes == code] for code in range(codes.max() + 1)]
+    collinear = np.square(orthonormal_basis(problem)[1]).sum(axis=1) > ROUNDING
+    codes[np.isin(codes, codes[collinear])] = -1
+    return [free[codes == code] for code in np.unique(codes)]
+
+
+def _groupings(problem: Problem) -> list[np.ndarray]:
+    """Return the rows' codes in each grouping, and among the subjects of a Cox model.
+
+    Beside those, any strata are one more grouping. Alone, :func:`_weighted_rows` takes them out.
+    """
+    response, found = problem.response, list(problem.response.levels)
+    # Matched sets are their own subjects.
+    if len(response.subjects) and not np.array_equal(response.subjects, response.strata):
+        found.append(response.subjects)
+    return [*found, response.strata] if found and len(response.strata) else found
 
 
 def _predict(problem: Problem, rows: Regressors, own: np.ndarray) -> _Predicted:
@@ -125,11 +143,12 @@ def _predict(problem: Problem, rows: Regressors, own: np.ndarray) -> _Predicted:
     name = schema.column_name(schema.feature_columns[problem.kept[own[0]]])
     rows = _allow_for_levels(problem, rows, own)
     rows = rows.without(span(rows.dense(np.setdiff1d(np.flatnonzero(~problem.penalized), own))))
-    targets, rows, fits = span(rows.dense(own)), rows.take(shrunk), []
-    if 0 < targets.shape[1] < rows.count - 2:
-        fits = _best_fits(rows, targets, schema.feature_blocks[problem.kept[shrunk]])
-    if not fits:
+    targets, rows = span(rows.dense(own)), rows.take(shrunk)
+    blocks = schema.feature_blocks[problem.kept[shrunk]]
+    if not (0 < targets.shape[1] < rows.count - 2 and (fits := _best_fits(rows, targets, blocks))):
         return _Predicted(name, np.empty((p, 0)))
+    if targets.shape[1] > 1:
+        targets, fits = _reduce_rank(rows, targets, blocks, fits)
     # The data could not tell an exact prediction from the column itself.
     residuals = targets - rows.X @ fits[0].coef
     left, axes = np.linalg.eigh(residuals.T @ residuals)
@@ -139,6 +158,20 @@ def _predict(problem: Problem, rows: Regressors, own: np.ndarray) -> _Predicted:
     coef = np.zeros((p, found.shape[1]))
     coef[shrunk] = found
     return _Predicted(name, coef, sum(fit.evidence for fit in fits), determined)
+
+
+def _reduce_rank(
+    rows: Regressors, targets: np.ndarray, blocks: np.ndarray, fits: list[Fit]
+) -> tuple[np.ndarray, list[Fit]]:
+    """Keep the contrasts of a factor that are best predicted, if nothing predicts the rest."""
+    explained = targets.T @ (rows.X @ fits[0].coef)
+    ordered, rank = targets @ np.linalg.svd(explained).U, 1
+    # Doubling bounds the number of fits to a factor of many levels.
+    while rank < targets.shape[1] and _best_fits(rows, ordered[:, rank:], blocks):
+        rank *= 2
+    if rank < targets.shape[1] and (fewer := _best_fits(rows, ordered[:, :rank], blocks)):
+        return ordered[:, :rank], fewer
+    return targets, fits
 
 
 def _standardized(rows: Regressors, fit: Fit) -> np.ndarray:
@@ -183,7 +216,7 @@ def _ridge_if_evident(rows: Regressors, targets: np.ndarray, blocks: np.ndarray)
 def _weighted_rows(problem: Problem) -> Regressors:
     """Return the centred columns, with few rows if they are tall and no grouping needs them."""
     (n, p), shares = problem.shape, problem.shares
-    strata, grouped = problem.response.strata, bool(problem.schema.random)
+    strata, grouped = problem.response.strata, bool(_groupings(problem))
     if 2 * p < n and p <= EXACT_SIDE and not (grouped or len(strata)):
         X = aslinearoperator(gram_root(cross_products(problem, shares, np.arange(p))))
     else:
@@ -215,10 +248,9 @@ def _allow_for_levels(problem: Problem, rows: Regressors, features: np.ndarray) 
     A treatment that is given to whole subjects has one observation for each of them. If it varies
     within them, the rows are whitened for the random intercepts that explain most of it.
     """
-    if not problem.schema.random:
+    if not (groupings := [_levels(codes, problem.shares) for codes in _groupings(problem)]):
         return rows
-    targets, shares = span(rows.dense(features)), problem.shares
-    groupings = [_levels(codes, shares) for codes in problem.response.levels]
+    targets = span(rows.dense(features))
     between = [np.square(L.T @ targets).sum() / targets.shape[1] for L, _ in groupings]
     if whole := [g for g, share in zip(groupings, between, strict=True) if share > 1 - ROUNDING]:
         L, sizes = min(whole, key=lambda grouping: len(grouping[1]))

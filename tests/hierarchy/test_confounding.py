@@ -10,6 +10,7 @@ import pymc as pm
 import pytest
 import xarray as xr
 from numpy.testing import assert_allclose, assert_array_equal
+from pymc.model.transform.optimization import freeze_dims_and_data
 from scipy import sparse, stats
 
 import pymc_epgig as eg
@@ -99,6 +100,16 @@ def test_the_pymc_prior_is_the_plain_one_about_the_predictions(fits):
     assert_allclose(density(model, point["coef"]), density(plain, point["coef"] - centre))
 
 
+def test_nuts_has_a_gradient_for_several_predictions():
+    X, y = study(100, 6, confounders=3)
+    X[:, 5] += 2 * X[:, 6]
+    # nutpie fixes the shapes, and only then finds those that disagree.
+    model = freeze_dims_and_data(eg.build_model(X, y, unpenalized=[0, 5]))
+    gradient = model.compile_dlogp([model["confounding"]], mode="FAST_COMPILE")
+    slopes = gradient(model.initial_point())
+    assert len(slopes) > 1 and np.isfinite(slopes).all()
+
+
 @pytest.mark.parametrize("case", ["dense", "sparse", "blocks", "random"])
 def test_gibbs_draws_the_normal_posterior_that_the_scales_imply(case):
     (X, y), rng = study(60, 8, confounders=4), np.random.default_rng(5)
@@ -158,6 +169,8 @@ def test_a_treatment_of_whole_subjects_has_one_observation_for_each():
     assert all(describe(X, y).confounding for X in tables[:5])
     tables = [np.column_stack([X, subject]) for X in tables]
     assert sum(bool(describe(X, y, random=[13]).confounding) for X in tables) <= 4
+    times = np.column_stack([np.exp(y), np.ones(300)])
+    assert sum(bool(describe(X, times, family="cox", subject=13).confounding) for X in tables) <= 4
     X = tables[1]
     X[:, 0] += 2 * X[:, 4]
     for within in 0, 0.3:
@@ -201,6 +214,17 @@ def test_each_of_several_columns_is_left_unrelated_to_its_own_confounders():
     before, after = (np.abs(np.linalg.lstsq(A, X)[0]) for A in (free[:, :5], free))
     for own in np.s_[0, 1:4], np.s_[1:3, 5:8]:
         assert after[own].max() < before[own].max() / 50
+
+
+def test_a_factor_gets_a_prediction_only_for_the_contrasts_that_have_one():
+    (X, y), rng = study(400, 20, confounders=0), np.random.default_rng(4)
+    site = np.where(X[:, 1] + rng.normal(size=400) > 0.8, 0, rng.integers(1, 6, size=400))
+    table = pd.DataFrame(X).add_prefix("x").assign(site=pd.Categorical(site))
+    found = describe(table, y, unpenalized=["site"]).confounding
+    indicators = np.column_stack([site[:, None] == np.arange(6), X])
+    by_hand = describe(indicators, y, unpenalized=range(6)).confounding
+    assert len(found) == 1
+    assert_allclose(np.abs(by_hand.predictions), np.abs(found.predictions), atol=1e-7)
 
 
 def test_a_column_that_the_others_determine_is_named_and_left_as_it_was(caplog):
