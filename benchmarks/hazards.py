@@ -28,7 +28,6 @@ CASES = [
     (300, 20, "ties"),
     (300, 20, "strata and late entry"),
     (300, 20, "sampling weights"),
-    (300, 20, "frailty"),
 ]
 
 
@@ -43,7 +42,7 @@ def simulate(n: int, p: int, case: str, fading: bool, seed: int) -> Any:
     linear, site = X[:, :5] @ EFFECTS, rng.integers(30, size=n)
     if case == "many effects":
         linear += X[:, 5:105] @ rng.normal(0, 0.1, 100)
-    if case in ("strata and late entry", "frailty"):
+    if case == "strata and late entry":
         linear += rng.normal(0, 0.7, 30)[site]
     starts = rng.uniform(0, 0.5, n) * (case == "strata and late entry")
     # A fading effect is twice the usual one up to this time, and 0 after it.
@@ -60,8 +59,6 @@ def simulate(n: int, p: int, case: str, fading: bool, seed: int) -> Any:
         options["unpenalized"] = list(table)
     elif case == "strata and late entry":
         y, table["site"], options["strata"] = np.column_stack([starts, y]), site, "site"
-    elif case == "frailty":
-        table["site"], options["random"] = site, ["site"]
     elif case == "sampling weights":
         options["sample_weight"] = 1 + rng.exponential(size=n)
     return eg.build_model(table, y, family="cox", **options)
