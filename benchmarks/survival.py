@@ -3,6 +3,7 @@
 import argparse
 import subprocess
 import tempfile
+import warnings
 from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
@@ -68,10 +69,9 @@ def untied(earlier: Path | None) -> Iterator[tuple]:
             yield f"{n:,} × {p:,}", *ours, *theirs, (ours[1] / ours[0]) / (theirs[1] / theirs[0])
 
 
-def growth() -> Iterator[tuple]:
-    sizes = 1000, 10_000, 100_000
+def growth(sizes: tuple[int, ...] = (1000, 10_000, 100_000)) -> Iterator[tuple]:
     yield "times", "fit", *(f"µs a row at {n:,}" for n in sizes)
-    run = {"draws": 100, "tune": 100, "chains": 1, "thin": 1, "log_likelihood": False}
+    run = {"draws": 50, "tune": 50, "chains": 1, "thin": 1, "log_likelihood": False}
 
     def gibbs(X: np.ndarray, y: np.ndarray, options: dict) -> None:
         eg.sample(eg.build_model(X, y, **options), random_seed=0, progressbar=False, **run)
@@ -113,9 +113,17 @@ def agreement() -> Iterator[tuple]:
                 drawn = eg.predict(idata, row, times=times, random_seed=0).predictions["survival"]
                 by_hazard = np.exp(np.log(drawn + 1e-300).mean(SAMPLES))
                 ours = drawn.mean(SAMPLES), drawn.median(SAMPLES), by_hazard
-                ours = np.vstack([*ours, fit.predict_survival(row, times)])
+                # An estimator keeps no baseline for a stratum with few events.
+                with warnings.catch_warnings(action="ignore"):
+                    ours = np.vstack([*ours, fit.predict_survival(row, times)])
                 gaps.append(np.abs(ours - curve["survival"]).max(axis=1))
-        yield name, max(errors), min(ratios), max(ratios), *(np.max(gaps, 0) if gaps else [""] * 4)
+        yield (
+            name,
+            max(errors),
+            min(ratios),
+            max(ratios),
+            *(np.nanmax(gaps, 0) if gaps else [""] * 4),
+        )
 
 
 if __name__ == "__main__":
