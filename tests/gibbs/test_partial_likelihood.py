@@ -58,7 +58,14 @@ def test_the_moments_are_those_of_the_partial_likelihood(case):
     y = np.column_stack([*times, events])
     # The prior of unpenalized columns is flat to a part in 10,000 here.
     model = eg.build_model(X, y, family="cox", unpenalized=[0, 1], **options)
-    run = {"draws": 1000, "chains": 1, "cores": 1, "thin": 1, "log_likelihood": False}
+    # An error in the times of entry moves the posterior least.
+    run = {
+        "draws": 5000 if case == "late entry" else 1000,
+        "chains": 1,
+        "cores": 1,
+        "thin": 1,
+        "log_likelihood": False,
+    }
     draws = eg.sample(model, random_seed=1, **run).posterior["coef"].to_numpy()
 
     response = Response.of(times[-1], options["sample_weight"], options["offset"])
