@@ -94,6 +94,7 @@ def _read_field(context: Any, builder: Any, reference: _Reference, pointer: Any,
     return value
 
 
+@cache
 def _signature(function: Callable[..., Any]) -> Any:
     declared = inspect.signature(function)
     arguments = (_type_of(parameter.annotation) for parameter in declared.parameters.values())
@@ -111,12 +112,41 @@ class Address(types.Integer):
 extending.register_model(Address)(extending.models.IntegerModel)
 
 
-@cache
-def address_of(function: Callable[..., Any]) -> Any:
-    """Compile a function alone, as a cached C callback, and return its address in this process."""
+def address_of(
+    function: Callable[..., Any] | None, signature: Any = None, variant: Any = None
+) -> Any:
+    """Compile a function alone, as a cached C callback, and return its address in this process.
+
+    The address of ``None`` is 0. Without a signature, the annotations give the types.
+    """
+    if function is None or numba.config.DISABLE_JIT:
+        return function or 0
+    return callback(function, signature or _signature(function), variant).address
+
+
+def _emit_call(context: Any, builder: Any, result: Any, address: Any, arguments: list[Any]) -> Any:
+    kind = ir.FunctionType(context.get_value_type(result), [value.type for value in arguments])
+    return builder.call(builder.inttoptr(address, kind.as_pointer()), arguments)
+
+
+def caller(result: Any, stated: tuple[Any, ...] | None = None) -> Any:
+    """Return ``call(address, arguments)`` for an address that a kernel holds as a plain integer.
+
+    If the arguments' types are ``stated``, numba refuses any that the callback would misread.
+    Otherwise the callback must have been compiled for the very types that are passed.
+    """
     if numba.config.DISABLE_JIT:
-        return function
-    return callback(function, _signature(function)).address
+        return lambda function, arguments: function(*arguments)
+
+    def generate(context: Any, builder: Any, _: Any, values: Any) -> Any:
+        arguments = cgutils.unpack_tuple(builder, values[1])
+        return _emit_call(context, builder, result, values[0], arguments)
+
+    @extending.intrinsic
+    def call(context: Any, address: Any, arguments: Any) -> Any:
+        return result(types.intp, types.BaseTuple.from_types(stated or arguments.types)), generate
+
+    return call
 
 
 @extending.intrinsic
@@ -128,8 +158,7 @@ def _call(_: Any, address: Address, *given: Any) -> Any:
             context.call_conv.return_user_exc(builder, RuntimeError, (f"No {address} was given.",))
         pairs = zip(cgutils.unpack_tuple(builder, values[1]), given, arguments, strict=True)
         passed = [context.cast(builder, value, found, needed) for value, found, needed in pairs]
-        kind = ir.FunctionType(context.get_value_type(result), [value.type for value in passed])
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), passed)
+        return _emit_call(context, builder, result, values[0], passed)
 
     return result(address, types.StarArgTuple.from_types(given)), generate
 

@@ -9,6 +9,7 @@ from typing import Any, ClassVar, NamedTuple, Self
 import numpy as np
 from scipy.linalg import helmert
 
+from pymc_epgig._runtime.calls import address_of
 from pymc_epgig.families import kernels as compiled
 from pymc_epgig.families.kernels import Kernels
 from pymc_epgig.families.response import Response
@@ -259,10 +260,10 @@ class Family(ABC):
         """Return the addresses of ``evaluate``, and of the kernels for EM or Gibbs if asked."""
         cls = type(self)
         return Kernels(
-            compiled.address(cls.evaluate, compiled.EVALUATE),
-            compiled.address(cls.refit if fitting else None, compiled.REFIT),
-            compiled.address(cls.log_prior if sampling else None, compiled.LOG_PRIOR),
-            compiled.address(cls.draw_rows if sampling else None, compiled.DRAW_ROWS),
+            address_of(cls.evaluate, compiled.EVALUATE),
+            address_of(cls.refit if fitting else None, compiled.REFIT),
+            address_of(cls.log_prior if sampling else None, compiled.LOG_PRIOR),
+            address_of(cls.draw_rows if sampling else None, compiled.DRAW_ROWS),
         )
 
     def check(

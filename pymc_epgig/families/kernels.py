@@ -4,16 +4,14 @@ An engine's kernels take :class:`Kernels` as data. So they are compiled once for
 stay cached, which they could not if they took functions. Only the family in use is compiled.
 """
 
-from collections.abc import Callable
-from typing import Any, NamedTuple, NoReturn
+from typing import NamedTuple, NoReturn
 
 import numba
 import numpy as np
-from llvmlite import ir
 from numba import types
-from numba.extending import intrinsic
 
-from pymc_epgig._runtime.jit import callback, inner, kernel
+from pymc_epgig._runtime.calls import caller
+from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.families.response import Response
 
 _VECTOR = types.float64[::1]
@@ -37,35 +35,6 @@ class Kernels(NamedTuple):
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("Addresses hold in one process only. Send the family instead.")
-
-
-def address(function: Callable[..., Any] | None, signature: Any, variant: Any = None) -> Any:
-    """Return the address of a function, compiled on first use, or 0 for ``None``."""
-    if function is None or numba.config.DISABLE_JIT:
-        return function or 0
-    return callback(function, signature, variant).address
-
-
-def caller(result: Any, stated: tuple[Any, ...] | None = None) -> Any:
-    """Return ``call(address, arguments)``, for use in kernels.
-
-    If the arguments' types are ``stated``, numba refuses any that the callback would misread.
-    Otherwise the callback must have been compiled for the very types that are passed.
-    """
-    if numba.config.DISABLE_JIT:
-        return lambda function, arguments: function(*arguments)
-
-    def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
-        arguments = [builder.extract_value(values[1], k) for k in range(len(signature.args[1]))]
-        returned = context.get_value_type(result)
-        kind = ir.FunctionType(returned, [argument.type for argument in arguments])
-        return builder.call(builder.inttoptr(values[0], kind.as_pointer()), arguments)
-
-    @intrinsic
-    def call(context: Any, address: Any, arguments: Any) -> Any:
-        return result(types.intp, types.BaseTuple.from_types(stated or arguments.types)), generate
-
-    return call
 
 
 _evaluate, _refit, _log_prior, _draw_rows = (

@@ -10,12 +10,12 @@ from typing import NamedTuple
 import numba
 from numba import types
 
+from pymc_epgig._runtime.calls import address_of, caller
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.conjugate import conjugate_gradients
 from pymc_epgig.em.solver.preconditioner import Factor
 from pymc_epgig.em.solver.quadratic import Quadratic
 from pymc_epgig.em.solver.steps import Iterate, sweep
-from pymc_epgig.families.kernels import address, caller
 
 _PAIR = types.UniTuple(types.float64, 2)
 #: ``call_sweep(methods.sweep, arguments)`` is ``sweep(*arguments)``, and likewise the other.
@@ -35,7 +35,7 @@ class Methods(NamedTuple):
 def methods_for(loss: Quadratic, penalty: Penalty, at: Iterate, factor: Factor) -> Methods:
     """Return the methods for arguments like these, which are compiled on first use."""
     if numba.config.DISABLE_JIT:
-        return Methods(address(sweep, None), address(conjugate_gradients, None), factor)
+        return Methods(address_of(sweep), address_of(conjugate_gradients), factor)
     tabled = penalty.tables is not None
     if tabled not in _ADDRESSES:
         # Both begin with the loss, the penalty, the strength, the iterate, the groups and ``tol``.
@@ -43,7 +43,7 @@ def methods_for(loss: Quadratic, penalty: Penalty, at: Iterate, factor: Factor) 
         of_sweep = _PAIR(*first, types.float64, types.boolean)
         of_conjugate = types.int64(*first, types.int64, numba.typeof(factor), types.boolean)
         _ADDRESSES[tabled] = (
-            address(sweep, of_sweep, tabled),
-            address(conjugate_gradients, of_conjugate, tabled),
+            address_of(sweep, of_sweep, tabled),
+            address_of(conjugate_gradients, of_conjugate, tabled),
         )
     return Methods(*_ADDRESSES[tabled], factor)

@@ -16,8 +16,8 @@ import numba
 import numpy as np
 from numba import types
 
+from pymc_epgig._runtime.calls import address_of, caller
 from pymc_epgig._runtime.jit import inner
-from pymc_epgig.families.kernels import address, caller
 from pymc_epgig.linalg.columns import (
     Four,
     Packed,
@@ -111,18 +111,18 @@ def compile_operations(gram: bool) -> Operations:
     if gram:
         # Only Newton's method adds columns and changes weights, and it never has a Gram matrix.
         return Operations(
-            negative_gradients=address(_gradients_from_gram, _ON_LIST),
-            move=address(_move_gram, _ON_ONE),
-            moves=address(_moves_gram, _ON_LIST),
+            negative_gradients=address_of(_gradients_from_gram, _ON_LIST),
+            move=address_of(_move_gram, _ON_ONE),
+            moves=address_of(_moves_gram, _ON_LIST),
             add_column=0,
             measure=0,
         )
     return Operations(
-        negative_gradients=address(_gradients_from_rows, _ON_LIST),
-        move=address(_move_rows, _ON_ONE),
-        moves=address(_moves_rows, _ON_LIST),
-        add_column=address(_add_column, _ON_ONE),
-        measure=address(_measure, _MEASURE),
+        negative_gradients=address_of(_gradients_from_rows, _ON_LIST),
+        move=address_of(_move_rows, _ON_ONE),
+        moves=address_of(_moves_rows, _ON_LIST),
+        add_column=address_of(_add_column, _ON_ONE),
+        measure=address_of(_measure, _MEASURE),
     )
 
 
