@@ -265,8 +265,41 @@ def _by_row(
     """
     offsets, slot = data.layout.offsets, data.layout.slot
     single, weights = data.single, data.weights
+    odds, scale = _odds(data, targets, couplings, fields)
+
+    # ``scale`` has the sum of the odds, and becomes what turns odds into weighted probabilities.
+    loss = 0.0
+    for row in range(len(weights)):
+        normaliser = 1.0
+        for lane in range(LANES):
+            normaliser *= scale[row, lane]
+            scale[row, lane] = weights[row] / scale[row, lane]
+        loss += weights[row] * log(normaliser)
+
+    # The first level gets all the probability, less what the others are found to have.
+    for j in targets:
+        reference = slot[offsets[j]]
+        loss += fields[offsets[j]]
+        field_gradient[offsets[j]] += 1.0
+        for a in range(len(single)):
+            if reference[a] >= 0:
+                loss += couplings[np.uint64(reference[a])] * single[a]
+                gradient[np.uint64(reference[a])] += single[a]
+    _add_later_levels(data, targets, odds, scale, gradient, field_gradient)
+    return loss
+
+
+@inner(_nrt=True)
+def _odds(
+    data: Likelihood, targets: np.ndarray, couplings: np.ndarray, fields: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Return the odds of each level after the first, by level, row and lane; and 1 plus their sum.
+
+    Each level's factors are multiplied down the trie, and then across each row's leaves.
+    """
+    offsets, slot = data.layout.offsets, data.layout.slot
     parent, level, leaves, run_of = data.trie
-    (n, runs), d = leaves.shape, len(single)
+    (n, runs), d = leaves.shape, len(data.single)
     largest = offsets[targets[-1] + 1] - offsets[targets[-1]]
     odds, scale = np.empty((largest, n, LANES)), np.ones((n, LANES))
     by_level, by_node = np.empty((d, LANES)), np.empty((len(parent), LANES))
@@ -279,7 +312,6 @@ def _by_row(
                 near[n_near] = run_of[i]
                 n_near += 1
 
-    # Forward: each level's factors are multiplied down the trie, and then across each row's leaves.
     for b in range(1, largest):
         by_level[:], base[:] = 1.0, 0.0
         for lane in range(len(targets)):
@@ -302,28 +334,27 @@ def _by_row(
                 product = multiply(product, load(by_node, leaves[row, near[k]]))
             store(out, row, product)
             store(scale, row, add(load(scale, row), product))
+    return odds, scale
 
-    # ``scale`` has the sum of the odds, and becomes what turns odds into weighted probabilities.
-    loss = 0.0
-    for row in range(n):
-        normaliser = 1.0
-        for lane in range(LANES):
-            normaliser *= scale[row, lane]
-            scale[row, lane] = weights[row] / scale[row, lane]
-        loss += weights[row] * log(normaliser)
 
-    # The first level gets all the probability, less what the others are found to have.
-    for j in targets:
-        reference = slot[offsets[j]]
-        loss += fields[offsets[j]]
-        field_gradient[offsets[j]] += 1.0
-        for a in range(d):
-            if reference[a] >= 0:
-                loss += couplings[np.uint64(reference[a])] * single[a]
-                gradient[np.uint64(reference[a])] += single[a]
+@inner(_nrt=True)
+def _add_later_levels(
+    data: Likelihood,
+    targets: np.ndarray,
+    odds: np.ndarray,
+    scale: np.ndarray,
+    gradient: np.ndarray,
+    field_gradient: np.ndarray,
+) -> None:
+    """Add the gradient of the levels after the first, whose probabilities are ``odds * scale``.
 
-    # Backward: the probabilities are summed into the leaves, and then up the trie into the levels.
-    for b in range(1, largest):
+    The probabilities are summed into the leaves, and then up the trie into the levels.
+    """
+    offsets, slot = data.layout.offsets, data.layout.slot
+    parent, level, leaves, _ = data.trie
+    (n, runs), d = leaves.shape, len(data.single)
+    by_level, by_node = np.empty((d, LANES)), np.empty((len(parent), LANES))
+    for b in range(1, len(odds)):
         by_level[:], by_node[:], out = 0.0, 0.0, odds[b]
         for row in range(n):
             share = multiply(load(out, row), load(scale, row))
@@ -344,7 +375,6 @@ def _by_row(
                     if own[a] >= 0:
                         gradient[np.uint64(own[a])] += by_level[a, lane]
                         gradient[np.uint64(reference[a])] -= by_level[a, lane]
-    return loss
 
 
 @kernel

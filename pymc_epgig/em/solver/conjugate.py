@@ -103,6 +103,84 @@ def _search(
     return length
 
 
+@inner(inline="always")
+def _list_free(
+    loss: Quadratic, penalty: Penalty, at: Iterate, groups: np.ndarray
+) -> tuple[int, int]:
+    """List the non-zero coefficients in ``at.free``, those with a kink at zero first.
+
+    Return how many there are, and how many have a kink. Their search starts with no direction.
+    """
+    count, kinked = 0, 0
+    for g in groups:
+        kink = penalty.q <= 1.0 or (at.sizes[g] == 1 and penalty.powers[g] <= 1.0)
+        for j in range(at.first[g], at.first[g] + at.sizes[g]):
+            at.work[DIRECTION, j] = 0.0
+            if at.coef[j]:
+                if loss.diagonal[j] < 0.0:
+                    measure(loss, j, j + 1)
+                at.work[RESIDUAL, j], at.free[count] = 0.0, j
+                if kink and penalty.factors[g]:
+                    at.free[count], at.free[kinked] = at.free[kinked], j
+                    kinked += 1
+                count += 1
+    return count, kinked
+
+
+@inner(inline="always")
+def _store_residuals(loss: Quadratic, work: np.ndarray, free: np.ndarray, factored: bool) -> float:
+    """Write the residuals to ``TRIAL``, over the diagonal unless ``factored``; return the worst."""
+    worst = 0.0
+    for j in free:
+        residual = work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j]
+        divisor = 1.0 if factored else loss.diagonal[j] + work[PENALTY_BEND, j]
+        work[TRIAL, j] = residual / divisor
+        worst = max(worst, abs(residual) / loss.norms[j])
+    return worst
+
+
+@inner(inline="always")
+def _update_direction(work: np.ndarray, free: np.ndarray, previous: float) -> float:
+    """Apply Polak and Ribière's rule, restarting if it would not descend.
+
+    Return the residual's squared norm under the preconditioner, which is the next ``previous``.
+    """
+    size = overlap = along = 0.0
+    for j in free:
+        residual = work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j]
+        size += work[TRIAL, j] * residual
+        overlap += work[TRIAL, j] * work[RESIDUAL, j]
+        along += work[DIRECTION, j] * residual
+        work[RESIDUAL, j] = residual
+    memory = max((size - overlap) / previous, 0.0)
+    memory = memory if size + memory * along > 0.0 else 0.0
+    for j in free:
+        work[DIRECTION, j] = work[TRIAL, j] + memory * work[DIRECTION, j]
+    return size
+
+
+@inner(inline="always")
+def _multiply_by_hessian(loss: Quadratic, at: Iterate, free: np.ndarray) -> None:
+    """Write the Hessian times the direction to ``BENDING``, and the state's change to ``spare``."""
+    for i in range(len(at.spare)):
+        at.spare[i] = 0.0
+    moves(loss, at.spare, free, at.work[DIRECTION])
+    negative_gradients(loss, at.spare, free, at.work[BENDING])
+    for j in free:
+        at.work[BENDING, j] *= -1
+
+
+@inner(inline="always")
+def _first_kink(at: Iterate, kinked: int) -> tuple[float, int]:
+    """Return the step at which a coefficient first reaches 0, and its place in ``free``."""
+    limit, blocker = math.inf, 0
+    for k in range(kinked):
+        reach = -at.coef[at.free[k]] / at.work[DIRECTION, at.free[k]]
+        if 0.0 < reach < limit:
+            limit, blocker = reach, k
+    return limit, blocker
+
+
 def conjugate_gradients(
     loss: Quadratic,
     penalty: Penalty,
@@ -120,20 +198,7 @@ def conjugate_gradients(
     ``factored``, and otherwise the diagonal.
     """
     coef, work = at.coef, at.work
-    count, kinked, blocks = 0, 0, False
-    for g in groups:
-        blocks |= at.sizes[g] > 1
-        kink = penalty.q <= 1.0 or (at.sizes[g] == 1 and penalty.powers[g] <= 1.0)
-        for j in range(at.first[g], at.first[g] + at.sizes[g]):
-            work[DIRECTION, j] = 0.0
-            if coef[j]:
-                if loss.diagonal[j] < 0.0:
-                    measure(loss, j, j + 1)
-                work[RESIDUAL, j], at.free[count] = 0.0, j
-                if kink and penalty.factors[g]:
-                    at.free[count], at.free[kinked] = at.free[kinked], j
-                    kinked += 1
-                count += 1
+    count, kinked = _list_free(loss, penalty, at, groups)
     negative_gradients(loss, at.state, at.free[:count], work[NEG_GRADIENT])
     _probe(penalty, strength, at, groups, 0.0)
     if factored:
@@ -141,44 +206,19 @@ def conjugate_gradients(
             if not factor.held[j]:
                 append(factor, loss, j, work[PENALTY_BEND, j], at.spare, work[BENDING])
     # A group that is heading for zero stalls the method, and only a sweep can remove it.
-    if blocks:
-        max_steps = min(max_steps, 20 + 4 * count)
+    for g in groups:
+        if at.sizes[g] > 1:
+            max_steps = min(max_steps, 20 + 4 * count)
     previous = math.inf
     for steps in range(max_steps):
         free = at.free[:count]
-        worst = size = overlap = along = 0.0
-        for j in free:
-            residual = work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j]
-            divisor = 1.0 if factored else loss.diagonal[j] + work[PENALTY_BEND, j]
-            work[TRIAL, j] = residual / divisor
-            worst = max(worst, abs(residual) / loss.norms[j])
-        if worst <= tol:
+        if _store_residuals(loss, work, free, factored) <= tol:
             return steps
         if factored:
             precondition(factor, work[TRIAL])
-        for j in free:
-            residual = work[NEG_GRADIENT, j] - work[PENALTY_SLOPE, j]
-            size += work[TRIAL, j] * residual
-            overlap += work[TRIAL, j] * work[RESIDUAL, j]
-            along += work[DIRECTION, j] * residual
-            work[RESIDUAL, j] = residual
-        memory = max((size - overlap) / previous, 0.0)
-        memory = memory if size + memory * along > 0.0 else 0.0
-        for j in free:
-            work[DIRECTION, j] = work[TRIAL, j] + memory * work[DIRECTION, j]
-        previous = size
-
-        for i in range(len(at.spare)):
-            at.spare[i] = 0.0
-        moves(loss, at.spare, free, work[DIRECTION])
-        negative_gradients(loss, at.spare, free, work[BENDING])
-        for j in free:
-            work[BENDING, j] *= -1
-        limit, blocker = math.inf, 0
-        for k in range(kinked):
-            reach = -coef[free[k]] / work[DIRECTION, free[k]]
-            if 0.0 < reach < limit:
-                limit, blocker = reach, k
+        previous = _update_direction(work, free, previous)
+        _multiply_by_hessian(loss, at, free)
+        limit, blocker = _first_kink(at, kinked)
         length = _search(penalty, strength, at, groups, free, limit)
         if length == 0.0:
             return steps + 1
