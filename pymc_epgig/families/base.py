@@ -180,12 +180,6 @@ class Family(ABC):
         """Return models of one predictor that between them show what this one's rows say."""
         return [(self, response)]
 
-    def apart(
-        self, rng: np.random.Generator, response: Response, predictor: np.ndarray
-    ) -> tuple["Family", Response]:
-        """Draw whatever ties the rows together, and return the likelihood given that."""
-        return self, response
-
     def require_posterior(self, response: Response) -> None:  # noqa: B027
         """Raise an error if a valid response would leave the posterior improper."""
 

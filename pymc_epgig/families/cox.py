@@ -10,13 +10,13 @@ from typing import Any, Self
 
 import numpy as np
 
+from pymc_epgig._runtime.calls import address_of
 from pymc_epgig.families.base import Family, Fault, Values
-from pymc_epgig.families.counts import Poisson
-from pymc_epgig.families.kernels import EVALUATE, Kernels, address
+from pymc_epgig.families.kernels import EVALUATE, Kernels
 from pymc_epgig.families.offsets import exposure_fault
 from pymc_epgig.families.response import Response
 from pymc_epgig.families.risk_scores import add_one, leave_one_out
-from pymc_epgig.families.risk_sets import as_counts, partial_likelihood
+from pymc_epgig.families.risk_sets import partial_likelihood
 
 
 def _efron(
@@ -64,7 +64,7 @@ class Cox(Family):
 
     def kernels(self, *, fitting: bool = False, sampling: bool = False) -> Kernels:
         """Return the address of the partial likelihood under the rule for ties."""
-        return Kernels(address(_efron if self.efron else _breslow, EVALUATE))
+        return Kernels(address_of(_efron if self.efron else _breslow, EVALUATE))
 
     def adapted(self, response: Response, n_classes: int) -> Self:
         """Take note of the share of events, which hold all the information."""
@@ -95,12 +95,6 @@ class Cox(Family):
     def fit_intercept(self, response: Response, parameters: Values) -> float:
         """Return 0, since the baseline takes up any constant."""
         return 0.0
-
-    def apart(
-        self, rng: np.random.Generator, response: Response, predictor: np.ndarray
-    ) -> tuple[Family, Response]:
-        """Draw the baseline hazard, given which each row's event is a Poisson count."""
-        return Poisson(), as_counts(response, self.efron, predictor, rng)
 
     def log_density(self, response: Response, parameters: Values, predictor: Any) -> np.ndarray:
         """Return what the log partial likelihood would lose without each row.

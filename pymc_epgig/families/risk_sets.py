@@ -320,19 +320,6 @@ def expected_events(
     return np.exp(logs + log_weights + predictor + response.offset)
 
 
-def as_counts(
-    response: Response, efron: bool, predictor: np.ndarray, rng: np.random.Generator
-) -> Response:
-    """Draw the baseline, and return the events as counts whose exposure is each row's hazard."""
-    steps, ones = tie_steps(response, efron), np.zeros((1, response.risk_sets.n_times))
-    jumps = _log_step_jumps(response, steps, predictor, rng)
-    logs = _log_exposures(response, steps, jumps, ones)[0]
-    # A row that is at risk at no event is exposed to nothing.
-    exposed = logs > -np.inf
-    offset = response.offset + np.where(exposed, logs, 0.0)
-    return Response.of(response.events, response.weights * exposed, offset)
-
-
 @kernel
 def _sum_log_jumps(links: np.ndarray, nodes: np.ndarray) -> None:
     _sum_jumps(links, nodes, True)

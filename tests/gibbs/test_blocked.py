@@ -12,7 +12,7 @@ from scipy import sparse, stats
 
 from pymc_epgig import priors
 from pymc_epgig.data import prepare
-from pymc_epgig.families import Response, get_family
+from pymc_epgig.families import Response
 from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.starts import start_at
 from pymc_epgig.gibbs.state import Position, Scales, log_hyperprior
@@ -101,18 +101,6 @@ def test_a_transition_of_every_term(family, layout, monkeypatch):
     z = np.mean(changes, axis=0) / np.maximum(np.std(changes, axis=0), 1e-9)
     assert np.abs(z).max() * math.sqrt(REPLICATES) < LIMIT
     assert (np.std(changes, axis=0)[1:] > 0.01).all()
-
-
-def test_given_a_drawn_baseline_coxs_slopes_are_poissons_on_average():
-    rng = np.random.default_rng(0)
-    response = Response.of(
-        rng.integers(0, 6, 12), rng.integers(0, 3, 12), events=rng.random(12) < 0.6
-    )
-    cox, predictor = get_family("cox"), rng.standard_normal(12)
-    drawn = (cox.apart(rng, response, predictor) for _ in range(2000))
-    slopes = np.array([family.derivatives(rows, (), predictor)[0] for family, rows in drawn])
-    errors = slopes.mean(axis=0) - cox.derivatives(response, (), predictor)[0]
-    assert (abs(errors) <= 4 * stats.sem(slopes) + 1e-12).all()
 
 
 def test_sigma_answers_to_the_priors_of_the_other_terms_scales():
