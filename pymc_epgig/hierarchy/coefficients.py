@@ -140,7 +140,7 @@ class Coefficients(Transform):
             for x in map(pt.as_tensor, (scale, coarseness))
         )
         self.scales = bool(scale.ndim)
-        return _register(self, name, (scale, sparsity, coarseness), dims)
+        return register_prior(self, name, (scale, sparsity, coarseness), dims)
 
     def _member(self, sparsity: TensorVariable) -> dict[str, Any]:
         """Return the parameters of z."""
@@ -248,7 +248,7 @@ class Blocks(Transform):
         self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None
     ) -> TensorVariable:
         """Add the variable to the model in context."""
-        return _register(self, name, (scale, sparsity, 1), dims)
+        return register_prior(self, name, (scale, sparsity, 1), dims)
 
     def _each(self, value: Any, inputs: Sequence[TensorVariable]) -> Iterator[tuple]:
         """Yield each block with its part of a value, and its own inputs."""
@@ -282,12 +282,15 @@ class Blocks(Transform):
         return sum(b.log_jac_det(x, size, *own) for b, x, own in self._each(value, inputs))
 
 
-def _register(
-    prior: Coefficients | Blocks, name: str, inputs: Sequence[Any], dims: Sequence[str] | None
+def register_prior(
+    prior: Any, name: str, inputs: Sequence[Any], dims: Sequence[str] | None, centre: Any = None
 ) -> TensorVariable:
+    """Add a variable whose density, draws and transform are a prior's. Any centre comes first."""
     tensors = [pt.as_tensor(value).astype("float64") for value in inputs]
     cores = ",".join(f"({'m' * tensor.ndim})" for tensor in tensors)
-    axes = ",".join(f"n{axis}" for axis in range(len(prior.shape)))
+    axes = ",".join(f"n{axis}" for axis in range(prior.ndim_supp))
+    if centre is not None:
+        tensors, cores = [centre, *tensors], f"({axes}),{cores}"
     return pm.CustomDist(
         name,
         *tensors,

@@ -10,7 +10,7 @@ from pymc.logprob.transforms import Transform
 from pymc.pytensorf import floatX
 from pytensor.tensor import TensorVariable
 
-from pymc_epgig.hierarchy.coefficients import Blocks, Coefficients
+from pymc_epgig.hierarchy.coefficients import Blocks, Coefficients, register_prior
 from pymc_epgig.hierarchy.transforms import Standardize
 from pymc_epgig.model.confounding import DIRECTIONS, EFFECT, PREDICTION
 from pymc_epgig.model.description import Description
@@ -44,23 +44,9 @@ class Shifted(Transform):
 
     def register(self, name: str, scale: Any, sparsity: Any, dims: Sequence[str]) -> TensorVariable:
         """Add the variable to the model in context."""
-        scale, sparsity = (pt.as_tensor(value).astype("float64") for value in (scale, sparsity))
-        axes = ",".join(f"n{axis}" for axis in range(self.ndim_supp))
-        return pm.CustomDist(
-            name,
-            pt.specify_shape(self.centre, self.prior.shape),
-            scale,
-            sparsity,
-            # A built model's resolution needs no coarsening.
-            pt.constant(1.0, dtype="float64"),
-            dist=self._draw,
-            logp=self._logp,
-            support_point=self._support_point,
-            signature=f"({axes}),({'m' * scale.ndim}),({'m' * sparsity.ndim}),()->({axes})",
-            default_transform=self,
-            dims=dims,
-            class_name="Shrinkage",
-        )
+        centre = pt.specify_shape(self.centre, self.prior.shape)
+        # A built model's resolution needs no coarsening.
+        return register_prior(self, name, (scale, sparsity, 1), dims, centre)
 
     def _draw(self, centre: TensorVariable, *inputs: Any) -> Any:
         return floatX(centre + self.prior._draw(*inputs))
