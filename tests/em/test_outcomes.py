@@ -352,6 +352,7 @@ CHECKS = [
 
 
 @pytest.mark.filterwarnings("ignore:The counts are overdispersed")
+@pytest.mark.filterwarnings("ignore:So many of the rows at risk")
 @pytest.mark.parametrize(("estimator", "check"), CHECKS)
 def test_scikit_learns_checks(estimator, check):
     check(estimator)

@@ -102,7 +102,7 @@ def test_an_earlier_format_without_its_data_is_in_todays(name):
 @pytest.mark.parametrize(
     ("known", "unknown"),
     [
-        ('"response_parts": [', '"response_parts": ["strata"'),
+        ('"response_parts": [', '"response_parts": ["left_censored"'),
         ('"options": {', '"options": {"ties": "efron"'),
         ('"kind": "grouping"', '"kind": "grouping", "slopes": [0]'),
         ('"kind": "curve"', '"kind": "wavelet"'),
