@@ -249,6 +249,8 @@ def test_setting_a_treatment_leaves_the_fills_of_its_confounder(fit):
     coef = idata.posterior["coef"].sel(feature="treated")
     for options in {}, {"X": X}:
         assert_allclose(eg.effects(idata, "treated", **options).draws.squeeze(), coef, atol=1e-12)
+    for options in {"reference": True}, {"at": [True, False]}:
+        assert_allclose(eg.effects(idata, "treated", **options).draws.squeeze(), -coef, atol=1e-12)
 
 
 def test_a_sparse_design_gives_the_same(fit):

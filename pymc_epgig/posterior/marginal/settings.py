@@ -81,7 +81,8 @@ class Settings:
         def read(value: Any, argument: str) -> Any:
             if factor:
                 return factor.levels[find_level(schema, factor, value, argument)]
-            number = check_number(argument, int(value) if isinstance(value, np.bool_) else value)
+            is_flag = isinstance(value, bool | np.bool_)
+            number = check_number(argument, int(value) if is_flag else value)
             return int(number) if number.is_integer() and abs(number) < 1e15 else number
 
         values = [read(value, "at") for value in at]
