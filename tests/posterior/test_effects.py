@@ -152,6 +152,12 @@ def test_a_subgroup_is_the_same_as_its_rows():
     assert table.draws.dims == (*SAMPLES, *table.index.names)
 
 
+def test_numbered_subjects_are_labels_however_many_there_are():
+    idata, X, _ = saved("gaussian-terms")
+    table = eg.effects(idata, "dose", by="subject", X=X.assign(subject=1000 + np.arange(len(X))))
+    assert table.index.unique("subject").tolist() == list(range(1000, 1060))
+
+
 def test_subgroups_may_be_missing_or_empty(binomial, rows):
     labels = np.where(rows["sample_weight"] == 0, "weightless", binomial.X["site"]).astype(object)
     labels[:20] = None

@@ -27,11 +27,13 @@ def read_subgroups(
     entries, found = by if isinstance(by, list | tuple) else [by], []
     if len(entries) == len(population.response.y) > 2:
         entries = [np.asarray(by)]
+    schema = population.draws.spec.schema
+    labelling = {schema.column_name(factor.column) for factor in schema.factors}
     for entry in entries:
         labels = _labels_of(entry, idata, population, X)
         codes, distinct = pd.factorize(labels, sort=True)
         if labels.dtype.kind == "f":
-            if len(distinct) > MOST_VALUES:
+            if len(distinct) > MOST_VALUES and labels.name not in labelling:
                 raise ValueError(
                     f"by has {labels.name!r}, with {len(distinct):,} different numbers. Pass a "
                     "label for each row instead, such as pd.qcut(values, 3)."
