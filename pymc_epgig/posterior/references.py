@@ -18,6 +18,7 @@ from pymc_epgig.data.input.tables import Table, listing
 from pymc_epgig.data.terms import Term
 from pymc_epgig.data.terms.factors import Factor
 from pymc_epgig.data.terms.interactions import Interaction
+from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import Draws
 
 
@@ -38,6 +39,16 @@ def find_level(schema: Schema, factor: Factor, level: Any, argument: str) -> int
     return k
 
 
+def counted_levels(spec: ModelSpec, factor: Factor) -> list[int]:
+    """Return the positions of a factor's levels, less any whose rows all had a weight of 0.
+
+    The fit knows nothing of those. A level with no indicator is taken to have had rows.
+    """
+    start = spec.schema.first_features[factor.column]
+    sds = spec.feature_sd[start : start + len(factor.indicated)]
+    return np.flatnonzero((1.0,) * factor.has_reference + sds).tolist() or [0]
+
+
 def against_references(draws: Draws, reference: Any) -> tuple[Draws, np.ndarray]:
     """Return draws in which each level's coefficient is its difference from a reference level.
 
@@ -51,7 +62,7 @@ def against_references(draws: Draws, reference: Any) -> tuple[Draws, np.ndarray]
         return draws, labels
     coef, sd, terms = draws.coef.copy(), np.array(draws.spec.feature_sd), list(schema.terms)
     for position, factor, places in sides:
-        k = chosen.get(factor.column, 0)
+        k = chosen.get(factor.column, counted_levels(draws.spec, factor)[0])
         name = "missing" if factor.levels[k] is None else str(factor.levels[k])
         labels[places] = np.where(labels[places] == "", name, labels[places] + f":{name}")
         if len(places) == len(factor.levels):
@@ -63,6 +74,7 @@ def against_references(draws: Draws, reference: Any) -> tuple[Draws, np.ndarray]
             coef[..., places[k - 1]] = 0.0
             coef[..., places] -= base
             terms[position] = _with_first(terms[position], factor, k)
+    coef[..., sd[draws.features] == 0] = 0.0
     if any(new is not old for new, old in zip(terms, schema.terms, strict=True)):
         schema = replace(schema, terms=tuple(terms))
     spec = replace(draws.spec, schema=schema, feature_sd=tuple(sd.tolist()))

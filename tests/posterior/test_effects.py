@@ -259,6 +259,18 @@ def test_setting_a_treatment_leaves_the_fills_of_its_confounder(fit):
         assert_allclose(eg.effects(idata, "treated", **options).draws.squeeze(), -coef, atol=1e-12)
 
 
+def test_a_level_of_no_weight_is_no_reference(fit):
+    rng = np.random.default_rng(0)
+    X = pd.DataFrame({"site": rng.choice(list("abc"), 90), "u": rng.standard_normal(90)})
+    y = 2 * (X["site"] == "c") + rng.standard_normal(90)
+    idata = fit(X, y, sample_weight=1.0 * (X["site"] != "a")).idata
+    coef = idata.posterior["coef"].mean(SAMPLES).to_series()
+    contrast, table = eg.effects(idata, "site"), eg.summary(idata)
+    assert contrast["reference"].to_dict() == {"c": "b"}
+    assert_allclose(contrast["mean"], coef["site[c]"] - coef["site[b]"])
+    assert_allclose(table.loc[["site[a]", "site[c]"], "mean"], [0, *contrast["mean"]])
+
+
 def test_a_sparse_design_gives_the_same(fit):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((80, 4)) * (rng.random((80, 4)) < 0.5)

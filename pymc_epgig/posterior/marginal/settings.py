@@ -11,7 +11,7 @@ from pymc_epgig.data.input.tables import Table
 from pymc_epgig.data.terms.bounds import check_values
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.marginal.population import Population
-from pymc_epgig.posterior.references import find_column, find_level
+from pymc_epgig.posterior.references import counted_levels, find_column, find_level
 
 #: A slope is a central difference over this many of the column's sds, and keeps about 8 digits.
 STEP = 1e-4
@@ -68,7 +68,8 @@ class Settings:
         if at is not None:
             at = list(at) if np.iterable(at) and not isinstance(at, str) else [at]
         elif factor:
-            at = [level for level in factor.levels if level is not None]
+            levels = [factor.levels[k] for k in counted_levels(spec, factor)]
+            at = [level for level in levels if level is not None]
         else:
             sd = spec.feature_sd[schema.first_features[j]]
             if sd <= 0.5 + 1e-9 and np.isin(population.values(j), (0, 1)).all():
