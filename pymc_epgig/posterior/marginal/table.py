@@ -79,6 +79,7 @@ def effects(
     ----------
     idata : xarray.DataTree
         A posterior of a model made by :func:`build_model`, or a submodel from :func:`select`.
+        A submodel may have dropped confounders, so read a treatment's effect from the full result.
     column : str or int
         A categorical column gets a row for each level against the reference, and a column of 0
         and 1 gets the contrast between them. Any other gets its average slope, unless ``at`` is
