@@ -45,18 +45,17 @@ def variance_shares(draws: Draws, rows: Rows) -> xr.DataArray:
     """
     (names, codes), (X, response) = feature_parts(draws), rows
     weights, results = response.counts / response.counts.sum(), []
-    random = RandomDesign.of(draws.spec.schema.random, response)
+    groupings = draws.spec.schema.random
+    random = RandomDesign.of(groupings, response) if groupings else None
     for batch in draws.batches(sum(X.shape)):
         # Without the intercept, its rounding cannot swamp a tiny fit.
         fit = replace(batch, intercept=np.zeros_like(batch.intercept)).at(rows)
         fit = (weights * (fit - (fit @ weights)[..., None])).reshape(-1, X.shape[0])
         each = batch.coef.reshape(len(fit), len(codes)) * (fit @ X)
         parts = [each[:, codes == k].sum(axis=1) for k in range(len(names))]
-        if batch.effects is not None:
+        if random and batch.effects is not None:
             # An intercept's part is that at the mean of the slopes' columns.
-            effects = mix_effects(
-                random.from_user, batch.effects.reshape(len(fit), -1), random.groupings
-            )
+            effects = mix_effects(random.from_user, batch.effects.reshape(len(fit), -1), groupings)
             entries = zip(random.codes, random.values, strict=True)
             parts += [np.vecdot(effects[:, levels], fit * values) for levels, values in entries]
         results.append(np.reshape(parts, (len(parts), batch.size, -1)).sum(axis=-1).T)

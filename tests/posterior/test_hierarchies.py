@@ -300,6 +300,15 @@ def test_every_family(table, fit, family):
         assert np.mean(drawn / hazard) == pytest.approx(1, abs=0.04)
 
 
+def test_blocks_have_shares_without_any_grouping(frame, fit):
+    X, signal = frame
+    y = signal + np.random.default_rng(0).standard_normal(len(X))
+    idata = fit(X, y, blocks={"junk": ["u", "v"]}).idata
+    tables = [eg.summary(result, by="block") for result in (idata, eg.without_data(idata))]
+    assert tables[0].index.tolist() == ["other", "junk"]
+    assert tables[0].equals(tables[1])
+
+
 def test_a_model_of_groupings_alone(mixed, fit):
     X, y, _ = mixed
     idata = fit(X[["who", "site"]], y, random=["who", "site"]).idata
