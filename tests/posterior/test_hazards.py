@@ -143,6 +143,15 @@ def test_split_rows_and_counts_change_nothing():
         assert_allclose(getattr(split, name), getattr(copies, name))
 
 
+def test_the_concordance_of_matched_pairs_is_a_binomial_share():
+    sets, case = np.divmod(np.arange(80), 2)
+    counts = 1 + sets % 3
+    risks, total = case * np.where(sets < 30, 1, -1), counts[::2].sum()
+    share = counts[:60:2].sum() / total
+    scores = score(np.ones(80), case, risks, weights=counts, strata=sets, subjects=sets)
+    assert_allclose(scores.concordance, 2 * [[share, np.sqrt(share * (1 - share) / total)]])
+
+
 @given(st.integers(0, 10**6))
 def test_the_concordance_is_that_of_all_pairs(seed):
     rng = np.random.default_rng(seed)

@@ -11,6 +11,7 @@ from scipy.special import ndtri
 from pymc_epgig._checks import check_count, check_nonnegative
 from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.families import Response
+from pymc_epgig.families.response import is_constant_within
 from pymc_epgig.model.concordance import concordance
 from pymc_epgig.posterior.hazards.kaplan_meier import KaplanMeier, are_counts, design_effect
 from pymc_epgig.posterior.hazards.schoenfeld import read_cox
@@ -254,8 +255,11 @@ class _Cohort(NamedTuple):
 
 
 def _concordance(response: Response, linear: np.ndarray, factors: Any) -> tuple[float, float]:
-    value, influence = concordance(response, linear, factors)
-    return value, _standard_error(influence, response)
+    weights, matched = response.weights, response.in_own_stratum
+    # A matched set holds both rows of a pair, so its weight and its influence count only once.
+    repeated = matched & is_constant_within(weights, response.stratum_codes)
+    value, influence = concordance(response, linear, factors / np.where(repeated, weights, 1.0))
+    return value, _standard_error(influence / (1 + matched), response)
 
 
 def _brier(cohort: _Cohort, time: float) -> tuple[float, ...]:
