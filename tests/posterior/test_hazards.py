@@ -185,6 +185,19 @@ def test_held_out_scores_and_their_figures(shrunk, held_out):
     plt.close("all")
 
 
+def test_the_folds_estimates_do_not_break_ties_in_the_concordance(cox):
+    idata = cox(VETERAN[["karno"]] > 50, draws=20)
+    held_out = eg.kfold(idata, cv=4, draws=40, times=[], random_seed=0, n_jobs=1)
+    risks, folds = 1.0 * (VETERAN["karno"] <= 50), held_out.folds
+    assert np.unique(folds).tolist() == [0, 1, 2, 3]
+    within = score(*Y.T.to_numpy(), risks, strata=folds)
+    assert_allclose(eg.survival_scores(idata, held_out).concordance, within.concordance)
+    # Leaving one out leaves no pair within a fold.
+    held_out.folds = np.arange(len(folds))
+    pooled = score(*Y.T.to_numpy(), held_out.predictions["linear"])
+    assert_allclose(eg.survival_scores(idata, held_out).concordance, pooled.concordance)
+
+
 def test_bad_input_is_refused(shrunk, held_out, gaussian):
     fewer = SimpleNamespace(predictions=held_out.predictions.isel(observation=slice(9)))
     for call, message in [

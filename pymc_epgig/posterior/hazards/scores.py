@@ -20,6 +20,8 @@ from pymc_epgig.posterior.layout import in_order
 
 #: Before most subjects have entered, a step of more than this share makes the later curve erratic.
 LARGEST_EARLY_STEP = 0.1
+#: Pairs are taken within folds if, on average, so many subjects share one's fold and stratum.
+FEWEST_COMPARED = 3
 _BRIER = ["brier", "se", "reference", "skill", "n"]
 _CALIBRATION = ["predicted", "observed", "lower", "upper", "n"]
 
@@ -81,9 +83,9 @@ def survival_scores(
 ) -> SurvivalScores:
     """Score a Cox model's held-out predictions: concordance, Brier score and calibration.
 
-    All allow for censoring, late entry and weights. The concordance compares rows within strata.
-    The others judge the curve of each subject's first row against the subject's first event, and
-    assume that entry and censoring do not depend on the risk.
+    All allow for censoring, late entry and weights. The concordance compares rows within strata
+    and folds. The others judge the curve of each subject's first row against the subject's first
+    event, and assume that entry and censoring do not depend on the risk.
 
     Parameters
     ----------
@@ -127,7 +129,24 @@ def survival_scores(
             raise ValueError(f"No event comes after landmark={landmark:g}. Choose an earlier one.")
     rows = np.flatnonzero(kept)
     curves = curves.loc[rows, curves.columns > 0]
-    return score_predictions(response.take(rows), linear[rows], curves, n_groups, ci_prob)
+    scored = response.take(rows)
+    if (folds := getattr(held_out, "folds", None)) is not None:
+        scored = _within_folds(scored, folds[rows])
+    return score_predictions(scored, linear[rows], curves, n_groups, ci_prob)
+
+
+def _within_folds(response: Response, folds: np.ndarray) -> Response:
+    """Split the strata by fold, unless that would leave next to no pairs.
+
+    Of two rows in different folds, each was in the fit that predicts the other. That tends to put
+    them in the wrong order, most of all if their columns are alike.
+    """
+    cells = np.unique(response.stratum_codes * (folds.max() + 1) + folds, return_inverse=True)[1]
+    subjects = response.subjects if len(response.subjects) else np.arange(len(cells))
+    sizes = np.bincount(np.unique([cells, subjects], axis=1)[0])
+    if np.average(sizes, weights=sizes) < FEWEST_COMPARED:
+        return response
+    return response.timed(strata=cells)
 
 
 def _read_predictions(held_out: Any, labels: Any) -> tuple[np.ndarray, pd.DataFrame]:

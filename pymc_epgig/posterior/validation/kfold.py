@@ -38,6 +38,8 @@ class KFoldResult(ELPDDataLOOKFold):
     predictions: xr.Dataset
     #: The grouping whose levels the folds kept whole, if any.
     together: str | None = None
+    #: The fold that held each row out, unless several shared the count of some row.
+    folds: np.ndarray | None = None
 
     def __str__(self) -> str:
         return super().__str__().rstrip("\n") + describe_folds(self.together)
@@ -99,6 +101,7 @@ def kfold(
         Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
         :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. Its ``together`` names
         the grouping whose levels the folds kept whole, if any. Those are then the units of ``se``.
+        Its ``folds`` numbers the fold that held each row out, or is None if folds share a count.
 
     Examples
     --------
@@ -136,10 +139,12 @@ def kfold(
     pointwise, weights = refits.join([density for density, _ in parts]), response.weights
     optimism = weights * _fitted_density(refits.draws, refits.rows) - pointwise
     elpd_i, p_i = _by_observation(labels, response, pointwise, optimism)
+    held = np.array([test > 0 for _, test in refits.folds])
     return KFoldResult(
         predictions=_join_predictions(refits, [means for _, means in parts], labels, times),
         elpd=float(pointwise.sum()),
         together=refits.together,
+        folds=held.argmax(axis=0) if held.sum(axis=0).max() == 1 else None,
         se=float(elpd_error(pointwise, refits)),
         p=float(optimism.sum()),
         n_samples=draws,
