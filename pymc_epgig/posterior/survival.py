@@ -111,7 +111,12 @@ def find_knots(response: Response) -> np.ndarray:
         # Rounding must not move the mean of tied times to just before them.
         return times.mean(axis=-1).clip(times[..., 0], times[..., -1])
 
-    end = float(pool(np.sort(response.y[response.weights > 0])[-POOLED:]))
+    rows = np.flatnonzero(response.weights)
+    if len(response.subjects):
+        # A subject's earlier rows may end at known visits, which would give its last time away.
+        latest_first = rows[np.argsort(-response.y[rows])]
+        rows = latest_first[np.unique(response.subjects[latest_first], return_index=True)[1]]
+    end = float(pool(np.sort(response.y[rows])[-POOLED:]))
     events = np.sort(response.y[response.weights * response.events > 0])
     means = pool(events[np.arange(len(events) - POOLED + 1)[:, None] + np.arange(POOLED)])
     total, knots, before = events.searchsorted(end, "right"), [], 0

@@ -93,6 +93,13 @@ def test_a_knot_follows_the_last_event_if_follow_up_goes_on():
     assert 9 < knots[-2] < 11 and knots[-1] == 100
 
 
+def test_the_last_knot_pools_five_subjects_and_not_five_visits_of_one():
+    stops = np.array([1.0, 2, 3, 4, 5, 6, 10, 20, 30, 40, 47])
+    parts = {"starts": np.r_[np.zeros(7), stops[6:-1]], "subjects": np.arange(11).clip(max=6)}
+    knots = find_knots(Response.of(stops).timed(events=stops % 10 > 0, **parts))
+    assert knots[-1] == np.mean([3, 4, 5, 6, 47])
+
+
 def test_a_held_out_row_scores_its_gain_in_partial_likelihood(cox):
     draws = Draws.read(cox.idata)
     X, times, events = cox.X.to_numpy()[:40], cox.y[:40, 0].round(), cox.y[:40, 1]
