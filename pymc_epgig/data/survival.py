@@ -17,6 +17,8 @@ from pymc_epgig.linalg.matrices import dense
 
 #: Strata are matched sets if on average so few of a stratum's rows have events.
 _MOST_CASES = 2
+#: With several event times they must be small too, or they may be the centres of a trial.
+_MOST_MEMBERS = 12
 #: Ties are reported if they pull small effects towards zero by more than this share, and a
 #: standardised effect of 1 by more than this many standard errors.
 _TOLERABLE_BIAS, _TOLERABLE_ERRORS = 0.05, 0.5
@@ -59,8 +61,13 @@ def _are_matched_sets(response: Response, strata: Any = None, subjects: Any = No
     if strata is None or (subjects is not None and not is_constant_within(strata, subjects).all()):
         return False
     counted = response.weights > 0
-    count = len(np.unique(strata[counted]))
-    return count >= FEWEST_SUBJECTS and response.events[counted].sum() <= _MOST_CASES * count
+    count, dead = len(np.unique(strata[counted])), counted & (response.events > 0)
+    if count < FEWEST_SUBJECTS or dead.sum() > _MOST_CASES * count:
+        return False
+    members = np.arange(len(strata)) if subjects is None else subjects
+    sizes = np.bincount(np.unique([strata[counted], members[counted]], axis=1)[0])
+    one_time = is_constant_within(response.y[dead], strata[dead]).all()
+    return bool(one_time or np.average(sizes, weights=sizes) <= _MOST_MEMBERS)
 
 
 def require_contrasts_in_strata(problem: Problem, table: Table) -> None:

@@ -134,6 +134,17 @@ def test_sets_and_submodels_see_only_what_varies_within_strata(matched):
         eg.effects(idata, "induced")
 
 
+def test_the_centres_of_a_trial_with_few_events_are_not_matched_sets():
+    rows = np.arange(400)
+
+    def are_sets(size, times):
+        X, y = np.c_[np.cos(rows), rows // size], np.c_[times, rows % 10 == 0]
+        return len(prepare(X, y, family="cox", strata=1).response.subjects) > 0
+
+    assert not are_sets(20, 1 + rows)
+    assert are_sets(20, np.ones(400)) and are_sets(12, 1 + rows)
+
+
 def test_a_treatment_is_protected_from_what_confounds_within_strata():
     rng, strata = np.random.default_rng(0), np.arange(400) // 4
     X, between = rng.standard_normal((400, 6)), 10 * rng.standard_normal((100, 2))[strata]
