@@ -145,6 +145,13 @@ def test_the_centres_of_a_trial_with_few_events_are_not_matched_sets():
     assert are_sets(20, np.ones(400)) and are_sets(12, 1 + rows)
 
 
+def test_the_cases_may_come_before_their_one_time():
+    rows = np.arange(60)
+    X, case = np.c_[np.cos(rows), rows // 3], rows % 3 == 0
+    response = prepare(X, np.c_[case, np.ones(60)], family="cox", strata=1).response
+    assert (response.events == case).all() and (response.y == 1).all()
+
+
 def test_a_treatment_is_protected_from_what_confounds_within_strata():
     rng, strata = np.random.default_rng(0), np.arange(400) // 4
     X, between = rng.standard_normal((400, 6)), 10 * rng.standard_normal((100, 2))[strata]

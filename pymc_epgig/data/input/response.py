@@ -118,7 +118,9 @@ def read_survival(y: Any, table: Table) -> tuple[np.ndarray, dict[str, np.ndarra
     columns = [given.column(j) for j in range(given.shape[1])]
     # Two times beside many kinds of event are the columns the other way round.
     few, many = (len(np.unique(column)) for column in columns[:2])
-    flag = 0 if flagged or (len(columns) == 2 and few <= 2 < many) else -1
+    # So are the cases of matched sets beside their one time.
+    swapped = few <= 2 < many or (many == 1 and np.array_equal(np.unique(columns[0]), [0, 1]))
+    flag = 0 if flagged or (len(columns) == 2 and swapped) else -1
     if names and not (flagged and names[0] in _SKSURV_EVENTS):
         _require_event_flag(names[flag])
     events = columns.pop(flag)
