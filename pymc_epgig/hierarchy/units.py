@@ -83,8 +83,10 @@ def _unit_in(model: pm.Model, y: TensorVariable, coef: TensorVariable) -> float 
     def movement(size: float) -> float:
         """Return the sd of the change in y's centre, for coefficients of this length."""
         centres = [evaluate((size * d).astype(coef.dtype))[0] for d in directions]
-        changes = np.array(centres, dtype=float).reshape(_DIRECTIONS, *data.shape) - origin
-        return np.sqrt(changes.var(axis=1).mean())
+        changes = np.array(centres, dtype=float).reshape(_DIRECTIONS, *origin.shape) - origin
+        sd, length = np.sqrt(changes.var(axis=1).mean()), np.sqrt(np.mean(changes**2))
+        # Replicates all move together, and their sd is only rounding.
+        return sd if sd > 1e-5 * length else length
 
     with np.errstate(all="ignore"):
         origin, data = np.atleast_1d(*evaluate(np.zeros(coef.type.shape, coef.dtype)))

@@ -15,6 +15,7 @@ from pymc_epgig.priors.default import sparsity_prior
 RNG = np.random.default_rng(0)
 X = RNG.standard_normal((200, 40))
 Y = X[:, 0] + 0.5 * RNG.standard_normal(200)
+REPLICATES = Y + RNG.standard_normal((21, 200))
 DOLLARS = 50_000.0
 
 
@@ -90,6 +91,8 @@ def scaled_by_hand(mean):
         (latent, DOLLARS),
         (two_priors, DOLLARS),
         (scaled_by_hand, 1),
+        (lambda mean: pm.Normal("y", mean, observed=REPLICATES), 1),
+        (lambda mean: pm.Normal("y", mean, observed=DOLLARS * REPLICATES), DOLLARS),
         (lambda mean: pm.Normal("y", 1000 * mean, observed=Y), 0.001),
         (lambda mean: pm.Normal("y", mean, observed=2 * Y), 1),
         (lambda mean: pm.Normal("y", 0, pt.exp(mean), observed=Y), 1),
@@ -127,6 +130,15 @@ def test_the_unit_waits_for_the_data_and_is_then_kept():
         pm.set_data({"data": Y})
     assert unit_of(copy["coef"]) == pytest.approx(DOLLARS, rel=0.3)
     assert unit_of(model.copy()["coef"]) == unit_of(copy["coef"])
+
+
+def test_the_unit_is_read_when_new_rows_have_no_responses_yet():
+    with pm.Model():
+        coef = eg.shrinkage("coef", shape=40)
+        mean = pm.Data("X", X) @ coef
+        pm.Normal("y", mean, observed=DOLLARS * Y, shape=mean.shape)
+        pm.set_data({"X": X[:150]})
+    assert unit_of(coef) == pytest.approx(DOLLARS, rel=0.3)
 
 
 def test_the_hyperpriors_are_the_builders():
