@@ -51,8 +51,8 @@ class LikelihoodUnit(Op):
 
     def _read(self) -> float:
         coef = self.model[self.variable]
-        observed = [y for y in self.model.observed_RVs if coef in ancestors([y])]
-        units = [unit for y in observed if (unit := _unit_in(self.model, y, coef))]
+        observed = [y for y in self.model.root.observed_RVs if coef in ancestors([y])]
+        units = [unit for y in observed if (unit := _unit_in(self.model.root, y, coef))]
         if not units and self.guess is None:
             _log.warning(
                 f"The model's observed variables do not show the unit of {self.variable!r}, so it "

@@ -141,6 +141,14 @@ def test_the_unit_is_read_when_new_rows_have_no_responses_yet():
     assert unit_of(coef) == pytest.approx(DOLLARS, rel=0.3)
 
 
+def test_the_likelihood_may_lie_outside_the_submodel_of_the_prior():
+    with pm.Model():
+        with pm.Model("prior"):
+            coef = eg.shrinkage("coef", shape=40)
+        pm.Normal("y", X @ coef, observed=DOLLARS * Y)
+    assert unit_of(coef) == pytest.approx(DOLLARS, rel=0.3)
+
+
 def test_the_hyperpriors_are_the_builders():
     with pm.Model() as model:
         eg.shrinkage("coef", shape=40, unit=1, expected_nonzero=4)
