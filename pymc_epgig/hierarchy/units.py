@@ -107,6 +107,9 @@ def _centre_given(
 ) -> TensorVariable:
     """Return y's centre as a function of the coefficients, with all else at its own centre."""
     values, needed = {coef: probe}, set(ancestors([y], blockers=[coef]))
+    for variable in model.observed_RVs:
+        if variable in needed and variable is not y:
+            values[variable] = model.rvs_to_values[variable]
     for variable in model.free_RVs:
         if variable in needed and variable is not coef:
             value = _centre(variable).astype(variable.dtype)

@@ -78,6 +78,11 @@ def two_priors(mean):
     pm.Normal("y", mean + X @ eg.shrinkage("more", shape=40), 1, observed=DOLLARS * Y)
 
 
+def observed_columns(mean):
+    factor = pm.Normal("factor", 0, 1000, observed=np.ones(200))
+    pm.Normal("y", factor * mean, observed=DOLLARS * Y)
+
+
 def scaled_by_hand(mean):
     sigma = pm.HalfNormal("sigma", DOLLARS)
     pm.Normal("y", sigma * mean, sigma, observed=DOLLARS * Y)
@@ -91,6 +96,7 @@ def scaled_by_hand(mean):
         (latent, DOLLARS),
         (two_priors, DOLLARS),
         (scaled_by_hand, 1),
+        (observed_columns, DOLLARS),
         (lambda mean: pm.Normal("y", mean, observed=REPLICATES), 1),
         (lambda mean: pm.Normal("y", mean, observed=DOLLARS * REPLICATES), DOLLARS),
         (lambda mean: pm.Normal("y", 1000 * mean, observed=Y), 0.001),
