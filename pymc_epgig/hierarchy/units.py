@@ -1,6 +1,8 @@
 """The unit of a user's coefficients, read from the likelihood that is added after them."""
 
 import logging
+import math
+import statistics
 from typing import Any
 
 import numpy as np
@@ -19,6 +21,8 @@ NEAR = 5.0
 #: Coefficients of this size swamp the other terms of a mean, and saturate or overflow any link.
 _HUGE = 1e18
 _DIRECTIONS = 8
+#: The typical column is the median of so many at most.
+_COLUMNS = 31
 
 
 class LikelihoodUnit(Op):
@@ -77,29 +81,35 @@ def _unit_in(model: pm.Model, y: TensorVariable, coef: TensorVariable) -> float 
     except NotImplementedError:
         return None
     evaluate = pytensor.function([probe], outputs, mode="FAST_COMPILE", on_unused_input="ignore")
-    directions = np.random.default_rng(0).standard_normal((_DIRECTIONS, *coef.type.shape))
-    directions /= np.sqrt(directions[0].size)
+    rng, count = np.random.default_rng(0), math.prod(coef.type.shape)
+    dense = _HUGE * rng.standard_normal((_DIRECTIONS, count)) / np.sqrt(count)
 
-    def movement(size: float) -> float:
-        """Return the sd of the change in y's centre, for coefficients of this length."""
-        centres = [evaluate((size * d).astype(coef.dtype))[0] for d in directions]
-        changes = np.array(centres, dtype=float).reshape(_DIRECTIONS, *origin.shape) - origin
+    def movement(points: np.ndarray) -> float:
+        """Return the sd of the change in y's centre, over some values of the coefficients."""
+        points = points.reshape(-1, *coef.type.shape).astype(coef.dtype)
+        centres = [evaluate(point)[0] for point in points]
+        changes = np.array(centres, dtype=float).reshape(-1, *origin.shape) - origin
         sd, length = np.sqrt(changes.var(axis=1).mean()), np.sqrt(np.mean(changes**2))
         # Replicates all move together, and their sd is only rounding.
         return sd if sd > 1e-5 * length else length
 
     with np.errstate(all="ignore"):
         origin, data = np.atleast_1d(*evaluate(np.zeros(coef.type.shape, coef.dtype)))
-        single, double = movement(_HUGE), movement(2 * _HUGE)
+        single, double = movement(dense), movement(2 * dense)
     deviations = abs(data.astype(float) - np.median(data.astype(float), axis=0))
     # The median resists outliers, but is 0 if most of y is one value.
     spread = 1.4826 * np.median(deviations) or np.sqrt(np.mean(deviations**2))
     if single == 0:
         # The coefficients act on something other than the centre, or the centre is unknown.
         return 1.0 if 1 / NEAR < spread < NEAR else None
-    is_linear = np.isfinite(double) and np.isclose(double, 2 * single, rtol=0.01)
-    # A log or a logit has no unit.
-    return spread * _HUGE / single if is_linear else 1.0
+    if not (np.isfinite(double) and np.isclose(double, 2 * single, rtol=0.01)):
+        # A log or a logit has no unit.
+        return 1.0
+    # One column in large units would rule a mean, and leave the others' effects no room.
+    with np.errstate(all="ignore"):
+        sizes = [movement(_HUGE * np.eye(1, count, k)) for k in rng.permutation(count)[:_COLUMNS]]
+    typical = statistics.median_low([size for size in sizes if size > 0] or [single])
+    return spread * _HUGE / typical
 
 
 def _centre_given(

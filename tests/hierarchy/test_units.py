@@ -155,6 +155,14 @@ def test_the_likelihood_may_lie_outside_the_submodel_of_the_prior():
     assert unit_of(coef) == pytest.approx(DOLLARS, rel=0.3)
 
 
+@pytest.mark.parametrize("count", [2, 40])
+def test_one_column_in_dollars_does_not_set_the_unit(count):
+    with pm.Model():
+        coef = eg.shrinkage("coef", shape=count)
+        pm.Normal("y", (X[:, :count] * np.append(np.ones(count - 1), DOLLARS)) @ coef, observed=Y)
+    assert unit_of(coef) == 1
+
+
 def test_the_hyperpriors_are_the_builders():
     with pm.Model() as model:
         eg.shrinkage("coef", shape=40, unit=1, expected_nonzero=4)
