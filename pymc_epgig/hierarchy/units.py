@@ -75,35 +75,41 @@ class LikelihoodUnit(Op):
 
 def _unit_in(model: pm.Model, y: TensorVariable, coef: TensorVariable) -> float | None:
     """Return the unit that one observed variable implies, or None if it does not tell."""
-    probe = coef.type()
+    probe, share = coef.type(), pt.dscalar()
     try:
-        outputs = [_centre_given(model, y, coef, probe), model.rvs_to_values[y]]
+        outputs = [_centre_given(model, y, coef, probe, share), model.rvs_to_values[y]]
     except NotImplementedError:
         return None
-    evaluate = pytensor.function([probe], outputs, mode="FAST_COMPILE", on_unused_input="ignore")
+    evaluate = pytensor.function(
+        [probe, share], outputs, mode="FAST_COMPILE", on_unused_input="ignore"
+    )
     rng, count = np.random.default_rng(0), math.prod(coef.type.shape)
     dense = _HUGE * rng.standard_normal((_DIRECTIONS, count)) / np.sqrt(count)
 
-    def movement(points: np.ndarray) -> float:
+    def movement(points: np.ndarray, others: float = 1.0) -> float:
         """Return the sd of the change in y's centre, over some values of the coefficients."""
         points = points.reshape(-1, *coef.type.shape).astype(coef.dtype)
-        centres = [evaluate(point)[0] for point in points]
+        centres = [evaluate(point, others)[0] for point in points]
         changes = np.array(centres, dtype=float).reshape(-1, *origin.shape) - origin
         sd, length = np.sqrt(changes.var(axis=1).mean()), np.sqrt(np.mean(changes**2))
         # Replicates all move together, and their sd is only rounding.
         return sd if sd > 1e-5 * length else length
 
     with np.errstate(all="ignore"):
-        origin, data = np.atleast_1d(*evaluate(np.zeros(coef.type.shape, coef.dtype)))
-        single, double = movement(dense), movement(2 * dense)
+        origin, data = np.atleast_1d(*evaluate(np.zeros(coef.type.shape, coef.dtype), 1.0))
+        single, double, halved = movement(dense), movement(2 * dense), movement(dense, 0.5)
     deviations = abs(data.astype(float) - np.median(data.astype(float), axis=0))
     # The median resists outliers, but is 0 if most of y is one value.
     spread = 1.4826 * np.median(deviations) or np.sqrt(np.mean(deviations**2))
+    is_standard = 1 / NEAR < spread < NEAR
     if single == 0:
         # The coefficients act on something other than the centre, or the centre is unknown.
-        return 1.0 if 1 / NEAR < spread < NEAR else None
+        return 1.0 if is_standard else None
     if not (np.isfinite(double) and np.isclose(double, 2 * single, rtol=0.01)):
         # A log or a logit has no unit.
+        return 1.0
+    if is_standard and not np.isclose(halved, single, rtol=0.01):
+        # Another variable multiplies the coefficients, and its prior's centre may be far off.
         return 1.0
     # One column in large units would rule a mean, and leave the others' effects no room.
     with np.errstate(all="ignore"):
@@ -113,17 +119,26 @@ def _unit_in(model: pm.Model, y: TensorVariable, coef: TensorVariable) -> float 
 
 
 def _centre_given(
-    model: pm.Model, y: TensorVariable, coef: TensorVariable, probe: TensorVariable
+    model: pm.Model,
+    y: TensorVariable,
+    coef: TensorVariable,
+    probe: TensorVariable,
+    share: TensorVariable,
 ) -> TensorVariable:
-    """Return y's centre as a function of the coefficients, with all else at its own centre."""
+    """Return y's centre as a function of the coefficients, with all else at its own centre.
+
+    The centres of continuous variables that do not depend on them are multiplied by ``share``.
+    """
     values, needed = {coef: probe}, set(ancestors([y], blockers=[coef]))
     for variable in model.observed_RVs:
         if variable in needed and variable is not y:
             values[variable] = model.rvs_to_values[variable]
     for variable in model.free_RVs:
         if variable in needed and variable is not coef:
-            value = _centre(variable).astype(variable.dtype)
-            values[variable] = graph_replace(value, values, strict=False)
+            value = _centre(variable)
+            if variable.dtype.startswith("float") and coef not in ancestors([variable]):
+                value = share * value
+            values[variable] = graph_replace(value.astype(variable.dtype), values, strict=False)
     centre = graph_replace(_centre(y), values, strict=False)
     # The units of other coefficients may be waiting for this one.
     units = [v for v in ancestors([centre]) if v.owner and isinstance(v.owner.op, LikelihoodUnit)]

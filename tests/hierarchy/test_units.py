@@ -83,6 +83,11 @@ def observed_columns(mean):
     pm.Normal("y", factor * mean, observed=DOLLARS * Y)
 
 
+def scaled_by_a_vague_sigma(mean):
+    sigma = pm.HalfNormal("sigma", 100)
+    pm.Normal("y", sigma * mean, sigma, observed=Y)
+
+
 def scaled_by_hand(mean):
     sigma = pm.HalfNormal("sigma", DOLLARS)
     pm.Normal("y", sigma * mean, sigma, observed=DOLLARS * Y)
@@ -96,6 +101,7 @@ def scaled_by_hand(mean):
         (latent, DOLLARS),
         (two_priors, DOLLARS),
         (scaled_by_hand, 1),
+        (scaled_by_a_vague_sigma, 1),
         (observed_columns, DOLLARS),
         (lambda mean: pm.Normal("y", mean, observed=REPLICATES), 1),
         (lambda mean: pm.Normal("y", mean, observed=DOLLARS * REPLICATES), DOLLARS),
