@@ -86,12 +86,16 @@ class Inputs(NamedTuple):
         The position of each of their columns, in rising order. A submodel's rows may lack some.
     doubt : Doubt or None
         The distribution of the numbers that were filled, if any were.
+    level_fills : mapping or None
+        For each categorical column and level, what its indicator holds in each row that has a gap.
+        This is the level's expected value less its share of the rows, so a row's sum to 0.
     """
 
     given: Table
     filled: Table
     positions: np.ndarray
     doubt: Doubt | None = None
+    level_fills: Mapping[tuple[int, Label | None], np.ndarray] | None = None
 
     @classmethod
     def of(cls, table: Table, positions: np.ndarray | None = None) -> Self:

@@ -9,7 +9,7 @@ import numpy as np
 from pymc_epgig.data.input.labels import Labels
 from pymc_epgig.data.input.tables import Label, Table
 from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
-from pymc_epgig.linalg.matrices import Matrix
+from pymc_epgig.linalg.matrices import Matrix, dense
 
 
 @dataclass(frozen=True)
@@ -78,18 +78,26 @@ class Factor(Term):
         return Features([suffix_of(level) for level in self.indicated])
 
     def transform(self, inputs: Inputs) -> np.ndarray:
-        """Return the indicators."""
+        """Return the indicators. A gap is a level, and leans towards those that it may hide."""
         codes = inputs.codes(self.column, self.levels + self.absent)
         indicators = np.zeros((len(codes), len(self.levels)), order="F")
         seen = codes < len(self.levels)
         indicators[seen, codes[seen]] = 1.0
         indicators[~seen] = self.neutral
+        if inputs.level_fills and None in self.levels:
+            gaps = codes == self.levels.index(None)
+            for k, level in enumerate(self.levels):
+                if (fills := inputs.level_fills.get((self.column, level))) is not None:
+                    indicators[gaps, k] = fills[gaps]
         return indicators[:, 1:] if self.has_reference else indicators
 
     def restore(self, table: Table, X: Matrix, features: np.ndarray) -> Table:
         """Give the table each row's level, or None if the column has no levels."""
         levels = list(self.levels or [None])
         codes = X[:, features] @ np.arange(len(self.levels) - len(features), len(self.levels))
+        if self.levels and self.levels[-1] is None:
+            # The other indicators of a gap hold fills.
+            codes[dense(X[:, features[-1:]])[:, 0] == 1] = len(self.levels) - 1
         labels = Labels(levels, levels, codes.astype(np.intp))
         return replace(
             table,

@@ -1,4 +1,4 @@
-"""Missing numbers: where they are, and what fills them."""
+"""Missing values: where they are, and what fills them."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
@@ -41,6 +41,8 @@ class Fill(Term):
         0.2 has no sds, and fills with the means alone.
     labelling : tuple of int
         The columns that only label the rows, and so predict nothing.
+    categories : tuple of int
+        The categorical columns that had gaps in the training rows. Their indicators are filled too.
     indicators : tuple
         The column, the level and its share of the rows, for each level that is not rare.
     nodes : tuple
@@ -55,6 +57,7 @@ class Fill(Term):
     values: tuple[float, ...] = field(default=(), repr=False)
     sds: tuple[float, ...] = field(default=(), repr=False)
     labelling: tuple[int, ...] = field(default=(), repr=False)
+    categories: tuple[int, ...] = field(default=(), repr=False)
     indicators: tuple[tuple[int, Label | None, float], ...] = field(default=(), repr=False)
     nodes: tuple[tuple[int, float, float], ...] = field(default=(), repr=False)
     links: tuple[tuple[int, int, float], ...] = field(default=(), repr=False)
@@ -66,7 +69,10 @@ class Fill(Term):
         if table.missing != "fill":
             return []
         counts = gaps_of(table.numbers)[request.weights > 0].sum(axis=0)
-        return [cls(tuple(table.numeric[counts > 0].tolist()), labelling=tuple(request.labelling))]
+        gaps, labelling = tuple(table.numeric[counts > 0].tolist()), tuple(request.labelling)
+        factors = sorted(table.labels.keys() - labelling)
+        categories = tuple(j for j in factors if None in table.labels[j])
+        return [cls(gaps, labelling=labelling, categories=categories)]
 
     @property
     def inputs(self) -> tuple[int, ...]:
@@ -76,7 +82,7 @@ class Fill(Term):
     @property
     def learns(self) -> bool:
         """Whether any training row was filled."""
-        return bool(self.gaps)
+        return bool(self.gaps or self.categories)
 
     def features(self, name: Callable[[int], str]) -> Features:
         """Name each indicator ``column[missing]``."""
@@ -93,7 +99,7 @@ class Fill(Term):
         factors = sorted(table.labels.keys() - self.labelling)
         indicators = tuple(found for j in factors for found in _common_levels(table, j, weights))
         moments = tuple(values.tolist()), tuple(sds.tolist())
-        unlinked = type(self)(self.gaps, *moments, self.labelling, indicators)
+        unlinked = type(self)(self.gaps, *moments, self.labelling, self.categories, indicators)
         return unlinked._linked(inputs, weights, in_fold)
 
     def _linked(self, inputs: Inputs, weights: np.ndarray, only_gaps: bool) -> Self:
@@ -101,12 +107,13 @@ class Fill(Term):
         columns = _affordable(inputs.given)
         columns = columns[np.take(self.sds, columns) > 0]
         nodes = np.append(len(self.values) + np.arange(len(self.indicators)), columns)
-        if not len(columns):
+        if not len(columns) and not (self.categories and self.indicators):
             return self
         rows = np.flatnonzero(weights)
         Z = self._standardized(inputs, rows, nodes)
-        # Indicators come first, then complete columns. So a gap's fill needs no regression of them.
-        tiers = 1 * (nodes < len(self.values)) + np.isin(nodes, self.gaps)
+        # Complete factors come first, then complete numbers. So a fill needs no regression of them.
+        tiers = np.where(nodes < len(self.values), 1, 0)
+        tiers[np.isin(self._sources[nodes], self.gaps + self.categories)] = 2
         links = find_parents(Z, weights[rows], tiers, tiers >= (2 if only_gaps else 1))
         if not links.nnz:
             return self
@@ -122,7 +129,7 @@ class Fill(Term):
 
     def fill(self, inputs: Inputs) -> Inputs:
         """Put in each gap its expected value, given the rest of its row."""
-        table = inputs.filled
+        table, inputs = inputs.filled, inputs._replace(level_fills=self._level_fills(inputs))
         columns = inputs.positions[table.numeric]
         numbers = filled(table.numbers, np.take(self.values, columns))
         if numbers is table.numbers or not self.sds:
@@ -136,9 +143,33 @@ class Fill(Term):
         numbers[rows, places] = doubt.fills
         return inputs._replace(filled=replace(table, numbers=numbers), doubt=doubt)
 
+    def _level_fills(self, inputs: Inputs) -> dict[tuple[int, Label | None], np.ndarray]:
+        """Return what the rest of each row says of the levels that are missing in it."""
+        gaps, first = self._missing_levels(inputs), len(self.values)
+        nodes = first + np.flatnonzero(np.isin(self._sources[first:], list(gaps)))
+        if not len(nodes):
+            return {}
+        inputs.given.require_finite()
+        sources = self._sources[nodes]
+        rows, places = np.nonzero(np.column_stack([gaps[j] for j in sources]))
+        doubt = self._doubt(inputs, rows, nodes[places])
+        fills = np.zeros((inputs.given.shape[0], len(nodes)))
+        fills[rows, places] = doubt.fills - doubt.means
+        for j in np.unique(sources):
+            # Separate regressions do not quite keep the sum of the probabilities.
+            own = sources == j
+            fills[:, own] -= np.outer(fills[:, own].sum(axis=1), self._moments[0][nodes[own]])
+        return {self.indicators[node - first][:2]: fills[:, k] for k, node in enumerate(nodes)}
+
+    def _missing_levels(self, inputs: Inputs) -> dict[int, np.ndarray]:
+        """Return a mask of the gaps for each of ``categories`` that has any in some rows."""
+        places = np.flatnonzero(np.isin(inputs.positions, self.categories)).tolist()
+        masks = {k: inputs.given.read_labels(k).find([None]) == 0 for k in places}
+        return {int(inputs.positions[k]): mask for k, mask in masks.items() if mask.any()}
+
     def _doubt(self, inputs: Inputs, rows: np.ndarray, columns: np.ndarray) -> Doubt:
-        """Return the distribution of the gaps at some places, which are in order."""
-        means, sds = np.take(self.values, columns), np.take(self.sds, columns)
+        """Return the distribution of the gaps in some rows and nodes, which are in order."""
+        means, sds = self._moments[:, columns]
         linked = np.isin(columns, self._numbers)
         if not linked.any():
             return Doubt(rows, columns, means, means, sds, linked, None, rows[:0])
@@ -168,10 +199,15 @@ class Fill(Term):
             labels = inputs.given.read_labels(int(inputs.positions.searchsorted(j)))
             codes = labels.find(levels)[rows, None]
             Z[:, sources == j] = np.where(codes < 0, np.nan, own[codes] == nodes[sources == j])
-        shares = np.array([share for _, _, share in self.indicators])
-        Z -= np.append(self.values, shares)[nodes]
-        Z /= np.append(self.sds, np.sqrt(shares * (1 - shares)))[nodes]
+        Z -= self._moments[0][nodes]
+        Z /= self._moments[1][nodes]
         return Z
+
+    @cached_property
+    def _moments(self) -> np.ndarray:
+        """The mean and the sd for each number that a node can have, as two rows."""
+        shares = np.array([share for _, _, share in self.indicators])
+        return np.hstack([[self.values, self.sds], [shares, np.sqrt(shares * (1 - shares))]])
 
     @cached_property
     def _sources(self) -> np.ndarray:
@@ -193,7 +229,9 @@ class Fill(Term):
 
     def helpful(self, inputs: Inputs) -> Positions:
         """Return the linked columns, if the rows have a gap to fill."""
-        return self._sources[self._numbers] if gaps_of(inputs.given.numbers).sum() else ()
+        if gaps_of(inputs.given.numbers).sum() or self._missing_levels(inputs):
+            return self._sources[self._numbers]
+        return ()
 
     def transform(self, inputs: Inputs) -> Matrix:
         """Return the indicators."""
@@ -277,10 +315,11 @@ def _common_levels(
 ) -> list[tuple[int, Label | None, float]]:
     """Return the entries of ``Fill.indicators`` for a column: none, unless it has two."""
     labels = table.read_labels(j)
-    names = sorted({*table.labels[j], None}, key=str)
+    names = sorted(set(table.labels[j]) - {None}, key=str)
     codes = labels.find(names)
-    common = np.flatnonzero(np.bincount(codes[weights > 0]) >= FEWEST)
-    totals = np.bincount(codes, weights)[common]
+    known = (codes >= 0) & (weights > 0)
+    common = np.flatnonzero(np.bincount(codes[known]) >= FEWEST)
+    totals = np.bincount(codes[known], weights[known])[common]
     shares = (totals / totals.sum()).tolist()
     found = [(j, names[k], share) for k, share in zip(common, shares, strict=True)]
     return found if len(found) > 1 else []
