@@ -27,9 +27,9 @@ import numpy as np, pymc_epgig as eg
 from arviz_stats.base import array_stats
 from timing import timed
 
-file, family, seed = sys.argv[1:]
+file, family, options = sys.argv[1:]
 X, y = np.load(file).values()
-sample = partial(eg.sample, cores=1, progressbar=False, random_seed=int(seed))
+sample = partial(eg.sample, cores=1, progressbar=False, **json.loads(options))
 sample(eg.build_model(X[:50, :60], y[:50], family=family), draws=5, tune=20)
 seconds, idata = timed(partial(sample, eg.build_model(X, y, family=family)))
 draws = [v.values.reshape(*v.shape[:2], -1) for v in idata["posterior"].data_vars.values()]
@@ -45,9 +45,10 @@ def load(folder: Path, name: str) -> tuple:
     return polygenic(11) if name == "polygenic" else datasets.load(folder, name)[:2]
 
 
-def run(file: Path, family: str, package: Path, seed: int) -> list[float]:
+def run(file: Path, family: str, package: Path, seed: int, **options: int) -> list[float]:
     path = {"PYTHONPATH": os.pathsep.join([str(package), str(ROOT / "benchmarks")])}
-    command = [sys.executable, "-P", "-c", JOB, file, family, str(seed)]
+    options["random_seed"] = seed
+    command = [sys.executable, "-P", "-c", JOB, file, family, json.dumps(options)]
     return json.loads(subprocess.check_output(command, env=os.environ | path))
 
 

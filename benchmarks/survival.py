@@ -63,7 +63,7 @@ def untied(earlier: Path | None) -> Iterator[tuple]:
         for n, p in SHAPES:
             np.savez(file := Path(folder, "data.npz"), *cohort(n, p, "untied")[:2])
             ours, theirs = (
-                release.run(file, "cox", package, 11)
+                release.run(file, "cox", package, 11, thin=1)
                 for package in (release.ROOT, earlier or Path(folder))
             )
             yield f"{n:,} × {p:,}", *ours, *theirs, (ours[1] / ours[0]) / (theirs[1] / theirs[0])
