@@ -39,9 +39,6 @@ SWEEPS = 3, 8
 QUIET_SHARE = 0.025
 #: If the surrogate is close: the sweeps on the data in a transition, and the batches after each.
 ROUNDS, BATCHES = 2, 2
-#: A partial likelihood is dear. While its surrogate is close, the moves that serve separated rows
-#: are made in one sweep of this many.
-SEPARATION_PERIOD = 8
 #: Above this share of damping in a surrogate's weight, trajectories do most of the work.
 CLAMPED = 0.75
 #: Where several classes separate, a surrogate holds the fit so tightly that it gets one sweep in
@@ -238,14 +235,12 @@ def _schedule(
         return _loose_schedule(data, periods, sweeps)
     # The surrogate is close, so it moves the scales too, for about as long as its correction takes.
     length = max(round(0.6 * _correction_cost(data) / cost), math.ceil(sweeps / (ROUNDS * BATCHES)))
-    censored = len(data.response.events) > 0
-    pause = SEPARATION_PERIOD if censored and damping_fraction <= DAMPED else 1
     on_data = Periods(
         rows=0,
         parameters=1,
         whole=ROUNDS if periods.whole and not periods.everything else 0,
-        everything=pause * periods.everything,
-        groups=pause * periods.groups,
+        everything=periods.everything,
+        groups=periods.groups,
         hamiltonian=ROUNDS if damping_fraction > DAMPED or data.X.copies > 1 else 0,
         surrogate=1,
     )
