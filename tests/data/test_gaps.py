@@ -78,7 +78,10 @@ def test_a_missing_category_is_a_level(frame):
     for gap in (None, np.nan):
         new = frame({name: [gap] for name in "abc"})
         np.testing.assert_allclose(schema.encode(new), [[0, 0, 0, 1, 0, 0, 0, 0.6, 1]])
-        np.testing.assert_allclose(schema.encode_features(new[["c"]], np.array([8, 7])), [[1, 0.6]])
+        np.testing.assert_allclose(
+            schema.design_of(schema.read_inputs(new[["c"]], np.array([8, 7])), np.array([8, 7])),
+            [[1, 0.6]],
+        )
     with pytest.raises(ValueError, match="unseen level 'z'"):
         schema.encode(frame({"a": ["z"], "b": ["p"], "c": [True]}))
 

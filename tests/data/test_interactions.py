@@ -94,7 +94,8 @@ def test_an_absent_level_and_a_constant_column_add_nothing():
     assert_array_equal(design.filter(like=":"), np.zeros((200, 7)))
     assert schema.terms[-2].means[1] == (None,)
     with pytest.raises(ValueError, match="unseen level 't'"):
-        schema.encode_features(X.assign(site="t"), schema.features_of(schema.terms[-1]))
+        features = schema.features_of(schema.terms[-1])
+        schema.design_of(schema.read_inputs(X.assign(site="t"), features), features)
 
 
 def test_a_sparse_table_stays_sparse():

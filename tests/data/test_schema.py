@@ -128,4 +128,5 @@ def test_a_level_that_is_only_declared_is_not_taken_for_the_reference(order, see
 def test_a_stored_schema_encodes_a_declared_level_for_a_submodel():
     X, y, new = sites("ab", "abz")
     schema = Schema.from_json(prepare(X, y, family="gaussian").schema.to_json())
-    assert schema.encode_features(new[["site"]], np.array([1])).T.tolist() == [[0, 1, 0.5]]
+    inputs = schema.read_inputs(new[["site"]], np.array([1]))
+    assert schema.design_of(inputs, np.array([1])).T.tolist() == [[0, 1, 0.5]]

@@ -172,10 +172,6 @@ class Schema(Layout):
         """
         return self.design(self.read_inputs(X, model=model))
 
-    def encode_features(self, X: Any, features: np.ndarray) -> Matrix:
-        """Return some features of new rows. A data frame needs only the columns behind them."""
-        return self.design_of(self.read_inputs(X, features), features)
-
     def read_inputs(
         self, X: Any, features: np.ndarray | None = None, model: str = "the model"
     ) -> Inputs:
