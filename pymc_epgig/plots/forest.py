@@ -147,7 +147,8 @@ def _choose_rows(listed: Listed, n_top: int | None) -> tuple[np.ndarray, int]:
     if n_top is not None:
         return order[: check_count("n_top", n_top)], len(order)
     ranked, free = order[~terms.unpenalized[order]], order[terms.unpenalized[order]]
-    shown = (len(ranked) <= FEW) | (shares[ranked] >= LEAST_P_NONZERO)
+    # An effect whose p_nonzero is unknown is shown.
+    shown = (len(ranked) <= FEW) | ~(shares[ranked] < LEAST_P_NONZERO)
     shown[:FIRST] = True
     chosen = np.append(ranked[shown][:RANKED], free[:UNPENALIZED])
     return order[np.isin(order, chosen)], len(order)

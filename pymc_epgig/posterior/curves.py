@@ -17,7 +17,7 @@ def shapes(idata: xr.DataTree) -> pd.DataFrame:
     ----------
     idata : xarray.DataTree
         A posterior of a model made by :func:`build_model`, or a submodel from :func:`select`.
-        It need not hold the training data.
+        It may have been through :func:`without_data`.
 
     Returns
     -------
@@ -25,7 +25,8 @@ def shapes(idata: xr.DataTree) -> pd.DataFrame:
         A row for each smooth column, by its name or, if it had none, its position. ``p_line`` and
         ``p_curve`` are the ``p_nonzero`` of :func:`summary` for its line and its curve. ``shape``
         is ``"curved"`` if ``p_curve`` is over a half, or else ``"linear"`` if ``p_line`` is, or
-        else ``"none"``.
+        else ``"none"``. The line of an unpenalized column is always in the model, so its ``p_line``
+        is NaN and its shape is never ``"none"``.
 
     Examples
     --------
@@ -47,7 +48,10 @@ def shapes(idata: xr.DataTree) -> pd.DataFrame:
         terms = Terms.of(draws, by)
         shares[draws.features] = p_nonzero(source, terms)[terms.codes]
     line, curve = schema.parts(singly)[0], schema.parts(jointly)[1]
+    if np.isnan(curve).any():
+        source.require_rows()
+    names = list(map(name_shape, np.isnan(line) | (line > 0.5), curve > 0.5))
     return pd.DataFrame(
-        {"shape": list(map(name_shape, line > 0.5, curve > 0.5)), "p_line": line, "p_curve": curve},
+        {"shape": names, "p_line": line, "p_curve": curve},
         pd.Index(schema.smooth, name="column", dtype=object),
     )

@@ -11,6 +11,7 @@ import pandas as pd
 _DISPENSABLE = "group", "block", "ess_bulk", "r_hat", "importance", "unpenalized"
 #: The decimals of the columns that are not in the units of an effect.
 _DECIMALS = {"p_sign": 3, "p_nonzero": 2, "p_exceeds": 2, "importance": 3, "r_hat": 2}
+_ALWAYS_IN = "An unpenalized effect is always in the model: it has an interval, but no p_nonzero."
 
 
 class Report(pd.DataFrame):
@@ -37,6 +38,8 @@ class Report(pd.DataFrame):
         text = _printed(shown, None if _width(shown) <= width else width)
         if hidden := [_brief(table[name]) for name in table if name not in shown]:
             text += "\n" + fill(f"Not shown: {', '.join(hidden)}.", width)
+        if "p_nonzero" in shown and "unpenalized" in table and table["unpenalized"].any():
+            text += "\n" + fill(_ALWAYS_IN, width)
         return text
 
 

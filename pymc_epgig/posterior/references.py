@@ -60,34 +60,57 @@ def against_references(draws: Draws, reference: Any) -> tuple[Draws, np.ndarray]
     labels = np.full(len(draws.features), "", dtype=object)
     if not (sides := list(_sides(draws))):
         return draws, labels
-    coef, sd, terms = draws.coef.copy(), np.array(draws.spec.feature_sd), list(schema.terms)
+    shifted = shift_to_references(draws, reference)[0]
+    coef, terms = shifted.coef.copy(), list(schema.terms)
     for position, factor, places in sides:
         k = chosen.get(factor.column, counted_levels(draws.spec, factor)[0])
         name = "missing" if factor.levels[k] is None else str(factor.levels[k])
         labels[places] = np.where(labels[places] == "", name, labels[places] + f":{name}")
-        if len(places) == len(factor.levels):
-            coef[..., places] -= coef[..., places[[k]]]
-            sd[draws.features[places[k]]] = 0.0
-        elif k > 0:
+        if len(places) < len(factor.levels) and k > 0:
             # The first level has no feature, so it trades places with the new reference.
             base = coef[..., places[[k - 1]]]
             coef[..., places[k - 1]] = 0.0
             coef[..., places] -= base
             terms[position] = _with_first(terms[position], factor, k)
-    coef[..., sd[draws.features] == 0] = 0.0
+    coef[..., shifted.unit == 0] = 0.0
     if any(new is not old for new, old in zip(terms, schema.terms, strict=True)):
         schema = replace(schema, terms=tuple(terms))
-    spec = replace(draws.spec, schema=schema, feature_sd=tuple(sd.tolist()))
-    return replace(draws, spec=spec, coef=coef), labels
+    return replace(draws, spec=replace(shifted.spec, schema=schema), coef=coef), labels
+
+
+def shift_to_references(draws: Draws, reference: Any) -> tuple[Draws, np.ndarray]:
+    """Subtract the reference's coefficient wherever every level has one, and flag those features.
+
+    The columns are as they were, and the fit changes only by a constant.
+    """
+    chosen = _read_references(draws.spec.schema, reference)
+    moved = np.zeros(len(draws.features), dtype=bool)
+    if not (sides := list(_full_sides(draws))):
+        return draws, moved
+    coef, sd = draws.coef.copy(), np.array(draws.spec.feature_sd)
+    for factor, places in sides:
+        k = chosen.get(factor.column, counted_levels(draws.spec, factor)[0])
+        coef[..., places] -= coef[..., places[[k]]]
+        sd[draws.features[places[k]]] = 0.0
+        moved[places] = True
+    spec = replace(draws.spec, feature_sd=tuple(sd.tolist()))
+    return replace(draws, spec=spec, coef=coef), moved
 
 
 def without_shifts(draws: Draws) -> Draws:
     """Return draws whose levels' coefficients sum to 0, wherever every level has one."""
-    shifting = [places for _, factor, places in _sides(draws) if len(places) == len(factor.levels)]
+    shifting = [places for _, places in _full_sides(draws)]
     coef = draws.coef.copy() if shifting else draws.coef
     for places in shifting:
         coef[..., places] -= coef[..., places].mean(axis=-2, keepdims=True)
     return replace(draws, coef=coef)
+
+
+def _full_sides(draws: Draws) -> Iterator[tuple[Factor, np.ndarray]]:
+    """Yield the factor and the features of each side on which every level has a feature."""
+    for _, factor, places in _sides(draws):
+        if len(places) == len(factor.levels):
+            yield factor, places
 
 
 def _sides(draws: Draws) -> Iterator[tuple[int, Factor, np.ndarray]]:

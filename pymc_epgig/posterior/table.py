@@ -1,5 +1,6 @@
 """The table of effects, ranked by importance."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -16,9 +17,21 @@ from pymc_epgig.posterior.draws import Draws
 from pymc_epgig.posterior.importance import Terms, interval, map_estimate, moments
 from pymc_epgig.posterior.printing import Report
 from pymc_epgig.posterior.references import against_references, without_shifts
-from pymc_epgig.posterior.sets.inclusion import by_class, p_nonzero
+from pymc_epgig.posterior.sets.inclusion import by_class, p_nonzero, p_nonzero_against_references
 from pymc_epgig.posterior.shares import block_table, feature_parts
 from pymc_epgig.posterior.source import Source
+
+_log = logging.getLogger("pymc")
+
+_NEEDS_X = (
+    "p_nonzero is NaN, because it is computed from the columns that var_name multiplies in your "
+    "model. Pass them as X."
+)
+_NEEDS_ROWS = (
+    "p_nonzero is NaN where it needs the training data, which this result no longer holds. Call "
+    "summary on the full result. without_data stores p_nonzero only for by='feature', with the "
+    "default reference levels, and for by='group'."
+)
 
 
 def summary(
@@ -66,8 +79,7 @@ def summary(
     X : array-like, sparse matrix, data frame or mapping, optional
         The columns that ``var_name`` multiplies. They are matched by name if they have the
         variable's labels, and else by position. If they fit several dimensions, name theirs, as in
-        ``X={"lag": X}``. Without them, sizes are in the variable's units, and ``p_nonzero`` is the
-        probability of an effect over two of its posterior sds.
+        ``X={"lag": X}``. Without them, sizes are in the variable's units, and ``p_nonzero`` is NaN.
     ci_prob : float, optional
     ci_kind : {"eti", "hdi"}, optional
         The interval's probability and kind. The defaults are ArviZ's: 0.89, with equal tails.
@@ -81,12 +93,12 @@ def summary(
         has a row for each feature and class. A Cox model also has ``hazard_ratio``, with its
         interval.
 
-        ``p_nonzero`` is the probability that the fit needs the feature or group: that the others
-        could not make up for it to within a standard error. Near-copies share it, so see
-        :func:`credible_sets` for "one of these".
+        ``p_nonzero`` is the posterior probability that the fit needs the row's effect: that the
+        other columns could not make up for it. Near-copies share it, so see :func:`credible_sets`
+        for "one of these". It is NaN for an unpenalized feature, which is always in the model, and
+        wherever it cannot be computed because the training data are gone.
 
-        The row of a level is its difference from the level in ``reference``. Its ``p_nonzero`` is
-        the probability that the difference is over two of its posterior sds.
+        The row of a level is its difference from the level in ``reference``.
 
         Any unpenalized features follow the ranking, marked in ``unpenalized``. Constant columns
         and reference levels come last, with an effect of 0, no sign and no diagnostics.
@@ -153,6 +165,8 @@ def summary(
         columns["p_nonzero"] = np.concatenate(
             [p_nonzero(*part) for part in by_class(source, terms)]
         )
+    if np.isnan(listed.p_nonzero[~terms.unpenalized]).any():
+        _log.warning(_NEEDS_X if source.foreign else _NEEDS_ROWS)
     if threshold is not None:
         columns["p_exceeds"] = terms.exceedance(threshold)
     columns["r_hat"], columns["ess_bulk"] = diagnose(coef)
@@ -197,10 +211,9 @@ class Listed(NamedTuple):
 
         draws, references = identified(source.draws)
         terms = replace(given, draws=draws) if grouped else Terms.of(draws, by)
-        shares = p_nonzero(source, given)
-        if any(references):
-            # The fit may need only the reference's indicator, from which every level then differs.
-            shares = np.where(references == "", shares, p_nonzero(Source(draws, None), terms))
+        shares = (
+            p_nonzero(source, given) if grouped else p_nonzero_against_references(source, reference)
+        )
         if estimate is not None:
             estimate = identified(replace(source.draws, coef=estimate[None, None]))[0].coef[0, 0]
         return cls(terms, references, shares, estimate)

@@ -102,6 +102,22 @@ def test_errors_purity_and_effects_follow_their_definitions():
     np.testing.assert_allclose(shares, [0.37, 0.6, 0.03, 0, 0, 1, 0, 0])
 
 
+def test_a_level_is_needed_where_it_differs_from_the_reference():
+    X = pd.DataFrame({"site": np.repeat(list("abcd"), N // 4)})
+    # In 30 draws only a stands apart. In the rest a and b do, by the same amount.
+    idata = planted(X, np.repeat([[3.0, 0, 0, 0], [3, 3, 0, 0]], [30, 70], axis=0))
+    for level, expected in ("a", [0, 0.3, 1, 1]), ("d", [1, 0.7, 0, 0]):
+        shares = eg.summary(idata, reference={"site": level})["p_nonzero"].sort_index()
+        np.testing.assert_allclose(shares, expected)
+
+
+def test_an_unpenalized_line_is_always_in_the_shape(fit):
+    X = np.random.default_rng(0).standard_normal((150, 3))
+    table = eg.shapes(fit(X[:, :2], X[:, 2], smooth=[0, 1], unpenalized=[0]).idata)
+    assert table["shape"].tolist() == ["linear", "none"]
+    assert table["p_line"].isna().tolist() == [True, False]
+
+
 def test_large_coefficients_that_cancel_are_no_effects():
     X = smooth(N, 6, 0)
     X[:, 1], X[:, 3] = X[:, 0] + 1e-4 * X[:, 1], X[:, 2] + 1e-2 * X[:, 3]
@@ -182,12 +198,15 @@ def test_a_group_of_noise_ranks_last_at_any_size(fit, size):
     assert eg.credible_sets(idata)["groups"].tolist() == [("spread",), ("one",)]
 
 
-def test_the_rows_may_go_once_p_nonzero_is_known(gaussian):
+def test_the_rows_may_go_once_p_nonzero_is_known(gaussian, caplog):
     bare = eg.without_data(gaussian.idata)
     for by in "feature", "group":
         pd.testing.assert_frame_equal(eg.summary(bare, by=by), eg.summary(gaussian.idata, by=by))
-    shares = eg.summary(bare, by={"u": "noise", "constant": "noise"})["p_nonzero"]
-    assert shares["noise"] < 0.5 < shares["site"]
+    assert not caplog.records
+    assert eg.summary(bare, by={"u": "noise", "constant": "noise"})["p_nonzero"].isna().all()
+    assert "Call summary on the full result" in caplog.text
+    shares = eg.summary(bare, reference={"site": "w"})["p_nonzero"]
+    assert set(shares.index[shares.isna()]) == {"age", "site[n]", "site[s]", "site[w]"}
     with pytest.raises(ValueError, match="needs the training data"):
         eg.credible_sets(bare)
 

@@ -120,10 +120,13 @@ def test_a_variable_of_ones_own_is_matched_to_its_columns(own, twins):
     assert eg.summary(idata, var_name="matrix", X=X).loc[("e", 1), "mean"] > 0
 
 
-def test_a_summary_needs_no_columns(own):
-    shares = eg.summary(own[1], var_name="beta")["p_nonzero"]
-    assert shares.drop("e").max() < 0.7
-    assert shares["e"] > 0.95
+def test_without_the_columns_a_summary_has_no_p_nonzero(own, caplog):
+    assert len(ticks(eg.plots.plot_forest(own[1], var_name="beta"))) == 6
+    assert not caplog.records
+    table = eg.summary(own[1], var_name="beta")
+    assert table["p_nonzero"].isna().all()
+    assert table.loc["e", "p_sign"] == 1
+    assert "Pass them as X" in caplog.text
     assert eg.plots.plot_forest(own[1], var_name="beta").get_xlabel() == "coefficient"
 
 

@@ -97,7 +97,9 @@ def test_unpenalized_columns_follow_the_ranking(fit):
     table = eg.summary(fit(X[:, :3], X @ [5, 1, 0, 1], unpenalized=[0]).idata)
     assert table["unpenalized"].to_dict() == {"x1": False, "x2": False, "x0": True}
     assert table.index.tolist() == ["x1", "x2", "x0"]
-    assert table.loc["x0", "p_nonzero"] == 1
+    assert table["p_nonzero"].isna().tolist() == [False, False, True]
+    assert "no p_nonzero" in " ".join(str(table).split())
+    assert "no p_nonzero" not in " ".join(str(table.head(2)).split())
 
 
 def test_the_map_estimate_is_matched_by_name(gaussian, logistic):

@@ -38,6 +38,15 @@ def test_dropping_its_rows_gives_what_the_release_gave(name):
         xr.testing.assert_allclose(bare[variable], released[variable])
 
 
+def test_without_its_rows_it_shows_only_the_probabilities_that_mean_the_same_today():
+    bare = load("gaussian-terms-bare")
+    table, kept = eg.summary(bare), bare["constant_data"]["p_nonzero"].to_series()
+    unknown = table["unpenalized"] | (table["group"] == "site")
+    assert table["p_nonzero"].isna().equals(unknown)
+    np.testing.assert_array_equal(table["p_nonzero"][~unknown], kept[table.index[~unknown]])
+    assert eg.summary(bare, by="group")["p_nonzero"].notna()["site"]
+
+
 def test_survival_from_the_rows_is_near_that_from_the_pooled_baseline():
     X = arguments("cox-terms", read_rows()[1])[0]
     exact, pooled = (

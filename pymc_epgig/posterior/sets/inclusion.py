@@ -9,16 +9,16 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import xarray as xr
 from scipy import sparse
-from scipy.special import chdtri, ndtr
 
 from pymc_epgig._runtime.jit import kernel
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.importance import Terms, pooled
+from pymc_epgig.posterior.references import shift_to_references
 from pymc_epgig.posterior.sets.borrowed import borrowed_effects, raised_thresholds
 from pymc_epgig.posterior.source import Source
 
@@ -43,6 +43,8 @@ RIDGE = 1e-9
 LARGEST_INVERSE = 1e5
 #: The coordinates along ``feature`` in which a result without its rows keeps ``p_nonzero``.
 CACHED = {"feature": "p_nonzero", "group": "group_p_nonzero"}
+#: This one holds it for the differences of levels from their default references.
+CACHED_LEVELS = "level_p_nonzero"
 
 
 class Directions(NamedTuple):
@@ -58,20 +60,39 @@ class Directions(NamedTuple):
 
 
 def p_nonzero(source: Source, terms: Terms) -> np.ndarray:
-    """Return the probability that each term holds an effect."""
+    """Return the posterior probability that the fit needs each term.
+
+    It is NaN for an unpenalized term, which is never a candidate to leave. It is NaN for every
+    term if the rows are gone and no value was kept for these terms.
+    """
     if not len(terms.codes):
         return np.empty(0)
-    if source.rows is not None:
-        shares = needed(source, terms).mean(axis=1)
-        if terms.unpenalized.any():
-            shares = np.where(terms.unpenalized, _beyond_spread(terms), shares)
+    if source.rows is None:
+        shares = _read_cached(source, terms)
     else:
-        kept = _read_cached(source, terms)
-        shares = _beyond_spread(terms) if kept is None else kept
-    if terms.widths.max() > 1:
-        # A wide group's threshold may hide an effect that one of its features shows.
-        np.maximum.at(shares, terms.codes, p_nonzero(source, Terms.of(terms.draws, "feature")))
-    return shares
+        shares = needed(source, terms).mean(axis=1)
+        if terms.widths.max() > 1:
+            # A wide group's threshold may hide an effect that one of its features shows.
+            np.fmax.at(shares, terms.codes, p_nonzero(source, Terms.of(terms.draws, "feature")))
+    return np.where(terms.unpenalized, np.nan, shares)
+
+
+def p_nonzero_against_references(source: Source, reference: Any) -> np.ndarray:
+    """Return each feature's ``p_nonzero``, with a level's being that of its difference."""
+    shares = p_nonzero(source, Terms.of(source.draws, "feature"))
+    draws, moved = shift_to_references(source.draws, reference)
+    terms = Terms.of(draws, "feature")
+    if not (moved & terms.shrunk).any():
+        return shares
+    if source.rows is None:
+        usual = np.array_equal(draws.unit, shift_to_references(source.draws, None)[0].unit)
+        return np.where(moved, _kept(source, CACHED_LEVELS) if usual else np.nan, shares)
+    if source.confounding is not None:
+        directions = replace(source.draws, coef=source.confounding.T[None])
+        source = replace(
+            source, confounding=shift_to_references(directions, reference)[0].coef[0].T
+        )
+    return np.where(moved, p_nonzero(source, terms), shares)
 
 
 def by_class(source: Source, terms: Terms) -> list[tuple[Source, Terms]]:
@@ -88,35 +109,31 @@ def cached_inclusion(idata: xr.DataTree) -> dict[str, tuple[str, np.ndarray]]:
             if groups.widths.max(initial=0) > 1:
                 jointly = p_nonzero(source, groups)[groups.codes]
             coords = {CACHED["feature"]: singly, CACHED["group"]: jointly}
+            if shift_to_references(source.draws, None)[1].any():
+                coords[CACHED_LEVELS] = p_nonzero_against_references(source, None)
             coords["feature"] = source.draws.names.astype(str)
             return {name: ("feature", values) for name, values in coords.items()}
     return {}
 
 
-def _read_cached(source: Source, terms: Terms) -> np.ndarray | None:
-    """Return what :func:`cached_inclusion` left, if it was for these terms."""
+def _read_cached(source: Source, terms: Terms) -> np.ndarray:
+    """Return what :func:`cached_inclusion` left, or NaN if it left nothing for these terms."""
+    shares = np.full(len(terms.names), np.nan)
     for by, name in CACHED.items():
-        same = np.array_equal(Terms.of(terms.draws, by).codes, terms.codes)
-        if same and name in source.constants:
-            shares = np.zeros(len(terms.names))
-            kept = source.constants[name]
-            # Release 0.2 left these unlabelled if X was sparse.
-            labels = terms.draws.names if "feature" in kept.indexes else terms.draws.features
-            shares[terms.codes] = kept.sel(feature=labels).to_numpy()
-            return shares
-    return None
+        if np.array_equal(Terms.of(terms.draws, by).codes, terms.codes):
+            shares[terms.codes] = _kept(source, name)
+            break
+    return shares
 
 
-def _beyond_spread(terms: Terms) -> np.ndarray:
-    """Return the probability that a term's effect is over two of its own posterior sds.
-
-    This needs no rows. A group's effect is taken along its mean, which chance alone lengthens.
-    """
-    effects = pooled(terms.draws, MOST_DRAWS)
-    along = np.einsum("dcj,cj->dj", effects, effects.mean(axis=0))
-    along = along @ sparse.eye_array(len(terms.names), format="csr")[terms.codes]
-    thresholds = chdtri(_freedom(terms, effects), 2 * ndtr(-2))
-    return np.mean(along**2 > thresholds * along.var(axis=0), axis=0)
+def _kept(source: Source, name: str) -> np.ndarray:
+    """Return a cached coordinate for the features of the draws, or NaN if there is none."""
+    if name not in source.constants:
+        return np.full(len(source.draws.features), np.nan)
+    kept = source.constants[name]
+    # Release 0.2 left these unlabelled if X was sparse.
+    labels = source.draws.names if "feature" in kept.indexes else source.draws.features
+    return kept.sel(feature=labels).to_numpy()
 
 
 def _freedom(terms: Terms, effects: np.ndarray) -> np.ndarray:
