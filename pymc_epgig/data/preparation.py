@@ -171,7 +171,8 @@ def _check_arguments(X: Any, y: Any, missing: Any) -> None:
     if isinstance(X, str):
         raise TypeError(
             f"X must be a table, not the text {X[:60]!r}: there is no formula language. Pass the "
-            "columns and y, or a design made by formulaic. See 'Formulas' in docs/terms.md."
+            "columns and y, or a design made by formulaic. See 'Formulas' in "
+            "docs/reference/terms.md."
         )
     if y is None:
         raise ValueError("The fit requires y to be passed, but the target y is None.")

@@ -112,5 +112,5 @@ def warn_of_heavy_ties(response: Response) -> None:
             f"rule pulls log hazard ratios towards 0, by about {bias:.0%} or more, and Breslow's "
             "does so further. Use finer times if you have them. Otherwise fit the model for "
             "grouped times, which has a row for each subject and period, and a complementary "
-            "log-log link. See 'Heavy ties' in docs/survival.md."
+            "log-log link. See 'Heavy ties' in docs/methods/survival.md."
         )

@@ -60,98 +60,116 @@ def build_model(
     ties: str | None = None,
     **terms: Any,
 ) -> pm.Model:
-    """Build a sparse regression.
+    """Build a Bayesian regression whose coefficients have a shrinkage prior.
 
-    With the columns of X, and a continuous y, scaled to variance 1, the coefficients are
-    ``sigma * global_scale`` times a draw from ``prior``. Results are in the units of the data.
+    The columns of X, and a continuous y, are scaled to variance 1. On that scale each coefficient
+    is ``sigma * global_scale`` times a draw from ``prior``. Results are in the units of the data.
+    :doc:`/docs/methods/model` states the model in full.
 
     Parameters
     ----------
     X : array-like, sparse matrix or data frame of shape (n, p)
-        A categorical or text column becomes one group of indicators. A Gaussian model also takes a
-        Dask array or data frame, which is reduced where it lies. It then has no observed ``y``.
+        The predictors, with no column for the intercept. A categorical or text column becomes one
+        group of indicators. A Gaussian model also takes a Dask array or data frame, which is
+        reduced to sums over its rows, so that the model has no observed ``y``.
     y : array-like of shape (n,), or (n, 2) or (n, 3) for survival
-        Numbers, counts or labels. A logistic model is for the label that sorts last, which for a
-        categorical is the later category. With ``trials``, y is the number of successes. Ordered
-        classes are numbers or an ordered categorical. A Cox model takes two columns, time and
-        event, or scikit-survival's structured array. Three columns are start, stop and event,
-        for late entry and for covariates that change with time.
+        The response. A logistic model describes the label that sorts last, or the later category
+        of a categorical. With ``trials``, y is the number of successes. Ordered classes must be
+        numbers or an ordered categorical. A Cox model takes the columns time and event, the
+        columns start, stop and event, or scikit-survival's structured array.
     prior : ShrinkagePrior, AdaptivePrior or mapping, optional
-        Any proper prior. The default, :func:`~pymc_epgig.priors.adaptive`, learns how many effects
-        there are and how large. A mapping gives some of the blocks their own.
+        Any proper prior from :mod:`pymc_epgig.priors`, though :func:`sample` needs q ≤ 2. The
+        default, :func:`~pymc_epgig.priors.adaptive`, learns the number and the size of the effects.
+        A mapping such as ``{"clinical": priors.normal()}`` gives some blocks their own prior.
     family : str
-        ``"gaussian"``, or ``"student_t"`` to resist outliers; ``"logistic"``, ``"multinomial"`` or
-        ``"ordinal"`` for classes; ``"poisson"`` or ``"negative_binomial"`` for counts;
-        or ``"cox"`` for survival.
+        The likelihood. Use ``"gaussian"`` for measurements, or ``"student_t"`` if they have
+        outliers; ``"logistic"``, ``"multinomial"`` or ``"ordinal"`` for classes;
+        ``"negative_binomial"`` or ``"poisson"`` for counts; and ``"cox"`` for survival times.
     groups : sequence or mapping, optional
-        A label for each column, or a mapping from some columns to labels. A group shares one
-        local scale, and so tends to be small or large as a whole.
+        A label for each column, or a mapping from some columns to labels. Columns with the same
+        label share one local scale, and so tend to be small or large together. A column with no
+        label, or with None, is a group by itself.
     unpenalized : sequence, optional
-        Names, positions or a mask of columns that get no shrinkage, however collinear they are.
+        The names, positions or a mask of the columns that are not shrunk, such as a treatment.
+        With every column unpenalized, the model is an ordinary Bayesian regression.
     adjust_confounding : bool
         Whether to keep the unpenalized columns from taking up the effects that shrinkage removes
-        from the columns that predict them. Each is predicted from the shrunk columns, and the
-        prior does not shrink ``coef`` along that prediction. This widens their intervals, and
-        adjusts only for what X holds. See docs/confounding.md.
+        from their confounders. This widens their intervals, and adjusts only for what X holds.
+        Turn it off if the treatment was randomised, or if only predictions matter. See
+        :doc:`/docs/methods/confounding`.
     blocks : mapping, optional
-        The columns of each block, by its name. Each block learns its own scale and shape. Shrunk
-        columns that are in none form the block ``"other"``.
-    random : sequence or mapping, optional
-        Names or positions of columns that label groups of rows, such as subjects. Each level gets
-        a normal intercept, with a learned sd. A tuple such as ``("school", "class")`` makes one
-        label of several, for classes that are numbered within schools. A mapping such as
-        ``{"subject": ["day"]}`` adds a slope for each level, and learns the correlations.
+        A mapping from the name of each block to its columns. Each block learns its own global
+        scale and sparsity. Shrunk columns that are in no block form the block ``"other"``. A group
+        must lie within one block, and so must nearly collinear columns whose difference matters.
+    random : str, sequence or mapping, optional
+        The names or positions of columns that label groups of rows, such as subjects. Each level
+        gets a normal random intercept. A tuple such as ``("school", "class")`` makes one label of
+        several columns, for classes that are numbered within schools. These columns get no
+        coefficient, so add a copy of one if you want a fixed effect too.
+
+        A mapping such as ``{"subject": ["day"]}`` adds correlated random slopes. The column keeps
+        its own coefficient, the mean slope, which is shrunk unless ``unpenalized`` names it. It
+        must vary within some level, and lie within a million times its range of 0.
     smooth : sequence or mapping, optional
-        Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
-        beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
-        A mapping such as ``{"time": 40}`` gives numbers of knots, which are otherwise 10.
+        The names, positions or a mask of the numeric columns whose effects may be non-linear. Each
+        gets a spline beside its straight line, as the group ``column[curve]``, which is shrunk
+        even if the line is not. A mapping such as ``{"time": 40, "age": True}`` gives the numbers
+        of knots, where True stands for the default of 10.
     interactions : sequence of pairs, optional
-        Such as ``[("arm", "age")]``. The products of each pair's centred columns form the group
-        ``arm:age``, which is shrunk unless ``unpenalized`` names the pair and both its columns.
+        Pairs of numeric or categorical columns, written as ``("arm", "age")`` or ``"arm:age"``.
+        The products of the centred columns form the group ``arm:age``, which is shrunk even if the
+        columns are not. For an interaction that was planned in advance, pass
+        ``unpenalized=["arm", "age", ("arm", "age")]``. The fit is then that of the formula
+        ``arm * age``, with the first level as the reference.
     missing : {"error", "fill"}
-        ``"fill"`` predicts each missing number from the rest of its row, and adds the indicator
-        ``column[missing]`` to its group. A missing category is a level.
+        What to do with missing values in X. ``"fill"`` imputes each from the rest of its row, and
+        adds the indicator ``column[missing]``. A missing value is always an error in y, the
+        weights, the offset, the trials and the columns that ``random`` names. See
+        :doc:`/docs/methods/missing`.
     expected_nonzero : float, optional
         A guess at how many coefficients are non-zero. It centres the prior of the sparsity, which
-        is otherwise uniform. Under a prior of fixed shape it centres the half-Cauchy prior of the
-        global scale, and is by default five groups, or half of them if that is fewer.
+        is otherwise uniform. Under a prior of fixed shape it centres the prior of the global scale
+        instead, and its default is five groups, or half of the groups if that is fewer.
     global_scale : float, optional
-        Fix the global scale, instead of learning it.
+        A fixed value for the global scale, which is otherwise learned.
     sample_weight : array-like of shape (n,), optional
-        The power to which each row's likelihood is raised. Whole numbers are counts of rows. Any
-        other weights are rescaled to a mean of 1, so their scale does not matter.
-    offset : array-like of shape (n,), optional
-        A known part of the linear predictor, such as a log exposure. That of a multinomial model
-        has a column for each class.
-    trials : array-like of shape (n,), optional
+        The power to which each row's likelihood is raised. Whole numbers are counts, so 0 drops a
+        row and 2 repeats it. Any other weights are relative, and are rescaled to a mean of 1 over
+        the rows of positive weight. Divide survey weights that are whole numbers by their mean.
+    offset : float or array-like of shape (n,), optional
+        A known part of the linear predictor, such as the logarithm of an exposure. In a
+        multinomial model it has a column for each class. Those of a data frame are matched by
+        name, and those of an array follow the order of the classes.
+    trials : int or array-like of shape (n,), optional
         The number of trials in each row of a logistic model.
     strata : str, int or sequence, optional
-        The column, or columns, whose levels each have their own baseline hazard in a Cox model.
+        The column or columns whose levels each have their own baseline hazard in a Cox model. They
+        get no coefficient. A column that is constant within every stratum cannot be unpenalized,
+        and its posterior is its prior. New rows need their stratum only for survival curves.
     subject : str, int or sequence, optional
-        The column that says whose row it is in a Cox model. Folds then keep a subject's rows
-        together, and scores are by subject. It does not change the posterior.
+        The column that identifies the subject of each row in a Cox model. Default folds then keep
+        a subject's rows together, and scores are by subject. It does not change the posterior, and
+        new rows do not need it.
     ties : {"efron", "breslow"}, optional
-        A Cox model's rule for tied events. The default is Efron's.
+        The rule for tied events in a Cox model. The default is Efron's.
     **terms
-        The keyword of any other registered kind of term.
+        The keyword of any term that you have added to the package.
 
     Returns
     -------
     pymc.Model
-        With ``coef`` (over ``feature``), ``intercept``, ``global_scale``, the family's own
-        parameters, ``sparsity`` under the adaptive prior, and the observed ``y``. The
-        deterministics ``r2`` and ``n_effects`` say how much the fit explains, and with how many.
+        Its variables are ``coef`` (over ``feature``), ``intercept``, ``global_scale``, the default
+        prior's ``sparsity``, the family's own parameters and the observed ``y``. The deterministic
+        ``r2`` is the share of variance explained, and ``n_effects`` counts the effects.
 
-        A multinomial ``coef`` and ``intercept`` sum to zero over a further dimension, ``class``.
-        An ordinal model has ``cutpoints`` and no intercept. A Cox model's is a deterministic that
-        makes hazard ratios relative to the mean row.
+        In a multinomial model, ``coef`` and ``intercept`` sum to zero over a further dimension,
+        ``class``. An ordinal model has ``cutpoints`` and no intercept. A Cox model's intercept is
+        a deterministic that makes hazard ratios relative to the mean row.
 
-        With blocks, ``global_scale`` and ``sparsity`` have an entry for each. ``random`` adds
-        ``random_effect`` (over ``level``) and ``random_sd`` (over ``grouping``). With slopes,
-        that and ``random_corr`` (over ``pair``) follow from ``random_scale`` and
-        ``random_partial``, which are for the slopes' columns standardised.
-        If the shrunk columns predict an unpenalized one, ``confounding`` (over ``prediction``)
-        holds the standardised effects of those predictions. ``coef`` includes them already.
+        With blocks, ``global_scale`` and ``sparsity`` have an entry for each. Random effects add
+        ``random_effect``, ``random_sd`` and, with slopes, ``random_corr``, which
+        :doc:`/docs/reference/terms` describes. The adjustment for confounding may add
+        ``confounding``, whose effects ``coef`` already includes.
 
     See Also
     --------

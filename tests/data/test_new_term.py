@@ -23,7 +23,7 @@ REFITS = {"cv": 3, "draws": 40, "n_jobs": 1, "random_seed": 0, "progressbar": Fa
 
 @pytest.fixture(autouse=True)
 def registered(monkeypatch, tmp_path):
-    manual = (Path(__file__).parents[2] / "docs" / "terms.md").read_text("utf-8")
+    manual = (Path(__file__).parents[2] / "docs/reference/terms.md").read_text("utf-8")
     source = re.search(r"## Adding a term.*?```python\n(.*?)```", manual, re.DOTALL)[1]
     (tmp_path / "new_term.py").write_text(source, "utf-8")
     monkeypatch.syspath_prepend(tmp_path)

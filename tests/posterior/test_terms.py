@@ -162,7 +162,7 @@ def test_the_forest_leaves_curves_out_and_marks_their_lines(idata):
 
 
 def test_a_formula_points_to_the_manual():
-    with pytest.raises(TypeError, match=r"'Formulas' in docs/terms\.md"):
+    with pytest.raises(TypeError, match=r"'Formulas' in docs/reference/terms\.md"):
         eg.build_model("y ~ x", pd.DataFrame({"x": [1, 2], "y": [3, 4]}))
 
 
