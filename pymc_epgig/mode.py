@@ -50,13 +50,14 @@ def find_map(
     scale go to zero together.
 
     A sparse prior has many modes. This is the highest that a search among them finds. The default
-    prior is smooth at zero, so the effects that it drops are tiny, and not exactly 0.
+    prior is smooth at zero, so the effects that it drops are tiny, and not exactly 0. A prior with
+    a corner, such as ``laplace``, gives exact zeros. :doc:`/docs/methods/em` gives the method.
 
     Parameters
     ----------
     source : xarray.DataTree or pymc.Model, optional
         A posterior with its training data, whose medians are held. Or the model itself, by default
-        the one in context: the medians then come from a short run of the Gibbs sampler, unless
+        the one in context: the medians then come from two Gibbs chains of 300 draws, unless
         keywords give them all. Its priors must have q ≤ 2.
     random_seed : int or numpy.random.Generator, optional
         The seed of that run.
@@ -70,6 +71,8 @@ def find_map(
     dict of ndarray
         As ``pm.find_MAP`` returns it: every free variable, its transformed value, and the
         deterministics. :func:`summary` and :func:`~pymc_epgig.plots.plot_forest` take it as ``em``.
+        As ``initvals``, pass only the free variables, since PyMC cannot start from a transformed
+        value that depends on another variable.
 
     Examples
     --------
@@ -148,7 +151,8 @@ def _read_held(model: pm.Model, names: list[str], name: str, value: Any) -> np.n
     """Return the value of a keyword, in its variable's shape."""
     if name not in names:
         raise TypeError(
-            f"find_map cannot hold {name!r}. In this model it holds {listing(names) or 'nothing'}."
+            f"find_map cannot hold {name!r}. In this model it holds {listing(names) or 'nothing'}. "
+            "Correct that keyword, or leave it out."
         )
     labels = [model.coords[dim] for dim in model.named_vars_to_dims.get(name, ())]
     if isinstance(value, Mapping | pd.Series) and len(labels) == 1:

@@ -92,6 +92,7 @@ def em_map(
     groups, unpenalized, missing, sample_weight, offset, trials :
         As in :func:`em_path`. A group shares one η.
     fit_intercept : bool
+        Whether to fit an intercept, with a flat prior. By default there is none.
     init : array-like of shape (n_features,), optional
         The starting coefficients; by default a light ridge fit. Zeros of infinite weight stay.
     tol : float
@@ -173,7 +174,10 @@ def em_map(
 
     if joint and variance < least:
         converged = False
-        warn_convergence("The joint noise variance fell to 0. Give noise_variance a number.")
+        warn_convergence(
+            "The joint noise variance fell to 0, because the columns can fit y exactly. Give "
+            "noise_variance a number."
+        )
     elif not converged:
         warn_convergence(f"EM did not converge within max_iter={max_iter}. Raise it.")
     warn_unsuited(problem, (np.flatnonzero(coef), coef[coef != 0], solve.intercept), stacklevel=3)
@@ -254,8 +258,8 @@ def _read_variance(value: Any, family: Family) -> tuple[bool, float]:
         return True, 1.0
     if value is None or isinstance(value, str):
         raise ValueError(
-            f"A Gaussian fit needs noise_variance: a number or 'joint', not {value!r}. "
-            "'joint' is the paper's update, which collapses towards 0 when p > n."
+            f"A Gaussian fit needs noise_variance: a number or 'joint', not {value!r}. 'joint' "
+            "estimates it, but drives it towards 0 if there are more columns than rows."
         )
     return False, check_number("noise_variance", value, positive=True)
 

@@ -11,7 +11,10 @@ SECTIONS = """
 %s    strength : {"cv", "1se", "ebic"}, float or sequence of float
         The penalty's slope at zero, on standardised columns. A name or a sequence is searched.
         ``"1se"`` takes the greatest whose cross-validated score is within one standard error of
-        the best, for a sparser fit.
+        the best, for a sparser fit. :doc:`/docs/methods/em` describes the search.
+
+        To repeat a tuned fit, pass its ``strength_`` and ``concavity_``, list its ``contrasts_`` in
+        ``unpenalized`` and, if it was ridge, pass ``prior=priors.normal()``.
     concavity : {"cv", "ebic"}, float or sequence of float
         How fast that slope falls; 0 is the lasso. A name searches
         %s.
@@ -23,7 +26,8 @@ SECTIONS = """
     groups : sequence or mapping, optional
         A label for each column, or a mapping from some columns to labels.
     unpenalized : sequence, optional
-        Names, positions or a mask of the columns that get no shrinkage.
+        Names, positions or a mask of the columns that get no shrinkage. If some are exactly
+        redundant, the predictions are unique but their coefficients are not.
     smooth : sequence or mapping, optional
         Names, positions or a mask of the numeric columns whose effect may bend. Each gets a curve
         beside its line, as the group ``column[curve]``, which is shrunk even if the line is not.
@@ -46,13 +50,16 @@ SECTIONS = """
     cv : int, splitter or iterable of (train, test) pairs
         A number gives shuffled folds, stratified for classes and events, which do not depend on
         the order of the rows. They keep whole the levels of the coarsest grouping in ``random``
-        that has at least 10. Those of a Dask table are shuffled within each partition.
+        that has at least 10. Those of a Dask table are shuffled within each partition. With a
+        splitter such as ``GroupKFold``, call ``fit(X, y, groups=subjects)``, or let scikit-learn's
+        metadata routing pass the groups on.
     n_jobs : int, optional
         Folds to fit at once, through joblib: in threads, unless another backend is configured.
+        It does not affect the result.
     fit_intercept, standardize : bool
     tol : float
         Fits on the path end with gradients within ``tol`` times the strength. The chosen one is
-        then refined.
+        then refined to 1e-10.
     max_iter : int
         The most passes over the non-zero coefficients in one fit.
     random_state : int, SeedSequence, Generator, RandomState or None

@@ -174,7 +174,10 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         self._sparse_coef = None
         if fit is not sparse_fit:
             self._sparse_coef = sparse_fit.path.coef[sparse_fit.chosen].copy()
-            _log.info("%s chose ridge, which has no zeros. See force_sparse.", type(self).__name__)
+            _log.info(
+                "%s chose ridge, which has no zeros. For a sparse fit, pass force_sparse=True.",
+                type(self).__name__,
+            )
         names = [problem.schema.feature_names[j] for j in problem.kept[contrasts]]
         self.contrasts_ = np.array(names, dtype=object)
         self.fold_grouping_ = None
@@ -249,12 +252,23 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
         """The names of the input's columns, if they were all text."""
         columns = self.schema_.columns
         if columns is None or not all(isinstance(column, str) for column in columns):
-            raise AttributeError("The input had no column names.")
+            raise AttributeError(
+                "The fit has no feature_names_in_, because X had no column names. Use "
+                "feature_names_."
+            )
         return np.array(columns, dtype=object)
 
     @property
     def feature_importances_(self) -> np.ndarray:
-        """The norm of each input column's standardised ``sparse_coef_``: 0 if it is left out."""
+        """The norm of each input column's standardised ``sparse_coef_``: 0 if it is left out.
+
+        To select columns with scikit-learn, use ``SelectFromModel(estimator,
+        importance_getter="feature_importances_", threshold=1e-300)``, and the same getter in
+        ``RFE``. A plain ``SelectFromModel`` reads ``coef_``, and keeps its non-zero entries or,
+        after ridge, those above the mean in size. It warns if the columns' units then decide that.
+        It raises an error if a column has several coefficients, or if its units put an effect
+        below 1e-5.
+        """
         sd = self.path_.scale * (self.schema_.prior_scale if self.standardize else 1.0)
         squares = np.square(np.atleast_2d(self.sparse_coef_) * sd).sum(axis=0)
         return np.sqrt(self.schema_.sum_by_column(squares))
@@ -305,9 +319,15 @@ class EPGIGModel(RoutesToSplitter, BaseEstimator):
     def _uses_ebic(self, selects: bool) -> bool:
         names = [v for v in (self.strength, self.concavity) if isinstance(v, str)]
         if (used := "ebic" in names) and "1se" in names:
-            raise ValueError("strength='1se' cross-validates, so concavity cannot be 'ebic'.")
+            raise ValueError(
+                "strength='1se' cross-validates, so concavity cannot be 'ebic'. Use "
+                "concavity='cv', or 'ebic' for both."
+            )
         if used and not selects:
-            raise ValueError("'ebic' counts non-zeros, but this prior gives no zeros. Use 'cv'.")
+            raise ValueError(
+                "'ebic' counts the non-zero coefficients, but this prior gives no zeros. Use 'cv' "
+                "instead."
+            )
         return used
 
     def _keep(self, coef: np.ndarray, intercept: Any, problem: Problem, fit: Position) -> None:

@@ -114,7 +114,9 @@ def usable_folds(problem: Problem, folds: list[Fold]) -> list[Fold]:
         try:
             problem.family.require_outcomes(problem.response._replace(weights=train))
         except ValueError as error:
-            raise ValueError(f"Fold {number} of cv leaves nothing to fit. In it, {error}") from None
+            raise ValueError(
+                f"Fold {number} of cv leaves nothing to fit, so choose other folds. In it, {error}"
+            ) from None
     return folds
 
 

@@ -17,7 +17,9 @@ def check_prior(prior: Any) -> ShrinkagePrior:
             "For the mode under a prior that learns its own shape, use find_map(build_model(X, y))."
         )
     if prior.q > 2:
-        raise ValueError(f"EM needs a prior with q at most 2, but q is {prior.q}.")
+        raise ValueError(
+            f"EM needs a prior with q at most 2, but q is {prior.q}. Choose a smaller q."
+        )
     return prior
 
 

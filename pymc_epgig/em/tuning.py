@@ -100,7 +100,10 @@ class Tuner:
         surface = self._search(penalties, grid)
         if one_se:
             if len(surface.fold_weights) < 2:
-                raise ValueError("strength='1se' needs a cv of two folds or more.")
+                raise ValueError(
+                    "strength='1se' needs a cv of two folds or more, to estimate a standard error. "
+                    "Pass more folds, or use strength='cv'."
+                )
             surface = replace(surface, one_se=True)
         elif favour_lasso and self.folds:
             surface = prefer_lasso(surface, self.design.problem, self.rows)

@@ -32,7 +32,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
 
     The fit minimises H = ‖X − XBAᵀ‖² / (2n) + Σ_k Ψ_k(b_k) subject to AᵀA = I, where X is
     centred and Ψ is the penalty of :func:`fgspca_objective`. The method is that of the R package
-    FGSPCA. Settings left at ``"auto"`` are chosen by BIC.
+    FGSPCA. Settings left at ``"auto"`` are chosen by BIC. :doc:`/docs/methods/sparse_pca` gives
+    the method and an example.
 
     Parameters
     ----------
@@ -64,7 +65,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
     prune : bool or "auto"
         After the runs, rebuild each component from a subset of the features while that lowers H.
         This may keep only part of a group of correlated features. ``"auto"`` prunes if
-        ``nonnegative`` is true and all four settings are given.
+        ``nonnegative`` is true and all four settings are given. True prunes any fit, and a tuned
+        one at the penalties that it chose.
     max_iter : int
         The most iterations of one descent.
     tol : float
@@ -149,7 +151,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         values = dense_numbers(table)
         n = len(values)
         if n < 2:
-            raise ValueError("X has 1 sample, but a variance needs at least 2.")
+            raise ValueError("X has 1 sample, but a variance needs at least 2. Pass more rows.")
         mean, variance = column_moments(values, np.ones(n))
         scale = self._scale(variance * n / (n - 1))
         centred = values - mean
@@ -173,7 +175,10 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         table = read_table(covariance, "covariance")
         S = dense_numbers(table)
         if len(S) != S.shape[1] or abs(S - S.T).max() > 1e-6 * abs(S).max():
-            raise ValueError(f"covariance must be square and symmetric. Its shape is {S.shape}.")
+            raise ValueError(
+                f"covariance must be square and symmetric. Its shape is {S.shape}. To fit "
+                "the rows of a table, call fit instead."
+            )
         if n_samples is not None and check_number("n_samples", n_samples) < 2:
             raise ValueError(f"n_samples must be at least 2, but is {n_samples}.")
         scale = self._scale(S.diagonal())
@@ -188,7 +193,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if values.shape[1] != self.n_features_in_:
             raise ValueError(
                 f"X has {values.shape[1]} features, but {type(self).__name__} is expecting "
-                f"{self.n_features_in_} features as input."
+                f"{self.n_features_in_} features as input. Pass the same columns as in the fit."
             )
         return (values - self.mean_) @ (self.components_ / self.scale_).T
 
@@ -228,7 +233,9 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if not np.isfinite(variance).all():
             raise ValueError("The variances of the features overflow. Rescale the data.")
         if not variance.any():
-            raise ValueError("Every feature is constant, so there are no components.")
+            raise ValueError(
+                "Every feature is constant, so there are no components. Pass columns that vary."
+            )
         if not self.standardize:
             return np.ones(len(variance))
         return np.sqrt(np.where(variance > 0, variance, 1.0))
@@ -243,7 +250,7 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
         if rank < K:
             raise ValueError(
                 f"n_components is {K}, but {table.name} has only {table.shape[0]} rows and "
-                f"{p} feature(s)."
+                f"{p} feature(s). Lower n_components."
             )
         given = {
             name: read_setting(name, value, K, self.nonnegative)
@@ -279,7 +286,8 @@ class FeatureGroupingSparsePCA(ClassNamePrefixFeaturesOutMixin, TransformerMixin
             solution = prune(solver, penalty, solution)
         if not solution.converged:
             warnings.warn(
-                f"The loadings were still changing after max_iter={self.max_iter} iterations.",
+                f"The loadings were still changing after max_iter={self.max_iter} iterations. "
+                "Raise max_iter.",
                 ConvergenceWarning,
                 stacklevel=3,
             )

@@ -111,7 +111,10 @@ def read_setting(name: str, value: Any, n_components: int, nonnegative: bool) ->
         return np.inf
     several = name == "lambda1" and np.ndim(value) > 0
     if several and len(value) != n_components:
-        raise ValueError(f"lambda1 has {len(value)} values for {n_components} components.")
+        raise ValueError(
+            f"lambda1 has {len(value)} values for {n_components} components. Give one number, "
+            "or one for each component."
+        )
     if name == "tau":
         return check_number(name, value, positive=True)
     numbers = [check_nonnegative(name, v) for v in (value if several else [value])]
@@ -129,8 +132,11 @@ def read_edges(edges: Any, p: int, columns: tuple[Label, ...] | None) -> Graph |
     position |= {column: j for j, column in enumerate(columns or ())}
     ends = [plain(end) for end in pairs.ravel()]
     if unknown := [end for end in dict.fromkeys(ends) if end not in position]:
-        raise ValueError(f"edges refers to {listing(unknown)}, but there is no such feature.")
+        raise ValueError(
+            f"edges refers to {listing(unknown)}, but there is no such feature. Use the names "
+            "of X's columns, or their positions from 0."
+        )
     found = np.array([position[end] for end in ends], dtype=np.int64).reshape(-1, 2)
     if len(loops := pairs.reshape(-1, 2)[found[:, 0] == found[:, 1], 0]):
-        raise ValueError(f"edges joins {listing(loops)} to itself.")
+        raise ValueError(f"edges joins {listing(loops)} to itself. Remove that pair.")
     return build_graph(np.unique(np.sort(found), axis=0), p)

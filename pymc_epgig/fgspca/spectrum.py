@@ -47,7 +47,8 @@ class Spectrum:
         if variances[0] < -0.01 * variances[-1]:
             raise ValueError(
                 f"covariance is not positive semi-definite: its eigenvalues run from "
-                f"{variances[0]:.3g} to {variances[-1]:.3g}."
+                f"{variances[0]:.3g} to {variances[-1]:.3g}. If it was computed pair by pair, "
+                "compute it from complete rows instead."
             )
         variances = variances[::-1].clip(0)
         factor = orient(eigen_root(variances, vectors[:, ::-1]))

@@ -80,9 +80,15 @@ def plot_curves(
     elif isinstance(columns, str) or not isinstance(columns, Iterable):
         columns = [columns]
     if unknown := [key for key in columns if key not in curves or not curves[key].knots]:
-        raise ValueError(f"columns has {listing(unknown)}, which is not smooth or is constant.")
+        raise ValueError(
+            f"columns has {listing(unknown)}, which is not smooth or is constant. Name "
+            "only columns that were in smooth, or leave columns out."
+        )
     if not len(columns):
-        raise ValueError("There is no smooth column to draw. Name some that vary in smooth=.")
+        raise ValueError(
+            "There is no smooth column to draw. Fit the model with smooth=[...], naming columns "
+            "that are not constant."
+        )
     axes = _panels(len(columns)) if ax is None else np.ravel(ax)
     if len(axes) != len(columns):
         raise ValueError(f"ax must hold {len(columns)} Axes, one for each column, not {len(axes)}.")

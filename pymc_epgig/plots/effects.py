@@ -60,12 +60,17 @@ def plot_effects(
         if isinstance(column, Axes):
             column, ax = None, column
         if column is not None or options:
-            raise TypeError("A table is drawn as it is. Pass column and its options to effects.")
+            raise TypeError(
+                "A table from effects is drawn as it is, so plot_effects takes no column or "
+                "options with it. Pass those to effects instead."
+            )
         if "measure" not in result.attrs or result.attrs["column"] not in result.index.names:
             raise ValueError("result must be a table from effects, or some of its rows.")
         table = result
     elif column is None:
-        raise TypeError("plot_effects needs the column whose effect to draw.")
+        raise TypeError(
+            "plot_effects needs the column whose effect to draw, as in plot_effects(idata, 'age')."
+        )
     else:
         if options.get("at") is None:
             observed = observed_values(result, column, options.get("X"))

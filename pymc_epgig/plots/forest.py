@@ -40,8 +40,9 @@ def plot_forest(
 ) -> Axes:
     """Draw the means and intervals of the most important effects, and any estimates from EM.
 
-    A level of a categorical column is drawn against its reference. The features of a curve are
-    left to :func:`plot_curves`, and an indicator of gaps is drawn only if the fit clearly needs it.
+    A level of a categorical column is drawn against its reference. Of a smooth column only the line
+    is drawn, marked "linear part" if the effect is probably curved; :func:`plot_curves` draws the
+    whole effect. An indicator of missing values is drawn only if its ``p_nonzero`` is at least 0.9.
     A model of groupings alone shows its random intercepts, as ``var_name="random_effect"`` does.
 
     Parameters
@@ -51,9 +52,9 @@ def plot_forest(
     ax : matplotlib.axes.Axes, optional
         Where to draw. By default, a new figure.
     n_top : int, optional
-        How many features or groups to show. By default up to 20 of the ranking, and on a grey
-        band up to 10 unpenalized ones. Of more than 10, only the first three and those with a
-        ``p_nonzero`` of at least 0.2 are shown by default.
+        How many features or groups to show. By default, all are shown if there are at most 10.
+        Otherwise the first three are, with any whose ``p_nonzero`` is at least 0.2, up to 20. Up to
+        10 unpenalized ones follow on a grey band.
     standardize : bool
         Whether to put the features on one scale, rather than in their own units. Groups always are.
         A level keeps its whole difference from the reference.
@@ -76,7 +77,10 @@ def plot_forest(
         ax.set(xlabel=f"random {name}", ylabel=ax.get_ylabel().replace("feature", dim))
         return ax
     if not source.draws.unit.any():
-        raise ValueError("idata has no feature that varies, so there is nothing to draw.")
+        raise ValueError(
+            "idata has no feature that varies, so there is nothing to draw. To see the intercept, "
+            "use az.summary or plot_traces."
+        )
     listed = Listed.of(source, by, reference, em_estimate(em, idata, source))
     terms, grouped, estimate = listed.terms, listed.grouped, listed.estimate
     draws, (top, total) = terms.draws, _choose_rows(listed, n_top)

@@ -77,7 +77,10 @@ def plot_hazards(
     if columns is None:
         p_values = p_values.dropna().sort_values(kind="stable")
     elif untested := p_values.index[p_values.isna()].tolist():
-        raise ValueError(f"columns has {listing(untested)}, which varies in too few risk sets.")
+        raise ValueError(
+            f"columns has {listing(untested)}, which varies in too few risk sets to be "
+            "tested. Remove it from columns."
+        )
     each = ((c, p) for name, p in p_values.items() for c in find_courses(fit, terms[name], POINTS))
     if not (courses := list(islice(each, n_top if columns is None else None))):
         raise ValueError("There is no column to draw. Name some that vary among the rows at risk.")
@@ -192,7 +195,10 @@ def plot_calibration(scores: SurvivalScores, ax: Axes | None = None, *, times: A
     times = np.ravel(scored[len(scored) // 2] if times is None else times).tolist()
     times = [known[find_time(known, check_number("times", time), "times")] for time in times]
     if late := [time for time in times if time not in scored]:
-        raise ValueError(f"times has {late[0]:g}, when no subject with a curve is followed.")
+        raise ValueError(
+            f"times has {late[0]:g}, when no subject with a curve is followed. "
+            "Choose an earlier time."
+        )
     ax = ax or plt.subplots(figsize=(4.8, 4.8), layout="constrained")[1]
     handles = []
     for time in times:

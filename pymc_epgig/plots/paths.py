@@ -86,7 +86,8 @@ def plot_path(
 def plot_cv(fit: EPGIGModel, ax: Axes | None = None) -> Axes:
     """Draw the tuning score against strength, with a curve for each concavity.
 
-    The chosen pair is marked, and its curve has a band of one standard error.
+    The score is the squared error, the absolute error for Student's t, the log loss, or the
+    extended BIC. The chosen pair is marked, and its curve has a band of one standard error.
 
     Parameters
     ----------
@@ -103,7 +104,10 @@ def plot_cv(fit: EPGIGModel, ax: Axes | None = None) -> Axes:
     """
     surface = _fitted(fit).surface_
     if surface is None:
-        raise ValueError("fit has no scores, because its strength and concavity were both given.")
+        raise ValueError(
+            "fit has no scores, because its strength and concavity were both given. Fit it with "
+            "strength='cv', or draw it with plot_path."
+        )
     strengths, (row, column) = surface.strengths, surface.chosen
     mean, error = np.ma.masked_invalid(surface.mean), surface.standard_error[row]
 

@@ -55,7 +55,9 @@ def plot_survival(
         curves = curves.isel(observation=np.argsort(risk)[ranks])
     curves = curves.dropna("time", how="all").sortby("time")
     if curves.sizes["time"] < 2:
-        raise ValueError("A curve needs two times within the follow-up. Pass more to predict.")
+        raise ValueError(
+            "A curve needs two times within the follow-up. Pass more times to predict."
+        )
     curves = curves.transpose("observation", *SAMPLE_DIMS, "time")
     # Each curve ends with its stratum's follow-up. Its mean is NaN there, which hides its band too.
     bands = [interval(values, ci_prob, ci_kind) for values in np.nan_to_num(curves.to_numpy())]

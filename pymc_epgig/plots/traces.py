@@ -64,7 +64,9 @@ def plot_traces(
     count = check_count("n_worst", n_worst) if ax is None else np.size(np.array(ax))
     worst = np.argsort(-badness, kind="stable")[: min(count, np.count_nonzero(badness > 0))]
     if not len(worst):
-        raise ValueError("idata has too few draws to judge. Each chain needs at least four.")
+        raise ValueError(
+            "idata has too few draws to judge convergence. Sample at least four in each chain."
+        )
 
     if ax is None:
         size = 7, 0.5 + 1.25 * len(worst)

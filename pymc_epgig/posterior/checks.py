@@ -20,7 +20,7 @@ from pymc_epgig.model.draws import (
     repeats_rows,
 )
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
-from pymc_epgig.posterior.layout import in_order
+from pymc_epgig.posterior.layout import THIN, in_order
 
 _log = logging.getLogger("pymc")
 
@@ -47,6 +47,16 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
         term for each subject if the model knows them. That of a table of counts replaces PyMC's
         too, and has a term for each copy of a row.
 
+    Notes
+    -----
+    After ``pm.sample``, call this in place of ``pm.compute_log_likelihood``. That function also
+    serves, except for a table of counts or a Cox model with subjects. But ``az.loo`` then raises
+    "All tail values are the same" if a row's log likelihood is 0 in every draw, as it is for a
+    weight of 0 or a class that is predicted with certainty. Where this function or :func:`sample`
+    computes it, such values vary by less than 1e-290 instead, and the row's Pareto k is NaN.
+
+    A Cox replicate that outlives the follow-up is placed just after its end.
+
     Examples
     --------
     >>> from sklearn.datasets import load_diabetes
@@ -62,7 +72,7 @@ def with_predictive(idata: xr.DataTree, *, random_seed: Any = None) -> xr.DataTr
     require_memory(
         8 * draws.size * observed.size * (4 + 3 * math.prod(family.axes) + 2 * family.censored),
         f"Replicating {observed.size:,} rows with {draws.size:,} draws",
-        "Thin the draws: idata.isel(draw=slice(0, None, 10), missing_dims='ignore').",
+        THIN,
     )
     result, predictor = idata.copy(), draws.at(rows)
     spec, some = draws.spec, np.s_[:, :: 1 + draws.shape[1] // 5]
@@ -114,8 +124,8 @@ def _score_copies(result: xr.DataTree, draws: Draws, rows: Rows, predictor: np.n
     weights = rows.response.weights
     if draws.size * count_observations(weights) > MOST_POINTWISE:
         _log.warning(
-            "sample_weight counts too many observations to compute a log likelihood for each. "
-            "Compare models with kfold, or thin the draws."
+            "The result has no log_likelihood, because sample_weight counts too many observations "
+            "to store one for each. Compare models with kfold, or thin the draws."
         )
         return
     density = pointwise_log_likelihood(draws.family, rows.response, draws.parameters, predictor)

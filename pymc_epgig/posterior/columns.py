@@ -60,7 +60,11 @@ class Columns:
         if sparse.issparse(X):
             Z = sparse.csc_array(sparse.diags_array(root) @ X @ sparse.diags_array(scale))
         else:
-            require_memory(X.nbytes, "A standardised copy of X", "Pass a sparse matrix.")
+            require_memory(
+                X.nbytes,
+                "A standardised copy of X",
+                "Fit fewer columns or, if X is mostly zeros, pass it as a sparse matrix.",
+            )
             Z = X - mean
             Z *= scale
             Z *= root[:, None]
@@ -124,7 +128,9 @@ class Columns:
 
 def _within_strata(Z: Matrix, root: np.ndarray, strata: np.ndarray) -> np.ndarray:
     """Centre columns in each stratum. Their rows are multiplied by the ``root`` of their shares."""
-    require_memory(16 * Z.shape[0] * Z.shape[1], "Centring X within strata", "Screen its columns.")
+    require_memory(
+        16 * Z.shape[0] * Z.shape[1], "Centring X within strata", "Fit the model to fewer columns."
+    )
     lengths = np.sqrt(np.bincount(strata, root**2)) + 1e-300
     basis = sparse.csr_array((root / lengths[strata], (np.arange(len(root)), strata)))
     Z = dense(Z)

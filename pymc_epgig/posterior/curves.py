@@ -41,7 +41,10 @@ def shapes(idata: xr.DataTree) -> pd.DataFrame:
     source = Source.read(idata)
     draws, schema = source.draws, source.draws.spec.schema
     if not schema.curves:
-        raise ValueError("idata has no smooth column. Name some in build_model's smooth=.")
+        raise ValueError(
+            "idata has no smooth column. Build the model with smooth=[...], naming the columns "
+            "whose effect may be curved."
+        )
     # The features that a submodel lacks keep a probability of 0.
     singly, jointly = np.zeros((2, len(schema.feature_columns)))
     for shares, by in (singly, "feature"), (jointly, "group"):

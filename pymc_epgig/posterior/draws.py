@@ -115,11 +115,15 @@ class Draws:
         if unknown := labels[features < 0].tolist():
             raise ValueError(
                 f"idata.posterior has the features {listing(unknown)}, which the model in "
-                "idata.constant_data has not: they come from different models."
+                "idata.constant_data lacks, so the two groups come from different models. Pass the "
+                "result as the sampler returned it."
             )
         if PROJECTED not in posterior.attrs:
             if lost := names.difference(labels, sort=False).tolist():
-                raise ValueError(f"idata.posterior lacks the features {listing(lost)}.")
+                raise ValueError(
+                    f"idata.posterior lacks the features {listing(lost)}. Pass the whole result, "
+                    "and select from the output instead."
+                )
         elif not len(set(features)) == len(features) == posterior.attrs.get(WIDTH, len(features)):
             raise ValueError(
                 "idata is a submodel whose features were cut or repeated, so its coefficients no "
@@ -273,7 +277,10 @@ def _read_whole(spec: ModelSpec, posterior: Any, name: str, *dims: str) -> np.nd
 def read_variable(posterior: Any, name: str, *dims: str) -> np.ndarray:
     """Return the draws of a variable, with the chain and the draw as the first axes."""
     if name not in posterior.data_vars:
-        raise ValueError(f"idata.posterior has no {name!r}. Keep it when you sample or subset.")
+        raise ValueError(
+            f"idata.posterior has no {name!r}. Keep that variable if you pass var_names to the "
+            "sampler, or if you drop variables from its result."
+        )
     variable, dims = posterior[name], (*SAMPLE_DIMS, *dims)
     if set(variable.dims) != set(dims):
         advice = "To keep a dimension, select with a list, as in idata.sel(chain=[0])."
@@ -282,5 +289,5 @@ def read_variable(posterior: Any, name: str, *dims: str) -> np.ndarray:
             + (THINNING if "sample" in variable.dims else advice)
         )
     if not variable.sizes["chain"] * variable.sizes["draw"]:
-        raise ValueError("idata.posterior has no draws.")
+        raise ValueError("idata.posterior has no draws. Check your selection of chains and draws.")
     return variable.transpose(*dims).to_numpy()

@@ -14,7 +14,10 @@ from pymc_epgig.data.input.arguments import read_groups
 from pymc_epgig.data.input.tables import Table, listing
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.posterior.draws import Draws, Rows
+from pymc_epgig.posterior.layout import THIN
 from pymc_epgig.priors import ShrinkagePrior
+
+_SAME_FIT = "Fit the estimator to the same X and y, or pass em=True to have that done."
 
 
 @dataclass(frozen=True, eq=False)
@@ -147,7 +150,7 @@ def _relabelled(schema: Schema, labels: Any) -> Schema:
 def pooled(draws: Draws, most: int) -> np.ndarray:
     """Return up to so many evenly spaced standardised effects, shaped (draw, class, feature)."""
     size = 32 * min(most, draws.size) * draws.coef[0, 0].size
-    require_memory(size, "Working copies of the draws", "Thin them with idata.sel(draw=...).")
+    require_memory(size, "Copying the draws", THIN)
     kept = np.linspace(0, draws.size - 1, min(most, draws.size)).round().astype(np.intp)
     effects = draws.coef[np.unravel_index(kept, draws.shape)].astype(np.float64, copy=False)
     effects *= draws.unit
@@ -210,7 +213,8 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     if isinstance(em, Mapping):
         if np.shape(em.get("coef", ())) != shape[::-1]:
             raise ValueError(
-                f"em must be a point of idata's model, with a 'coef' of shape {shape[::-1]}."
+                f"em must be a point of idata's model, with a 'coef' of shape {shape[::-1]}. "
+                "Pass em=find_map(idata)."
             )
         return np.transpose(em["coef"])[..., draws.features]
     if isinstance(em, MAPResult):
@@ -224,14 +228,19 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
             f"not {type(em).__name__}."
         )
     if set(own.classes or ()) != set(schema.classes or ()):
-        raise ValueError(f"em has the classes {own.classes}, but idata {schema.classes}.")
+        raise ValueError(
+            f"em has the classes {own.classes}, but idata has {schema.classes}. {_SAME_FIT}"
+        )
     names = pd.Index(own.feature_names)
     if odd := names.symmetric_difference(schema.feature_names).tolist():
         raise ValueError(
-            f"em and idata must have the same features, but only one has {listing(odd)}."
+            f"em and idata must have the same features, but only one has {listing(odd)}. "
+            + _SAME_FIT
         )
     if coef.size != np.prod(shape):
-        raise ValueError(f"em must be a fit of the same family as idata, {spec.family.name}.")
+        raise ValueError(
+            f"em must be a fit of the same family as idata, {spec.family.name}. {_SAME_FIT}"
+        )
     coef, classes = coef.reshape(shape)[..., names.get_indexer(draws.names)], own.classes
     # The estimator ignores a categorical response's own order, which the builder follows.
     if not classes or classes == schema.classes:
@@ -239,5 +248,7 @@ def map_estimate(em: Any, idata: Any, draws: Draws) -> np.ndarray:
     if spec.family.axes:
         return coef[[classes.index(label) for label in schema.classes or ()]]
     if classes[::-1] != schema.classes:
-        raise ValueError(f"em orders the classes as {classes}, but idata as {schema.classes}.")
+        raise ValueError(
+            f"em orders the classes as {classes}, but idata as {schema.classes}. {_SAME_FIT}"
+        )
     return 0.0 - coef

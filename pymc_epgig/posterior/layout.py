@@ -20,10 +20,8 @@ from pymc_epgig.model.spec import REDUCED, REDUCED_ROW, VARIABLE, ModelSpec
 #: The attribute that marks the posterior of a submodel, which covers only some features.
 PROJECTED = "epgig_projected"
 #: How to keep fewer draws, and all else that a result holds.
-THINNING = (
-    "To keep fewer draws, use idata.isel(draw=slice(None, None, 10), missing_dims='ignore'). "
-    "az.thin and az.extract return the draws alone, without the model and its data."
-)
+THIN = "To keep fewer draws, use idata.isel(draw=slice(None, None, 10), missing_dims='ignore')."
+THINNING = f"{THIN} az.thin and az.extract return the draws alone, without the model and its data."
 
 #: The groups that are about the training rows. Predictions have rows of their own.
 _GROUPS = ("posterior", "constant_data", "observed_data", "log_likelihood", "posterior_predictive")
@@ -86,7 +84,8 @@ def require_labels(data: Any, dim: str, labels: Sequence[Any]) -> None:
     if given != list(labels):
         raise ValueError(
             f"The dimension {dim!r} of idata must be whole, with {listing(labels)}, but has "
-            f"{listing(given) or 'nothing'}. Select from the output instead."
+            f"{listing(given) or 'nothing'}. Pass the whole result, and select from the output "
+            "instead."
         )
 
 

@@ -37,7 +37,10 @@ def read_levels(draws: Draws, X: Any) -> tuple[np.ndarray, np.ndarray]:
         if lacking := [name for name in names if name not in given]:
             if all(g.slope != schema.columns.index(lacking[0]) for g in groupings):
                 raise ValueError(f"X_new lacks the grouping column {listing(lacking)}. {advice}")
-            raise ValueError(f"X_new lacks {listing(lacking)}, which the random slopes need.")
+            raise ValueError(
+                f"X_new lacks {listing(lacking)}, which the random slopes need. Include every "
+                "column that random names."
+            )
         labelled = [k for k, j in enumerate(used) if j in factors]
         table = read_table(X, "X_new", names, known=labelled)
         groupings = tuple(_among(grouping, used) for grouping in groupings)
@@ -51,7 +54,8 @@ def read_levels(draws: Draws, X: Any) -> tuple[np.ndarray, np.ndarray]:
     if draws.effects is None:
         warnings.warn(
             f"This result holds no effects of {listing([g.name for g in groupings])}, so every "
-            "level is predicted as a new one. without_data keeps them if keep_levels=True.",
+            "level is predicted as a new one. To predict known levels, use the full result, or "
+            "without_data(idata, keep_levels=True).",
             stacklevel=3,
         )
     return level_codes(groupings, draws.levels, table), level_values(groupings, table)

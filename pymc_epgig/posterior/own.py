@@ -52,14 +52,20 @@ def read_own(idata: xr.DataTree, names: list[str], X: Any) -> tuple[Draws, Rows 
     outright, (X, stated) = isinstance(X, Mapping), _stated_dims(X)
     if outright and not set(stated) <= set(known := list(posterior[names].dims)):
         known = [dim for dim in known if dim not in SAMPLE_DIMS]
-        raise ValueError(f"X names {listing(stated)}, but var_name has the dimensions {known}.")
+        raise ValueError(
+            f"X names {listing(stated)}, but var_name has the dimensions {known}. Name the one "
+            "that runs over the columns of X."
+        )
     variables = []
     for name in names:
         dims = [str(dim) for dim in posterior[name].dims if dim not in SAMPLE_DIMS]
         along = _feature_dims(posterior, name, dims, X, stated)
         variables.append(_read(idata, posterior, name, along, [d for d in dims if d not in along]))
     if len({variable.classes for variable in variables}) > 1:
-        raise ValueError("The variables in var_name must share their second dimension.")
+        raise ValueError(
+            "The variables in var_name must share their second dimension, which lists the "
+            "equations or classes. Pass them in separate calls."
+        )
     labels, groups = [], []
     for name, variable in zip(names, variables, strict=True):
         prefixed = len(names) > 1 and posterior[name].ndim > len(SAMPLE_DIMS)
@@ -162,7 +168,10 @@ def _read(
     """Return a variable whose features run ``along`` some dimensions."""
     values = read_variable(posterior, name, *across, *along)
     if not np.isfinite(values).all():
-        raise ValueError(f"var_name {name!r} has draws that are not finite.")
+        raise ValueError(
+            f"var_name {name!r} has draws that are not finite. Check that variable's "
+            "definition and the sampler's warnings."
+        )
     features = _labels(posterior, along) if along else [name]
     classes = tuple(_labels(posterior, across)) if across else None
     shape = (len(classes), len(features)) if classes else (len(features),)
@@ -199,5 +208,8 @@ def _read_design(X: Any, labels: tuple | None, count: int) -> Table:
         table.require_numbers(j)
     table.require_finite()
     if table.shape[1] != count:
-        raise ValueError(f"X has {table.shape[1]} columns, but var_name has {count} coefficients.")
+        raise ValueError(
+            f"X has {table.shape[1]} columns, but var_name has {count} coefficients. Pass "
+            "just the columns that it multiplies, with none for the intercept."
+        )
     return table

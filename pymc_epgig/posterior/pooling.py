@@ -59,8 +59,8 @@ class Pooling:
         main, rest = A[:, largest], A[:, ~largest]
         require_memory(
             32 * rest.shape[1] ** 2 + 32 * len(owner) * rows.X.shape[1],
-            f"Allowing for {len(owner):,} levels in {rows.X.shape[1]:,} features",
-            "Screen the columns, or use fewer groupings.",
+            f"Adjusting {rows.X.shape[1]:,} features for {len(owner):,} random effects",
+            "Fit the model with fewer columns, or with fewer groupings in random.",
         )
         pivots = 1 + main.power(2).sum(axis=0)
         elimination = Elimination(diagonal_solver(pivots), main.T @ rest, rest.T @ rest)
@@ -103,7 +103,9 @@ def integrate_levels(draws: Draws, rows: Rows) -> Rows:
     rows = rows.weighted(rows.response.weights * (rows.response.counts > 0))
     X, response = rows
     require_memory(
-        40 * X.shape[0] * X.shape[1], "Projecting with random effects", "Screen the columns."
+        40 * X.shape[0] * X.shape[1],
+        "Projecting with random effects",
+        "Fit the model to fewer columns.",
     )
     pooling, shares = Pooling.of(draws, rows), response.counts / response.counts.sum()
     root, center = np.sqrt(shares)[:, None], shares @ X

@@ -18,6 +18,7 @@ from pymc_epgig.families import Response
 from pymc_epgig.model.spec import ModelSpec
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.gaps import add_doubt
+from pymc_epgig.posterior.layout import THIN
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
 from pymc_epgig.posterior.survival import bounded, read_baseline
 
@@ -68,7 +69,8 @@ def predict(
 
         A multinomial or ordinal ``mean`` holds probabilities over a further dimension, ``class``,
         which a multinomial ``linear`` has too. A Cox ``mean`` is the hazard ratio to the mean
-        training row, and ``survival``, over ``time``, takes the place of ``y``.
+        training row, limited to exp(±300), and ``survival``, over ``time``, takes the place of
+        ``y``.
 
         With random effects, the coordinate ``new_level`` marks the rows that have a new one.
 
@@ -107,7 +109,7 @@ def predict(
     require_memory(
         size * draws.size * n,
         f"Predicting {n:,} rows with {draws.size:,} draws",
-        "Predict fewer rows at a time, or thin the draws: idata.isel(draw=slice(0, None, 10)).",
+        f"Predict fewer rows at a time. {THIN}",
     )
     draws, levels = predict_levels(draws, levels, rng)
     linear = draws.at(Rows(X, response._replace(levels=levels, level_values=level_values)))

@@ -34,7 +34,7 @@ def find_level(schema: Schema, factor: Factor, level: Any, argument: str) -> int
     if k < 0:
         raise ValueError(
             f"{argument} has {level!r}, which is no level of "
-            f"{schema.column_name(factor.column)!r}. The fit knew {listing(factor.levels)}."
+            f"{schema.column_name(factor.column)!r}. Use one of {listing(factor.levels)}."
         )
     return k
 
@@ -155,6 +155,9 @@ def _read_references(schema: Schema, reference: Any) -> dict[int, int]:
     factors, chosen = {factor.column: factor for factor in schema.factors if factor.levels}, {}
     for column, level in reference.items():
         if (j := find_column(schema, column, "reference")) not in factors:
-            raise ValueError(f"reference has {column!r}, which is not a categorical column.")
+            raise ValueError(
+                f"reference has {column!r}, which is not a categorical column. Remove it from "
+                "reference, or give the column a categorical dtype and fit again."
+            )
         chosen[j] = find_level(schema, factors[j], level, "reference")
     return chosen

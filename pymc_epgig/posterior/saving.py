@@ -36,7 +36,9 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
     X, y, weights, offsets, trials, the pointwise log likelihood, predictions and any other variable
     over the rows are left out. The draws remain, with the names, category levels, standard
     deviations, coarse bounds and any fills and knots. That is enough for :func:`predict` and
-    :func:`summary`, but not for cross-validation.
+    :func:`summary`, but not for cross-validation. So that :func:`summary` needs no rows, the result
+    stores ``p_nonzero`` and, if the model has blocks or groupings, the draws of ``variance_share``.
+    :doc:`/docs/reference/saving` says what the result can still reveal.
 
     A Cox posterior gains ``baseline_hazard``, the cumulative hazard at a few dozen times. Each
     is the mean of five rows' times, and each step between them pools at least five events. A
@@ -48,7 +50,7 @@ def without_data(idata: xr.DataTree, *, keep_levels: bool = False) -> xr.DataTre
         A posterior of a model made by :func:`build_model`. It is not changed.
     keep_levels : bool
         Whether to keep ``random_effect``: the label and the effects of each level, which may be
-        a person. Without them :func:`predict` takes every level for a new one.
+        a person. Without them :func:`predict` treats every level as a new one, with a warning.
 
     Examples
     --------

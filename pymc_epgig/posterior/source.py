@@ -67,7 +67,10 @@ class Source:
                 "build_model, or that group was removed. For a model of your own, pass var_name."
             )
         if X is not None:
-            raise ValueError("X goes with var_name. A result of build_model brings its own.")
+            raise ValueError(
+                "X goes with var_name, for a model of your own. A result of build_model holds its "
+                "own columns, so leave X out."
+            )
         draws, rows = Draws.read(idata), None
         require_whole_data(idata, draws.spec)
         with suppress(ValueError):
@@ -84,8 +87,13 @@ class Source:
         if self.rows is not None:
             return self.rows
         if self.foreign:
-            raise ValueError("This needs X: the columns that var_name multiplies in your model.")
-        raise ValueError("This needs the training data, which idata no longer holds.")
+            raise ValueError(
+                "This call needs X. Pass the columns that var_name multiplies in your model."
+            )
+        raise ValueError(
+            "This call needs the training data, which idata no longer holds. Pass the full result, "
+            "and not a submodel or the result of without_data."
+        )
 
     @cached_property
     def columns(self) -> Columns:

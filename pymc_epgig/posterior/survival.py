@@ -19,7 +19,7 @@ from pymc_epgig.model.baseline import (
 )
 from pymc_epgig.model.provenance import digest
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
-from pymc_epgig.posterior.layout import in_order
+from pymc_epgig.posterior.layout import THIN, in_order
 
 #: The cumulative hazard that a result without its rows keeps, and the dimension of its times.
 BASELINE, KNOT = "baseline_hazard", "knot"
@@ -86,7 +86,7 @@ def _draw_hazard(
     require_memory(
         16 * draws.size * size,
         f"Keeping {draws.size:,} draws of the baseline hazard at {size:,} times and strata",
-        "Thin the draws: idata.isel(draw=slice(0, None, 10), missing_dims='ignore').",
+        THIN,
     )
     parts = [
         cumulative_hazard(draws.family, rows.response, batch.at(rows)[0], strata, times, rng)
@@ -144,7 +144,10 @@ def stratum_labels(idata: xr.DataTree) -> list[str]:
         return [""]
     codes, count = constants["stratum_code"], int(constants["strata"].max()) + 1
     if not np.array_equal(np.sort(codes, axis=None), np.arange(count)):
-        raise ValueError("The dimension 'stratum' of idata must be whole. Select from the output.")
+        raise ValueError(
+            "The dimension 'stratum' of idata must be whole, but some strata were removed. Pass "
+            "the whole result, and select from the output instead."
+        )
     return codes["stratum"].to_numpy()[np.argsort(codes.to_numpy())].tolist()
 
 
@@ -236,7 +239,11 @@ def _interpolate(
         owners = posterior[KNOT_STRATUM].to_numpy() if stratified else np.full(len(knots), "")
     times = read_times(times, knots.max(initial=0.0), n_curves)
     size = 8 * draws.size * len(labels) * len(times)
-    require_memory(size, f"The baseline hazard of {len(labels):,} strata", "Predict fewer rows.")
+    require_memory(
+        size,
+        f"The baseline hazard of {len(labels):,} strata",
+        "Predict the rows of fewer strata at a time.",
+    )
     cumulative = np.full((*draws.shape, len(labels), len(times)), np.nan)
     ends = np.full(len(labels), -np.inf)
     for k in np.flatnonzero(np.isin(labels, owners)):

@@ -48,16 +48,16 @@ def summary(
 ) -> pd.DataFrame:
     """Tabulate the effects, from the most important down.
 
-    The *size* of an effect is ``|coef| * sd(x) / sd(y)``: the change in the response, in its own
-    standard deviations, for one of the feature. In a model with a link it is the change on that
-    scale, such as log odds. Under Student's t, ``sd(y)`` is a robust estimate. The size of a group,
-    or of a feature's classes, is the Euclidean norm of their sizes.
+    Effects are ranked by their *size*, ``|coef| * sd(x) / sd(y)``: the change in the response, in
+    its standard deviations, for one standard deviation of the feature. With a link function it is
+    the change on that scale, such as log odds. The size of a group, or of a feature's classes, is
+    the Euclidean norm of their sizes. :doc:`/docs/methods/posterior` has the details.
 
     Parameters
     ----------
     idata : xarray.DataTree or estimator
         A posterior of a model made by :func:`build_model`, a submodel from :func:`select`, or a
-        fitted estimator, with which only ``reference`` goes.
+        fitted estimator. For an estimator, the only other argument is ``reference``.
     by : {"feature", "group", "block"}, sequence or mapping
         What a row stands for. The levels of a categorical column form a group. To group in another
         way, give a label for each column or feature, or a mapping from some of them to labels.
@@ -65,21 +65,27 @@ def summary(
         The level with which a categorical column's others are compared, such as
         ``{"site": "north"}``. By default it is the first.
     em : bool, mapping or estimator
-        The coefficients to show as ``em_estimate``: a point from :func:`find_map`, which is this
-        posterior's own mode; a fitted estimator; or True to tune one to the training data. An
-        estimator is a separate fit under its own penalty.
+        Adds the column ``em_estimate``. Pass the result of :func:`find_map` to show this
+        posterior's own mode. Pass a fitted estimator to show its coefficients, or True to tune one
+        to the same data, family and terms. An estimator has its own penalty, so its coefficients
+        are not this posterior's mode.
     threshold : float, optional
         Adds ``p_exceeds``, the probability that one standard deviation of the feature moves the
         response by more than this many noise standard deviations. Logistic noise has the
         standard deviation π/√3, so that 0.1 stands for 0.18 in log odds.
     var_name : str or sequence of str, optional
-        The coefficients, in a PyMC or Bambi model of your own. A variable may have any shape. The
-        dimensions that X does not cover are listed as classes, and each cell has its own
-        ``p_nonzero`` unless a feature's cells share a group.
+        The name of the coefficients in a PyMC or Bambi model of your own. It may be a variable of
+        any shape, or a list of scalars and vectors such as ``["dose", "c(u, v, w)"]``. Dimensions
+        that X does not cover, such as the equations of an autoregression, are listed as classes.
     X : array-like, sparse matrix, data frame or mapping, optional
-        The columns that ``var_name`` multiplies. They are matched by name if they have the
-        variable's labels, and else by position. If they fit several dimensions, name theirs, as in
-        ``X={"lag": X}``. Without them, sizes are in the variable's units, and ``p_nonzero`` is NaN.
+        The numeric columns that ``var_name`` multiplies. They are matched by name if they have the
+        variable's labels, and otherwise by position. Without them, sizes are in the variable's
+        units, and ``p_nonzero`` is NaN.
+
+        If the variable has several dimensions, you can name those that run over the columns, as in
+        ``X={"lag": X}`` or ``X={("lag", "series"): X}``, where the last varies fastest. Otherwise
+        they are found from the names of X's own dimensions or column index, then from its labels,
+        and then from its number of columns.
     ci_prob : float, optional
     ci_kind : {"eti", "hdi"}, optional
         The interval's probability and kind. The defaults are ArviZ's: 0.89, with equal tails.
@@ -87,21 +93,21 @@ def summary(
     Returns
     -------
     pandas.DataFrame
-        By feature, in the user's units: ``mean``, ``sd``, the interval and any ``em_estimate``.
-        Then ``importance`` (the mean size), ``p_sign`` (the probability of the likelier sign),
-        ``p_nonzero``, ``r_hat``, ``ess_bulk`` and any ``group`` and ``block``. A multinomial model
-        has a row for each feature and class. A Cox model also has ``hazard_ratio``, with its
-        interval.
+        A row for each feature or, in a multinomial model, for each feature and class. Unpenalized
+        features follow the ranked ones. Constant columns and reference levels come last, with an
+        effect of 0.
 
-        ``p_nonzero`` is the posterior probability that the fit needs the row's effect: that the
-        other columns could not make up for it. Near-copies share it, so see :func:`credible_sets`
-        for "one of these". It is NaN for an unpenalized feature, which is always in the model, and
-        wherever it cannot be computed because the training data are gone.
-
-        The row of a level is its difference from the level in ``reference``.
-
-        Any unpenalized features follow the ranking, marked in ``unpenalized``. Constant columns
-        and reference levels come last, with an effect of 0, no sign and no diagnostics.
+        - ``mean``, ``sd`` and the interval describe the coefficient, in the units of the data. For
+          a categorical level, they describe its difference from the level in ``reference``.
+        - ``hazard_ratio``, with its bounds, holds their exponentials in a Cox model.
+        - ``importance`` is the posterior mean of the size.
+        - ``p_sign`` is the probability of the likelier sign.
+        - ``p_nonzero`` is the probability that the fit needs the effect, because the other columns
+          cannot make up for it. Correlated columns share it, so see :func:`credible_sets` too. It
+          is NaN for an unpenalized feature, which is always in the model, and where it needs
+          training data that the result lacks. :doc:`/docs/methods/credible_sets` defines it.
+        - ``r_hat`` and ``ess_bulk`` are the convergence diagnostics of ``az.summary``.
+        - ``group``, ``block`` and ``unpenalized`` appear if the model has any.
 
         By group, ``mean``, ``sd``, the interval and ``em_estimate`` describe the group's size,
         and the diagnostics are the worst among its ``n_features``.
@@ -114,7 +120,8 @@ def summary(
         An estimator has no intervals. Its table holds ``estimate``, any ``hazard_ratio`` and
         ``reference``, and an ``importance`` of ``|estimate| * sd(x)``.
 
-        Printed, the table is rounded, and names any columns for which there was no room.
+        When the table is printed it is rounded, and a last line names any columns for which there
+        was no room. ``to_string()`` shows everything.
 
     Examples
     --------
@@ -128,16 +135,25 @@ def summary(
     if hasattr(idata, "get_params"):
         others = em or None, threshold, var_name, X, ci_prob, ci_kind
         if not (isinstance(by, str) and by == "feature") or any(v is not None for v in others):
-            raise ValueError("An estimator has no draws, so only reference can go with it.")
+            raise ValueError(
+                "An estimator has no posterior draws, so summary takes only reference with it. "
+                "Leave the other arguments out, or pass the result of sample(build_model(X, y))."
+            )
         return _estimator_table(idata, reference)
     source = Source.read(idata, var_name, X)
     if isinstance(by, str) and by == "block":
         if source.foreign or threshold is not None or not (em is False or em is None):
-            raise ValueError("by='block' cannot go with var_name, em or threshold.")
+            raise ValueError(
+                "by='block' cannot go with var_name, em or threshold. Leave those out, or use "
+                "by='feature' or by='group'."
+            )
         return Report(block_table(idata, source, ci_prob, ci_kind))
     if threshold is not None:
         if source.foreign:
-            raise ValueError("threshold is in noise sds, which var_name's model does not state.")
+            raise ValueError(
+                "threshold is measured in standard deviations of the noise, which are unknown for "
+                "a model of your own. Leave it out when you pass var_name."
+            )
         threshold = check_number("threshold", threshold, positive=True)
     listed = Listed.of(source, by, reference, em_estimate(em, idata, source))
     terms, grouped = listed.terms, listed.grouped
@@ -202,7 +218,10 @@ class Listed(NamedTuple):
         given = Terms.of(source.draws, by)
         grouped = given.names.name == "group"
         if grouped and reference is not None:
-            raise ValueError("reference goes with by='feature', since a group has all its levels.")
+            raise ValueError(
+                "reference goes with by='feature', since a group's row covers all its levels. "
+                "Leave out either reference or by."
+            )
 
         def identified(draws: Draws) -> tuple[Draws, np.ndarray]:
             if grouped:
@@ -269,7 +288,7 @@ def _estimator_table(fit: Any, reference: Any) -> Report:
     if not isinstance(fit, EPGIGModel):
         raise TypeError(
             f"idata must be a posterior or an estimator of this package, not {type(fit).__name__}. "
-            "Of a pipeline pass the last step, and of a search its best_estimator_."
+            "For a pipeline, pass its last step. For a search, pass its best_estimator_."
         )
     family, schema = fit._family, fit.schema_
     sd = fit.path_.scale * (schema.prior_scale if fit.standardize else 1.0)
@@ -295,5 +314,7 @@ def em_estimate(em: Any, idata: xr.DataTree, source: Source) -> np.ndarray | Non
     if em is False or em is None:
         return None
     if source.foreign:
-        raise ValueError("em needs a model made by build_model, so it cannot go with var_name.")
+        raise ValueError(
+            "em needs a model made by build_model, so it cannot go with var_name. Leave em out."
+        )
     return map_estimate(em, idata, source.draws)

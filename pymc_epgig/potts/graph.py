@@ -40,6 +40,7 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
     EM minimises L + Σ_{i<j} P(r_ij). L is the mean over rows of −Σ_j log P(x_j | the rest), P is
     the prior's penalty on a group of q_i q_j coefficients, and r_ij = ‖Θ_ij‖_F √(2 v_i v_j), where
     v = Σ f(1 − f) / (q − 1) over a variable's q level frequencies. The fields are not penalised.
+    :doc:`/docs/methods/potts` gives the method and an example.
 
     Parameters
     ----------
@@ -49,7 +50,8 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
     strength : float or "cv"
         The slope of the penalty at zero.
     concavity : float or "cv"
-        How fast that slope falls. For the default prior, 0 is the group lasso.
+        How fast that slope falls. For the default prior, 0 is the group lasso. Tuning both makes a
+        few hundred fits, so on large data with a dense graph, give a number for one of them.
     cv : int, splitter or iterable of (train, test) indices
         The folds on which ``"cv"`` settings are chosen, by held-out composite likelihood: the
         sparsest fit within one standard error of the best wins.
@@ -117,7 +119,8 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
     def fit(self, X: Any, y: Any = None, sample_weight: Any = None, **params: Any) -> Self:
         """Fit the graph to categorical columns of numbers or strings; ``y`` is ignored.
 
-        Other keywords, such as ``groups``, go to the ``split`` method of ``cv``.
+        ``X`` and ``sample_weight`` are read as by :func:`potts_path`. Other keywords, such as
+        ``groups``, go to the ``split`` method of ``cv``.
         """
         keywords = self._split_keywords(params)
         strength, concavity = self._read_settings()
@@ -151,7 +154,7 @@ class PottsGraph(RoutesToSplitter, BaseEstimator):
         if failures or not converged:
             warnings.warn(
                 f"max_iter={self.max_iter} was too few for {failures} cross-validation fits"
-                f"{'' if converged else ' and for the final fit'}.",
+                f"{'' if converged else ' and for the final fit'}. Raise max_iter.",
                 ConvergenceWarning,
                 stacklevel=2,
             )

@@ -11,7 +11,7 @@ from scipy import sparse
 from pymc_epgig._checks import check_count, make_rng
 from pymc_epgig._runtime.jit import kernel
 from pymc_epgig._runtime.memory import require_memory
-from pymc_epgig.data.input.tables import Label
+from pymc_epgig.data.input.tables import Label, listing
 from pymc_epgig.potts.likelihood import Layout
 from pymc_epgig.potts.variables import Variables
 
@@ -140,8 +140,9 @@ class PottsModel:
         Parameters
         ----------
         X : array-like or data frame
-            Complete rows. The columns of a data frame are matched by name. That of ``variable`` is
-            not read, so it may have gaps, and a data frame may lack it.
+            Complete rows, with only levels that the fit has seen. The columns of a data frame are
+            matched by name. That of ``variable`` is not read, so it may have missing values, and a
+            data frame may lack it.
         variable : label, optional
             One of ``names``. By default the results for all variables stand side by side.
         as_frame : bool, optional
@@ -159,7 +160,11 @@ class PottsModel:
             levels = levels[offsets[j] : offsets[j + 1]]
         codes, _ = self.variables.encode(X, unread=j)
         n = codes.shape[1]
-        require_memory(8.0 * n * len(levels), f"Probabilities for {n:,} rows", "Pass fewer rows.")
+        require_memory(
+            8.0 * n * len(levels),
+            f"Computing probabilities for {n:,} rows",
+            "Pass fewer rows at a time.",
+        )
         probabilities = np.empty((n, len(levels)))
         self._conditionals(codes, levels, probabilities)
         if not self._labelled(as_frame):
@@ -203,7 +208,9 @@ class PottsModel:
             Level labels; a data frame if the training data had column names.
         """
         n_samples, sweeps = check_count("n_samples", n_samples), check_count("sweeps", sweeps)
-        require_memory(24.0 * n_samples * len(self.levels), f"{n_samples:,} rows", "Draw fewer.")
+        require_memory(
+            24.0 * n_samples * len(self.levels), f"Drawing {n_samples:,} rows", "Lower n_samples."
+        )
         theta, rng = self.sparse_couplings(), make_rng(random_state)
         graph = theta.indptr.astype(np.uint64), theta.indices.astype(np.uint64), theta.data
         codes = np.empty((n_samples, len(self.levels)), np.int64)
@@ -223,7 +230,9 @@ class PottsModel:
 
     def _position(self, variable: Label) -> int:
         if variable not in self.names:
-            raise ValueError(f"The model has no variable {variable!r}.")
+            raise ValueError(
+                f"The model has no variable {variable!r}. Use one of {listing(self.names)}."
+            )
         return self.names.index(variable)
 
     def _conditionals(self, codes: np.ndarray, levels: np.ndarray, out: np.ndarray) -> np.ndarray:

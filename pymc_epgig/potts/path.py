@@ -38,7 +38,7 @@ class PottsPath:
     cv_scores : masked array of shape (n_folds, n_times) or None
         The held-out composite log-likelihood per row, if ``cv`` was given. Unless ``times`` was
         given too, the late times at which a fold had clearly overfitted are masked, and hold
-        minus infinity.
+        minus infinity. To score them all, run the path again with ``times=path.times``.
     """
 
     times: np.ndarray = field(repr=False)
@@ -72,7 +72,10 @@ class PottsPath:
     def best_index(self) -> int:
         """The index of the time with the best mean held-out score."""
         if self.cv_scores is None:
-            raise ValueError("This path was not cross-validated. Call potts_path with cv=5, say.")
+            raise ValueError(
+                "This path was not cross-validated, so it has no best model. Call potts_path with "
+                "cv=5."
+            )
         return int(self.cv_scores.mean(axis=0).argmax())
 
     @property
@@ -136,15 +139,24 @@ def potts_path(
     With L the mean over rows of −Σ_j log P(x_j | the rest) and S shrinkage by 1, each step is
     Z ← Z − α ∂L/∂Θ, a ← a − κα ∂L/∂a and Θ ← κ S(Z), and takes time α. Between steps, Z and a are
     interpolated. The method is that of ``potts`` in the R package Libra.
+    :doc:`/docs/methods/potts` describes it, with an example.
 
     Parameters
     ----------
     X : array-like or data frame of shape (n, p)
-        Categorical columns of numbers or strings, with no missing value.
+        Categorical columns, with labels of any type. Missing values are refused, so give them a
+        label such as ``"-"``. So is a column that looks like an identifier or a measurement, unless
+        its dtype is categorical. A constant column gets no edge.
+
+        The model treats levels as unordered. Results list them in the declared order of a
+        categorical dtype, without any that no row has, and otherwise in ascending order. Text is
+        sorted ignoring case and with numbers by value, so ``"2 rarely"`` precedes ``"10 always"``.
     kappa : float
         The damping factor κ. A larger one gives less biased couplings, in more steps.
     step_size : float, optional
         A fixed step α. By default it starts as for ``c=1``, and is halved if the loss would rise.
+        With a fixed step, a rise of the loss is a warning, and a loss above its starting value is
+        an error. Even ``c=1`` can diverge with ``group=False``.
     c : float, optional
         Fix the step at c / (κ v), where v is the largest eigenvalue of the covariance of the
         levels' indicators. ``step_size`` overrides it.
@@ -157,11 +169,14 @@ def potts_path(
     fit_intercept : bool
         Fit the fields a. If false they are zero.
     sample_weight : array-like of shape (n,), optional
-        How many times each row counts.
+        How many times each row counts, so that a table of counts gives the fit of its rows. The
+        scale of fractional weights does not matter.
     max_edges : int, optional
         Stop at the first step that has this many edges, and report it in place of later times.
     cv : int, splitter or iterable of (train, test) indices, optional
-        Cross-validate the stopping time, for :attr:`PottsPath.best`.
+        Cross-validate the stopping time, for :attr:`PottsPath.best`. A number is reduced if there
+        are too few rows. For independent rows and an integer ``random_state``, it gives the folds
+        of scikit-learn's ``KFold(shuffle=True)``. A fold may not train on its own test rows.
     n_jobs : int, optional
         The number of folds to run at once, through joblib.
     random_state : int, SeedSequence, Generator, RandomState or None
@@ -198,7 +213,10 @@ def potts_path(
     data = build_likelihood(build_layout(variables.sizes), codes, weights)
     run = Bregman(data, settings, step_size, c)
     if run.t0 == np.inf:
-        raise ValueError("The columns of X are exactly independent, so no edge ever enters.")
+        raise ValueError(
+            "The columns of X are exactly independent, so no edge ever enters and there is no "
+            "path. If X lists every combination of levels once, pass the counts as sample_weight."
+        )
     if times is None:
         grid *= run.t0
     with progress("Potts path", grid.max() - run.t0, enabled=progressbar) as advance:

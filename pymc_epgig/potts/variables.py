@@ -65,7 +65,8 @@ class Variables:
         table = read_table(X, columns=columns, known=places)
         if columns is None and table.shape[1] != len(self.levels):
             raise ValueError(
-                f"X has {table.shape[1]} columns, but the model has {len(self.levels)} variables."
+                f"X has {table.shape[1]} columns, but the model has {len(self.levels)} variables. "
+                "Pass the same columns as in the fit."
             )
         # Where the unread column is present, the search for each level refuses the others' gaps.
         if len(places) == table.shape[1]:
@@ -90,7 +91,8 @@ def read_sample(X: Any, sample_weight: Any) -> tuple[Variables, np.ndarray, np.n
     if (varying := sum(len(found) > 1 for found in levels)) < 2:
         raise ValueError(
             f"A Potts model needs two columns that are not constant, but X has {varying} "
-            f"(its shape is {table.shape})."
+            f"(its shape is {table.shape}). Pass a row for each observation and a column for each "
+            "variable."
         )
     return Variables(table.columns, levels), codes, weights
 

@@ -72,4 +72,4 @@ def test_with_predictive_replaces_terms_of_whole_rows(results, monkeypatch, capl
 def test_kfold_says_when_the_copies_are_too_many(results, monkeypatch, caplog):
     monkeypatch.setattr(comparison, "MOST_POINTWISE", 100)
     assert eg.kfold(results[0]["a"], cv=2, draws=100, n_jobs=1).elpd_i.size == 9
-    assert "not the dse or the weight of az.compare" in caplog.text
+    assert "ignore the dse and the weight of az.compare" in caplog.text

@@ -205,7 +205,7 @@ def test_bad_input_is_refused(shrunk, held_out, gaussian):
         (lambda: eg.check_hazards(eg.without_data(shrunk)), "training data"),
         (lambda: eg.check_hazards(shrunk, transform="rank"), "transform must be"),
         (lambda: eg.plots.plot_hazards(shrunk, columns="constant"), "too few risk sets"),
-        (lambda: eg.survival_scores(shrunk, fewer), "not about the rows"),
+        (lambda: eg.survival_scores(shrunk, fewer), "from other rows"),
         (lambda: eg.survival_scores(shrunk, held_out, landmark=31), "landmark must be one of"),
     ]:
         with pytest.raises(ValueError, match=message):

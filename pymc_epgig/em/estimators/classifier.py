@@ -58,7 +58,7 @@ class EPGIGClassifier(ClassifierMixin, RequestsOffset, EPGIGModel):
         SECTIONS
         % (
             _CLASSES,
-            "0, 0.03, 0.1 and 0.3, or less for over three unordered classes",
+            "0, 0.03, 0.1 and 0.3, times 3/K for K > 3 unordered classes",
             "(1, n_features), or (n_classes, n_features) if multinomial",
             "ndarray of shape (1,) or (n_classes,)",
         )
@@ -93,7 +93,9 @@ class EPGIGClassifier(ClassifierMixin, RequestsOffset, EPGIGModel):
             A known part of the log odds. Give new rows theirs when you predict. The columns of a
             data frame are matched to the classes by name, and those of an array to ``classes_``.
         trials : array-like of shape (n,), optional
-            y then counts the successes in this many trials, and the classes are 0 and 1.
+            y then counts the successes in this many trials, and the classes are 0 and 1. The fit
+            is that of one row for each trial, so a number of folds may divide a row's trials. If
+            they are not independent, pass a splitter such as ``KFold`` as ``cv``.
         **params
             For the ``split`` method of ``cv``, such as the ``groups`` of the rows.
         """

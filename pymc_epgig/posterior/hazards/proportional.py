@@ -102,7 +102,8 @@ def _all_together(fit: Schoenfeld) -> dict[str, np.ndarray]:
     if EVENTS_A_FEATURE * len(features) > n_events:
         raise ValueError(
             f"A joint test of {len(features):,} features needs {EVENTS_A_FEATURE} events for each, "
-            f"but there are {n_events:,.0f}. Leave joint out, and read the least q_value."
+            f"but there are {n_events:,.0f}. Leave joint out, and look at the smallest "
+            "q_value of the separate tests."
         )
     return {"all": features}
 

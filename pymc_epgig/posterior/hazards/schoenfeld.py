@@ -22,7 +22,10 @@ def read_cox(idata: Any, caller: str) -> tuple[Draws, Rows]:
     """Return the draws and the training rows of a Cox model, and refuse any other."""
     draws = Draws.read(idata)
     if not draws.family.censored:
-        raise ValueError(f"{caller} is for family='cox', not for a {draws.family.name} model.")
+        raise ValueError(
+            f"{caller} is for family='cox', not for a {draws.family.name} model. Check other "
+            "models with with_predictive or kfold."
+        )
     return draws, Rows.read(idata)
 
 
@@ -53,7 +56,10 @@ class Schoenfeld:
             rows = rows._replace(X=sparse.csc_array(rows.X))
         events = event_times(rows.response)
         if not np.ptp(events.times):
-            raise ValueError("All the events are at one time, so no effect can be seen to change.")
+            raise ValueError(
+                "All the events are at one time, so no effect can be seen to change over time. "
+                "Check that y holds the times first, and then the event."
+            )
         clock = _transformed(events.times, rows, transform)
         return cls(draws, rows, events, (clock - clock.min()) / (np.ptp(clock) or 1.0))
 
@@ -82,7 +88,7 @@ class Schoenfeld:
         (X, response), powers = self.rows, np.vander(self.clock, 2, increasing=True).T
         draws = self.draws.spaced(min(SCORE_DRAWS, self.draws.size))
         size = 48 * draws.size * X.shape[1]
-        require_memory(size, f"Checking {X.shape[1]:,} features", "Screen the columns first.")
+        require_memory(size, f"Checking {X.shape[1]:,} features", "Fit the model to fewer columns.")
         observed = np.zeros((2, X.shape[0]))
         observed[:, self.dead] = response.weights[self.dead] * powers[:, self.places]
         parts = []
@@ -101,7 +107,9 @@ class Schoenfeld:
         """
         (X, response), efron = self.rows, self.draws.family.efron
         size = 8 * features.size * (10 * X.shape[0] + 16 * features.shape[1])
-        require_memory(size, f"A test of {features.shape[1]:,} features", "Test fewer together.")
+        require_memory(
+            size, f"A test of {features.shape[1]:,} features", "Test fewer features together."
+        )
         Z = dense(X[:, features.ravel()])
         Z = np.ascontiguousarray((Z - Z.mean(axis=0)) / self.sd[features.ravel()])
 
@@ -146,7 +154,7 @@ def _transformed(times: np.ndarray, rows: Rows, transform: str) -> np.ndarray:
         return times
     if transform == "log":
         if not times.all():
-            raise ValueError("transform='log' cannot take an event at time 0. Use 'km'.")
+            raise ValueError("transform='log' cannot take an event at time 0. Use transform='km'.")
         return np.log(times)
     if transform != "km":
         raise ValueError(f"transform must be 'km', 'log' or 'identity', not {transform!r}.")

@@ -157,7 +157,9 @@ def _read_predictions(held_out: Any, labels: Any) -> tuple[np.ndarray, pd.DataFr
     if "survival" not in predictions or not labels.get_index("observation").equals(
         predictions.get_index("observation")
     ):
-        raise ValueError("held_out is not about the rows of idata. Pass kfold(idata).")
+        raise ValueError(
+            "held_out was computed from other rows than those of idata. Pass kfold(idata)."
+        )
     curves = predictions["survival"].drop_duplicates("time").sortby("time").transpose(..., "time")
     table = pd.DataFrame(curves.to_numpy(), columns=curves.get_index("time"))
     return predictions["linear"].to_numpy(), table
@@ -236,7 +238,7 @@ def _warn_of_few_early_entries(curve: KaplanMeier) -> None:
     if (steep := early & (curve.dying > LARGEST_EARLY_STEP * curve.at_risk)).any():
         warn_at_call(
             f"Few subjects have entered by the time {curve.times[steep][-1]:g}, so the events up "
-            "to then rule the Brier score, the calibration and Uno's concordance. Pass a later "
+            "to then dominate the Brier score, the calibration and Uno's concordance. Pass a later "
             "time as landmark, to score what follows it."
         )
 

@@ -46,7 +46,10 @@ class Population:
         except ValueError as error:
             raise ValueError(f"{error} Or pass X, the rows to average over.") from None
         if draws.spreads is not None and draws.effects is None:
-            raise ValueError("idata no longer holds 'random_effect'. Keep it, or pass X.")
+            raise ValueError(
+                "idata no longer holds 'random_effect', which its training rows need. Pass the "
+                "full result, or pass X, the rows to average over."
+            )
         if len(response.starts) and len(response.subjects):
             response = response._replace(weights=_weights_at_entry(response))
         schema = draws.spec.schema

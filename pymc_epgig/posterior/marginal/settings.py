@@ -28,10 +28,14 @@ def read_column(draws: Draws, column: Any) -> int:
     varies = np.zeros(len(schema.feature_columns))
     varies[draws.features] = draws.unit > 0
     if not (schema.feature_columns == j).any():
-        raise ValueError(f"{column!r} only labels the rows, so it has no effect. It can be in by.")
+        raise ValueError(
+            f"{column!r} only labels the rows, as a grouping or a stratum does, so it has no "
+            "effect. To see another column's effect within each of its levels, pass it as by."
+        )
     if not schema.sum_by_column(varies)[j]:
         raise ValueError(
-            f"{column!r} was constant or is not in this submodel, so it has no effect."
+            f"{column!r} was constant or is not in this submodel, so it has no effect. Choose "
+            "another column, or pass the full result."
         )
     return j
 
@@ -77,7 +81,10 @@ class Settings:
             elif reference is None:
                 return cls(j, False, [SLOPE], None, STEP * sd)
             else:
-                raise ValueError(f"reference needs at, the values of {name!r} to compare with it.")
+                raise ValueError(
+                    f"reference needs at, the values of {name!r} to compare with it. Pass "
+                    "at=[...], or leave reference out to get the average slope."
+                )
 
         def read(value: Any, argument: str) -> Any:
             if factor:

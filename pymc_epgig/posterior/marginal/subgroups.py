@@ -62,7 +62,10 @@ def _labels_of(entry: Any, idata: xr.DataTree, population: Population, X: Any) -
     j = find_column(schema, entry, "by")
     factor = next((factor for factor in schema.factors if factor.column == j), None)
     if j not in inputs.positions:
-        raise ValueError(f"by refers to {entry!r}, but X has no such column.")
+        raise ValueError(
+            f"by refers to {entry!r}, but X has no such column. Add it to X, or pass a label for "
+            "each row as by."
+        )
     if factor is None or X is not None:
         labels = _column(inputs.given, int(inputs.positions.searchsorted(j)))
     elif factor.levels:

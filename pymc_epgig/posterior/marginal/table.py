@@ -74,6 +74,8 @@ def effects(
     slopes, its effect is that in the population of levels, unless the rows are all of one level.
 
     Name the column in ``unpenalized`` when you build the model, or its effect is shrunk towards 0.
+    A column that you derived from it yourself, such as its square, does not change with it, so use
+    ``smooth`` and ``interactions`` instead. :doc:`/docs/methods/posterior` gives the method.
 
     Parameters
     ----------
@@ -95,15 +97,19 @@ def effects(
     by : str, int, array-like or list of them, optional
         Repeats the effect among the rows of each level of a column, which may be ``column`` itself
         or any column of ``X``. It may also hold a label for each row, such as ``pd.qcut(age, 3)``.
+        With the treatment itself as ``by``, the second row is the effect among the treated. Risk
+        differences vary between subgroups even with no interaction, because the baseline risks do.
     X : array-like, sparse matrix or data frame, optional
-        The rows to average over, which are read as by :func:`predict`. By default, the fit's.
+        The rows to average over, which are read as by :func:`predict`. By default they are the
+        training rows, so a result without its data needs X. One row gives the effect for one case.
     reference : number or label, optional
         By default the first level, or the first value in ``at``.
     times : float or array-like, optional
         When a Cox model's risks are wanted. By default, a round time by which a typical row has
         run half of its risk over the follow-up.
     sample_weight, offset, trials : array-like, optional
-        Those of the rows of ``X``. The last two are required if the model had them.
+        Those of the rows of ``X``. The last two are required if the model had them. With
+        ``offset=0``, the effects on counts are per unit of exposure.
     ci_prob : float, optional
     ci_kind : {"eti", "hdi"}, optional
         The interval's probability and kind. The defaults are ArviZ's: 0.89, with equal tails.
@@ -119,12 +125,7 @@ def effects(
         ``"slope"``, and then any class or time.
 
         Its attribute ``draws`` is an :class:`xarray.DataArray` over ``chain``, ``draw`` and the
-        same labels, from which other contrasts follow.
-
-    Notes
-    -----
-    Beyond about four million pairs of a row and a draw, a weighted sample of the rows may stand for
-    them all. It is used only if its error in held-out draws is under 2% of the posterior sd.
+        same labels. Subtract the draws of two subgroups to see whether their effects differ.
 
     Examples
     --------
@@ -146,7 +147,10 @@ def effects(
     elif sample_weight is None and offset is None and trials is None:
         population = Population.of_training(idata, draws)
     else:
-        raise ValueError("sample_weight, offset and trials go with X. The fit's rows have theirs.")
+        raise ValueError(
+            "sample_weight, offset and trials go with X, as the training rows already have their "
+            "own. Pass X too, or leave them out."
+        )
     settings = Settings.read(population, j, at, reference)
     subgroups = read_subgroups(by, idata, population, X)
     population, measure = _read_measure(idata, population, scale, times, rng, X)
@@ -216,7 +220,10 @@ def _read_measure(
     if times is not None and not family.censored:
         raise ValueError(f"A {family.name} model has no survival curves. Leave times out.")
     if times is not None and scale == "link":
-        raise ValueError("times goes with scale='response' or 'ratio', which compare risks.")
+        raise ValueError(
+            "times goes with scale='response' or 'ratio', which compare risks. For a log hazard "
+            "ratio, leave times out."
+        )
     if family.censored and (scale == "response" or times is not None):
         return _with_risks(idata, population, times, rng, X)
     if family.censored:
@@ -283,7 +290,10 @@ def _averages(
     )
     counted = np.flatnonzero(counts > 0)
     if not len(counted):
-        raise ValueError("No row of X has both a weight and a trial, so there is none to average.")
+        raise ValueError(
+            "No row of X has both a weight and a trial, so there is none to average. Give some row "
+            "a sample_weight and a number of trials above 0."
+        )
     members = {
         k: counted[own] for k, own in pd.Series(counted).groupby(codes[counted]).indices.items()
     }

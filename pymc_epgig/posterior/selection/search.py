@@ -57,7 +57,7 @@ def rank(terms: Terms, rows: Rows, size: int, *, gains: bool = True) -> Ranking:
     require_memory(
         32 * rows.X.shape[0] * len(features),
         f"A search among {len(features):,} features of {rows.X.shape[0]:,} rows",
-        "Lower max_size, or select by feature.",
+        "Lower max_size, or pass by='feature'.",
     )
     design = standardize(draws, rows, features)[0]
     bounds = np.cumsum([1 + len(free), *(len(members[term]) for term in pool)])

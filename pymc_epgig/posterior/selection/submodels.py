@@ -49,6 +49,7 @@ class Selection:
         and its ``se``; ``elpd_diff``, which is that less the full model's, and its ``dse``; the
         ``gain`` in elpd that the posterior expects of the addition; and its ``stability``, the
         share of folds whose own submodel of that size has it, or another of its credible set.
+        For one that is in no set, any that is correlated with it at 0.9 or more counts.
     elpd : float
         The full model's, on the same folds.
     together : str or None
@@ -57,8 +58,8 @@ class Selection:
     Notes
     -----
     A pickle holds no training rows. It holds the submodel of every size instead, so that a loaded
-    selection does all that this one does. But it holds no levels of a grouping, nor their effects,
-    and so predicts every level as a new one.
+    selection does all that this one does. Each takes 8 bytes for every draw and feature. A pickle
+    holds no levels of a grouping, nor their effects, and so predicts every level as a new one.
     """
 
     by: str
@@ -107,7 +108,8 @@ class Selection:
         """Every draw projected onto ``features``, as a result with no training data in it.
 
         It can be saved, and passed to :func:`predict` and :func:`summary`. Its posterior has any
-        random intercepts with their labels, which :func:`without_data` takes out.
+        random intercepts with their labels, which :func:`without_data` takes out. It has no
+        ``r2``, ``n_effects``, ``sparsity`` or ``global_scale``.
         """
         posterior = self._posteriors[self.size] if self._posteriors else self._project(self.size)[0]
         constants = without_data(self._idata)["constant_data"].to_dataset()
@@ -155,7 +157,10 @@ class Selection:
     def resize(self, size: int) -> Self:
         """Return the selection at another size on the curve, without refitting."""
         if not isinstance(size, Integral) or size not in self.curve.index:
-            raise ValueError(f"size must be from 0 to {len(self.ranking)}, not {size!r}.")
+            raise ValueError(
+                f"size must be from 0 to {len(self.ranking)}, not {size!r}. For larger submodels, "
+                "call select with a larger max_size."
+            )
         return replace(self, size=int(size), rule="the size given to resize")
 
     def __repr__(self) -> str:
@@ -191,6 +196,8 @@ def select(
 
     The size chosen is the smallest whose cross-validated elpd is within one standard error, or
     within 4, of the full model's, and which leaves out no addition that gains over ``min_gain``.
+    If no size up to ``max_size`` is that close, the best one is chosen and a warning is logged.
+    :doc:`/docs/methods/posterior` gives the method.
 
     Parameters
     ----------
@@ -204,7 +211,8 @@ def select(
     min_gain : float
         The elpd that makes an addition worth having, as the posterior from all the rows expects
         it. This keeps weak effects that cross-validation is too noisy to see. Infinity leaves the
-        choice to cross-validation, which gives the same size or a smaller one.
+        choice to cross-validation, which gives the same size or a smaller one. A whole-number
+        weight counts as that many independent rows, so divide whole survey weights by their mean.
     cv, draws, n_jobs, random_seed, progressbar
         As in :func:`kfold`.
 

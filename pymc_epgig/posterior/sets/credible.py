@@ -40,7 +40,7 @@ def credible_sets(
 
     A column that stands out is a set by itself. Columns that the data cannot tell apart share a
     set, which says "at least one of these", and a set holds all the copies of its members. A column
-    in no set is not shown to have no effect.
+    in no set may still have an effect. :doc:`/docs/methods/credible_sets` gives the method.
 
     Parameters
     ----------
@@ -50,7 +50,8 @@ def credible_sets(
         The greatest expected share of the sets that hold no effect.
     by : {"group", "feature"}, sequence or mapping
         What a set takes whole: by default the model's groups, and the levels of a categorical
-        column. Unpenalized columns are in no set.
+        column. In a model of your own, those are the ``groups`` of :func:`shrinkage`. A feature's
+        classes count as one effect. Unpenalized columns are in no set.
     var_name, X
         For a model of your own, as in :func:`summary`. Both are needed.
     ci_prob, ci_kind
@@ -67,9 +68,11 @@ def credible_sets(
         - ``purity``: the least absolute correlation between two of them, given any unpenalized
           columns. Two groups count as their closest features.
         - ``mean``, ``sd`` and the interval: their joint effect. It is a standardised effect, of
-          the combination of them that the posterior favours, with the sign of the first.
+          the combination of them that the posterior favours, with the sign of the first. For
+          near-copies it is the sum of their effects, and over several classes it is a norm.
         - ``groups``: their names, if any group has several features.
-        - ``classes``: for a matrix of your own, the classes or equations that probably need them.
+        - ``classes``: for a matrix of your own, the classes or equations that are more likely than
+          not to need them.
 
     Examples
     --------

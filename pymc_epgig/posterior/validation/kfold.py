@@ -69,7 +69,8 @@ def kfold(
     Use it where ``az.loo`` warns of large Pareto k, as it often does with more features than rows.
     A row's log density counts as often as its weight says, so integer weights score as repeated
     rows do. That of a Cox model is what the training rows' partial likelihood gains from the row,
-    or from all the rows of a subject or a matched set.
+    or from all the rows of a subject or a matched set. :doc:`/docs/methods/posterior` gives the
+    method, and says which changes to a built model prevent a refit.
 
     Parameters
     ----------
@@ -80,15 +81,16 @@ def kfold(
         Each row must be held out once. A number gives shuffled folds, stratified for classes, that
         are the same for every model of the same response unless rows repeat. With random
         intercepts, they keep whole each level of the coarsest grouping that has ten or more.
-        They also keep whole each subject or matched set of a Cox model.
+        They also keep whole each subject or matched set of a Cox model, and each row's trials.
     draws : int
-        How many draws each refit keeps, over its two chains. They lie about a quarter as far apart
-        as those of ``idata``, which is enough for predictions.
+        How many draws each refit keeps, over its two chains. Raise it to tell close models apart,
+        or if a warning says that the chains disagree about the held-out rows.
     times : array-like, optional
         For the held-out survival curves of a Cox model, as in :func:`predict`.
     n_jobs : int, optional
         Folds to fit at once, through joblib: in threads, unless another backend is configured.
-        It does not affect the result.
+        The default is one for each processor, and it does not affect the result. Ctrl-C stops
+        threads within a second or two, but a Dask worker finishes the fold that it has begun.
     random_seed : int, SeedSequence, Generator or RandomState, optional
     progressbar : bool
 
@@ -99,7 +101,8 @@ def kfold(
         Where ``sample_weight`` counts rows, ``elpd_i`` has an entry for each copy of a row.
         Where a Cox model has subjects or matched sets, it has one for each of those.
         Its ``predictions`` is a Dataset with each row's held-out posterior mean of what
-        :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. Its ``together`` names
+        :func:`predict` draws: ``linear``, ``mean`` and any ``survival``. You can compute any
+        metric from those. A row of weight 0 is predicted by the full fit. Its ``together`` names
         the grouping whose levels the folds kept whole, if any. Those are then the units of ``se``.
         Its ``folds`` numbers the fold that held each row out, or is None if folds share a count.
 
@@ -170,7 +173,8 @@ def _by_observation(labels: Any, response: Response, *totals: np.ndarray) -> lis
     if count_observations(weights) > MOST_POINTWISE:
         _log.warning(
             "sample_weight counts too many observations to keep a score for each, so elpd_i has "
-            "one for each row. elpd and se hold, but not the dse or the weight of az.compare."
+            "one for each row. Compare models by elpd and se, which are still right, and ignore "
+            "the dse and the weight of az.compare."
         )
         return scores
     rows = observation_rows(weights)

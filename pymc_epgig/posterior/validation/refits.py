@@ -140,8 +140,8 @@ class Refits:
         if self.draws.family.scaled and min(noises) < COLLAPSED * usual:
             _log.warning(
                 f"Without fold {np.argmin(noises)} of cv, sigma sinks from {usual:.3g} to "
-                f"{min(noises):.3g}, so that fold rules the score. Look for an outlier in it, or "
-                "for columns that fit the other rows exactly."
+                f"{min(noises):.3g}, so that fold dominates the score. Look for an outlier in it, "
+                "or for columns that fit the other rows exactly."
             )
         return results
 
@@ -161,11 +161,17 @@ def _split(cv: Any, rows: Rows, family: Family, together: np.ndarray | None) -> 
     # The shuffle is fixed, so that models are compared on the same folds.
     folds = make_folds(cv, X, y, units, np.random.default_rng(0))
     if not np.allclose(sum(test for _, test in folds), weights, atol=0):
-        raise ValueError(f"cv must hold out each of the {len(y):,} rows exactly once.")
+        raise ValueError(
+            f"cv must hold out each of the {len(y):,} rows exactly once. Use a number of "
+            "folds, or a splitter such as KFold or GroupKFold."
+        )
     parts = np.vstack([y, response.outcome, response.offsets, response.trials])
     for number, (train, _) in enumerate(folds):
         if not np.ptp(parts[:, train > 0], axis=1).any():
-            raise ValueError(f"Fold {number} of cv leaves fewer than two values of y to train on.")
+            raise ValueError(
+                f"Fold {number} of cv leaves fewer than two values of y to train on. Use a number "
+                "of folds, or a splitter such as StratifiedKFold."
+            )
     return folds
 
 
@@ -194,7 +200,9 @@ def _refit[T](
             require_noise(model.problem)
             model.require_few_classes()
         except ValueError as error:
-            raise ValueError(f"The rows outside fold {number} of cv have no fit. {error}") from None
+            raise ValueError(
+                f"The model cannot be fitted to the rows outside fold {number} of cv. {error}"
+            ) from None
         tune = TUNE * max(thin // 2, 1)
         run = run_chains(
             Target(model),
