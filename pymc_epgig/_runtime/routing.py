@@ -29,9 +29,9 @@ class RoutesToSplitter:
         unknown = [name for name in keywords if name not in known]
         if unknown and not (takes_any or routed):
             raise TypeError(
-                f"fit got {', '.join(unknown)}, which it could only pass to a splitter that takes "
-                "it, as cv=GroupKFold() takes the groups of the rows. Check the spelling. Groups "
-                "of columns are an argument of the estimator."
+                f"fit got {', '.join(unknown)}, which neither the estimator nor its cv accepts. "
+                "Check the spelling. To pass groups of rows, use a splitter such as "
+                "cv=GroupKFold(). To group columns, pass groups to the estimator's constructor."
             )
         if keywords and routed:
             return process_routing(self, "fit", **keywords).splitter.split

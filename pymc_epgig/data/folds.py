@@ -189,7 +189,8 @@ def make_folds(
         if len(sizes) <= 2 and sizes.min() < 2:
             raise ValueError(
                 f"Cross-validation needs 2 rows{' of each class' * (units.classes is not None)}, "
-                "but there is only 1 sample, or copies of it."
+                "but there is only 1 sample, or copies of it. Add rows or, for an estimator, give "
+                "strength and concavity as numbers, so that no folds are needed."
             )
         folds = units.split(min(count, len(units)), seed)
     else:
@@ -214,11 +215,20 @@ def check_folds(folds: list[Fold], units: Units | None = None) -> list[Fold]:
     """Refuse a fold with nothing to learn from, and drop those that hold out no weight."""
     for number, (train, _) in enumerate(folds):
         if not train.any():
-            raise ValueError(f"Fold {number} of cv has no row of positive weight to train on.")
+            raise ValueError(
+                f"Fold {number} of cv has no row of positive weight to train on. Use folds that "
+                "each leave some rows whose sample_weight is above 0."
+            )
         if units and units.classes is not None and not np.ptp(units.classes[train[units.rows] > 0]):
-            raise ValueError(f"Fold {number} of cv has only one class to train on.")
+            raise ValueError(
+                f"Fold {number} of cv has only one class to train on. Pass a number as cv, which "
+                "stratifies the folds, or use StratifiedKFold."
+            )
     if not (folds := [fold for fold in folds if fold[1].any()]):
-        raise ValueError("cv holds out no row of positive weight.")
+        raise ValueError(
+            "cv holds out no row of positive weight. Use folds that hold out some rows whose "
+            "sample_weight is above 0."
+        )
     return folds
 
 
@@ -233,7 +243,10 @@ def keep_every_class(folds: list[Fold], classes: np.ndarray) -> list[Fold]:
         if (rest := test - moved).any():
             kept.append((train + moved, rest))
     if not kept:
-        raise ValueError("cv holds out no row of a class that its fold trains on.")
+        raise ValueError(
+            "cv holds out no row of a class that its fold trains on, so nothing can be scored. "
+            "Merge the rare classes, or use folds that spread each class over several of them."
+        )
     return kept
 
 
@@ -263,17 +276,24 @@ def read_folds(
     rows, splitter = np.arange(n_rows), check_cv(cv)
     if not keywords and get_routing_for_object(splitter).consumes("split", ["groups"]):
         raise ValueError(
-            "cv needs a group for each row: pass list(cv.split(X, y, subjects)), or "
-            "groups=subjects to an estimator's fit. Elsewhere, groups labels columns."
+            "cv needs a group for each row. Pass cv=list(cv.split(X, y, subjects)), or pass "
+            "groups=subjects to an estimator's fit. Everywhere else, the argument groups labels "
+            "columns and not rows."
         )
     folds = []
     for number, pair in enumerate(splitter.split(X, y, **keywords)):
         try:
             train, test = (rows[np.asarray(part)] if len(part) else rows[:0] for part in pair)
         except IndexError as error:
-            raise ValueError(f"Fold {number} of cv must hold positions of rows: {error}.") from None
+            raise ValueError(
+                f"Fold {number} of cv must hold positions of rows: {error}. Count the rows from 0, "
+                "and do not use the labels of an index."
+            ) from None
         if np.isin(train, test).any():
-            raise ValueError(f"Fold {number} of cv trains on rows that it holds out.")
+            raise ValueError(
+                f"Fold {number} of cv trains on rows that it holds out. Give each fold as a pair "
+                "(train, test) with no row in both."
+            )
         folds.append((train, test))
     if not folds:
         raise ValueError("cv holds out no row. If it is a generator, pass a list of its folds.")

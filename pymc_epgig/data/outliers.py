@@ -52,8 +52,8 @@ def check_far_values(
         table,
         weights,
         ranges,
-        "Such a value decides its column's effect, or hides it. If it is a code for a missing "
-        'value, replace it with NaN and fit with missing="fill". If it is real, consider a '
+        "One such value can determine its column's effect, or hide it. If it is a code for a "
+        'missing value, replace it with NaN and fit with missing="fill". If it is real, consider a '
         "logarithm.",
     )
     return ranges
@@ -78,7 +78,7 @@ def check_far_outcomes(table: Table, response: Response, family: Family) -> None
         outcomes,
         weights,
         _find_ranges(outcomes, weights, summary),
-        "Such a value decides the fit. If it is a code for a missing value, drop the row. "
+        "One such value can dominate the fit. If it is a code for a missing value, drop the row. "
         f"If it is real, {remedy}.",
     )
 

@@ -163,7 +163,10 @@ def prepare(
 def _given_terms(terms: dict[str, Any]) -> dict[str, Any]:
     """Return the keywords of terms that have a value, and refuse any that no term has."""
     if unknown := [name for name in terms if name not in term_keywords()]:
-        raise TypeError(f"The model got an unexpected keyword argument {unknown[0]!r}.")
+        raise TypeError(
+            f"The model got an unexpected keyword argument {unknown[0]!r}. Check its spelling "
+            "against the arguments of this function."
+        )
     return {name: value for name, value in terms.items() if value is not None}
 
 
@@ -207,7 +210,8 @@ def _read_unpenalized(
     if both := [j for j in labelling if free[j]]:
         raise ValueError(
             f"{table.describe(both[0])} is in {labelling[both[0]]}, so it has no coefficient to "
-            "leave unpenalized. To have both, add a copy of it under another name."
+            "leave unpenalized. Remove it from unpenalized or, to give it a coefficient too, add a "
+            "copy of it under another name."
         )
     free[list(labelling)] = True
     return free
@@ -270,4 +274,7 @@ def _require_whole_groups(problem: Problem) -> None:
         return
     groups, _ = np.unique([schema.feature_groups[shrunk], schema.feature_blocks[shrunk]], axis=1)
     if len(repeated := groups[1:][np.diff(groups) == 0]):
-        raise ValueError(f"The group {schema.group_names[repeated[0]]!r} lies in several blocks.")
+        raise ValueError(
+            f"The group {schema.group_names[repeated[0]]!r} lies in several blocks. Put all its "
+            "columns in one block, or split the group."
+        )

@@ -9,6 +9,7 @@ from scipy import sparse
 
 from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.dask.reduction import Reduction
+from pymc_epgig.data.input.tables import SMALLER_X
 from pymc_epgig.data.outliers import UsualRange
 from pymc_epgig.data.terms.schema import Schema
 from pymc_epgig.families import Family, Response
@@ -161,7 +162,7 @@ class Problem:
         """
         n, p = self.shape
         if not self.is_sparse:
-            require_memory(8 * n * p, f"A copy of X ({n:,} by {p:,})", "Pass a sparse matrix.")
+            require_memory(8 * n * p, f"A copy of X ({n:,} by {p:,})", SMALLER_X)
         return self.take(np.arange(p))
 
     def take(
@@ -264,7 +265,7 @@ class Problem:
         rows, failed = np.nonzero(np.column_stack([y > 0, (y < trials) | (y == 0)]))
         if not self.is_sparse:
             size = 8 * len(rows) * self.raw.shape[1]
-            require_memory(size, "A row of X for each outcome", "Pass a sparse matrix.")
+            require_memory(size, "Splitting the rows of X into successes and failures", SMALLER_X)
         weights, ones = self.weights[rows] * parts[rows, failed], np.ones(len(rows))
         response = self.response.take(rows)._replace(y=ones - failed, weights=weights, trials=ones)
         return replace(self, raw=self.raw[rows], response=response), rows

@@ -108,9 +108,9 @@ def warn_of_heavy_ties(response: Response) -> None:
     bias, n_events = tie_bias(response), response.weights @ response.events
     if bias > max(_TOLERABLE_BIAS, _TOLERABLE_ERRORS / np.sqrt(n_events)):
         warn_at_call(
-            "So many of the rows at risk have their events at the same time that even Efron's "
-            f"rule pulls log hazard ratios towards 0, by about {bias:.0%} or more, and Breslow's "
-            "does so further. Use finer times if you have them. Otherwise fit the model for "
-            "grouped times, which has a row for each subject and period, and a complementary "
-            "log-log link. See 'Heavy ties' in docs/methods/survival.md."
+            "So many of the rows at risk have their events at the same time that even Efron's rule "
+            f"pulls log hazard ratios towards 0, by about {bias:.0%} or more, and Breslow's does "
+            "so further. Use finer times if you have them. Otherwise fit the model for grouped "
+            "times, which has a row for each subject and period, and a complementary log-log link. "
+            "See 'Heavy ties' in docs/methods/survival.md."
         )

@@ -110,9 +110,9 @@ class Separation:
         if len(self.penalty):
             warnings.warn(
                 f"The outcomes are separated by the unpenalized {listing(self.names)}, so the "
-                "likelihood has no maximum. The linear predictor of the separated rows gets a "
-                f"normal prior about its mean, with sd {SEPARATED_SD}. To avoid it, merge rare "
-                "levels or penalize the column.",
+                "likelihood has no maximum. To keep the estimates finite, the linear predictor of "
+                f"the separated rows gets a normal prior about its mean, with sd {SEPARATED_SD}. "
+                "To avoid this, merge rare levels or remove the column from unpenalized.",
                 stacklevel=stacklevel + 1,
             )
 

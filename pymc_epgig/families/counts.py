@@ -262,8 +262,8 @@ class Poisson(_Counts):
             )
         if (share := _absorbed_share(mean, predictor, weights, n_free)) > _ABSORBED:
             return (
-                f"The counts look overdispersed: doubtful effects spend {share:.0%} of the spare "
-                "degrees of freedom on following them, which hides any excess variance. So this "
+                f"The counts look overdispersed: effects with little evidence use {share:.0%} of "
+                "the remaining degrees of freedom, which would hide any excess variance. So this "
                 "fit may find effects that are not there. Use family='negative_binomial'."
             )
         return None

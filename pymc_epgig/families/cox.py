@@ -85,7 +85,10 @@ class Cox(Family):
     def require_outcomes(self, response: Response) -> None:
         """Require an event."""
         if not response.weights @ response.events:
-            raise ValueError("y has no events: every row is censored. A fit needs some.")
+            raise ValueError(
+                "y has no events: every row is censored. Check that the event flag is 1 where the "
+                "event happened."
+            )
 
     def fold_labels(self, response: Response) -> np.ndarray | None:
         """Return the events, unless all the rows but one are alike."""

@@ -71,7 +71,10 @@ class Logistic(Family):
         """Refuse counts that hold one class only."""
         for name, counts in (("success", response.y), ("failure", response.trials - response.y)):
             if not response.weights @ counts:
-                raise ValueError(f"y and trials hold no {name}. A fit needs both outcomes.")
+                raise ValueError(
+                    f"y and trials hold no {name}. A fit needs both outcomes. Check that y counts "
+                    "the successes, and that trials counts successes and failures together."
+                )
 
     def caution(self, response: Response, predictor: np.ndarray, n_free: int = 0) -> str | None:
         """Report an offset of probabilities."""

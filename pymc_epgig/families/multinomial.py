@@ -77,8 +77,8 @@ class Multinomial(Family):
         if n_classes != self.n_classes and n_classes > MANY_CLASSES and mean_size < FEWEST_ROWS:
             raise ValueError(
                 f"y has {n_classes} classes of {mean_size:.1f} rows on average, but a multinomial "
-                f"model of over {MANY_CLASSES} classes needs {FEWEST_ROWS}. Merge the rare "
-                "classes. If y is a number, use family='ordinal' or a family for numbers."
+                f"model of over {MANY_CLASSES} classes needs {FEWEST_ROWS} rows for each. Merge "
+                "the rare classes. If y is a number, use family='ordinal' or a family for numbers."
             )
         return replace(self, n_classes=n_classes)
 

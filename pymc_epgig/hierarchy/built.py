@@ -95,10 +95,10 @@ def built_target(model: pm.Model, user: str, remedy: str, *, alone: bool) -> Tar
         )
     if changed := [v.name for v, now in _digests(built.data).items() if now != built.data[v]]:
         raise ValueError(
-            f"The data {changed} changed after build_model, which sets the prior from them. "
-            f"{user} needs a new model. {remedy}"
+            f"The data {changed} changed after build_model, which sets the prior from them. {user} "
+            f"needs a model that is built from the new data. {remedy}"
         )
     added = [v for v in model.basic_RVs + model.potentials if v not in built.variables]
     if names := [v.name for v in added if alone or _reads_regression(v, model, built)]:
-        raise ValueError(f"{user} does not cover {names}, added to the model. {remedy}")
+        raise ValueError(f"{user} does not cover {names}, which you added to the model. {remedy}")
     return built.target

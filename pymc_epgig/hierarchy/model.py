@@ -237,7 +237,7 @@ def _require_memory(problem: Problem) -> None:
     require_memory(
         8 * (copies * problem.raw.size + state),
         f"Modelling X ({n:,} by {p:,}), with {copies} copies of it in all,",
-        "Screen its columns or, for a Gaussian model, pass a Dask table.",
+        "Use fewer columns or rows or, for a Gaussian model, pass a Dask table.",
     )
 
 

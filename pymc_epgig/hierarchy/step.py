@@ -90,7 +90,10 @@ class GibbsStep(BlockedStep):
         if vars is not None and set(pm.util.get_value_vars_from_user_vars(vars, model)) != set(
             self.vars
         ):
-            raise ValueError(f"vars must be all of {variables}, which GibbsStep updates together.")
+            raise ValueError(
+                f"vars must be all of {variables}, which GibbsStep updates together. Leave vars "
+                "out to use them all."
+            )
 
         natural = {v: v.type.filter_variable(parts[v.name].astype(v.dtype)) for v in variables}
         forward = [model.rvs_to_transforms[v].forward(v, *v.owner.inputs) for v in variables]

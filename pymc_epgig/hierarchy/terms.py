@@ -31,7 +31,10 @@ def add_blocks(description: Description) -> tuple[TensorVariable, TensorVariable
     for name, part in zip(names, description.parts, strict=True):
         if not part.n_groups:
             own = features[schema.feature_blocks == names.index(name)]
-            raise ValueError(f"The block {name!r} is constant. Leave out {listing(own.tolist())}.")
+            raise ValueError(
+                f"The block {name!r} is constant, so it has no effects to learn from. Leave out "
+                f"{listing(own.tolist())}, and remove the block."
+            )
     # No move spans two blocks, so the chains could not reach a mode that needs both.
     found = np.concatenate([part.problem.kept[part.contrast] for part in description.parts])
     needed = description.problem.kept[description.contrast]

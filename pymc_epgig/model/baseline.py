@@ -27,7 +27,10 @@ def warn_of_late_times(times: np.ndarray, ends: np.ndarray | float) -> None:
     known = np.extract(np.isfinite(ends), ends)
     if (times > known.min(initial=np.inf)).any():
         whose = "the baseline hazard" if len(known) == 1 else "a stratum's baseline hazard"
-        warn_at_call(f"times go beyond {known.min():g}, where {whose} ends. Survival is NaN there.")
+        warn_at_call(
+            f"times go beyond {known.min():g}, where {whose} ends. Survival is NaN there. Ask for "
+            "earlier times."
+        )
 
 
 def warn_of_unknown_strata(labels: list[str]) -> None:
@@ -36,7 +39,8 @@ def warn_of_unknown_strata(labels: list[str]) -> None:
         warn_at_call(
             f"The fit has no baseline hazard for {listing(labels)}, so survival is NaN there. "
             f"Either no training row was of that stratum, or it had fewer than {POOLED} subjects "
-            "with events, whose times only a result with its data may hold."
+            "with events, whose times are not stored apart from the data. Check the label, or "
+            "predict from a posterior that still has its training data."
         )
 
 

@@ -17,7 +17,10 @@ def check_prior(prior: Prior | None) -> Prior:
     if not isinstance(prior, ShrinkagePrior):
         raise TypeError(f"prior must be made by a function in pymc_epgig.priors, not {prior!r}.")
     if not prior.proper:
-        raise ValueError(f"prior must be proper to have a posterior, but {prior.name} is not.")
+        raise ValueError(
+            f"prior must be proper to have a posterior, but {prior.name} is not. Choose another "
+            "prior, or use this one in an EM estimator."
+        )
     return prior
 
 
@@ -58,7 +61,8 @@ class BlockPrior:
         own = priors_by_block(prior, blocks) if isinstance(prior, Mapping) else {}
         if blocks and (expected_nonzero is not None or global_scale is not None):
             raise ValueError(
-                "Blocks learn their scales. Leave out expected_nonzero and global_scale."
+                "Blocks learn their scales from the data, so expected_nonzero and global_scale "
+                "cannot be used with blocks. Leave them out."
             )
         common = cls.of(
             None if isinstance(prior, Mapping) else prior, expected_nonzero, global_scale

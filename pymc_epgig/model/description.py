@@ -67,18 +67,23 @@ class Description:
 
     def __post_init__(self) -> None:
         if self.family.scaled and not self.family.unit(self.problem.response):
-            raise ValueError("y is constant, so there is no noise level to estimate.")
+            raise ValueError(
+                "y is constant, so there is no noise level to estimate. Check that y is the right "
+                "column."
+            )
         self.family.require_posterior(self.problem.response)
         orders = (getattr(block.prior, "q", 2) for block in self.blocks or [self.shrunk])
         if self.family.axes and (q := next((q for q in orders if q != 2), None)):
             raise ValueError(
                 f"prior has q = {q:g}, but only q = 2 treats the classes of a {self.family.name} "
-                "model alike. Use the default, or such as priors.normal() or priors.cauchy()."
+                "model alike. Use the default prior, or another with q = 2, such as "
+                "priors.normal() or priors.cauchy()."
             )
         if (self.share or 0) >= 1:
             raise ValueError(
-                f"expected_nonzero must be below the number of penalized features, "
-                f"{self.problem.penalized.sum()}, but is {self.shrunk.expected_nonzero}."
+                "expected_nonzero must be below the number of penalized features, "
+                f"{self.problem.penalized.sum()}, but is {self.shrunk.expected_nonzero}. Lower it, "
+                "or leave it out."
             )
 
     def require_few_classes(self) -> None:
@@ -86,9 +91,9 @@ class Description:
         if self.family.n_classes > MOST_GIBBS_CLASSES:
             raise ValueError(
                 f"y has {self.family.n_classes:,} classes, but the Gibbs sampler takes at most "
-                f"{MOST_GIBBS_CLASSES}, since each costs a pass over the rows. Merge classes, as "
-                "pd.qcut(y, 20) does ordered ones, or use a family for numbers. EPGIGClassifier "
-                "and pm.sample take y as it is."
+                f"{MOST_GIBBS_CLASSES}, since each costs a pass over the rows. Merge classes, for "
+                "example with pd.qcut(y, 20) if they are ordered, or use a family for numbers. "
+                "EPGIGClassifier and pm.sample take y as it is."
             )
 
     @property

@@ -65,7 +65,10 @@ def row_predictor(
     predictor = linear_predictor(X, coef, intercept)
     for codes, values in zip(response.levels, values_of(response), strict=True):
         if effects is None:
-            raise ValueError("This needs 'random_effect', which idata.posterior no longer holds.")
+            raise ValueError(
+                "This call needs 'random_effect', which idata.posterior no longer holds. Use a "
+                "result from which it has not been removed."
+            )
         for total, draws in zip(predictor, effects, strict=True):
             total += draws[..., codes] * values
     return predictor

@@ -23,13 +23,14 @@ def require_repeats(problem: Problem) -> None:
         )
         if most == 1:
             raise ValueError(
-                f"random has {name!r}, with one row for each level, so its intercepts cannot be "
-                "told from the noise. Leave it out."
+                f"random has {name!r}, with one row for each level, so its random intercepts "
+                "cannot be distinguished from the noise. Leave it out of random."
             )
         if most <= len(groupings[span]):
             raise ValueError(
                 f"random gives each level of {name!r} {len(groupings[span])} effects, but none has "
-                f"over {most} rows, so they cannot be told from the noise. Name fewer slopes."
+                f"over {most} rows, so the effects cannot be distinguished from the noise. Name "
+                "fewer slopes."
             )
 
 

@@ -150,7 +150,8 @@ class ModelSpec:
         entries = upgrade_spec(json.loads(text), version)
         if unknown := [part for part in entries["response_parts"] if part not in PARTS]:
             raise ValueError(
-                f"This release knows no response with {unknown[0]}. Upgrade pymc_epgig."
+                f"The saved model has a response with {unknown[0]}, which this release does not "
+                "know. Upgrade pymc_epgig."
             )
         family = get_family(entries["family"]["name"])
         options = {name: as_tuples(value) for name, value in entries["family"]["options"].items()}
@@ -175,7 +176,8 @@ class ModelSpec:
         if "constant_data" not in idata.children or VARIABLE not in idata["constant_data"]:
             raise ValueError(
                 f"idata has no constant_data.{VARIABLE}: it is not from a model made by "
-                "build_model, or that group was removed."
+                "build_model, or that group was removed. Pass the whole result of sampling such a "
+                "model."
             )
         stamp = idata["constant_data"][VARIABLE]
         if stamp.item() > FORMAT:
@@ -194,11 +196,14 @@ class ModelSpec:
         """
         data = idata["constant_data"]
         if set(REDUCED) <= set(data.data_vars):
-            refuse_rows({"This": not reduced})
+            refuse_rows({"This call": not reduced})
             X, y, weights = (data[name].to_numpy() for name in REDUCED)
             return X.astype(np.float64, copy=False), Response.of(y, weights)
         if "observed_data" not in idata.children or not {"X", "X_values"} & set(data.data_vars):
-            raise ValueError("This needs the training data, which idata no longer holds.")
+            raise ValueError(
+                "This call needs the training data, which idata no longer holds. Use the full "
+                "result, from before without_data or any removal of its groups."
+            )
         parts = {name: data[name].transpose(..., "observation") for name in self.response_parts}
         response = response_of(idata["observed_data"]["y"], parts)
         if "offset" not in self.response_parts:

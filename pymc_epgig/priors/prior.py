@@ -85,9 +85,15 @@ class ShrinkagePrior:
         if self.eta is not None:
             raise ValueError("Give either a fixed eta, or gamma, beta and alpha to mix over it.")
         if self.beta == 0 and self.gamma <= 0:
-            raise ValueError(f"beta = 0 needs gamma > 0, but gamma is {self.gamma}.")
+            raise ValueError(
+                f"beta = 0 needs gamma > 0, but gamma is {self.gamma}. Make beta or gamma "
+                "positive, so that the prior is proper."
+            )
         if self.alpha == 0 and self.gamma >= 0:
-            raise ValueError(f"alpha = 0 needs gamma < 0, but gamma is {self.gamma}.")
+            raise ValueError(
+                f"alpha = 0 needs gamma < 0, but gamma is {self.gamma}. Make alpha positive or "
+                "gamma negative, so that the prior is proper."
+            )
 
     def __repr__(self) -> str:
         keys = ("q", "gamma", "beta", "alpha") if self.eta is None else ("q", "eta")
@@ -154,7 +160,10 @@ class ShrinkagePrior:
             A label for each element of the last axis. A group shares one η.
         """
         if not self.proper:
-            raise ValueError("Jeffreys' prior is improper, so it has no draws.")
+            raise ValueError(
+                "Jeffreys' prior is improper, so it has no draws. Draw from a proper prior, such "
+                "as generalized_t."
+            )
         rng = np.random.default_rng(random_state)
         index: Any = ...
         scales = size

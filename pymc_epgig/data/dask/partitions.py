@@ -82,7 +82,10 @@ class Partitions:
         if _is_constant(values):
             return [values] * len(self._parts["X"])
         if len(values) != sum(lengths := self.count()):
-            raise ValueError(f"X has {sum(lengths)} rows but {name} has {len(values)}.")
+            raise ValueError(
+                f"X has {sum(lengths)} rows but {name} has {len(values)}. Pass one value for each "
+                "row of X."
+            )
         if is_dask(values):
             return _in_step(values.rechunk((lengths, *values.shape[1:])))[0]
         rows = getattr(values, "iloc", values)

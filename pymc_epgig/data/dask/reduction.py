@@ -178,13 +178,17 @@ def reduce_table(
     m = len(outline.numeric) + sum(map(len, outline.declared.values())) + 2
     require_memory(
         32 * uses.shape[2] * m * m,
-        f"Reducing {m - 2:,} features to {uses.shape[2]:,} square matrices",
+        f"Summing the cross products of {m - 2:,} features in {uses.shape[2]:,} sets of rows",
         "Use fewer columns or levels, or folds that do not overlap.",
     )
     task = partial(_summarize, read, outline.declared, count, entropy)
     total = merge_all(_merge, partitions.map(task, cells=cells))
     if not total.cells:
-        raise ValueError("X is empty: it has 0 rows." if total.seen is False else ALL_ZERO)
+        raise ValueError(
+            "X is empty: it has 0 rows. Check any filter or merge that made it."
+            if total.seen is False
+            else ALL_ZERO
+        )
 
     order = sorted(total.cells)
     rows = np.vstack([total.cells[cell].rows() for cell in order])

@@ -17,7 +17,10 @@ def positions_of(keys: list[Any], table: Table, argument: str) -> list[int]:
     found: list[Any] = [named.get(key, key) for key in keys]
     if unknown := [key for key in found if not (isinstance(key, int) and -p <= key < p)]:
         has = f"has {p} unnamed columns" if table.columns is None else "has no such column"
-        raise ValueError(f"{argument} refers to {listing(unknown)}, but X {has}.")
+        known = f"a position from 0 to {p - 1}"
+        if table.columns is not None:
+            known += f", or one of the names {listing(table.columns)}"
+        raise ValueError(f"{argument} refers to {listing(unknown)}, but X {has}. Use {known}.")
     return [j % p for j in found]
 
 
@@ -27,7 +30,10 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
         return None
     if _is_keyed(groups, table):
         if any(isinstance(label, list | np.ndarray) for _, label in groups.items()):
-            raise TypeError("groups must map each column to a label, not to lists of columns.")
+            raise TypeError(
+                "groups must map each column to a label, not to lists of columns. Write "
+                "groups=dict(a='g', b='g') to put the columns a and b in the group g."
+            )
         labels = [None] * table.shape[1]
         positions = positions_of(list(groups.keys()), table, "groups")
         if len({j % len(labels) for j in positions}) < len(positions):
@@ -40,11 +46,18 @@ def read_groups(groups: Any, table: Table) -> tuple[Label | None, ...] | None:
     else:
         raise TypeError(f"groups must hold a label for each column of X, got {groups!r}.")
     if len(labels) != table.shape[1]:
-        raise ValueError(f"groups has {len(labels)} labels but X has {table.shape[1]} columns.")
+        raise ValueError(
+            f"groups has {len(labels)} labels but X has {table.shape[1]} columns. Give one label "
+            "for each column, or a mapping from some columns to labels. For groups of rows, use "
+            "random."
+        )
     if set(map(type, labels)) <= {int, str}:
         return tuple(labels)
     if any(isinstance(label, list | np.ndarray) for label in labels):
-        raise TypeError("groups must hold a label for each column of X, not lists of columns.")
+        raise TypeError(
+            "groups must hold a label for each column of X, not lists of columns. Give the same "
+            "label to the columns of a group."
+        )
     return tuple(
         None if label is None or str(label == label) != "True" else plain(label) for label in labels
     )
@@ -59,13 +72,17 @@ def read_mask(chosen: Any, table: Table, argument: str) -> np.ndarray:
         if all(isinstance(plain(flag), bool) for _, flag in chosen.items()):
             chosen = [column for column, flag in chosen.items() if flag]
         elif isinstance(chosen, Mapping):
-            raise TypeError(f"{argument} must map each column to True or False.")
+            raise TypeError(
+                f"{argument} must map each column to True or False. You can also pass a list of "
+                "the columns."
+            )
     single = isinstance(chosen, str) or not isinstance(chosen, Iterable)
     keys = [plain(key) for key in ([chosen] if single else chosen)]
     if keys and all(isinstance(key, bool) for key in keys):
         if len(keys) != len(mask):
             raise ValueError(
-                f"{argument} is a mask of length {len(keys)} but X has {len(mask)} columns."
+                f"{argument} is a mask of length {len(keys)} but X has {len(mask)} columns. Give "
+                "True or False for every column, or list the names or positions that you want."
             )
         _require_in_order(chosen, argument)
         return np.array(keys)

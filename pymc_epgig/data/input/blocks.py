@@ -17,16 +17,25 @@ def read_blocks(blocks: Any, table: Table, free: np.ndarray) -> tuple[str | None
     if blocks is None:
         return None
     if not isinstance(blocks, Mapping):
-        raise TypeError(f"blocks must map each block's name to its columns, got {blocks!r}.")
+        raise TypeError(
+            f"blocks must map each block's name to its columns, got {blocks!r}. An example is "
+            "blocks=dict(clinical=['age', 'stage'])."
+        )
     names: dict[int, str] = {}
     for name, columns in blocks.items():
         several = isinstance(columns, Iterable) and not isinstance(columns, str)
         positions = positions_of(list(columns) if several else [columns], table, "blocks")
         if not positions or free[positions].all():
-            raise ValueError(f"Block {name!r} has no column to shrink.")
+            raise ValueError(
+                f"Block {name!r} has no column to shrink, because it is empty or all its columns "
+                "are unpenalized or label rows. Leave it out of blocks."
+            )
         for j in positions:
             if names.setdefault(j, str(name)) != str(name):
-                raise ValueError(f"{table.describe(j)} is in the blocks {names[j]!r} and {name!r}.")
+                raise ValueError(
+                    f"{table.describe(j)} is in the blocks {names[j]!r} and {name!r}. Keep it in "
+                    "one of them."
+                )
     return tuple(None if free[j] else names.get(j, OTHER) for j in range(len(free)))
 
 
@@ -34,5 +43,8 @@ def priors_by_block(priors: Mapping[Any, Any], names: tuple[str, ...]) -> dict[s
     """Return a mapping from blocks to priors, with its keys checked against the blocks' names."""
     own = {str(name): prior for name, prior in priors.items()}
     if unknown := [name for name in own if name not in names]:
-        raise ValueError(f"prior refers to {unknown[0]!r}, but the blocks are {list(names)}.")
+        raise ValueError(
+            f"prior refers to {unknown[0]!r}, but the blocks are {list(names)}. The keys of prior "
+            "must be names in blocks."
+        )
     return own

@@ -95,7 +95,10 @@ def _select(
     if repeated := [label for label in dict.fromkeys(chosen) if counts[label] > 1]:
         raise ValueError(f"{name} has several columns named {listing(repeated)}. Rename them.")
     if missing := [label for label in chosen if label not in counts]:
-        raise ValueError(f"{name} lacks columns that the fit had: {listing(missing)}.")
+        raise ValueError(
+            f"{name} lacks columns that the fit had: {listing(missing)}. Add them under those "
+            "names."
+        )
     position = {label: j for j, label in enumerate(found)}
     return chosen, None if chosen == found else [position[label] for label in chosen]
 

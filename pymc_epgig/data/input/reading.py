@@ -60,14 +60,15 @@ def read_table(
     if is_dask(X):
         raise TypeError(
             f"{name} is a Dask collection, but this call needs its rows in memory. If they fit, "
-            f"pass {name}.compute(). docs/cluster.md lists the Gaussian fits that take it as it is."
+            f"pass {name}.compute(). docs/reference/cluster.md lists the Gaussian fits that take "
+            "it as it is."
         )
     if is_pandas_dataframe(X):
         table = from_pandas(X, name, columns)
     elif isinstance(frame := nw.from_native(X, pass_through=True), nw.DataFrame):
         table = from_narwhals(frame, name, columns)
     elif isinstance(frame, nw.LazyFrame):
-        raise TypeError(f"{name} is a lazy frame. Collect it first.")
+        raise TypeError(f"{name} is a lazy frame. Collect it first, with {name}.collect().")
     else:
         table = _from_array(X, name)
     table = _sort_out(replace(table, missing=missing, place=place), known)
@@ -84,7 +85,9 @@ def read_vector(values: Any, name: str, rows_of: Table, *, known: Collection[int
     """Read one value for each row of a table, as a table of one column."""
     table = read_columns(values, name, rows_of, known=known)
     if table.shape[1] != 1:
-        raise ValueError(f"{name} must be one-dimensional, but has shape {table.shape}.")
+        raise ValueError(
+            f"{name} must be one-dimensional, but has shape {table.shape}. Pass a single column."
+        )
     return table
 
 
@@ -119,7 +122,8 @@ def read_columns(
     if table.shape[0] != rows_of.shape[0]:
         where = f" in partition {place.number}" if place else ""
         raise ValueError(
-            f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}{where}."
+            f"{rows_of.name} has {rows_of.shape[0]} rows but {name} has {table.shape[0]}{where}. "
+            "They must describe the same rows, so drop any row from both."
         )
     _require_one_index({rows_of.name: rows_of.index, name: index})
     table.require_finite()
@@ -181,7 +185,9 @@ def _from_array(X: Any, name: str) -> Table:
             "row of a data frame as X.iloc[[i]]."
         )
     if X.dtype.kind == "c":
-        raise ValueError(f"Complex data not supported: {name} has dtype {X.dtype}.")
+        raise ValueError(
+            f"Complex data not supported: {name} has dtype {X.dtype}. Pass real numbers."
+        )
     if sparse.issparse(X):
         # A matrix that is not canonical is copied, since summing duplicates works in place.
         shared = X.format == "csc" and not X.has_canonical_format

@@ -43,7 +43,10 @@ def read_response(
         many = family.ordered or family.axes
         return y, tuple(range(max(family.n_classes, int(y.y.max()) + 1))) if many else classes
     if trials is not None and not family.has_trials:
-        raise ValueError(f"A {family.name} model has no trials. Leave them out.")
+        raise ValueError(
+            f"A {family.name} model has no trials. Leave them out, or use family='logistic' if y "
+            "counts successes."
+        )
     require_aligned(X=table, y=y, sample_weight=sample_weight, offset=offset, trials=trials)
     weights = read_weights(sample_weight, table)
     timing: dict[str, np.ndarray] = {}
@@ -175,7 +178,8 @@ def read_offset(offset: Any, table: Table, classes: tuple[Any, ...] | None) -> n
     if columns.shape[1] != len(classes):
         raise ValueError(
             f"offset must have a column for each of the classes {listing(classes)}, but has shape "
-            f"{columns.shape}. A shift of them all would change nothing."
+            f"{columns.shape}. An offset that is the same for every class has no effect, and can "
+            "be left out."
         )
     for j in columns.labels:
         columns.require_numbers(j)
@@ -220,7 +224,10 @@ def _code_classes(
     if vector.declared and (ranked or (declared and not family.ordered)):
         classes = [level for level in vector.declared[0] if level in given]
     if len(classes) == 1:
-        raise ValueError(f"y has only one class, {classes[0]!r}. A {family.name} model needs two.")
+        raise ValueError(
+            f"y has only one class, {classes[0]!r}. A {family.name} model needs two. Check that y "
+            "is the right column, and that no filter has removed the other classes."
+        )
     if family.ordered and not ranked and not _have_order(list(given.values())):
         raise ValueError(
             f"y holds the labels {listing(classes)}, which have no order. Pass numbers, or "

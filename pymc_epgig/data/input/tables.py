@@ -18,6 +18,8 @@ from pymc_epgig.data.input.text import (
 )
 from pymc_epgig.linalg.matrices import Matrix, dense
 
+#: The remedy for a dense copy of X that would not fit in memory.
+SMALLER_X = "If X is mostly zeros, pass a sparse matrix. Otherwise use fewer rows or columns."
 _OR_DECLARE = "or give it a categorical dtype if these are categories."
 
 
@@ -192,7 +194,7 @@ class Table:
         if any(map(is_rounded, labels.names)) and not any(map(is_rounded, levels)):
             raise ValueError(
                 f"{self.describe(j)} has floats that are too large to tell its levels apart. Pass "
-                "them as integers."
+                "them as integers or text."
             )
         codes = labels.find(levels)
         if codes.min() < 0:
@@ -206,10 +208,14 @@ class Table:
             return self.bad_cell(i, j, "NaN or None" if name is None else "blank text")
         known = [level for level in levels if level is not None]
         near = [level for level in known if loose_spelling(level) == loose_spelling(name)]
-        advice = f" If it stands for {near[0]!r}, write it so." if near else ""
+        advice = (
+            f"If it stands for {near[0]!r}, write it so."
+            if near
+            else "Drop the row, or fit again with that level among the categories."
+        )
         return (
-            f"{self.describe(j)} has the unseen level {name!r} in {self.describe_row(i)}. "
-            f"The fit knew {listing(known)}.{advice}"
+            f"{self.describe(j)} has the unseen level {name!r} in {self.describe_row(i)}. The fit "
+            f"knew {listing(known)}. {advice}"
         )
 
     def _refuse_times(self, j: int) -> None:

@@ -26,7 +26,10 @@ def read_weights(sample_weight: Any, table: Table) -> np.ndarray:
         return np.ones(table.shape[0])
     if weights.min() < 0:
         row = table.describe_row(int(weights.argmin()))
-        raise ValueError(f"sample_weight is negative in {row}.")
+        raise ValueError(
+            f"sample_weight is negative in {row}. Weights must be at least 0, and a weight of 0 "
+            "drops its row."
+        )
     if not (weights.any() or table.place):
         raise ValueError(ALL_ZERO)
     return weights

@@ -55,7 +55,10 @@ class Interaction(Term):
         pairs = _read_pairs(request.keywords.get("interactions", ()), table)
         free = {frozenset(pair) for pair in request.unpenalized_pairs}
         if free - set(map(frozenset, pairs)):
-            raise ValueError("unpenalized has a pair of columns that is not in interactions.")
+            raise ValueError(
+                "unpenalized has a pair of columns that is not in interactions. Add the pair to "
+                "interactions, or remove it from unpenalized."
+            )
         factors = {factor.column: factor for factor in Factor.find(request)} if pairs else {}
         terms = []
         for pair in pairs:
@@ -132,7 +135,10 @@ def _are_pairs(keys: Iterable[Any], table: Table) -> list[bool]:
 def _read_pairs(given: Any, table: Table) -> list[tuple[int, ...]]:
     """Return the positions of the pairs that ``interactions`` names."""
     if isinstance(given, Mapping) or not np.iterable(given):
-        raise TypeError(f"interactions must be a list of pairs of columns, not {given!r}.")
+        raise TypeError(
+            f"interactions must be a list of pairs of columns, not {given!r}. An example is "
+            'interactions=[("arm", "age")].'
+        )
     keys = [given] if isinstance(given, str) else list(given)
     if isinstance(given, tuple) and len(keys) == 2 and not any(_are_pairs(keys, table)):
         keys = [given]
@@ -162,8 +168,9 @@ def _check_column(j: int, request: Request, shrunk: bool) -> None:
     column = request.table.describe(j)
     if j in request.labelling:
         raise ValueError(
-            f"{column} labels rows, so it cannot be in interactions. For an effect that differs "
-            "between its levels, add a copy of it under another name, or use a random slope."
+            f"{column} labels rows in random, strata or subject, so it cannot be in interactions. "
+            "For an effect that differs between its levels, add a copy of it under another name, "
+            "or use a random slope."
         )
     if not (shrunk or request.unpenalized[j]):
         raise ValueError(f"{column} has an unpenalized interaction. Name it in unpenalized too.")

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from pymc_epgig._runtime.memory import require_memory
-from pymc_epgig.data.input.tables import Label, Table
+from pymc_epgig.data.input.tables import SMALLER_X, Label, Table
 from pymc_epgig.data.terms.base import Features, Inputs, Positions, Request, Term
 from pymc_epgig.data.terms.bounds import power_above
 from pymc_epgig.data.terms.doubt import Doubt
@@ -188,7 +188,7 @@ class Fill(Term):
         require_memory(
             100 * len(rows) * len(nodes),
             f"Filling the gaps of {len(rows):,} rows from {len(nodes):,} columns",
-            "Screen the columns, or pass fewer rows at a time.",
+            "Use fewer columns, or pass fewer rows at a time.",
         )
         Z, sources = np.full((len(rows), len(nodes)), np.nan), self._sources[nodes]
         given, numeric = np.isin(sources, inputs.positions), nodes < len(self.values)
@@ -272,7 +272,7 @@ def filled(X: Matrix, fills: np.ndarray) -> Matrix:
     if not gaps.any():
         return X
     if not sparse.issparse(X):
-        require_memory(X.nbytes, "A filled copy of X", "Pass a sparse matrix.")
+        require_memory(X.nbytes, "A filled copy of X", SMALLER_X)
         return np.where(gaps, fills, X)
     X = X.copy()
     X.data[gaps] = np.repeat(fills, np.diff(X.indptr))[gaps]

@@ -83,13 +83,19 @@ def read_random(
         columns = tuple(positions_of(keys, table, "random"))
         name = ":".join(_column_name(table, j) for j in columns)
         if not columns or any(name == grouping.name for grouping in groupings):
-            raise ValueError(f"random must name each grouping once, but has {entry!r}.")
+            raise ValueError(
+                f"random must name each grouping once, but has {entry!r}. Remove the repeated or "
+                "empty entry."
+            )
         for j in table.labels.keys() & columns:
             table.require_distinct(j, sorted(set(table.labels[j]) - {None}, key=str))
         own = _labels_of(name, columns, table, known=())
         levels = sorted(set(own), key=lambda text: (len(text), text))
         if len(levels) < 2:
-            raise ValueError(f"random has {name!r}, which is the same in every row.")
+            raise ValueError(
+                f"random has {name!r}, which is the same in every row. A random effect needs at "
+                "least two levels, so leave it out of random."
+            )
         intercept = Grouping(name, columns, len(levels))
         for grouping in intercept, *_find_slopes(intercept, slopes, own, table):
             groupings.append(grouping)
@@ -134,7 +140,10 @@ def _find_slopes(
     slopes, columns = [], positions_of(keys, table, "random")
     for j in columns:
         if columns.count(j) > 1:
-            raise ValueError(f"{table.describe(j)} is twice among {intercept.name!r}'s slopes.")
+            raise ValueError(
+                f"{table.describe(j)} is twice among {intercept.name!r}'s slopes. Name it once in "
+                "random."
+            )
         name, categories = _column_name(table, j), table.levels(j) if j in table.labels else []
         whole = replace(intercept, slope=j, categories=tuple(categories))
         values = _read_slope(whole, table)
@@ -145,8 +154,9 @@ def _find_slopes(
             )
         if np.abs(values).max() / FARTHEST > np.ptp(values):
             raise ValueError(
-                f"{table.describe(j)} is over {FARTHEST:,.0f} times its range from 0, where its "
-                "random slope meets the intercept. Subtract an origin from it, such as its start."
+                f"{table.describe(j)} is over {FARTHEST:,.0f} times its range from 0, so the "
+                "correlation of its random slope with the intercept at 0 would round to 1 or -1. "
+                "Subtract an origin from it, such as its first value."
             )
         if not categories:
             slopes.append(replace(whole, name=f"{name}|{intercept.name}"))
@@ -262,8 +272,9 @@ def _labels_of(
     for j, part in zip(columns, parts, strict=True):
         for k, value in enumerate(part.names):
             if value is None or is_rounded(value):
-                too_large = "is too large a float. Make it an integer or text"
-                fault = "is missing" if value is None else too_large
+                too_large = "is too large a float to be exact. Make the column integers or text"
+                missing = "is missing. Drop the row, or give it a label"
+                fault = missing if value is None else too_large
                 raise refuse(j, np.argmax(part.codes == k), fault)
     rows = join(name_of)
     if not all(label in known for label in rows) and known:

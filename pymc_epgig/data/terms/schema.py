@@ -15,7 +15,7 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.labels import name_of, time_dtype
 from pymc_epgig.data.input.reading import read_table
-from pymc_epgig.data.input.tables import Label, Table, listing, plain
+from pymc_epgig.data.input.tables import SMALLER_X, Label, Table, listing, plain
 from pymc_epgig.data.terms import TERMS
 from pymc_epgig.data.terms.base import Inputs, Term, as_tuples
 from pymc_epgig.data.terms.bounds import Bounds, check_values
@@ -110,7 +110,8 @@ class Schema(Layout):
             if lacking := [name for name in names if name not in set(map(plain, given))]:
                 raise ValueError(
                     f"X lacks {listing(lacking)}. Each stratum has its own baseline hazard, so "
-                    "survival curves and scores need each row's. Only hazard ratios do not."
+                    "survival curves and scores need the stratum of each row. Add it to X, or pass "
+                    "times=[] to predict if you want only hazard ratios."
                 )
         return strata.read(self.read(X, np.unique(strata.columns)))
 
@@ -197,7 +198,7 @@ class Schema(Layout):
         if table.shape[1] != self.n_columns:
             raise ValueError(
                 f"X has {table.shape[1]} features, but {model} is expecting {self.n_columns} "
-                "features as input."
+                "features as input. Pass the same columns as in the fit, in the same order."
             )
         return Inputs.of(table)
 
@@ -240,7 +241,7 @@ class Schema(Layout):
         if sparse.issparse(X):
             X = sparse.csc_array(X)
         else:
-            require_memory(3 * X.nbytes, "Encoding X again", "Pass a sparse matrix.")
+            require_memory(3 * X.nbytes, "Rebuilding the table from the features of X", SMALLER_X)
         table = Table("X", self.columns, X[:, :0], missing="fill" if self.fills else "error")
         for term, features in zip(self.terms, self.places, strict=True):
             table = term.restore(table, X, features)

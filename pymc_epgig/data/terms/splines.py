@@ -61,7 +61,9 @@ class Curve(Term):
         for j, most in sorted(_read_knots(request.keywords.get("smooth"), table).items()):
             if j in table.labels or j in request.labelling:
                 raise ValueError(
-                    f"{table.describe(j)} is categorical or labels rows, so it cannot be in smooth."
+                    f"{table.describe(j)} is categorical or labels rows, so it cannot be in "
+                    "smooth. Remove it from smooth, or convert it to numbers if it is a "
+                    "measurement."
                 )
             x = table.column(j)
             knots = _place_knots(x[(request.weights > 0) & ~np.isnan(x)], most)
