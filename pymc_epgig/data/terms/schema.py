@@ -110,8 +110,9 @@ class Schema(Layout):
             if lacking := [name for name in names if name not in set(map(plain, given))]:
                 raise ValueError(
                     f"X lacks {listing(lacking)}. Each stratum has its own baseline hazard, so "
-                    "survival curves and scores need the stratum of each row. Add it to X, or pass "
-                    "times=[] to predict if you want only hazard ratios."
+                    "survival curves and scores need the stratum of each row. Add it to X. Hazard "
+                    "ratios do not need it, so you can get those from an estimator's predict, or "
+                    "from pymc_epgig.predict with times=[]."
                 )
         return strata.read(self.read(X, np.unique(strata.columns)))
 
