@@ -23,10 +23,11 @@ lowest: .venv/with-uv
 		--only-binary :all: --editable .
 	MPLBACKEND=Agg $(ONE_THREAD) build/lowest/bin/python tests/smoke.py
 
-# The manual opens at build/html/docs/index.html.
+# The manual opens at build/html/docs/index.html. Sphinx runs the quickstart and the guides, and
+# pytest runs the examples of the other pages and of the docstrings.
 docs: .venv/with-docs
 	rm -rf docs/api
-	$(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . build/html
+	$(ONE_THREAD) $(BIN)/sphinx-build --fail-on-warning --fresh-env --quiet --conf-dir docs . build/html
 	MPLBACKEND=Agg $(PYTEST) --doctest-modules pymc_epgig docs/test_manual.py
 
 # This leaves the stored notebooks as they are.

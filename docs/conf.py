@@ -1,6 +1,7 @@
 """Sphinx settings. The source folder is the repository's root, so links work there as here."""
 
 import logging
+import os
 from importlib import metadata
 from pathlib import Path
 
@@ -22,7 +23,18 @@ exclude_patterns = [".*", "**/.*", "build"]
 
 myst_enable_extensions = ["dollarmath"]
 myst_heading_anchors = 3
-nb_execution_mode = "off"
+
+# The build runs the quickstart and the guides, which store no output. The notebooks store theirs.
+nb_execution_mode = "force"
+nb_execution_excludepatterns = ["notebooks/*"]
+nb_execution_in_temp = True
+nb_execution_show_tb = True
+# Seconds for one cell, which may have to compile the sampler.
+nb_execution_timeout = 600
+nb_merge_streams = True
+# A logged warning, such as that of chains that have not converged, fails the build.
+nb_output_stderr = "error"
+os.environ["PYTHONSTARTUP"] = str(Path(__file__).with_name("kernel_setup.py"))
 
 templates_path = [str(Path(__file__).parent / "_templates")]
 autodoc_typehints = "none"

@@ -1,4 +1,4 @@
-"""The manual's examples run, and its reference is complete."""
+"""The manual's examples run, its guides stay short, and its reference is complete."""
 
 import re
 import subprocess
@@ -12,6 +12,8 @@ import pytest
 ROOT = Path(__file__).parents[1]
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.DOTALL | re.MULTILINE)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/**/*.md"))]
+# These are text notebooks, whose cells Sphinx runs.
+GUIDES = [ROOT / "docs/quickstart.md", *sorted(ROOT.glob("docs/guides/*.md"))]
 
 
 @pytest.mark.parametrize(
@@ -29,6 +31,17 @@ def test_examples_run(page, tmp_path):
     strict = ["import warnings", "warnings.simplefilter('error')"]
     script = [*imports, *strict, f"exec(compile({code!r}, {str(page)!r}, 'exec'))"]
     subprocess.run([sys.executable, "-c", "\n".join(script)], cwd=tmp_path, check=True)
+
+
+@pytest.mark.parametrize("page", GUIDES, ids=lambda page: page.stem)
+def test_sphinx_runs_every_example_of_a_guide(page):
+    text = page.read_text("utf-8")
+    assert text.startswith("---\nfile_format: mystnb\n")
+    assert set(re.findall(r"^```(\S+)", text, re.MULTILINE)) <= {"{code-cell}", "sh"}
+
+
+def test_the_guides_can_be_read_in_an_hour():
+    assert sum(len(page.read_text("utf-8").split()) for page in GUIDES) < 9000
 
 
 @pytest.mark.parametrize("prefix", ["", "priors.", "plots.", "special."])
