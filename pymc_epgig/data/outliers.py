@@ -8,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 from scipy import sparse
 
+from pymc_epgig._runtime.jit import kernel
 from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.data.input.tables import Table
 from pymc_epgig.data.terms.bounds import (
@@ -18,6 +19,7 @@ from pymc_epgig.data.terms.bounds import (
     name_rows,
 )
 from pymc_epgig.families import Family, Response
+from pymc_epgig.linalg.columns import Packed, pack
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.linalg.moments import column_extremes, column_moments
 
@@ -93,12 +95,11 @@ def _find_ranges(
     for columns in np.array_split(suspects, 1 + entries // _BLOCK):
         if not len(columns):
             continue
-        values = _Entries.of(X[:, columns], shares)
-        distances = np.abs(values.value - summary.mean[columns][values.column])
+        packed = pack(sparse.csc_array(X[:, columns]))
         for cut in _CUTS:
-            apart = distances > cut * summary.distance[columns][values.column]
-            for k, usual in _usual_ranges(values, apart, summary.n_rows).items():
-                ranges[int(table.numeric[columns[k]])] = usual
+            reach = cut * summary.distance[columns]
+            usual = _usual_ranges(packed, shares, summary.mean[columns], reach, summary.n_rows)
+            ranges |= {int(table.numeric[columns[k]]): bounds for k, bounds in usual.items()}
     return dict(sorted(ranges.items()))
 
 
@@ -115,58 +116,71 @@ def _warn(table: Table, weights: np.ndarray, ranges: dict[int, UsualRange], advi
     )
 
 
-class _Entries(NamedTuple):
-    """Some columns' values and their shares of the weight. A column's zeros are one entry."""
-
-    column: np.ndarray
-    value: np.ndarray
-    share: np.ndarray
-
-    @classmethod
-    def of(cls, X: Matrix, shares: np.ndarray) -> "_Entries":
-        stored, width = sparse.coo_array(X), X.shape[1]
-        zeros = 1 - np.bincount(stored.col, shares[stored.row], width)
-        zeros[zeros < 1e-10] = 0.0
-        column = np.append(stored.col, np.arange(width))
-        value = np.append(stored.data, np.zeros(width))
-        share = np.append(shares[stored.row], zeros)
-        counted = share > 0
-        return cls(column[counted], value[counted], share[counted])
-
-
 def _suspects(X: Matrix, shares: np.ndarray, summary: ColumnSummary) -> np.ndarray:
     """Return the columns that could have far values, by tests that read little of X."""
     mean, sd, least, greatest, _ = summary
     # The variance reaches this bound only in a column of two values, whose rest is constant.
     two_valued = sd**2 > (1 - 1e-12) * (greatest - mean) * (mean - least)
     columns = np.flatnonzero((sd > 0) & (summary.distance > LONE_REACH * sd) & ~two_valued)
-    if not len(columns):
-        return columns
-    rows = np.flatnonzero(shares)
-    rows = rows[:: max(len(rows) // _SCREEN_ROWS, 1)]
-    some = X[rows][:, columns].toarray() if sparse.issparse(X) else X[np.ix_(rows, columns)]
-    low, high = np.quantile(some, [0.2, 0.8], axis=0)
-    return columns[summary.distance[columns] > _SCREEN * (high - low)]
+    # The middle of a mostly empty column is all zeros, so it need not be read.
+    stored = np.diff(X.indptr)[columns] if sparse.issparse(X) else np.full(len(columns), np.inf)
+    filled, middle = stored > len(shares) / 5, np.zeros(len(columns))
+    if filled.any():
+        rows = np.flatnonzero(shares)
+        rows, read = rows[:: max(len(rows) // _SCREEN_ROWS, 1)], columns[filled]
+        some = X[:, read][rows].toarray() if sparse.issparse(X) else X[np.ix_(rows, read)]
+        low, high = np.quantile(some, [0.2, 0.8], axis=0)
+        middle[filled] = high - low
+    return columns[summary.distance[columns] > _SCREEN * middle]
 
 
-def _usual_ranges(entries: _Entries, apart: np.ndarray, count: float) -> dict[int, UsualRange]:
-    """Return the range of the other entries, for each column in which those set apart are far."""
-    column, value, share = entries
-    share, width = np.where(apart, 0.0, share), column.max() + 1
-    total = np.maximum(np.bincount(column, share), 1e-300)
-    mean = np.bincount(column, share * value) / total
-    distances = np.abs(value - mean[column])
-    sd = np.sqrt(np.bincount(column, share * distances**2) / total)
-    farthest, nearest_apart = np.zeros(width), np.full(width, np.inf)
-    np.maximum.at(farthest, column[~apart], distances[~apart])
-    np.minimum.at(nearest_apart, column[apart], distances[apart])
-
-    # In a nearly empty column, one or two small values say nothing of the usual size.
-    enough = np.bincount(column[~apart], minlength=width) >= _FEWEST_OTHERS
-    varying = np.flatnonzero((sd > 1e-12 * np.abs(mean)) & (total > 0.5) & enough)
+def _usual_ranges(
+    X: Packed, shares: np.ndarray, center: np.ndarray, reach: np.ndarray, count: float
+) -> dict[int, UsualRange]:
+    """Return the range of the values within ``reach``, for each column whose others are far."""
+    mean, sd, farthest, nearest_apart = found = np.zeros((4, len(center)))
+    _describe_within(X, shares, center, reach, found)
+    varying = np.flatnonzero(sd > 1e-12 * np.abs(mean))
     room = half_widths(sd[varying], farthest[varying], count)
     far = nearest_apart[varying] > room
     return {
         k: UsualRange(mean[k] - half, mean[k] + half)
         for k, half in zip(varying[far], room[far], strict=True)
     }
+
+
+@kernel(_nrt=False)
+def _describe_within(
+    X: Packed, shares: np.ndarray, center: np.ndarray, reach: np.ndarray, out: np.ndarray
+) -> None:
+    """Describe the values of each sparse column that lie within ``reach`` of its ``center``.
+
+    ``out`` gets their mean and sd, and the distances from that mean of the farthest of them and of
+    the nearest other value. It gets nothing if they are too few.
+    """
+    for j in range(len(center)):
+        values, rows = X.values[X.starts[j] : X.starts[j + 1]], X.rows[X.starts[j] :]
+        # In a nearly empty column, one or two small values say nothing of the usual size.
+        if len(values) + 1 < _FEWEST_OTHERS:
+            continue
+        zeros, total, moment, count = 1.0, 0.0, 0.0, 0
+        for i in range(len(values)):
+            share = shares[rows[i]] * (abs(values[i] - center[j]) <= reach[j])
+            zeros, total = zeros - shares[rows[i]], total + share
+            moment, count = moment + share * values[i], count + (share > 0)
+        zeros = zeros if zeros >= 1e-10 else 0.0
+        if zeros and abs(center[j]) <= reach[j]:
+            total, count = total + zeros, count + 1
+        if count < _FEWEST_OTHERS or total <= 0.5:
+            continue
+        mean, squares, farthest, nearest_apart = moment / total, 0.0, 0.0, np.inf
+        # The zeros are one last entry.
+        for i in range(len(values) + 1):
+            value, share = (values[i], shares[rows[i]]) if i < len(values) else (0.0, zeros)
+            distance = abs(value - mean)
+            if share and abs(value - center[j]) <= reach[j]:
+                squares, farthest = squares + share * distance**2, max(farthest, distance)
+            elif share:
+                nearest_apart = min(nearest_apart, distance)
+        out[0, j], out[1, j] = mean, np.sqrt(squares / total)
+        out[2, j], out[3, j] = farthest, nearest_apart

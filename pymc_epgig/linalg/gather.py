@@ -44,6 +44,10 @@ def _copy(
             for j in range(len(columns)):
                 line[j] = (source[origin + columns[j]] - center[j]) * factor[j]
         return
+    # Entries that follow each other in memory are read as vectors.
+    adjacent = True
+    for i in range(1, len(rows)):
+        adjacent &= rows[i] - rows[i - 1] == 1
     # Bands of rows keep a row-major source in the cache while it is read down its columns.
     band = len(rows) if rows[-1] - rows[0] < len(rows) else 32
     for start in range(0, len(rows), band):
@@ -51,5 +55,10 @@ def _copy(
         for j in range(len(columns)):
             line = target[j * len(rows) + start : j * len(rows) + start + len(some)]
             origin, shift, multiple = columns[j], center[j], factor[j]
-            for i in range(len(some)):
-                line[i] = (source[origin + some[i]] - shift) * multiple
+            if adjacent:
+                run = source[origin + some[0] :]
+                for i in range(len(some)):
+                    line[i] = (run[i] - shift) * multiple
+            else:
+                for i in range(len(some)):
+                    line[i] = (source[origin + some[i]] - shift) * multiple

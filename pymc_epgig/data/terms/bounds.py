@@ -63,7 +63,7 @@ def find_bounds(table: Table, summary: ColumnSummary) -> tuple[Bounds, Bounds]:
     step = power_above(sd)
     ends = np.floor((mean - width) / step), np.ceil((mean + width) / step)
     bounds[:, table.numeric[varies]] = step * ends
-    return tuple(bounds[0]), tuple(bounds[1])
+    return tuple(bounds[0].tolist()), tuple(bounds[1].tolist())
 
 
 def check_values(table: Table, lower: Bounds, upper: Bounds) -> None:

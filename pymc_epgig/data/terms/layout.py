@@ -1,6 +1,6 @@
 """Where the terms' features lie in the design, and their names, groups and blocks."""
 
-from collections import Counter, defaultdict
+from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -106,12 +106,10 @@ class Layout:
     @cached_property
     def _group_numbers(self) -> dict[Any, int]:
         """The number of each group, by first appearance. A term's own follows its column's."""
-        following = defaultdict(list)
-        for key, _ in self._own_groups:
-            following[key[0]].append(key)
-        keys = []
-        for j, key in enumerate(self._column_keys):
-            keys += [key, *following.get(j, ())]
+        keys = self._column_keys.copy()
+        # From the back, so that the places of the earlier columns hold.
+        for key, _ in sorted(self._own_groups, key=lambda own: own[0][0])[::-1]:
+            keys.insert(key[0] + 1, key)
         return {key: number for number, key in enumerate(dict.fromkeys(keys))}
 
     @cached_property
@@ -120,7 +118,7 @@ class Layout:
         if self.column_groups is None and not self._own_groups:
             return self.feature_columns
         numbers = self._group_numbers
-        groups = np.array([numbers[key] for key in self._column_keys])[self.feature_columns]
+        groups = np.fromiter(map(numbers.get, self._column_keys), np.intp)[self.feature_columns]
         for key, places in self._own_groups:
             groups[places] = numbers[key]
         return groups

@@ -40,6 +40,8 @@ class Numeric(Term):
     @cached_property
     def inputs(self) -> np.ndarray:
         """The columns."""
+        if isinstance(self.columns, range):
+            return np.arange(len(self.columns))
         return np.array(self.columns, dtype=np.intp)
 
     def features(self, name: Callable[[int], str]) -> Features:
