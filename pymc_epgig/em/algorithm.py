@@ -12,9 +12,10 @@ from pymc_epgig.em.penalty.base import power_penalty
 from pymc_epgig.em.penalty.scaling import em_weights, leading_power
 from pymc_epgig.em.settings import check_prior, warn_convergence
 from pymc_epgig.em.solver.design import Columns, make_design
+from pymc_epgig.em.solver.fits import Fits
 from pymc_epgig.em.solver.ridge import wide_ridge
 from pymc_epgig.em.solver.rotation import Rotated
-from pymc_epgig.em.solver.working_set import TIGHT, Fits, Solver
+from pymc_epgig.em.solver.working_set import TIGHT, Solver
 from pymc_epgig.families import Family
 from pymc_epgig.priors.prior import ShrinkagePrior
 

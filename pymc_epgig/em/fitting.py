@@ -32,8 +32,8 @@ from pymc_epgig.em.penalty.scaling import has_concavity, scale_penalty
 from pymc_epgig.em.search import usable_folds
 from pymc_epgig.em.settings import check_values, warn_unconverged
 from pymc_epgig.em.solver.design import Columns, Gram, make_design
+from pymc_epgig.em.solver.fits import Position
 from pymc_epgig.em.solver.rotation import effective_rows
-from pymc_epgig.em.solver.working_set import Position
 from pymc_epgig.em.tuning import TunedFit, Tuner, default_concavities
 from pymc_epgig.families import Family, Response, get_family
 from pymc_epgig.model.draws import row_predictor

@@ -9,9 +9,9 @@ from typing import cast
 import numpy as np
 
 from pymc_epgig.em.solver.design import Columns
+from pymc_epgig.em.solver.fits import Fits
 from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.rotation import effective_rows
-from pymc_epgig.em.solver.working_set import Fits
 
 #: The most sweeps over the groupings, and the gain in each row's log density that ends them.
 _SWEEPS, _TOLERANCE = 100, 1e-7

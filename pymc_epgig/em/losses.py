@@ -7,8 +7,8 @@ from collections.abc import Callable
 import numpy as np
 
 from pymc_epgig.data import Problem
+from pymc_epgig.em.solver.fits import Fits, Position
 from pymc_epgig.em.solver.rotation import effective_rows
-from pymc_epgig.em.solver.working_set import Fits, Position
 from pymc_epgig.families import Family, Response
 
 #: A held-out row is far if its predictor lies this many times further out than any training row's.

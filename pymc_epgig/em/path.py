@@ -16,7 +16,8 @@ from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.penalty.scaling import scale_penalty
 from pymc_epgig.em.settings import check_prior, check_values, warn_unconverged
 from pymc_epgig.em.solver.design import Columns, make_design
-from pymc_epgig.em.solver.working_set import Fits, Solver
+from pymc_epgig.em.solver.fits import Fits
+from pymc_epgig.em.solver.working_set import Solver
 from pymc_epgig.priors.prior import ShrinkagePrior
 
 #: Strengths to a factor of 10, where the user does not set them.
@@ -187,13 +188,7 @@ def em_path(
     design = make_design(problem)
     design.separation.warn()
     solver = Solver(design, penalty_of(design, prior, concavity), max_iter)
-    if isinstance(strengths, Integral):
-        require_room(problem, check_count("strengths", strengths))
-        lowest = min_ratio * (solver.largest or design.gradient_scale)
-        strengths = np.geomspace(top_strength(solver), lowest, int(strengths))
-    else:
-        strengths = check_values("strengths", strengths, positive=True)
-        require_room(problem, len(strengths))
+    strengths = _read_strengths(strengths, min_ratio, solver)
     falling, position = np.unique(-strengths, return_inverse=True)
     with progress("Fitting the path", len(falling), enabled=progressbar) as advance:
         fits = follow(solver, -falling, tol, advance)
@@ -201,6 +196,18 @@ def em_path(
     if not np.array_equal(-falling, strengths):
         fits = fits.take(position)
     return describe(design.problem, strengths, concavity, fits)
+
+
+def _read_strengths(strengths: Any, min_ratio: float, solver: Solver) -> np.ndarray:
+    """Return the user's strengths, or so many that fall from the top of the path."""
+    design = solver.design
+    if not isinstance(strengths, Integral):
+        strengths = check_values("strengths", strengths, positive=True)
+        require_room(design.problem, len(strengths))
+        return strengths
+    require_room(design.problem, check_count("strengths", strengths))
+    lowest = min_ratio * (solver.largest or design.gradient_scale)
+    return np.geomspace(top_strength(solver), lowest, int(strengths))
 
 
 def require_room(problem: Problem, count: int) -> None:

@@ -18,9 +18,10 @@ from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.selection import Surface
 from pymc_epgig.em.solver.components import has_few_components, principal_components
 from pymc_epgig.em.solver.design import Columns, Gram
+from pymc_epgig.em.solver.fits import Fits, Position
 from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.rotation import effective_rows
-from pymc_epgig.em.solver.working_set import Fits, Position, Solver
+from pymc_epgig.em.solver.working_set import Solver
 from pymc_epgig.priors import normal
 
 #: Ridge's score changes slowly, so its strengths lie this many to a factor of 10.

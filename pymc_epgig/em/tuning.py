@@ -15,7 +15,8 @@ from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.search import Grid, search
 from pymc_epgig.em.selection import Surface, is_clearly_sparse, prefer_lasso, prefers_ridge
 from pymc_epgig.em.solver.design import Columns
-from pymc_epgig.em.solver.working_set import TIGHT, Position, Solver
+from pymc_epgig.em.solver.fits import Position
+from pymc_epgig.em.solver.working_set import TIGHT, Solver
 from pymc_epgig.families import Family
 from pymc_epgig.priors import normal
 

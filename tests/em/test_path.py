@@ -13,8 +13,9 @@ from sklearn.linear_model import Ridge, lasso_path
 
 from benchmarks.simulations import simulate
 from pymc_epgig import em_path, priors
+from pymc_epgig.data import prepare
 from pymc_epgig.em.penalty.scaling import scale_penalty
-from pymc_epgig.em.solver.design import Gram
+from pymc_epgig.em.solver.design import Gram, make_design
 
 FAMILIES = ["gaussian", "logistic"]
 #: Small, screened in single and in double precision, and a Gram matrix loaded row by row.
@@ -207,6 +208,27 @@ def test_a_rounded_gram_matrix_is_kept_only_if_it_is_good_enough(error, monkeypa
     assert design.complete == bool(error)
     X, y = data.X.repeat(counts, axis=0), data.y.repeat(counts)
     assert_log_stationary(path, X, y, "gaussian", np.arange(300), tol=1e-2)
+
+
+@pytest.mark.parametrize("layout", [np.ascontiguousarray, np.asfortranarray, sparse.csc_array])
+@pytest.mark.parametrize(("family", "classes"), [("gaussian", 1), ("multinomial", 3)])
+@pytest.mark.parametrize("count", [1, 16])
+def test_screening_bounds_each_groups_gradient_closely(layout, family, classes, count):
+    rng, n, p = np.random.default_rng(0), 21, 101
+    X = (2 + rng.random((n, p))) * (rng.random((n, p)) < 0.5)
+    X[:, 3] = 0.0
+    problem = prepare(layout(X), np.arange(n) % 3, family=family, groups=rng.integers(30, size=p))
+    states = rng.standard_normal((count, classes * (n + 1))) / n
+    member = problem.groups[:, None] == np.unique(problem.groups)
+    weights = rng.random(member.shape[1])
+    scores, greatest = make_design(problem).screen(states, 2.0, weights)
+
+    X = np.delete(X, 3, axis=1)
+    gradients = states[:, : classes * n].reshape(count, classes, n) @ ((X - X.mean(0)) / X.std(0))
+    exact = np.sqrt((gradients**2).sum(axis=1) @ member)
+    assert (scores > exact - 1e-14).all()
+    assert_allclose(scores, exact, atol=1e-3)
+    assert_allclose(greatest, (scores * weights).max(axis=1), rtol=1e-6)
 
 
 def test_a_newton_step_that_overflows_leaves_no_trace():

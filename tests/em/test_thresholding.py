@@ -1,3 +1,4 @@
+import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -63,7 +64,12 @@ def test_group_threshold_beats_a_general_optimiser(q, weight):
     assert out.any() == (weight < 9)
 
 
+@numba.njit
+def compiled_norm(z, q):
+    return norm(z, q)
+
+
 @pytest.mark.parametrize("q", [0.5, 1.0, 1.7, 2.0, np.inf])
 def test_norm_does_not_overflow(q):
     z = np.array([3.0, -4.0, 0.0])
-    assert norm(1e200 * z, q) == pytest.approx(1e200 * np.linalg.norm(z, q))
+    assert compiled_norm(1e200 * z, q) == pytest.approx(1e200 * np.linalg.norm(z, q))

@@ -22,7 +22,7 @@ from pymc_epgig.data.input.weights import read_weights
 from pymc_epgig.em.docstrings import SECTIONS
 from pymc_epgig.em.estimators.common import RequestsOffset, rows_to_score, suited_family
 from pymc_epgig.em.fitting import EPGIGModel
-from pymc_epgig.em.solver.working_set import Position
+from pymc_epgig.em.solver.fits import Position
 from pymc_epgig.families import FAMILIES, Response, get_family
 
 _CLASSES = """\

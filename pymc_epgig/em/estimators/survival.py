@@ -13,7 +13,7 @@ from pymc_epgig.em.estimators.common import RequestsOffset, rows_to_score, suite
 from pymc_epgig.em.fitting import EPGIGModel
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.settings import check_values
-from pymc_epgig.em.solver.working_set import Position
+from pymc_epgig.em.solver.fits import Position
 from pymc_epgig.em.survival import Baseline, survival_curves
 from pymc_epgig.model.baseline import poolable_strata
 from pymc_epgig.model.concordance import concordance

@@ -6,7 +6,7 @@ import numpy as np
 
 from pymc_epgig.em.losses import predictor_of
 from pymc_epgig.em.solver.design import Columns
-from pymc_epgig.em.solver.working_set import Fits
+from pymc_epgig.em.solver.fits import Fits
 from pymc_epgig.families.kernels import refit
 
 

@@ -14,9 +14,10 @@ from pymc_epgig.data.terms.random_effects import correlated, pair_names, pairs_o
 from pymc_epgig.em.hyperparameters.expansion import Expansion
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.design import Columns
+from pymc_epgig.em.solver.fits import Fits
 from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.rotation import effective_rows
-from pymc_epgig.em.solver.working_set import TIGHT, Fits, Solver
+from pymc_epgig.em.solver.working_set import TIGHT, Solver
 from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.linalg.mixed import Equations, Levels
 from pymc_epgig.model.random_effects import mix_effects, sds_and_correlations

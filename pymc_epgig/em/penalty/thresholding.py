@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from pymc_epgig._runtime.jit import kernel
+from pymc_epgig._runtime.jit import inner, kernel
 
 
 @kernel
@@ -57,14 +57,21 @@ def power_threshold(z: float, weight: float, q: float) -> float:
     return x * z
 
 
-@kernel(_nrt=False)
+@inner(forceinline=True)
 def norm(z: np.ndarray, q: float) -> float:
     """Return (Σ|z|^q)^(1/q), for any q > 0, infinity included."""
-    largest = total = squares = 0.0
+    squares = 0.0
     for value in z:
-        largest, squares = max(largest, abs(value)), squares + value * value
-    if q == 2.0 and 1e-100 < largest < 1e100:
-        return math.sqrt(squares)
+        squares += value * value
+    return math.sqrt(squares) if q == 2.0 and 1e-200 < squares < 1e200 else _scaled_norm(z, q)
+
+
+@kernel(_nrt=False)
+def _scaled_norm(z: np.ndarray, q: float) -> float:
+    """Return the norm from shares of the largest entry, whose powers cannot overflow."""
+    largest = total = 0.0
+    for value in z:
+        largest = max(largest, abs(value))
     if largest == 0.0 or len(z) == 1 or q == math.inf:
         return largest
     for value in z:

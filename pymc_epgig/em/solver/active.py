@@ -6,14 +6,11 @@ import numpy as np
 
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.em.penalty.base import Penalty
+from pymc_epgig.em.solver.iterate import LAST, NEG_GRADIENT, TRIAL, Iterate
 from pymc_epgig.em.solver.methods import Methods, call_conjugate_gradients, call_sweep
 from pymc_epgig.em.solver.preconditioner import afford
 from pymc_epgig.em.solver.quadratic import Quadratic, negative_gradients
 from pymc_epgig.em.solver.steps import (
-    LAST,
-    NEG_GRADIENT,
-    TRIAL,
-    Iterate,
     extrapolate,
     gradient_norm,
     is_zero,
@@ -25,11 +22,11 @@ from pymc_epgig.em.solver.steps import (
 _NEAR = 0.95
 #: A problem that takes no more passes than this earns nothing towards a factor, which is
 #: cheaper to make from a Gram matrix.
-_EASY, _EASY_GRAM = 30, 12
+_EASY, _EASY_GRAM = 60, 12
 #: Sweeps gain momentum only while each leaves more than this share of the distance to go.
 _SLOW = 0.7
 #: One sweep in so many visits the groups at zero, until the end is near.
-_FULL = 4
+_FULL = 8
 
 
 @inner
@@ -182,7 +179,7 @@ def minimize(
             factor.credit[0] += 1
 
         # A first sweep of an expansion that moves nothing proves the point stationary.
-        least = tol if newton and steps == 0 else 0.1 * tol
+        least = tol if newton and steps == 0 else 0.3 * tol
         brief = 1 < steps < max_steps - 1 and steps % _FULL > 0 and distance > 1.5 * goal
         before = distance
         distance, agreement = call_sweep(

@@ -6,9 +6,7 @@ import numpy as np
 
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.em.penalty.base import Penalty
-from pymc_epgig.em.solver.preconditioner import Factor, append, drop_zeros, precondition
-from pymc_epgig.em.solver.quadratic import Quadratic, measure, moves, negative_gradients
-from pymc_epgig.em.solver.steps import (
+from pymc_epgig.em.solver.iterate import (
     BENDING,
     DIRECTION,
     NEG_GRADIENT,
@@ -17,9 +15,10 @@ from pymc_epgig.em.solver.steps import (
     RESIDUAL,
     TRIAL,
     Iterate,
-    store_penalty_slopes,
-    total_penalty,
 )
+from pymc_epgig.em.solver.preconditioner import Factor, append, drop_zeros, precondition
+from pymc_epgig.em.solver.quadratic import Quadratic, measure, moves, negative_gradients
+from pymc_epgig.em.solver.steps import store_penalty_slopes, total_penalty
 
 
 @inner(forceinline=True)

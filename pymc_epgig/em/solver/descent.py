@@ -1,17 +1,18 @@
 """The compiled loop that solves a run of strengths on a working set of groups."""
 
 import math
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from pymc_epgig._runtime.jit import inner, kernel
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.active import enlist, keep_nonzero, minimize, satisfies_kkt
+from pymc_epgig.em.solver.iterate import PAST, Iterate
 from pymc_epgig.em.solver.methods import Methods
 from pymc_epgig.em.solver.newton import Newton, begin_strength, newton_step
 from pymc_epgig.em.solver.quadratic import Quadratic, add_column, move
-from pymc_epgig.em.solver.steps import PAST, Iterate, copy, extrapolate
+from pymc_epgig.em.solver.steps import copy, extrapolate
 
 
 class Run(NamedTuple):
@@ -30,6 +31,28 @@ class Run(NamedTuple):
     converged: np.ndarray
     parameters: np.ndarray
 
+    @classmethod
+    def empty(
+        cls,
+        strengths: np.ndarray,
+        tolerances: np.ndarray,
+        loss: Quadratic,
+        n_parameters: int,
+        keep_states: bool,
+    ) -> Self:
+        """Return a run with room for its results."""
+        count = len(strengths)
+        return cls(
+            strengths=np.array(strengths),
+            tolerances=tolerances,
+            coef=np.empty((count, len(loss.norms))),
+            intercept=np.empty((count, loss.n_classes)),
+            states=np.empty((count if keep_states else 0, len(loss.weights))),
+            iterations=np.empty(count, dtype=np.int64),
+            converged=np.empty(count, dtype=bool),
+            parameters=np.empty((count, n_parameters)),
+        )
+
     def head(self, count: int) -> "Run":
         """Return the part for the first strengths."""
         return Run(*(values[:count] for values in self))
@@ -46,13 +69,15 @@ def descend(
     run: Run,
     max_iter: int,
     budget: float,
+    unlikely: np.ndarray,
 ) -> int:
     """Find a stationary point in ``groups`` at each strength, starting from the one before.
 
     ``newton`` is ``None`` for a quadratic loss, and numba then compiles none of that method. The
     state, or Newton's predictor, must come in as that of coefficients of zero. ``groups`` is
-    reordered, so that the first ``n_active`` are those being swept. It stops early after
-    ``budget`` visits to groups, and returns how many strengths it solved.
+    reordered, so that the first ``n_active`` are those being swept. It returns how many
+    strengths it solved: it stops early after ``budget`` visits to groups, or once one of the
+    ``unlikely`` groups has entered.
     """
     for j in range(len(at.coef)):
         if not at.coef[j]:
@@ -62,14 +87,12 @@ def descend(
         else:
             add_column(loss, newton.linear, j, at.coef[j])
 
-    n_active, n_before = len(groups), -1
+    n_active = len(groups)
     for k in range(len(run.strengths)):
         strength, tol = run.strengths[k], run.tolerances[k]
         n_nonzero = keep_nonzero(at, groups[:n_active])
-        # Unless the penalty is convex, a change in the zeros may have been a jump.
-        steady = n_nonzero == n_before or (penalty.bend == 0.0 and penalty.tables is None)
-        warm_start(loss, newton, penalty, at, groups[:n_active], run.strengths[: k + 1], steady)
-        n_active, n_before = enlist(penalty, strength, groups, n_nonzero, at.scores), n_nonzero
+        warm_start(loss, newton, penalty, at, groups[:n_active], run.strengths[: k + 1])
+        n_active = enlist(penalty, strength, groups, n_nonzero, at.scores)
 
         steps, converged = 0, False
         while steps < max_iter and not converged:
@@ -91,7 +114,7 @@ def descend(
 
         run.iterations[k], run.converged[k] = steps, converged
         _record(loss, newton, at, run, k)
-        if budget < 0.0:
+        if budget < 0.0 or keep_nonzero(at, unlikely):
             return k + 1
     return len(run.strengths)
 
@@ -104,11 +127,10 @@ def warm_start(
     at: Iterate,
     groups: np.ndarray,
     strengths: np.ndarray,
-    steady: bool,
 ) -> None:
-    """Guess the fit at the last of ``strengths``, along the path's last step if that was steady."""
+    """Guess the fit at the last of ``strengths``, along the path's last step."""
     rate, kinks = 0.0, penalty.q <= 1.0
-    if steady and len(strengths) > 2:
+    if len(strengths) > 2:
         rate = min((strengths[-2] - strengths[-1]) / (strengths[-3] - strengths[-2]), 1.0)
     if newton is None:
         extrapolate(loss, at, groups, at.work[PAST], at.state, at.past, rate, kinks, False)

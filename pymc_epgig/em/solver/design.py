@@ -11,12 +11,13 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data import Problem
 from pymc_epgig.data.products import cross_products
 from pymc_epgig.data.unpenalized import separation
+from pymc_epgig.em.solver import scores
 from pymc_epgig.em.solver.levels import Leveled
 from pymc_epgig.em.solver.newton import Likelihood
 from pymc_epgig.em.solver.rotation import Rotated, rotate
 from pymc_epgig.families.kernels import REFIT_WORKSPACE
 from pymc_epgig.linalg.columns import Packed, pack
-from pymc_epgig.linalg.passes import aligned, sparse_dots
+from pymc_epgig.linalg.passes import aligned
 
 #: A design with fewer entries is not worth screening or rounding.
 SMALL = 200_000
@@ -141,20 +142,7 @@ class Columns:
 
     def negative_gradients(self, states: np.ndarray) -> np.ndarray:
         """Return the negative gradient of the loss in every column, for each state and class."""
-        problem, residuals = self.problem, self._residuals(states)
-        if type(problem) is not Problem or not problem.is_sparse or len(residuals) < 2:
-            return problem.products(residuals)
-        # SciPy takes as long over two vectors as this does over eight.
-        padded = np.vstack([residuals, np.zeros((-len(residuals) % 4, residuals.shape[1]))])
-        products = np.empty((len(padded), problem.raw.shape[1]))
-        for k in range(0, len(padded), 4):
-            sparse_dots(self._packed, padded[k : k + 4].ravel("F"), products[k : k + 4])
-        products = products[: len(residuals)]
-        if len(problem.kept) < products.shape[1]:
-            products = products[:, problem.kept]
-        products -= np.outer(residuals.sum(axis=1), problem.center)
-        products /= problem.scale
-        return products
+        return self.problem.products(self._residuals(states))
 
     def gradient_norms(self, gradients: np.ndarray, q: float) -> np.ndarray:
         """Return the q-norm of each group's gradients over all the classes, for each state."""
@@ -174,41 +162,61 @@ class Columns:
         n = len(self.shares)
         return states[:, : n * self.n_classes].reshape(-1, n)
 
-    def screen(self, states: np.ndarray, q: float) -> np.ndarray:
-        """Return a close upper bound on each group's gradient norm, for each row of states."""
+    @cached_property
+    def is_wide(self) -> bool:
+        """Whether X has many more columns than rows, and suits the kernels of ``scores.py``."""
         n, p = self.problem.shape
-        if self.gram or p < 4 * n or not self._fits_single:
-            return self.gradient_norms(self.negative_gradients(states), q)
-        # Passes over a wide X are the main cost, and single precision halves them.
-        residuals = self._residuals(states)
-        single = residuals.astype(np.float32)
-        # BLAS repacks X for a product of matrices, which costs as much as two passes.
-        gradients = (
-            (single[:, None] @ self._single)[:, 0] if len(single) < 3 else single @ self._single
-        )
-        scores = self.gradient_norms(gradients, q)
-        spread = np.linalg.norm((residuals * self._whitening).reshape(len(states), -1), axis=1)
-        rounding = 2e-6 * np.sqrt(n) * self.sizes.max() * spread
-        scores += rounding[:, None].astype(np.float32)
-        return scores
+        return p >= 4 * n and not self.gram and (self._is_plain_sparse or self._fits_single)
 
-    def interpolate(self, states: np.ndarray, first: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """Fit each state by a mixture of ``first`` and the last one.
+    def is_euclidean(self, q: float) -> bool:
+        """Tell whether the q-norm of every group is its Euclidean norm."""
+        return q == 2 or len(self.sizes) == len(self.order) * self.n_classes
 
-        Return the mixtures, and how much a standardised column's gradient can differ from theirs.
+    def screen(
+        self, states: np.ndarray, q: float, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Return a close upper bound on each group's gradient norm, for each of up to 16 states.
+
+        Also return each state's greatest product of such a bound and its group's weight.
         """
-        residuals = self._residuals(np.vstack([states, first]))
-        residuals *= self._whitening / self.unit
-        residuals = residuals.reshape(len(states) + 1, -1)
-        products, ends = residuals @ residuals.T, [-1, -2]
-        mixtures = np.linalg.lstsq(products[np.ix_(ends, ends)], products[ends, :-1], 1e-8)[0].T
-        squares = products.diagonal()[:-1]
-        misfits = squares * (1 + 1e-7) - (mixtures * products[:-1, ends]).sum(axis=1)
-        return mixtures, self.unit * np.sqrt(np.abs(misfits))
+        together = self.is_wide or (self._is_plain_sparse and len(states) > 2)
+        if together and self.is_euclidean(q):
+            return self._screen_together(states, weights)
+        norms = self.gradient_norms(self.negative_gradients(states), q)
+        return norms, (norms * weights).max(axis=1)
+
+    def _screen_together(
+        self, states: np.ndarray, weights: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """Screen in one pass over X. If it is dense, single precision halves that pass."""
+        problem, n, count = self.problem, len(self.shares), len(states)
+        dtype = np.float64 if problem.is_sparse else np.float32
+        residuals, squares = scores.table(n, dtype), scores.table(len(self.sizes), dtype)
+        for c in range(self.n_classes):
+            # In this unit the squares stay in range.
+            residuals[:, :count] = states[:, c * n : (c + 1) * n].T / self.gradient_scale
+            if problem.is_sparse:
+                parts = self._packed, problem.kept, problem.center, problem.scale
+                scores.add_sparse_squares(*parts, residuals, problem.groups, squares)
+            else:
+                columns = self.rounded.values.reshape(-1, n)
+                scores.add_dense_squares(columns, residuals, problem.groups, squares)
+        margins, greatest = scores.table(2, dtype)[:, None]
+        if not problem.is_sparse:
+            spread = self.unit * np.linalg.norm(self.whiten(states), axis=1)
+            margins[0, :count] = 2e-6 * math.sqrt(n) * self.sizes.max() * spread
+        scores.finish_scores(squares, self.gradient_scale, margins, weights, greatest)
+        return squares.T[:count], greatest[0, :count]
+
+    def whiten(self, states: np.ndarray) -> np.ndarray:
+        """Return each state's residuals, scaled so that their norm is their root mean square.
+
+        They are in the unit of y.
+        """
+        return (self._residuals(states) * (self._whitening / self.unit)).reshape(len(states), -1)
 
     @cached_property
     def _whitening(self) -> np.ndarray:
-        """The factors that turn a state into residuals whose norm is their root mean square."""
         return 1 / np.sqrt(np.where(self.shares > 0, self.shares, np.inf))
 
     @cached_property
@@ -216,16 +224,20 @@ class Columns:
         return bool((np.diff(self.problem.groups) >= 0).all())
 
     @property
+    def _is_plain_sparse(self) -> bool:
+        return type(self.problem) is Problem and self.problem.is_sparse
+
+    @cached_property
     def _fits_single(self) -> bool:
         """Whether the columns are dense, and they and the gradients are in that type's range."""
         problem = self.problem
-        return problem.standardize and not problem.is_sparse and 1e-20 < self.gradient_scale < 1e20
+        in_range = 1e-20 < self.gradient_scale < 1e20 and problem.norms.max(initial=0.0) < 1e10
+        return problem.standardize and not problem.is_sparse and in_range
 
     @cached_property
-    def _single(self) -> np.ndarray:
-        out = np.empty_like(self.problem.raw, dtype=np.float32, shape=self.problem.shape)
-        self._take(np.arange(out.shape[1]), out)
-        return out
+    def rounded(self) -> Packed:
+        """All the columns of a dense design, in single precision."""
+        return self.load(np.arange(len(self.order)), self.storage(single=True))
 
     def _take(self, columns: np.ndarray, out: np.ndarray) -> None:
         with np.errstate(over="ignore"):

@@ -28,17 +28,35 @@ def _first_of_tie(response: Response, last: int) -> int:
 
 
 @inner
-def difference_column(response: Response, shares: np.ndarray, column: np.ndarray) -> None:
-    """Difference a column in place. The last row of a stratum has a share of 1."""
-    order, mean = response.risk_sets.order, 0.0
-    last = len(order) - 1
+def difference_columns(
+    response: Response,
+    shares: np.ndarray,
+    values: np.ndarray,
+    listed: np.ndarray,
+    means: np.ndarray,
+) -> None:
+    """Difference some of the columns that lie end to end in ``values``, in place.
+
+    The last row of a stratum has a share of 1. ``means`` is a workspace with an entry for each
+    column. Several go together because each waits for its own running mean.
+    """
+    order, n = response.risk_sets.order, len(response.risk_sets.order)
+    for c in range(len(listed)):
+        means[c] = 0.0
+    last = n - 1
     while last >= 0:
         first, head = _first_of_tie(response, last), order[last]
-        tied = column[head]
         for k in range(last - 1, first - 1, -1):
             i = order[k]
-            column[i], tied = column[i] - tied, (1 - shares[i]) * tied + shares[i] * column[i]
-        column[head], mean = tied - mean, (1 - shares[head]) * mean + shares[head] * tied
+            for j in listed:
+                own, tied = values[j * n + i], values[j * n + head]
+                values[j * n + i] = own - tied
+                values[j * n + head] = (1 - shares[i]) * tied + shares[i] * own
+        share = shares[head]
+        for c in range(len(listed)):
+            place = np.uint64(listed[c] * n + head)
+            tied = values[place]
+            values[place], means[c] = tied - means[c], (1 - share) * means[c] + share * tied
         last = first - 1
 
 
@@ -83,7 +101,7 @@ def difference_rows(
     """Turn an expansion at ``linear`` into that of differenced columns, which needs no intercept.
 
     The slopes in ``state`` change in place, and ``new_weights`` gets the curvatures. ``shares``
-    gets each row's share of the risk that it has joined, for :func:`difference_column`.
+    gets each row's share of the risk that it has joined, for :func:`difference_columns`.
     """
     order, strata = response.risk_sets.order, response.strata
     last, stratum, later, taken = len(order) - 1, -1, -math.inf, 0.0

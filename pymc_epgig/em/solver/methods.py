@@ -13,9 +13,10 @@ from numba import types
 from pymc_epgig._runtime.calls import address_of, caller
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.conjugate import conjugate_gradients
+from pymc_epgig.em.solver.iterate import Iterate
 from pymc_epgig.em.solver.preconditioner import Factor
 from pymc_epgig.em.solver.quadratic import Quadratic
-from pymc_epgig.em.solver.steps import Iterate, sweep
+from pymc_epgig.em.solver.steps import sweep
 
 _PAIR = types.UniTuple(types.float64, 2)
 #: ``call_sweep(methods.sweep, arguments)`` is ``sweep(*arguments)``, and likewise the other.

@@ -11,10 +11,11 @@ import numpy as np
 from pymc_epgig._runtime.jit import inner, vectorized
 from pymc_epgig.em.penalty.base import Penalty
 from pymc_epgig.em.solver.active import minimize
-from pymc_epgig.em.solver.differences import difference_column, difference_rows
+from pymc_epgig.em.solver.differences import difference_columns, difference_rows
+from pymc_epgig.em.solver.iterate import PLAIN, SAVED, TRIAL, Iterate
 from pymc_epgig.em.solver.methods import Methods
 from pymc_epgig.em.solver.quadratic import Quadratic, add_column
-from pymc_epgig.em.solver.steps import PLAIN, SAVED, Iterate, copy, extrapolate, total_penalty
+from pymc_epgig.em.solver.steps import copy, extrapolate, list_columns, total_penalty
 from pymc_epgig.families import Response
 from pymc_epgig.families.kernels import Kernels, derivatives, refit
 
@@ -31,6 +32,8 @@ _DAMPING = 1e-3
 _REFITS = 200
 #: A problem that takes more inexact steps than this at one strength is worth more costly ones.
 _SLOW = 4
+#: The columns that are differenced in one pass over the rows.
+_TOGETHER = 8
 
 #: What one step leaves for the next.
 _STATUS = np.dtype(
@@ -206,13 +209,15 @@ def _difference(newton: Newton, loss: Quadratic, at: Iterate, groups: np.ndarray
     shares, floor = newton.plain, newton.status.floor
     efron, linear = newton.model.efron, newton.linear
     difference_rows(response, efron, linear, floor, loss.weights, at.state, target.weights, shares)
-    for g in groups:
-        for j in range(at.first[g], at.first[g] + at.sizes[g]):
-            column = target.columns.values[j * n :]
+    values, count = target.columns.values, list_columns(at, groups)
+    for start in range(0, count, _TOGETHER):
+        listed = at.free[start : min(start + _TOGETHER, count)]
+        for j in listed:
+            column = values[j * n :]
             for i in range(n):
                 column[i] = 0.0
             add_column(loss, column, j, 1.0)
-            difference_column(response, shares, column)
+        difference_columns(response, shares, values, listed, at.work[TRIAL])
 
 
 @inner

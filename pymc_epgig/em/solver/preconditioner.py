@@ -5,10 +5,12 @@ once passes without it have cost about as much, so easy problems never pay for i
 """
 
 import math
-from typing import NamedTuple, Self
+from typing import Annotated, NamedTuple, Self
 
 import numpy as np
+from numba import types
 
+from pymc_epgig._runtime.calls import Indices, Table, by_reference
 from pymc_epgig._runtime.jit import inner, shared
 from pymc_epgig.em.solver.quadratic import Quadratic, move, negative_gradients
 from pymc_epgig.linalg.cholesky import dot, remove, solve_backward, solve_forward
@@ -19,15 +21,16 @@ MOST = 1000
 _JITTER = 1e-7
 
 
+@by_reference
 class Factor(NamedTuple):
     """The factor, its first ``size[0]`` columns, and the passes that may be spent on it."""
 
-    upper: np.ndarray
-    columns: np.ndarray
-    size: np.ndarray
+    upper: Table
+    columns: Indices
+    size: Indices
     credit: np.ndarray
     #: Whether it holds each loaded column.
-    held: np.ndarray
+    held: Annotated[np.ndarray, types.boolean[::1]]
     vector: np.ndarray
 
     @classmethod
@@ -59,6 +62,7 @@ def afford(factor: Factor, loss: Quadratic, coef: np.ndarray, varying: bool) -> 
     # The passes that a column costs. They rise as the factor outgrows the processor's caches.
     work = count * count / 2 + (0 if loss.gram else entries)
     price = (0.3 + count / 150) * work / (1 + 2 * entries + 600 * count)
+    price *= 1 if loss.gram else 2
     if count > len(factor.columns) or factor.credit[0] < price * missing:
         return False
     if varying and factor.credit[0] >= price * count / 2:

@@ -10,13 +10,13 @@ then holds the residuals of one class after another, and then the sum of each.
 
 from collections.abc import Callable
 from functools import cache
-from typing import Any, NamedTuple
+from typing import Annotated, Any, NamedTuple
 
 import numba
 import numpy as np
 from numba import types
 
-from pymc_epgig._runtime.calls import address_of, caller
+from pymc_epgig._runtime.calls import Address, Indices, address_of, by_reference, caller
 from pymc_epgig._runtime.jit import inner
 from pymc_epgig.linalg.columns import (
     Four,
@@ -40,6 +40,11 @@ class Operations(NamedTuple):
     measure: int
 
 
+_PACKED = numba.typeof(pack(np.empty((0, 0))))
+_OPERATIONS = types.NamedUniTuple(types.int64, len(Operations._fields), Operations)
+
+
+@by_reference
 class Quadratic(NamedTuple):
     """The loaded columns. One type serves all three storages, so the solver compiles once.
 
@@ -54,7 +59,8 @@ class Quadratic(NamedTuple):
     n_rows, n_classes : int
         There is one class unless each has a predictor.
     places : ndarray of int, shape (coefficients, 3)
-        The column of each coefficient, and where the state has its class's rows and their sum.
+        The place in ``columns`` of each coefficient, and where the state has its class's rows and
+        their sum.
     weights : ndarray
         The curvature of the loss in each row, then 1 over their sum (0 without an intercept).
         They are all 1 for a Gram matrix.
@@ -68,41 +74,18 @@ class Quadratic(NamedTuple):
         From :func:`compile_operations`.
     """
 
-    columns: Packed
-    singles: np.ndarray
+    columns: Annotated[Packed, _PACKED]
+    singles: Annotated[np.ndarray, types.float32[::1]]
     gram: bool
     n_rows: int
     n_classes: int
-    places: np.ndarray
+    places: Annotated[np.ndarray, types.uint32[:, ::1]]
     weights: np.ndarray
     totals: np.ndarray
     means: np.ndarray
     diagonal: np.ndarray
     norms: np.ndarray
-    operations: Operations
-
-
-# The types of those fields, in order. numba refuses to pass a loss that does not match them.
-_VECTOR, _LIST = types.float64[::1], types.int64[::1]
-_QUADRATIC = types.NamedTuple(
-    (
-        numba.typeof(pack(np.empty((0, 0)))),
-        types.float32[::1],
-        types.boolean,
-        types.int64,
-        types.int64,
-        types.uint32[:, ::1],
-        *[_VECTOR] * 5,
-        types.NamedUniTuple(types.int64, len(Operations._fields), Operations),
-    ),
-    Quadratic,
-)
-_ON_LIST = types.void(_QUADRATIC, _VECTOR, _LIST, _VECTOR)
-_ON_ONE = types.void(_QUADRATIC, _VECTOR, types.int64, types.float64)
-_MEASURE = types.void(_QUADRATIC, types.int64, types.int64)
-_call_on_list, _call_on_one, _call_measure = (
-    caller(types.void, signature.args) for signature in (_ON_LIST, _ON_ONE, _MEASURE)
-)
+    operations: Annotated[Operations, _OPERATIONS]
 
 
 @cache
@@ -111,24 +94,24 @@ def compile_operations(gram: bool) -> Operations:
     if gram:
         # Only Newton's method adds columns and changes weights, and it never has a Gram matrix.
         return Operations(
-            negative_gradients=address_of(_gradients_from_gram, _ON_LIST),
-            move=address_of(_move_gram, _ON_ONE),
-            moves=address_of(_moves_gram, _ON_LIST),
+            negative_gradients=address_of(_gradients_from_gram),
+            move=address_of(_move_gram),
+            moves=address_of(_moves_gram),
             add_column=0,
             measure=0,
         )
     return Operations(
-        negative_gradients=address_of(_gradients_from_rows, _ON_LIST),
-        move=address_of(_move_rows, _ON_ONE),
-        moves=address_of(_moves_rows, _ON_LIST),
-        add_column=address_of(_add_column, _ON_ONE),
-        measure=address_of(_measure, _MEASURE),
+        negative_gradients=address_of(_gradients_from_rows),
+        move=address_of(_move_rows),
+        moves=address_of(_moves_rows),
+        add_column=address_of(_add_column),
+        measure=address_of(_measure),
     )
 
 
 @inner(inline="always")
 def negative_gradients(
-    loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray
+    loss: Quadratic, state: np.ndarray, listed: Indices, out: np.ndarray
 ) -> None:
     """Write the loss's negative gradient in each listed coefficient to its place in ``out``."""
     _call_on_list(loss.operations.negative_gradients, (loss, state, listed, out))
@@ -141,7 +124,7 @@ def move(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
 
 
 @inner(inline="always")
-def moves(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
+def moves(loss: Quadratic, state: np.ndarray, listed: Indices, steps: np.ndarray) -> None:
     """Update the state for a step in each listed coefficient, found at its place in ``steps``."""
     _call_on_list(loss.operations.moves, (loss, state, listed, steps))
 
@@ -208,21 +191,30 @@ def move_and_read(loss: Quadratic, state: np.ndarray, moved: int, step: float, j
     if step:
         state[-1] -= step * loss.totals[moved]
         if not loss.columns.sparse:
-            product = _on_columns(subtract_and_dot, loss, (moved, step, loss.weights, state, j))
+            column, other = loss.places[moved, 0], loss.places[j, 0]
+            product = _on_columns(
+                subtract_and_dot, loss, (column, step, loss.weights, state, other)
+            )
             return product - loss.means[j] * state[-1]
         column_add_weighted(loss.columns, moved, -step, loss.weights, state)
     return _gradient_from_rows(loss, state, j)
 
 
 @inner(inline="always")
-def _panel(listed: np.ndarray, k: int) -> Four[int]:
+def _panel(listed: Indices, k: int) -> Four[int]:
     """Return four of the listed coefficients. The last one is repeated if they run out."""
     last = len(listed) - 1
     return listed[k], listed[k + 1], listed[min(k + 2, last)], listed[min(k + 3, last)]
 
 
+@inner(forceinline=True)
+def _columns_of(loss: Quadratic, js: Four[int]) -> Four[int]:
+    places = loss.places
+    return places[js[0], 0], places[js[1], 0], places[js[2], 0], places[js[3], 0]
+
+
 @inner(inline="always")
-def _move_panels(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> int:
+def _move_panels(loss: Quadratic, state: np.ndarray, listed: Indices, steps: np.ndarray) -> int:
     """Subtract dense columns from the state four at a time; return where in the list that ended."""
     k = 0
     while k + 1 < len(listed):
@@ -230,13 +222,13 @@ def _move_panels(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: 
         # A repeated coefficient must move only once.
         third, fourth = steps[js[2]] if left > 2 else 0.0, steps[js[3]] if left > 3 else 0.0
         by = steps[js[0]], steps[js[1]], third, fourth
-        _on_columns(panel_subtract, loss, (js, by, loss.weights, state))
+        _on_columns(panel_subtract, loss, (_columns_of(loss, js), by, loss.weights, state))
         k += 4
     return k
 
 
 def _gradients_from_gram(
-    loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray
+    loss: Quadratic, state: np.ndarray, listed: Indices, out: np.ndarray
 ) -> None:
     for j in listed:
         out[j] = state[loss.columns.rows[j]]
@@ -246,20 +238,20 @@ def _move_gram(loss: Quadratic, state: np.ndarray, j: int, step: float) -> None:
     _add_column(loss, state, j, -step)
 
 
-def _moves_gram(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
+def _moves_gram(loss: Quadratic, state: np.ndarray, listed: Indices, steps: np.ndarray) -> None:
     k = _move_panels(loss, state, listed, steps)
     for j in listed[k:]:
         move(loss, state, j, steps[j])
 
 
 def _gradients_from_rows(
-    loss: Quadratic, state: np.ndarray, listed: np.ndarray, out: np.ndarray
+    loss: Quadratic, state: np.ndarray, listed: Indices, out: np.ndarray
 ) -> None:
     k = 0
     if not loss.columns.sparse and loss.n_classes == 1:
         while k + 1 < len(listed):
             js = _panel(listed, k)
-            products = _on_columns(panel_dots, loss, (js, state))
+            products = _on_columns(panel_dots, loss, (_columns_of(loss, js), state))
             for i in range(4):
                 out[js[i]] = products[i] - loss.means[js[i]] * state[-1]
             k += 4
@@ -267,7 +259,7 @@ def _gradients_from_rows(
         out[j] = _gradient_from_rows(loss, state, j)
 
 
-def _moves_rows(loss: Quadratic, state: np.ndarray, listed: np.ndarray, steps: np.ndarray) -> None:
+def _moves_rows(loss: Quadratic, state: np.ndarray, listed: Indices, steps: np.ndarray) -> None:
     k = 0
     if not loss.columns.sparse and loss.n_classes == 1:
         k = _move_panels(loss, state, listed, steps)
@@ -284,3 +276,10 @@ def _measure(loss: Quadratic, start: int, stop: int) -> None:
         inverse_mass = loss.weights[last]
         loss.totals[j], loss.means[j] = total, total * inverse_mass
         loss.diagonal[j] = max(squares - total * total * inverse_mass, 1e-12 * squares)
+
+
+# The operations on a Gram matrix have the same signatures as these.
+_call_on_list, _call_on_one, _call_measure = (
+    caller(types.void, Address(operation).signature.args)
+    for operation in (_moves_rows, _move_rows, _measure)
+)

@@ -1,7 +1,6 @@
 """Sweeps of block coordinate descent, which decide the zeros, and extrapolation between them."""
 
 import math
-from typing import NamedTuple
 
 import numpy as np
 
@@ -14,6 +13,18 @@ from pymc_epgig.em.penalty.thresholding import (
     norm,
     power_threshold,
 )
+from pymc_epgig.em.solver.iterate import (
+    BENDING,
+    DIRECTION,
+    LAST,
+    NEG_GRADIENT,
+    PENALTY_BEND,
+    PENALTY_SLOPE,
+    RESIDUAL,
+    TRIAL,
+    Iterate,
+)
+from pymc_epgig.em.solver.log_steps import step_column, step_group
 from pymc_epgig.em.solver.quadratic import (
     Quadratic,
     add_column,
@@ -23,49 +34,6 @@ from pymc_epgig.em.solver.quadratic import (
     moves,
     negative_gradients,
 )
-
-# The rows of ``Iterate.work``, which have an entry for each coefficient. As fields they would
-# double the arguments of every compiled call.
-#: The loss's negative gradient; the penalty's gradient; the curvature of the penalty's majoriser.
-NEG_GRADIENT, PENALTY_SLOPE, PENALTY_BEND = 0, 1, 2
-#: Scratch space: a proposal, the way to it, the curvature times that, and the gap to stationarity.
-TRIAL, DIRECTION, BENDING, RESIDUAL = 3, 4, 5, 6
-#: The coefficients before this Newton step, before the last sweep, at the strength before the
-#: last, and at the end of the last Newton step before its acceleration.
-SAVED, LAST, PAST, PLAIN = 7, 8, 9, 10
-N_ROWS = 11
-
-
-class Iterate(NamedTuple):
-    """The solver's position and its scratch space.
-
-    Attributes
-    ----------
-    first, sizes : ndarray of int
-        Group g owns the coefficients from ``first[g]`` to ``first[g] + sizes[g]``.
-    coef : ndarray
-    state, spare, past : ndarray
-        The state of the loss; a workspace like it; and the state or predictor at ``PAST``.
-    scores : ndarray
-        The latest gradient norm of each group.
-    spread : ndarray
-        For each group, the curvature met within it over the largest along one of its columns.
-    work : ndarray of shape (N_ROWS, columns)
-    free, every : ndarray of int
-        A workspace for a list of columns, and the list of them all.
-    """
-
-    first: np.ndarray
-    sizes: np.ndarray
-    coef: np.ndarray
-    state: np.ndarray
-    spare: np.ndarray
-    past: np.ndarray
-    scores: np.ndarray
-    spread: np.ndarray
-    work: np.ndarray
-    free: np.ndarray
-    every: np.ndarray
 
 
 @inner(forceinline=True)
@@ -88,9 +56,13 @@ def store_penalty_slopes(
         # A group at zero has no gradient, and is judged by its KKT threshold.
         return r
     slope = cost(penalty, g, strength, r)[1]
+    if q == 2.0:
+        for i in range(size):
+            at.work[PENALTY_SLOPE, start + i] = slope / r * coef[start + i]
+            at.work[PENALTY_BEND, start + i] = slope / r
+        return r
     for j in range(start, start + size):
-        share = abs(coef[j]) / r
-        part = slope * (share if q == 2.0 else 1.0 if q == 1.0 else share ** (q - 1))
+        part = slope * (1.0 if q == 1.0 else (abs(coef[j]) / r) ** (q - 1))
         at.work[PENALTY_SLOPE, j] = math.copysign(part, coef[j])
         at.work[PENALTY_BEND, j] = max(q - 1, 0.0) * part / abs(coef[j])
     return r
@@ -327,14 +299,18 @@ def sweep(
             # A column's step reaches the state as the next column is read.
             at.work[NEG_GRADIENT, j] = move_and_read(loss, at.state, late, owed, j)
             before = at.coef[j]
-            distance, product = _visit(loss, penalty, strength, at, g, 1, tol, least)
+            taken, distance, product = step_column(loss, penalty, strength, at, g, least)
+            if not taken:
+                distance, product = _visit(loss, penalty, strength, at, g, 1, tol, least)
             late, owed = j, at.coef[j] - before
         else:
             if owed:
                 move(loss, at.state, late, owed)
             owed = 0.0
             negative_gradients(loss, at.state, at.every[j : j + size], at.work[NEG_GRADIENT])
-            distance, product = _visit(loss, penalty, strength, at, g, size, tol, least)
+            taken, distance, product = step_group(loss, penalty, strength, at, g, least, brief)
+            if not taken:
+                distance, product = _visit(loss, penalty, strength, at, g, size, tol, least)
         worst, agreement = max(worst, distance), agreement + product
     if owed:
         move(loss, at.state, late, owed)
@@ -382,10 +358,11 @@ def total_penalty(
     """Return the penalty of the listed groups."""
     total = 0.0
     for g in groups:
-        r = norm(
-            coef[at.first[g] : at.first[g] + at.sizes[g]], penalty.q if penalty.factors[g] else 2.0
-        )
-        total += cost(penalty, g, strength, r)[0]
+        start, size = at.first[g], at.sizes[g]
+        q = penalty.q if penalty.factors[g] else 2.0
+        r = abs(coef[start]) if size == 1 else norm(coef[start : start + size], q)
+        if r:
+            total += cost(penalty, g, strength, r)[0]
     return total
 
 
