@@ -44,15 +44,20 @@ class BlockedChain:
         self._gather(blocks)
 
     def advance(
-        self, blocks: tuple[Block, ...], rows: np.ndarray, thin: int, *, tune: bool = False
+        self,
+        blocks: tuple[Block, ...],
+        rows: np.ndarray,
+        thin: int | np.ndarray,
+        *,
+        tune: bool = False,
     ) -> None:
         """Make ``thin`` transitions for each row, and record there the position that they reach."""
         if len(blocks) == 1:
             # With no other block to wait for, the transitions run on in compiled code.
             self._record(blocks[0], *self._take_turn(blocks, 0, len(rows), thin, tune), rows)
             return
-        for row in rows:
-            for k in list(range(len(blocks))) * thin:
+        for row, gap in zip(rows, np.broadcast_to(thin, len(rows)).tolist(), strict=True):
+            for k in list(range(len(blocks))) * gap:
                 records = self._take_turn(blocks, k, 1, 1, tune)
             self._record(blocks[-1], *records, row[None])
 
@@ -67,7 +72,7 @@ class BlockedChain:
             self._levels.append((state, LevelWork.make(layout)))
 
     def _take_turn(
-        self, blocks: tuple[Block, ...], k: int, count: int, thin: int, tune: bool
+        self, blocks: tuple[Block, ...], k: int, count: int, thin: int | np.ndarray, tune: bool
     ) -> tuple[np.ndarray, np.ndarray]:
         """Advance a block's chain by so many rows. Return them, and those of the random effects."""
         block, chain = blocks[k], self.chains[k]

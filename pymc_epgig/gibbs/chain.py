@@ -96,13 +96,14 @@ class Chain:
         self,
         design: Design,
         rows: np.ndarray,
-        thin: int,
+        thin: int | np.ndarray,
         *,
         tune: bool = False,
         levels: Levels | None = None,
     ) -> None:
         """Make ``thin`` transitions for each row, and record there the position that they reach.
 
+        ``thin`` may differ between the rows.
         Any random effects move before each, and write their fit into the design's response.
         """
         places, tune = np.repeat(np.arange(len(rows)), thin), tune and not self._holds

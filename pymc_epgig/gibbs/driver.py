@@ -25,11 +25,13 @@ RHAT, ESS_PER_CHAIN = 1.01, 100
 #: Shorter runs are trials: even independent draws may fail the check, so they do not run on.
 FULL_RUN = 4000
 #: The ESS a chain at which to aim. With less, some R-hat is likely to exceed its limit by chance.
-#: The least ESS of a short run errs low, so the result tends to have half as much again.
-AIM_PER_CHAIN = 170
-#: After each of these shares of a run, it is given up if it is so many times short of that aim.
-#: The first look is lenient, since one rare excursion can spoil so short an estimate.
-LOOKS = (0.2, 4.0), (0.4, 1.25), (1.0, math.inf)
+AIM_PER_CHAIN = 130
+#: The least and the greatest factor by which a run is extended. Checks at shorter intervals would
+#: give a slow chain many chances to pass by luck.
+GROWTH = 1.25, 2.0
+#: After this share of its draws, a run that is so many times short of the aim starts again with
+#: more tuning. The look is lenient, since one rare excursion can spoil so short an estimate.
+FIRST_LOOK, HOPELESS = 0.2, 4.0
 #: Running on stops at this thinning, or at this product of transitions and stored entries of X.
 MOST_THINNING, MOST_WORK = 64, 2e11
 #: Chains report back about this often, in seconds, for the progress bar and for Ctrl-C.
@@ -47,6 +49,7 @@ class Run:
 
     model: Description
     draws: np.ndarray
+    #: The mean number of transitions from one draw to the next, rounded up.
     thin: int
 
     @cached_property
@@ -86,15 +89,20 @@ class Run:
         """Whether every bulk ESS is good."""
         return not np.any(self.ess < ESS_PER_CHAIN * len(self.draws))
 
+    @property
+    def shortfall(self) -> float:
+        """How many times longer the run should be, to be likely to pass."""
+        return AIM_PER_CHAIN * len(self.draws) / np.nanmin(self.ess, initial=np.inf)
+
 
 def _advance(
-    target: Target, chain: Chain, count: int, thin: int, tune: bool
+    target: Target, chain: Chain, gaps: np.ndarray, tune: bool
 ) -> tuple[Chain, np.ndarray]:
-    """Return the chain and ``count`` more positions. Warm-up keeps only its last."""
-    rows = np.zeros((1 if tune else count, target.row_length))
+    """Return the chain, and its position after each of ``gaps`` more transitions."""
+    rows = np.zeros((len(gaps), target.row_length))
     # Threads would change the rounding, and so the draws, on a cluster's workers.
     with _libraries().limit(limits=1, user_api="blas"):
-        chain.advance(target.data, rows, count if tune else thin, tune=tune)
+        chain.advance(target.data, rows, gaps, tune=tune)
     if not np.isfinite(rows).all():
         raise FloatingPointError(
             f"A chain overflowed under {target.model.prior}. Give it a lighter tail."
@@ -111,7 +119,8 @@ class _Sampler:
     #: For each chain, the generator that ``to_user`` gets.
     noise: list[np.random.Generator]
     out: np.ndarray
-    thin: int
+    #: The mean number of transitions from one draw to the next.
+    thin: float
     workers: Parallel
     progressbar: bool
     stop: Event | None
@@ -127,17 +136,18 @@ class _Sampler:
         with progress(label, transitions, enabled=self.progressbar) as report:
             while transitions:
                 count = min(max(int(self.pace), 1), transitions)
-                self._round(count, 1, tune=True)
+                self._round(np.array([count]), tune=True)
                 transitions -= count
                 report(count)
 
     def draw_until(self, end: int) -> Run:
         """Go on until each chain has so many draws, and return them all."""
-        label = "Sampling" if self.thin == 1 else f"Sampling, thinned by {self.thin}"
+        label = "Sampling" if self.thin == 1 else f"Sampling, thinned by {self.thin:.3g}"
         with progress(label, end - self.filled, enabled=self.progressbar) as report:
             while self.filled < end:
                 count = min(max(int(self.pace / self.thin), 1), end - self.filled)
-                rows = self._round(count, self.thin, tune=False)
+                times = np.floor(self.thin * np.arange(self.filled, self.filled + count + 1))
+                rows = self._round(np.diff(times).astype(np.int64), tune=False)
                 self.out[:, self.filled : self.filled + count] = rows
                 self.filled += count
                 report(count)
@@ -150,32 +160,47 @@ class _Sampler:
             self.converted = min(start + batch, self.filled)
             for noise, rows in zip(self.noise, self.out[:, start : self.converted], strict=True):
                 rows[:] = self.target.to_user(noise, rows)
-        return Run(self.target.model, self.out[:, : self.filled], self.thin)
+        return Run(self.target.model, self.out[:, : self.filled], math.ceil(self.thin))
 
     def converge(self, tune: int) -> Run:
-        """Start again with more thinning until a run converges, or the thinning is at its cap."""
+        """Extend the run until it converges, or its thinning is at the cap."""
         (chains, draws, _), X = self.out.shape, self.target.design.X
-        most = min(MOST_THINNING, int(MOST_WORK / (chains * draws * X.copies * len(X.values))))
+        most = min(MOST_THINNING, MOST_WORK / (chains * draws * X.copies * len(X.values)))
         while self.thin < most:
-            # A look at the first part spares the rest of a run that is bound to fail.
-            for share, hopeless in LOOKS:
-                run = self.draw_until(round(share * draws))
-                aim = AIM_PER_CHAIN * chains * self.filled / draws
-                shortfall = aim / np.nanmin(run.ess, initial=np.inf)
-                if shortfall > hopeless:
-                    break
-            if self.filled == draws and run.agrees and run.suffices and not run.drifts:
+            if not self.filled:
+                shortfall = FIRST_LOOK * self.draw_until(round(FIRST_LOOK * draws)).shortfall
+                if shortfall > HOPELESS:
+                    # A run that proves too short can be extended, so this one aims low.
+                    self._start_again(min(self.thin * min(shortfall / 2, 8), most), tune)
+                    continue
+            run = self.draw_until(draws)
+            if run.agrees and run.suffices and not run.drifts:
                 return run
-            self.thin = min(math.ceil(self.thin * min(max(shortfall, 1.5), 8)), most)
-            # A hard problem deserves more tuning too.
-            self.warm_up(tune * self.thin // 8, "Tuning")
+            thin = min(self.thin * float(np.clip(run.shortfall, *GROWTH)), most)
+            if run.drifts:
+                self._start_again(thin, tune)
+            else:
+                self._thin_in_place(thin)
         return self.draw_until(draws)
 
-    def _round(self, count: int, thin: int, *, tune: bool) -> list[np.ndarray]:
+    def _start_again(self, thin: float, tune: int) -> None:
+        """Count the draws so far as warm-up. A hard problem deserves more tuning too."""
+        self.thin = thin
+        self.warm_up(round(tune * thin / 8), "Tuning")
+
+    def _thin_in_place(self, thin: float) -> None:
+        """Make room for more draws, by dropping some evenly from the whole run so far."""
+        count = math.floor(self.filled * self.thin / thin)
+        kept = np.arange(1, count + 1) * self.filled // max(count, 1) - 1
+        for rows in self.out:
+            rows[:count] = rows[kept]
+        self.thin, self.filled, self.converted = thin, count, count
+
+    def _round(self, gaps: np.ndarray, *, tune: bool) -> list[np.ndarray]:
         if self.stop and self.stop.is_set():
             raise KeyboardInterrupt
-        began, made = perf_counter(), count * thin
-        tasks = (delayed(_advance)(self.target, c, count, thin, tune) for c in self.chains)
+        began, made = perf_counter(), int(gaps.sum())
+        tasks = (delayed(_advance)(self.target, chain, gaps, tune) for chain in self.chains)
         results = self.workers(tasks)
         self.chains = [chain for chain, _ in results]
         self.pace = min(made * ROUND / (perf_counter() - began), 32 * max(made, self.pace))
@@ -197,8 +222,8 @@ def run_chains(
 ) -> Run:
     """Sample a target. The draws depend on ``rng``, never on ``cores`` or on joblib's backend.
 
-    If ``thin`` is None, a full run that has not converged becomes warm-up for another, with as much
-    more thinning as it seems to need. Ctrl-C returns the draws so far, if there are any.
+    If ``thin`` is None, a full run that has not converged is extended, and thinned so that it keeps
+    its number of draws. Ctrl-C returns the draws so far, if there are any.
     Setting ``stop`` does the same for a run in another thread. Transitions are shortened by
     ``sweep_divisor``, where they can be.
     """

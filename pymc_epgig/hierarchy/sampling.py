@@ -66,9 +66,9 @@ def sample(
         How many chains run at once, through joblib. It does not affect the draws. By default,
         as many as there are processors.
     thin : int, optional
-        Keep one transition in this many. By default it starts at 1. A run that has not converged
-        then counts as warm-up for one with more thinning, up to 64 (less once X has a million
-        entries). A trial of under 4,000 draws in all stays at 1.
+        Keep one transition in this many. By default it starts at 1, and a run that has not
+        converged is extended and thinned, up to 64 (less once X has a million entries). A trial of
+        under 4,000 draws in all stays at 1.
     random_seed : int or numpy.random.Generator, optional
     progressbar : bool
     log_likelihood : bool, optional
@@ -147,7 +147,10 @@ def _warn(run: Run, target: Target) -> None:
         )
         return
     if run.draws.shape[1] < 100:
-        _log.warning("The number of samples is too small to check convergence reliably.")
+        _log.warning(
+            "The number of samples is too small to check convergence reliably. "
+            "Pass draws=100 or more."
+        )
         return
     advice = f"Run longer, with thin={4 * run.thin} for example."
     if not run.agrees:
