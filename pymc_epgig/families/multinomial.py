@@ -7,14 +7,32 @@ from typing import Any, Self
 import numpy as np
 from scipy.special import softmax
 
+from pymc_epgig._runtime.jit import inner
+from pymc_epgig._runtime.stack import BATCH, scratch
 from pymc_epgig.families.base import Family, Values
 from pymc_epgig.families.logistic import Logistic
 from pymc_epgig.families.response import Response
-from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
+from pymc_epgig.families.rows import write_weighted
+from pymc_epgig.special.elementary import exp, log1p
 
 #: Over so many classes need so many rows each on average. With fewer, the classes all but separate,
 #: and a fit takes minutes to learn nothing.
 MANY_CLASSES, FEWEST_ROWS = 50, 5
+
+
+@inner
+def _find_likeliest(
+    response: Response, predictor: np.ndarray, start: int, top: np.ndarray, peak: np.ndarray
+) -> None:
+    """Write the likeliest class, and its predictor, for a batch of rows."""
+    n = len(response.y)
+    for i in range(len(top)):
+        top[i], peak[i] = 0.0, -math.inf
+    for k in range(len(predictor) // n):
+        own, offset = predictor[k * n + start :], response.offset[k * n + start :]
+        for i in range(len(top)):
+            linear = own[i] + offset[i]
+            top[i], peak[i] = (float(k), linear) if linear > peak[i] else (top[i], peak[i])
 
 
 def _evaluate(
@@ -25,33 +43,36 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset, n = response.y, response.weights, response.offset, len(response.y)
-    total, logs = 0.0, NO_LOGS
-    for i in range(n):
-        top, peak, own = i, -math.inf, i + n * int(y[i])
-        for at in range(i, len(offset), n):
-            if predictor[at] + offset[at] > peak:
-                top, peak = at, predictor[at] + offset[at]
-        # The odds against the likeliest class are summed apart, so that nothing cancels.
-        rest = 0.0
-        for at in range(i, len(offset), n):
-            odds = 0.0 if at == top else math.exp(predictor[at] + offset[at] - peak)
-            rest += odds
-            if len(gradient):
-                gradient[at] = odds
-        term = predictor[own] + offset[own] - peak
-        if weights[i]:
-            total, logs = total + weights[i] * term, add_log(logs, weights[i], 1 + rest)
-        if len(terms):
-            terms[i] = weights[i] * (term - math.log1p(rest))
-        likeliest = 1 / (1 + rest)
-        if len(gradient):
-            for at in range(i, len(offset), n):
-                share = likeliest if at == top else gradient[at] * likeliest
-                others = rest * likeliest if at == top else 1 - share
-                gradient[at] = weights[i] * (others if at == own else -share)
-                curvature[at] = weights[i] * share * others
-    return total - sum_of(logs)
+    n, total = len(response.y), 0.0
+    # The rows of a batch are the inner loop, which fills vector registers.
+    for start in range(0, n, BATCH):
+        rows = slice(start, min(start + BATCH, n))
+        y, weights = response.y[rows], response.weights[rows]
+        top, peak, rest, logs = scratch(len(y)), scratch(len(y)), scratch(len(y)), scratch(len(y))
+        _find_likeliest(response, predictor, start, top, peak)
+        for i in range(len(y)):
+            rest[i] = logs[i] = 0.0
+        for k in range(len(predictor) // n):
+            own, offset = predictor[k * n + start :], response.offset[k * n + start :]
+            odds = gradient[k * n + start :] if len(gradient) else scratch(len(y))
+            for i in range(len(y)):
+                gap = own[i] + offset[i] - peak[i]
+                odds[i] = exp(gap)
+                # The odds against the likeliest class are summed apart, so that nothing cancels.
+                rest[i] += 0.0 if top[i] == k else odds[i]
+                logs[i] += gap if y[i] == k else 0.0
+        for i in range(len(y)):
+            logs[i] -= log1p(rest[i])
+        total += write_weighted(weights, logs, terms[rows])
+        for k in range(len(gradient) // n):
+            slopes, bends = gradient[k * n + start :], curvature[k * n + start :]
+            for i in range(len(y)):
+                likeliest = 1 / (1 + rest[i])
+                share = slopes[i] * likeliest
+                others = rest[i] * likeliest if top[i] == k else 1 - share
+                slopes[i] = weights[i] * (others if y[i] == k else -share)
+                bends[i] = weights[i] * share * others
+    return total
 
 
 @dataclass(frozen=True)

@@ -9,9 +9,11 @@ import numpy as np
 from scipy.special import expit, logit
 
 from pymc_epgig._runtime.jit import inner
+from pymc_epgig._runtime.stack import BATCH, scratch
 from pymc_epgig.families.base import Family, Parameter, Values, per_row
 from pymc_epgig.families.response import Response
-from pymc_epgig.special.logs import NO_LOGS, add_log, sum_of
+from pymc_epgig.families.rows import write_weighted
+from pymc_epgig.special.elementary import exp, expm1, log
 
 #: The scale of the gamma prior on each gap between cutpoints.
 GAP_SCALE = 5.0
@@ -25,6 +27,19 @@ def gap_shape(n_gaps: int) -> float:
 _gap_shape = inner(gap_shape)
 
 
+@inner(forceinline=True)
+def _row(low: float, high: float, linear: float) -> tuple[float, float, float]:
+    """Return the log probability of a class between two cutpoints, its slope and its curvature."""
+    # With s the logistic function, s(a) − s(b) = s(a) s(−b) (1 − exp(b − a)).
+    above, below = linear - low, high - linear
+    odds_above, odds_below = exp(-abs(above)), exp(-abs(below))
+    first, second = 1 / (1 + odds_above), 1 / (1 + odds_below)
+    factor = -expm1(low - high) * first * second
+    term = min(above, 0.0) + min(below, 0.0) + (log(factor) if factor > 1e-307 else -math.inf)
+    slope = first * (odds_above if above > 0 else 1.0) - second * (odds_below if below > 0 else 1.0)
+    return term, slope, odds_above * first * first + odds_below * second * second
+
+
 def _evaluate(
     response: Response,
     parameters: np.ndarray,
@@ -33,29 +48,24 @@ def _evaluate(
     gradient: np.ndarray,
     curvature: np.ndarray,
 ) -> float:
-    y, weights, offset = response.y, response.weights, response.offset
-    total, logs = 0.0, NO_LOGS
-    for i in range(len(y)):
-        k, linear = int(y[i]), predictor[i] + offset[i]
-        # With s the logistic function, s(a) − s(b) = s(a) s(−b) (1 − exp(b − a)).
-        inside = 0 < k < len(parameters)
-        factor = -math.expm1(parameters[k - 1] - parameters[k]) if inside else 1.0
-        term = slope = bend = 0.0
-        for edge in range(max(k - 1, 0), min(k + 1, len(parameters))):
-            side = 1.0 if edge < k else -1.0
-            margin = side * (linear - parameters[edge])
-            odds = math.exp(-abs(margin))
-            likelier = 1 / (1 + odds)
-            term, factor = term + min(margin, 0.0), factor * likelier
-            slope += side * likelier * (odds if margin > 0 else 1.0)
-            bend += odds * likelier * likelier
-        if weights[i]:
-            total, logs = total + weights[i] * term, add_log(logs, weights[i], factor)
-        if len(terms):
-            terms[i] = weights[i] * (term + math.log(factor)) if weights[i] else 0.0
+    total = 0.0
+    for start in range(0, len(response.y), BATCH):
+        rows = slice(start, min(start + BATCH, len(response.y)))
+        y, weights, offset = response.y[rows], response.weights[rows], response.offset[rows]
+        # The cutpoints are looked up first, since that would keep the next loop from vectorising.
+        low, high, own = scratch(len(y)), scratch(len(y)), predictor[rows]
+        for i in range(len(y)):
+            k = int(y[i])
+            low[i] = parameters[k - 1] if k > 0 else -math.inf
+            high[i] = parameters[k] if k < len(parameters) else math.inf
+        logs, slopes, bends = scratch(len(y)), scratch(len(y)), scratch(len(y))
+        for i in range(len(y)):
+            logs[i], slopes[i], bends[i] = _row(low[i], high[i], own[i] + offset[i])
+        total += write_weighted(weights, logs, terms[rows])
         if len(gradient):
-            gradient[i], curvature[i] = weights[i] * slope, weights[i] * bend
-    return total + sum_of(logs)
+            write_weighted(weights, slopes, gradient[rows])
+            write_weighted(weights, bends, curvature[rows])
+    return total
 
 
 def _refit(

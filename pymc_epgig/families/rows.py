@@ -41,3 +41,17 @@ def sum_rows(
             linear = predictor[i] + offset[i] if weights[i] * trials[i] else 0.0
             total += weights[i] * row(y[i], trials[i], linear, parameter)[0]
     return total
+
+
+@vectorized
+def write_weighted(weights: np.ndarray, values: np.ndarray, out: np.ndarray) -> float:
+    """Write the weighted values, unless ``out`` is empty, and return their sum.
+
+    A row of no weight gives 0, whatever its value.
+    """
+    for i in range(len(out)):
+        out[i] = weights[i] * values[i] if weights[i] else 0.0
+    total = 0.0
+    for i in range(len(values)):
+        total += weights[i] * values[i] if weights[i] else 0.0
+    return total

@@ -14,7 +14,7 @@ from pymc_epgig._runtime.jit import inner
 _LOG_2, _LOG_2_REST = 0.6931471803691238, 1.9082149292705877e-10
 #: Adding this rounds to a whole number, which the sum's last bits then hold.
 _ROUNDER = 1.5 * 2.0**52
-_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, -1, -1))
+_EXP_SERIES = tuple(1 / math.factorial(k) for k in range(13, 0, -1))
 _ATANH_SERIES = tuple(2 / k for k in range(21, 1, -2))
 
 # Sums must not be reordered here, whatever the caller allows.
@@ -27,8 +27,8 @@ def _power_of_two(k: int) -> float:
 
 
 @_exact
-def exp(x: float) -> float:
-    """Return e^x."""
+def _split_exp(x: float) -> tuple[int, float]:
+    """Return k and f for which e^x is 2^k (1 + f), and f is small."""
     x = -750.0 if x < -750.0 else 710.0 if x > 710.0 else x
     rounded = x * (1 / math.log(2.0)) + _ROUNDER
     whole, series = rounded - _ROUNDER, 0.0
@@ -36,8 +36,23 @@ def exp(x: float) -> float:
     for coefficient in _EXP_SERIES:
         series = series * rest + coefficient
     k = int(np.float64(rounded).view(np.int64) - np.float64(_ROUNDER).view(np.int64))
+    return k, series * rest
+
+
+@_exact
+def exp(x: float) -> float:
+    """Return e^x."""
+    k, excess = _split_exp(x)
     # Two factors reach overflow and the subnormal numbers.
-    return series * _power_of_two(k >> 1) * _power_of_two(k - (k >> 1))
+    return (1 + excess) * _power_of_two(k >> 1) * _power_of_two(k - (k >> 1))
+
+
+@_exact
+def expm1(x: float) -> float:
+    """Return e^x - 1, for x up to 700."""
+    k, excess = _split_exp(-700.0 if x < -700.0 else x)
+    power = _power_of_two(k)
+    return power * excess + (power - 1)
 
 
 @_exact

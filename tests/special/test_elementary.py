@@ -25,9 +25,9 @@ def apply(function, values):
     return out
 
 
-@pytest.mark.parametrize("name", ["exp", "log", "log1p"])
+@pytest.mark.parametrize("name", ["exp", "expm1", "log", "log1p"])
 def test_the_error_is_a_few_units_in_the_last_place(name):
-    values = np.log(POSITIVE) if name == "exp" else POSITIVE
+    values = np.log(POSITIVE) if name.startswith("exp") else POSITIVE
     with mpmath.workdps(40):
         exact = [float(getattr(mpmath, name)(x)) for x in values]
     np.testing.assert_allclose(apply(getattr(elementary, name), values), exact, rtol=7e-16)
