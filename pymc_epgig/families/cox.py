@@ -52,6 +52,9 @@ class Cox(Family):
 
     name, link = "cox", "log hazard ratio"
     separable = censored = coupled = True
+    # The likelihood ignores the fit's level, and no result shows it. A level that wandered would
+    # leave behind the Gibbs sampler's surrogate, which is centred where it was in warm-up.
+    intercept_sd = 0.1
 
     def __post_init__(self) -> None:
         if not (isinstance(self.ties, str) and self.ties in ("efron", "breslow")):

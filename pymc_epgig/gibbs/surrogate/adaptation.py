@@ -42,6 +42,7 @@ class Approximation:
 
     def __init__(self, design: Design, family: Family, state: State) -> None:
         self.family, self.tightness, self._count, self._due = family, 1.0, 0, 0.0
+        self._cutpoints = family.start() if family.ordered else np.empty(0)
         self.memory = Memory(
             carried=np.empty((2, 0)),
             saved=np.zeros(3 * len(state.coef) + 3 + design.n_rows),
@@ -49,12 +50,13 @@ class Approximation:
             excess=np.zeros(1),
             gain=np.ones(1),
             sums=np.zeros((4, design.n_rows)),
+            cutpoints=np.zeros(len(self._cutpoints)),
             visits=np.zeros(1),
             proposals=np.zeros(1),
             acceptances=np.zeros(1),
         )
         self.compressed: Design | None = None
-        self.lift = self.profile = np.empty((0, 0))
+        self.lift = self.profile = self.cutpoint_pulls = np.empty((0, 0))
         self.damping_fraction = self.follow = 1.0
         self.permit(design, greedy=False)
         # A row that the intercept fits badly may come to have as much curvature as it has slope.
@@ -79,7 +81,7 @@ class Approximation:
 
     def surrogate(self, design: Design, work: Workspace) -> Surrogate:
         """Return the surrogate for the kernels, given the design and the workspace of its rows."""
-        rows = self.lift, self.damping, self.pulls, self.profile
+        rows = self.lift, self.damping, self.pulls, self.cutpoint_pulls, self.profile
         return Surrogate(design, work, *rows, self.follow, self._decisive, self.memory)
 
     def permit(self, design: Design, *, greedy: bool) -> None:
@@ -120,13 +122,17 @@ class Approximation:
         seen = memory.sums.reshape(self._moments.shape) / memory.visits[0]
         # The start is forgotten whole, since a far row's curvature there may dwarf its usual.
         age = self._count if self._count < FORGET else self._count - FORGET
-        self._moments += 4 / (age + 4) * (seen - self._moments)
+        weight = 4 / (age + 4)
+        self._moments += weight * (seen - self._moments)
+        self._cutpoints = (1 - weight) * self._cutpoints + weight * (
+            memory.cutpoints / memory.visits[0]
+        )
         refused = 1 - memory.acceptances[0] / memory.proposals[0]
         excess = refused - REFUSALS * self.damping_fraction
         change = 4 * math.sqrt(4 / (self._count + 4)) * excess
         self.tightness = min(max(self.tightness * math.exp(change), SLACKEST), TIGHTEST)
-        for total in memory.sums, memory.visits, memory.proposals, memory.acceptances:
-            total[:] = 0.0
+        memory.sums[:] = memory.cutpoints[:] = 0.0
+        memory.visits[0] = memory.proposals[0] = memory.acceptances[0] = 0.0
 
     def _absorb(
         self, design: Design, weights: np.ndarray, axes: np.ndarray, alone: bool
@@ -141,6 +147,9 @@ class Approximation:
         self.pulls = self.lift @ design.scores(slopes) + (1 - self.damping) * (
             rows @ centre.ravel()
         )
+        if len(self._cutpoints):
+            self.cutpoint_pulls = self._cutpoint_scores(design) @ self.lift.T
+            self.pulls -= self._cutpoints @ self.cutpoint_pulls
         # The true slope brings noise even in the directions where the prior holds the fit still.
         # Without any of it, a proposal also reads the data once and not twice.
         if self._count >= CENTRING_REVISION and alone:
@@ -155,6 +164,17 @@ class Approximation:
             pseudo_precision=0.0,
         )
         return np.ones(len(rows))
+
+    def _cutpoint_scores(self, design: Design) -> np.ndarray:
+        """Return how each cutpoint changes the slope in each coefficient, at the mean fit."""
+        response, usual = design.response, self._cutpoints
+        n, step = len(response.y), 0.25 * np.diff(usual).min(initial=0.01)
+        fit, changes = self._moments[2, 0, :n], np.zeros(design.n_rows)
+        slopes, scores = self.family.derivatives(response, usual, fit)[0], []
+        for moved in usual + step * np.eye(len(usual)):
+            changes[:n] = (self.family.derivatives(response, moved, fit)[0] - slopes) / step
+            scores.append(design.scores(changes))
+        return np.array(scores)
 
     def _rows(self, design: Design, least: float, floor: float) -> tuple[np.ndarray, np.ndarray]:
         """Return the mean curvature and its spread, with a row for each contrast of classes."""

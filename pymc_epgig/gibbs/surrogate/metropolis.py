@@ -48,6 +48,8 @@ class Memory(NamedTuple):
         The total curvature, to which a ``profile`` is scaled. Without one it is 1.
     sums : ndarray of shape (4, rows of the data)
         Of the curvature, its square, the fit and the slope, since warm-up last looked.
+    cutpoints : ndarray
+        The same sums of any cutpoints.
     visits, proposals, acceptances : ndarray
         Since then: the states in those sums, the proposals, and their summed probabilities.
     """
@@ -58,6 +60,7 @@ class Memory(NamedTuple):
     excess: np.ndarray
     gain: np.ndarray
     sums: Table
+    cutpoints: np.ndarray
     visits: np.ndarray
     proposals: np.ndarray
     acceptances: np.ndarray
@@ -77,6 +80,8 @@ class Surrogate(NamedTuple):
         It is 0 for a row that is Gaussian already, and has the response 0.
     pulls : ndarray
         The fixed Gaussian's slope in each row, at a fit of 0.
+    cutpoint_pulls : ndarray of shape (cutpoints, rows)
+        What a unit of each cutpoint adds to that slope.
     profile : ndarray of shape (3, rows), or empty
         A usual fit, and the weights and the damping for each unit of its total curvature, which
         the family's parameters set.
@@ -93,6 +98,7 @@ class Surrogate(NamedTuple):
     lift: Table
     damping: np.ndarray
     pulls: np.ndarray
+    cutpoint_pulls: Table
     profile: Table
     follow: float
     decisive: float
@@ -127,10 +133,14 @@ def _expand(design: Design, state: State, work: Workspace, surrogate: Surrogate)
     if len(lift) and follow:
         all_dots(design.X, work.slopes, scores)
     for i in range(len(fit)):
-        slopes[i] = fixed = surrogate.pulls[i] - (state.weights[i] - surrogate.damping[i]) * fit[i]
-        if follow:
+        slopes[i] = surrogate.pulls[i] - (state.weights[i] - surrogate.damping[i]) * fit[i]
+    for k in range(len(surrogate.cutpoint_pulls)):
+        for i in range(len(fit)):
+            slopes[i] += state.parameters[k] * surrogate.cutpoint_pulls[k, i]
+    if follow:
+        for i in range(len(fit)):
             own = dot(lift[i], scores, len(lift)) if len(lift) else work.slopes[i]
-            slopes[i] += follow * (own - fixed)
+            slopes[i] += follow * (own - slopes[i])
     return density
 
 
@@ -188,6 +198,8 @@ def draw_auxiliary(
     memory.excess[0] = _excess(state, surrogate, slopes)
     if fresh and surrogate.decisive < math.inf:
         memory.visits[0] += 1
+        for k in range(len(memory.cutpoints)):
+            memory.cutpoints[k] += state.parameters[k]
         for i in range(len(work.fit)):
             sums[0, i] += work.curvatures[i] / memory.gain[0]
             sums[1, i] += (work.curvatures[i] / memory.gain[0]) ** 2
