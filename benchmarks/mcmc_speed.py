@@ -22,7 +22,7 @@ import xarray as xr
 import pymc_epgig as eg
 from benchmarks import datasets
 from benchmarks.parametrisations import FORMS, rebuild
-from benchmarks.simulations import Simulation, rare, simulate, tall, wide
+from benchmarks.simulations import Simulation, rare, simulate, strong_ordinal, tall, wide
 from benchmarks.tables import medians, print_table
 from benchmarks.timing import timed
 from pymc_epgig.gibbs.convergence import diagnose
@@ -40,6 +40,7 @@ PROBLEMS: dict[str, Callable[..., Simulation]] = {
     "grouped": partial(simulate, 150, 500, signals=3, group_size=5),
     "student_t-wide": partial(wide, family="student_t"),
     "logistic-rare": rare,
+    "ordinal-strong": strong_ordinal,
 } | {
     f"{family}-{shape.__name__}": partial(shape, family=family)
     for family in ("logistic", "poisson", "negative_binomial", "ordinal", "multinomial", "cox")

@@ -60,7 +60,13 @@ ROUNDS: list[list[Error]] = [
             "ratio -= log_evidence",
             "ratio = -log_evidence",
         ),
-        ("exchange", "no proposal ratio", "moves/swaps", "if ratio + proposed >", "if proposed >"),
+        (
+            "exchange",
+            "no proposal ratio",
+            "moves/swaps",
+            "current - ratio - rng",
+            "current - 0 * ratio - rng",
+        ),
         ("scan", "no visit penalty", "moves/scan", "rate < 1, -math.log(rate)", "rate < 1, 0.0"),
         (
             "refresh",
@@ -196,8 +202,8 @@ ROUNDS: list[list[Error]] = [
             "exchange of classes",
             "no proposal ratio",
             "moves/swaps",
-            "if ratio + proposed >",
-            "if proposed >",
+            "current - ratio - rng",
+            "current - 0 * ratio - rng",
         ),
         (
             "surrogate scan",
@@ -220,6 +226,23 @@ ROUNDS: list[list[Error]] = [
             "state",
             "density -= prior.others",
             "_ = prior.others",
+        ),
+    ],
+    [
+        ("shape", "no Jacobian of the step's length", "moves/shape", " + math.log(stretch)", ""),
+        (
+            "memory of the exchange",
+            "places are remembered after a swap",
+            "moves/swaps",
+            "            for g in range(len(tried)):",
+            "            for g in range(0):",
+        ),
+        (
+            "resting hamiltonian",
+            "its rest depends on a coefficient",
+            "sweep",
+            "crowding.rest if tuning.hmc.rests else 1",
+            "99 if tuning.hmc.rests and abs(state.coef[-1]) > 0.5 else 1",
         ),
     ],
     *([("levels", *error)] for error in LEVEL_ERRORS),
@@ -274,6 +297,7 @@ ROUNDS: list[list[Error]] = [
 ]
 #: What the names of a move's tests hold, unless that is ``alone[move|``.
 TESTS = {
+    "memory of the exchange": "test_exchange.py",
     "blocked": "test_blocked.py::",
     "ties": "partial_likelihood[ties",
     **{

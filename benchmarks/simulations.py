@@ -93,6 +93,14 @@ def rare(seed: int = 0) -> Simulation:
     return replace(data, y=latent > np.sort(latent)[-56], coef=coef)
 
 
+def strong_ordinal(seed: int = 0) -> Simulation:
+    """Simulate five ordered classes of equal size, from :func:`tall` with its effects doubled."""
+    data = tall(seed)
+    latent = data.X @ (2 * data.coef) + np.random.default_rng(seed).logistic(size=len(data.X))
+    y = np.digitize(latent, np.quantile(latent, [0.2, 0.4, 0.6, 0.8]))
+    return replace(data, y=y, coef=2 * data.coef)
+
+
 def polygenic(seed: int = 0) -> tuple[np.ndarray, np.ndarray]:
     """Simulate 1,600 genotypes at 2,600 linked loci. A fifth of them explain half of a trait."""
     rng = np.random.default_rng(seed)

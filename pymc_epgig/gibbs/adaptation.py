@@ -47,6 +47,14 @@ EXCHANGES = 5
 #: A trajectory takes in up to so many columns whose ``eta`` is above this multiple of the visible.
 #: Where many rows make each one dear, it takes only the strong.
 MOST_HMC_COLUMNS, FAINT = 1000, 0.03
+#: With so many groups for each row, separable classes spend their time on the many small groups.
+#: The moves that serve the few large ones are then made less often.
+WIDE = 8
+#: About the share of damping in the latent weights of such classes.
+LATENT_DAMPING = 0.98
+#: The most by which a scan's period is lengthened where compression joins the classes' columns.
+#: The refresh cannot integrate those out, so it is the scan that moves the large ones.
+JOINED_REST = 2
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
@@ -130,18 +138,23 @@ class Tuner:
             # Half as many again allows for states with more large groups than the mean.
             collapsed = min(max(round(1.5 * mean.needed * groups), MOST_ACTIVE), groups)
         periods, interval = _periods(data, prior, mean, sweeps), 1
+        wide = prior.adaptive and data.separable and groups > WIDE * data.X.height
+        if wide and data.loose:
+            periods = _wide_periods(data, periods)
+        rests = wide and data.augmented
         cost = _sweep_cost(design, mean.busy)
         ill_conditioned = mean.log_largest > math.log(ILL_CONDITIONED)
         if ill_conditioned and collapsed <= most_collapsed(design, prior):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not prior.eta:
             # Damping holds a block as it holds one column.
-            hidden = (1 - damping_fraction) * mean.hidden
+            hidden = (1 - (LATENT_DAMPING if rests else damping_fraction)) * mean.hidden
             share = BLOCK_SHARE + min(hidden / HIDDEN_PER_SHARE, MOST_SHARE)
             interval = math.ceil(_block_cost(design, prior, collapsed) / (share * sweeps * cost))
         full = _schedule(data, periods, sweeps, cost, damping_fraction)
         schedule, visible = full.shortened(sweep_divisor), math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
+        hmc = _hmc_settings(data, prior.q, visible, step, damping_fraction, information)
         return Tuning(
             visible=visible,
             crowd=mean.crowd,
@@ -149,9 +162,9 @@ class Tuner:
             rates=rates,
             stride=stride,
             width=width,
-            hmc=_hmc_settings(data, prior.q, visible, step, damping_fraction, information),
+            hmc=hmc._replace(rests=rests),
             schedule=schedule,
-            longest=full.length,
+            longest=JOINED_REST if design.X.copies < data.X.copies else full.length,
             interval=interval * full.length // schedule.length,
             collapsed=collapsed,
         )
@@ -225,6 +238,21 @@ def _periods(design: Design, prior: Prior, statistics: WarmupStatistics, sweeps:
     return periods
 
 
+def _wide_periods(design: Design, periods: Periods) -> Periods:
+    """Return the periods for separable classes with far more groups than rows."""
+    periods = periods._replace(
+        size=2 * periods.size,
+        whole=2 * periods.whole,
+        everything=2 * periods.everything,
+        spike=4 * periods.spike,
+        slab=2 * periods.slab,
+    )
+    if design.augmented:
+        # The latent rows let the refresh move the fit, which a surrogate's damping does not.
+        periods = periods._replace(groups=2, hamiltonian=2, scan=2 * periods.scan)
+    return periods
+
+
 def _schedule(
     data: Design, periods: Periods, sweeps: int, cost: float, damping_fraction: float
 ) -> Schedule:
@@ -239,9 +267,9 @@ def _schedule(
         rows=0,
         parameters=1,
         whole=ROUNDS if periods.whole and not periods.everything else 0,
-        everything=periods.everything,
-        groups=periods.groups,
-        hamiltonian=ROUNDS if damping_fraction > DAMPED or data.X.copies > 1 else 0,
+        everything=ROUNDS * periods.everything,
+        groups=ROUNDS * periods.groups,
+        hamiltonian=ROUNDS if damping_fraction > DAMPED else 0,
         surrogate=1,
     )
     on_surrogate = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)

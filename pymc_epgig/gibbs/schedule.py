@@ -101,12 +101,16 @@ class Schedule(NamedTuple):
 
 @by_reference
 class HMCSettings(NamedTuple):
-    """A trajectory's step, the least ``eta`` and most columns on it, and their information."""
+    """A trajectory's step, the least ``eta`` and most columns on it, and their information.
+
+    If it ``rests``, a sweep lengthens its period as it does that of the scan.
+    """
 
     step: float
     least: float
     most: int
     information: np.ndarray
+    rests: bool = False
 
 
 @by_reference

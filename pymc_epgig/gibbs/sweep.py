@@ -135,7 +135,8 @@ def _scan(model: Model, sweep: Sweep, crowding: Crowding) -> None:
 def _refresh(model: Model, sweep: Sweep, crowding: Crowding) -> None:
     pause = 1 if crowding.busy > BUSY[0] else 2 if crowding.busy > BUSY[1] else 4
     if _due(sweep.every.refresh * pause, sweep.number):
-        call(sweep.moves.refresh, *model, STRONG * sweep.tuning.visible, sweep.forward)
+        # It runs against the other passes over X, and so starts with what they left in the cache.
+        call(sweep.moves.refresh, *model, STRONG * sweep.tuning.visible, not sweep.forward)
 
 
 @inner
@@ -146,11 +147,12 @@ def exact_sweep(model: Model, sweep: Sweep) -> None:
     _move_scales(model, sweep)
     crowding, exact = _crowding(model, sweep), _due(every.exact, number)
     strong = STRONG * max(tuning.visible, crowding.crowd)
-    if _due(every.groups, number) and (exact or design.quadratic):
+    rest = crowding.rest if tuning.hmc.rests else 1
+    if _due(every.groups * rest, number) and (exact or design.quadratic):
         call(moves.move_groups, *model, strong, exact)
     if _due(every.exchange * crowding.rest, number) and exact:
         call(moves.exchange, *model, strong)
-    if _due(every.hamiltonian, number):
+    if _due(every.hamiltonian * rest, number):
         if prior.eta:
             # A fixed eta has yet to follow the scale.
             _draw_eta(model, sweep)

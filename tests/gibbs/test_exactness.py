@@ -198,8 +198,11 @@ def fixed_tuning(move, prior, family, augmented, columns):
     """Tuning must not depend on the parameters. These values put groups in every regime."""
     if isinstance(move, Proposed):
         schedule = Schedule(4, move.exact, move.periods._replace(exact=0, rows=0), 2, 3)
+    elif callable(move):
+        schedule = Schedule(1, Periods())
     else:
-        schedule = Schedule(1, Periods()) if callable(move) else Schedule(8, move)
+        # Few exchanges are accepted, so they get more tries.
+        schedule = Schedule(24 if move == Periods(exchange=1) else 8, move)
     periods = schedule.periods._replace(
         exact=0 if family.quadratic else schedule.periods.exact,
         rows=schedule.periods.rows if augmented else 0,
@@ -216,7 +219,7 @@ def fixed_tuning(move, prior, family, augmented, columns):
         rates=np.resize([1.0] if prior.eta else [0.05, 1.0, 0.3], groups),
         stride=1.0,
         width=2.0,
-        hmc=hmc,
+        hmc=hmc._replace(rests=groups > 40),
         schedule=schedule._replace(periods=periods),
         longest=1 if schedule.batches else 2,
         interval=1,
@@ -353,6 +356,7 @@ MOVES = {
         CLASSES + OTHERS[:5],
         [ADAPTIVE, Case(1.0, sparse=True)],
     ),
+    "resting hamiltonian": (Periods(shape=1, hamiltonian=1), ALL[1:2], [Case(groups="many")]),
     "hamiltonian after size": (Periods(size=1, hamiltonian=1), OTHERS[:1], [Case(2.0, eta=0.7)]),
     "exchange of classes": (Periods(exchange=1), OTHERS[1:2], [ADAPTIVE, GROUPED]),
     "surrogate scan": (Proposed(Periods(scan=1)), OTHERS, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),

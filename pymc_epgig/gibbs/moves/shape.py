@@ -27,6 +27,8 @@ from pymc_epgig.gibbs.workspace import LEVELS, Workspace
 from pymc_epgig.special.elementary import exp, log
 from pymc_epgig.special.normalizer import log_normalizer
 
+#: A step of 1 changes the log of the shape's position by about this much.
+_STEP_UNIT = 0.125
 #: The steps of a bisection of the table.
 _SPANS = tuple(np.uint64(len(LEVELS) >> k) for k in range(1, len(LEVELS).bit_length()))
 
@@ -77,8 +79,10 @@ def transport(
     Return the new scales, and the log of the ratio of their priors and those of the ``eta``, times
     the Jacobian. It is -inf for a step out of range.
     """
-    # Once the prior is nearly normal, the shape changes it less. Steps are even in this measure.
-    position = math.asinh(math.exp(-0.5 * old.shape)) - 0.5 * step
+    # Once the prior is nearly normal, the shape changes it less, so it is measured by a position.
+    # The sparser the prior, the fewer groups hold that back, and the longer a step can be.
+    stretch = math.exp(-_STEP_UNIT * step)
+    position = (1 + math.asinh(math.exp(-0.5 * old.shape))) * stretch - 1
     shape = -2 * math.log(math.sinh(position)) if position > 0 else math.inf
     new, out = Scales(old.sigma, old.s, shape), work.per_group
     if log_hyperprior(prior, new) == -math.inf:
@@ -112,7 +116,7 @@ def transport(
     for g in range(len(eta)):
         out[g] *= new_unit * growth
     new = Scales(old.sigma, old.s * math.sqrt(growth), shape)
-    ratio += 0.5 * math.log((1 + new_omega) / (1 + omega))
+    ratio += 0.5 * math.log((1 + new_omega) / (1 + omega)) + math.log(stretch)
     return new, ratio + log_hyperprior(prior, new) - log_hyperprior(prior, old)
 
 

@@ -17,7 +17,7 @@ from pymc_epgig.gibbs.moves.scan import enter, is_active, set_widths
 from pymc_epgig.gibbs.state import Prior, State, columns_of, width_of
 from pymc_epgig.gibbs.workspace import Workspace
 from pymc_epgig.linalg.cholesky import dot, solve_backward, solve_forward
-from pymc_epgig.linalg.columns import column_add
+from pymc_epgig.linalg.columns import Packed, column_add
 from pymc_epgig.linalg.passes import all_dots
 
 #: How many destinations a swap tries.
@@ -38,43 +38,25 @@ def _pick_holder(rng: np.random.Generator, prior: Prior, state: State, strong: f
 
 @inner
 def _weigh_places(
-    design: Design,
-    prior: Prior,
-    state: State,
-    work: Workspace,
-    holder: int,
-    threshold: float,
-    width: int,
+    prior: Prior, state: State, work: Workspace, holder: int, threshold: float, width: int
 ) -> None:
-    """Weigh the holder, and each group of its size up to ``threshold``, by its fit to ``slopes``.
+    """Weigh the holder, and each group of its size up to ``threshold``, by its columns' scores.
 
-    The weights go to ``per_group`` as running sums, and the columns' scores to ``per_column``.
-    Each ``width`` contrasts of classes share one score, along the holder's coefficients.
+    ``per_column`` holds a score for each ``width`` columns. The weights go to ``per_group`` as
+    running sums.
     """
-    first, cumulative = prior.bounds[holder], work.per_group
-    m = prior.bounds[holder + 1] - first
-    all_dots(design.X, work.slopes, work.per_column)
+    scores, cumulative, total = work.per_column, work.per_group, 0.0
+    size, single = len(columns_of(prior, holder)), prior.bounds[-1] == width * len(state.eta)
     cumulative[0] = 0.0
-    if prior.bounds[-1] == len(state.eta):
-        # Without groups the loop is far shorter.
-        for g in range(len(state.eta)):
-            squares = work.per_column[g] ** 2 if g == holder or state.eta[g] <= threshold else 0.0
-            cumulative[g + 1] = cumulative[g] + squares**5
-        return
     for g in range(len(state.eta)):
-        squares, shift = 0.0, prior.bounds[g] - first
-        if prior.bounds[g + 1] - prior.bounds[g] == m and (
-            g == holder or state.eta[g] <= threshold
-        ):
-            for start in range(first, first + m, width):
-                score = 0.0
-                for j in range(start, start + width):
-                    aim = state.coef[j] if width > 1 else 1.0
-                    score += aim * work.per_column[j + shift]
-                for j in range(start, start + width):
-                    work.per_column[j + shift] = score
-                squares += score * score
-        cumulative[g + 1] = cumulative[g] + squares**5
+        squares = 0.0
+        if single:
+            squares = scores[g] ** 2
+        elif prior.bounds[g + 1] - prior.bounds[g] == size:
+            for j in range(prior.bounds[g] // width, prior.bounds[g + 1] // width):
+                squares += scores[j] ** 2
+        total += squares**5 if g == holder or state.eta[g] <= threshold else 0.0
+        cumulative[g + 1] = total
 
 
 @inner
@@ -120,7 +102,8 @@ def relocate(
         deactivate(design, active, j)
     # The inactive coefficients are ignored, so the weights are the same after a swap as before.
     _leave_out_active(design, state, work)
-    _weigh_places(design, prior, state, work, holder, threshold, 1)
+    all_dots(design.X, work.slopes, work.per_column)
+    _weigh_places(prior, state, work, holder, threshold, 1)
     for _ in range(TRIES):
         other, ratio = _pick_place(rng, work.per_group, holder)
         if math.isnan(ratio):
@@ -158,6 +141,30 @@ def _leave_out_active(design: Design, state: State, work: Workspace) -> None:
         residual[i] *= state.weights[i]
 
 
+@inner
+def _score_columns(
+    design: Design, prior: Prior, state: State, work: Workspace, holder: int, strong: float
+) -> None:
+    """Write each stored column's score, were the other strong groups the whole model.
+
+    Several classes share one score, along the coefficients of the holder's first column. A swap
+    changes at most their sign, and so leaves the weights of the places as they are.
+    """
+    X, part, slopes = design.X, work.per_row, work.slopes
+    for i in range(len(part)):
+        part[i] = 0.0
+    for g in range(len(prior.bounds)):
+        if g == len(state.eta) or (g != holder and state.eta[g] > strong):
+            for j in columns_of(prior, g):
+                column_add(X, j, state.coef[j], part)
+    expand(design, state, work, part)
+    if X.copies > 1:
+        for i in range(X.height):
+            slopes[i] = dot(state.coef[prior.bounds[holder] :], slopes[i :: X.height], X.copies)
+    stored = Packed(X.values, X.starts, X.rows, X.sparse, 1, X.height)
+    all_dots(stored, slopes, work.per_column)
+
+
 def exchange(
     rng: np.random.Generator,
     design: Design,
@@ -172,36 +179,36 @@ def exchange(
     class does, so that :func:`relocate` is always refused.
     """
     fit, part, scores, coef = work.fit, work.per_row, work.per_column, state.coef
-    holder = _pick_holder(rng, prior, state, strong)
+    holder, width, sigma = _pick_holder(rng, prior, state, strong), design.X.copies, state.sigma[0]
     if holder < 0:
         return
-    for i in range(len(part)):
-        part[i] = 0.0
-    for g in range(len(prior.bounds)):
-        if g == len(state.eta) or (g != holder and state.eta[g] > strong):
-            for j in columns_of(prior, g):
-                column_add(design.X, j, coef[j], part)
-    sigma = state.sigma[0]
-    expand(design, state, work, part)
-    _weigh_places(design, prior, state, work, holder, strong, design.X.copies)
+    _score_columns(design, prior, state, work, holder, strong)
+    _weigh_places(prior, state, work, holder, strong, width)
     current = log_likelihood(design, state, work, sigma, 0.0, True, 1.0)
+    # The likeliest places come up again and again, so their log likelihoods are remembered.
+    tried = work.spare
+    for g in range(len(tried)):
+        tried[g] = math.inf
     for _ in range(4 * TRIES):
         other, ratio = _pick_place(rng, work.per_group, holder)
-        if math.isnan(ratio):
+        needed = current - ratio - rng.standard_exponential()
+        if not tried[other] > needed:
             continue
         shift = prior.bounds[other] - prior.bounds[holder]
         for i in range(len(part)):
             part[i] = 0.0
         for j in columns_of(prior, holder):
-            sign = math.copysign(1.0, scores[j] * scores[j + shift])
+            sign = math.copysign(1.0, scores[j // width] * scores[(j + shift) // width])
             column_add(design.X, j, sign * coef[j + shift] - coef[j], part)
             column_add(design.X, j + shift, sign * coef[j] - coef[j + shift], part)
-        proposed = log_likelihood(design, state, work, sigma, 1.0, True, 1.0)
-        if ratio + proposed > current - rng.standard_exponential():
+        tried[other] = log_likelihood(design, state, work, sigma, 1.0, True, 1.0)
+        if tried[other] > needed:
             for j in columns_of(prior, holder):
-                sign = math.copysign(1.0, scores[j] * scores[j + shift])
+                sign = math.copysign(1.0, scores[j // width] * scores[(j + shift) // width])
                 coef[j], coef[j + shift] = sign * coef[j + shift], sign * coef[j]
             for i in range(len(fit)):
                 fit[i] += part[i]
             _trade_variances(prior, state, holder, other)
-            holder, current = other, proposed
+            holder, current = other, tried[other]
+            for g in range(len(tried)):
+                tried[g] = math.inf
