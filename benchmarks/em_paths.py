@@ -7,7 +7,7 @@ in its layout. Times and ratios are medians over the seeds.
 import argparse
 import subprocess
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from functools import partial
 from pathlib import Path
@@ -42,6 +42,17 @@ CASES = {
     "multinomial": (FAMILY_SHAPES, ("glmnet", "adelie")),
 }
 N_CLASSES = 4
+#: The paths on which the peers come closest: the case, its shape, the last strength over the
+#: first, and the peers that are in the running.
+CLOSEST = (
+    ("grouped", 200, 5000, 0.01, ("adelie",)),
+    ("sparse", 200, 5000, 0.01, ("glmnet", "adelie")),
+    ("gaussian", 200, 5000, 0.01, ("glmnet", "adelie", "celer")),
+    ("cox", 200, 5000, 0.05, ("adelie", "sksurv")),
+    ("all", 5000, 500, 0.001, ("sklearn",)),
+)
+
+type Row = tuple[str, int, int, float, tuple[str, ...]]
 
 
 def sparse_problem(n: int, p: int, density: float, seed: int = 0) -> tuple[Any, np.ndarray]:
@@ -163,16 +174,17 @@ def run_ours(data: tuple, ratio: float, concavity: float) -> tuple[float, np.nda
     return seconds, path.strengths, objective(data, path.strengths, concavity, rows)
 
 
-def measure(case: str, n: int, p: int, args: argparse.Namespace, peers: Peers) -> tuple:
+def measure(row: Row, args: argparse.Namespace, peers: Peers) -> tuple:
     """Return a row of the table."""
+    case, n, p, ratio, rivals = row
     concavity = 0.3 / 4 if case in ("logistic", "multinomial", "cox") else 0.3
     shared = concavity if case == "log-sum" else 0.0
-    names = [name for name in CASES[case][1] if shared or name not in args.without]
+    names = [name for name in rivals if shared or name not in args.without]
     times, excess = [], []
     for seed in args.seeds:
         data = make(case, n, p, seed)
-        matched, strengths, reached = run_ours(data, args.ratio, shared)
-        seconds = matched if shared else run_ours(data, args.ratio, concavity)[0]
+        matched, strengths, reached = run_ours(data, ratio, shared)
+        seconds = matched if shared else run_ours(data, ratio, concavity)[0]
         theirs, objectives = zip(*peers.run(names, data, strengths, shared), strict=True)
         times.append([seconds, matched, *theirs])
         excess.append(reached / objectives[np.argmin(theirs)] - 1)
@@ -191,29 +203,35 @@ def measure(case: str, n: int, p: int, args: argparse.Namespace, peers: Peers) -
     )
 
 
-def compare(args: argparse.Namespace) -> Iterator[tuple]:
+def compare(rows: Sequence[Row], args: argparse.Namespace) -> Iterator[tuple]:
     header = "case", "n × p", "ours, s", "ours at c = 0, s", "peers, s", "speed-up", "at c = 0"
     yield *header, "objective over the peer's: worst, mean"
     with Peers(args) as peers:
-        for case in args.cases:
-            for n, p in CASES[case][0]:
-                yield measure(case, n, p, args, peers)
+        for row in rows:
+            yield measure(row, args, peers)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ratio", type=float, help="the last strength over the first")
-    parser.add_argument("cases", nargs="+", choices=list(CASES))
+    parser.add_argument("ratio", nargs="?", type=float, help="the last strength over the first")
+    parser.add_argument("cases", nargs="*", choices=list(CASES))
+    parser.add_argument("--closest", action="store_true", help="the paths where we gain least")
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--glmnet", default="Rscript", metavar="RSCRIPT")
     for name in ("skglm", "celer", "adelie", "sksurv"):
         parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON")
     parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
     args = parser.parse_args()
-    # Compilation is not timed.
+    rows: list[Row] = list(CLOSEST) if args.closest else []
     for case in args.cases:
-        run_ours(make(case, 200, 2000, 0), 0.5, 0.3)
-    print_table(compare(args))
+        shapes, rivals = CASES[case]
+        rows += [(case, n, p, args.ratio, rivals) for n, p in shapes]
+    if not rows:
+        parser.error("give a ratio and some cases, or --closest")
+    # Compilation is not timed: a call is repeated only if it was quick.
+    for case, n, p, ratio, _ in rows:
+        run_ours(make(case, n, p, 0), ratio, 0.3 / 4)
+    print_table(compare(rows, args))
 
 
 if __name__ == "__main__":
