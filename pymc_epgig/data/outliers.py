@@ -89,7 +89,8 @@ def _find_ranges(
     table: Table, weights: np.ndarray, summary: ColumnSummary
 ) -> dict[int, UsualRange]:
     """Return the usual range of each column that has far values, by its position in the table."""
-    X, shares, ranges = table.numbers, weights / weights.sum(), {}
+    X, shares = table.numbers, weights / weights.sum()
+    ranges: dict[int, UsualRange] = {}
     suspects = _suspects(X, shares, summary)
     entries = X.nnz if sparse.issparse(X) else len(shares) * len(suspects)
     for columns in np.array_split(suspects, 1 + entries // _BLOCK):

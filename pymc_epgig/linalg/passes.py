@@ -1,4 +1,4 @@
-"""Kernels that take several columns or vectors in one pass over the rows.
+"""Kernels that take several columns in one pass over the rows.
 
 They share the loads of a vector, and hide each other's waits for memory. A panel is four dense
 columns.
@@ -7,7 +7,7 @@ columns.
 import numpy as np
 from numpy.typing import DTypeLike
 
-from pymc_epgig._runtime.jit import inner, kernel, vectorized
+from pymc_epgig._runtime.jit import inner, vectorized
 from pymc_epgig.linalg.columns import Four, Packed, column_add, column_dot, column_score, four_dots
 
 #: The bytes in a line of the cache. A vector load or store across two of them costs double.
@@ -53,19 +53,6 @@ def subtract_and_dot(
         vector[i] = value = vector[i] - by * weights[i] * a[i]
         total += value * b[i]
     return total
-
-
-@kernel(_nrt=False, fastmath={"contract"})
-def sparse_dots(X: Packed, vectors: np.ndarray, out: np.ndarray) -> None:
-    """Write the products of every sparse column with four vectors, whose entries interleave."""
-    for j in range(len(X.starts) - 1):
-        values, rows = X.values[X.starts[j] : X.starts[j + 1]], X.rows[X.starts[j] :]
-        a = b = c = d = 0.0
-        for i in range(len(values)):
-            value, row = values[i], 4 * rows[i]
-            a, b = a + value * vectors[row], b + value * vectors[row + 1]
-            c, d = c + value * vectors[row + 2], d + value * vectors[row + 3]
-        out[0, j], out[1, j], out[2, j], out[3, j] = a, b, c, d
 
 
 @vectorized(forceinline=False)

@@ -68,7 +68,6 @@ def descend(
     methods: Methods,
     run: Run,
     max_iter: int,
-    budget: float,
     unlikely: np.ndarray,
 ) -> int:
     """Find a stationary point in ``groups`` at each strength, starting from the one before.
@@ -76,8 +75,8 @@ def descend(
     ``newton`` is ``None`` for a quadratic loss, and numba then compiles none of that method. The
     state, or Newton's predictor, must come in as that of coefficients of zero. ``groups`` is
     reordered, so that the first ``n_active`` are those being swept. It returns how many
-    strengths it solved: it stops early after ``budget`` visits to groups, or once one of the
-    ``unlikely`` groups has entered.
+    strengths it solved: it stops once one of the ``unlikely`` groups has entered, since the next
+    fits would probably fail their check against the groups that were left out.
     """
     for j in range(len(at.coef)):
         if not at.coef[j]:
@@ -107,14 +106,13 @@ def descend(
                     newton, loss, penalty, strength, at, active, tol, allowed, methods
                 )
             steps += taken
-            budget -= taken * n_active
             if converged:
                 converged = satisfies_kkt(loss, penalty, strength, at, groups[n_active:])
                 n_active = enlist(penalty, strength, groups, n_active, at.scores)
 
         run.iterations[k], run.converged[k] = steps, converged
         _record(loss, newton, at, run, k)
-        if budget < 0.0 or keep_nonzero(at, unlikely):
+        if keep_nonzero(at, unlikely):
             return k + 1
     return len(run.strengths)
 

@@ -1,7 +1,7 @@
 """The scores of all groups, which are the norms of their gradients, at 16 fits in one pass over X.
 
 Every table here has a column for each fit. BLAS would first repack X, and SciPy's sparse product
-takes as long over two vectors as this does over all.
+is not vectorised across the fits.
 """
 
 from typing import Any

@@ -142,9 +142,7 @@ class Solver:
             thresholds, design.problem.groups[held], strengths[:_SPAN]
         )
         self._load(groups)
-        # Work past a failed check is lost, so it is limited in proportion to a check's cost.
-        budget = 16 * len(self._free) + 3e7 / self.design.problem.shape[0]
-        run = self._descend(groups, strengths[:_SPAN], tolerances[:_SPAN], budget, unlikely)
+        run = self._descend(groups, strengths[:_SPAN], tolerances[:_SPAN], unlikely)
         passed = self._screen.check(thresholds, groups, run)
         # A fit that failed is the best start for its own strength.
         k = min(passed, len(run.strengths) - 1)
@@ -205,7 +203,6 @@ class Solver:
         groups: np.ndarray,
         strengths: np.ndarray,
         tolerances: np.ndarray,
-        budget: float = np.inf,
         unlikely: np.ndarray | None = None,
         keep_states: bool = True,
     ) -> Run:
@@ -225,7 +222,7 @@ class Solver:
         unlikely = groups[:0] if unlikely is None else unlikely
         methods = methods_for(loss, self.penalty, at, self._factor)
         solved = descend(
-            loss, newton, self.penalty, at, groups, methods, run, self.max_iter, budget, unlikely
+            loss, newton, self.penalty, at, groups, methods, run, self.max_iter, unlikely
         )
         self.intercept = run.intercept[solved - 1]
         return run.head(solved)
