@@ -70,16 +70,35 @@ def _are_matched_sets(response: Response, strata: Any = None, subjects: Any = No
     return bool(one_time or np.average(sizes, weights=sizes) <= _MOST_MEMBERS)
 
 
+def risk_strata(response: Response) -> np.ndarray:
+    """Return the strata, each cut into periods at the times that none of its rows spans.
+
+    Rows with different codes are never at risk together. It is empty if all would have one code.
+    """
+    if not len(response.starts):
+        return response.strata
+    # Complex numbers sort by their real part first.
+    starts = response.stratum_codes + 1j * response.starts
+    stops = np.where(response.weights > 0, response.stratum_codes + 1j * response.y, starts)
+    order, codes = np.argsort(starts), np.zeros(len(starts), dtype=np.int64)
+    codes[order[1:]] = np.cumsum(starts[order[1:]] >= np.maximum.accumulate(stops[order[:-1]]))
+    return codes if codes.any() else response.strata
+
+
+def absorbed_features(problem: Problem, strata: np.ndarray) -> dict[int, bool]:
+    """Tell of each unpenalized feature whether it is constant within each of some strata."""
+    rows, absorbed = problem.weights > 0, {}
+    for feature in problem.kept[~problem.penalized] if len(strata) else ():
+        values = dense(problem.raw[:, [feature]])[rows, 0]
+        absorbed[feature] = bool(is_constant_within(values, strata[rows]).all())
+    return absorbed
+
+
 def require_contrasts_in_strata(problem: Problem, table: Table) -> None:
     """Refuse an unpenalized column that the strata's baseline hazards absorb."""
-    rows, strata = problem.weights > 0, problem.response.strata
-    if not len(strata):
-        return
     absorbed: dict[int, bool] = {}
-    for feature in problem.kept[~problem.penalized]:
-        values = dense(problem.raw[:, [feature]])[rows, 0]
+    for feature, constant in absorbed_features(problem, problem.response.strata).items():
         column = int(problem.schema.feature_columns[feature])
-        constant = bool(is_constant_within(values, strata[rows]).all())
         absorbed[column] = absorbed.get(column, True) and constant
     for column in filter(absorbed.get, absorbed):
         raise ValueError(

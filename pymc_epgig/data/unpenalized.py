@@ -11,6 +11,7 @@ from pymc_epgig.data.input.tables import listing
 from pymc_epgig.data.monotone import monotone_directions
 from pymc_epgig.data.problem import Problem
 from pymc_epgig.data.products import bands
+from pymc_epgig.data.survival import absorbed_features, risk_strata
 from pymc_epgig.data.terms.factors import suffix_of
 from pymc_epgig.families import Family, Response
 from pymc_epgig.families.logistic import Logistic
@@ -107,7 +108,7 @@ class Separation:
 
     def warn(self, stacklevel: int = 2) -> None:
         """Name what separates the classes, if anything does. ``stacklevel`` is the caller's."""
-        if len(self.penalty):
+        if self.names:
             warnings.warn(
                 f"The outcomes are separated by the unpenalized {listing(self.names)}, so the "
                 "likelihood has no maximum. To keep the estimates finite, the linear predictor of "
@@ -146,7 +147,10 @@ def separation(problem: Problem) -> Separation:
             parts = _separations(_sets_of_classes(problem, basis), basis)
     if not parts:
         return Separation(np.empty((0, len(free))))
-    names = dict.fromkeys(name for part in parts for name in part.names)
+    # The likelihood is flat along a function of time alone, which needs the prior but no warning.
+    absorbed = absorbed_features(problem, risk_strata(problem.response))
+    flat = [problem.schema.feature_names[j] for j in absorbed if absorbed[j]]
+    names = dict.fromkeys(name for part in parts for name in part.names if name not in flat)
     # An effect that separates several classes gets no firmer a prior for it.
     penalty = np.vstack([part.penalty for part in parts]) / np.sqrt(len(parts))
     return Separation(orth(penalty @ basis, rcond=_NEGLIGIBLE).T @ penalty, tuple(names))

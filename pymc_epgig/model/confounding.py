@@ -18,6 +18,7 @@ from pymc_epgig.data import Problem
 from pymc_epgig.data.input.tables import listing
 from pymc_epgig.data.input.weights import are_counts
 from pymc_epgig.data.products import cross_products
+from pymc_epgig.data.survival import risk_strata
 from pymc_epgig.data.unpenalized import orthonormal_basis
 from pymc_epgig.linalg.compression import gram_root
 from pymc_epgig.linalg.evidence import (
@@ -81,8 +82,12 @@ class Confounding:
         """Predict each unpenalized column, or factor, from the shrunk ones, given the others."""
         if problem.penalized.all() or not problem.penalized.any():
             return cls.none(problem)
-        rows = _weighted_rows(problem)
-        found = [_predict(problem, rows, own) for own in _unpenalized_terms(problem)]
+        rows, varying = _weighted_rows(problem), _varies_in_strata(problem)
+        shrunk = np.flatnonzero(problem.penalized & varying)
+        terms = [own for own in _unpenalized_terms(problem) if varying[own].any()]
+        if not (terms and len(shrunk)):
+            return cls.none(problem)
+        found = [_predict(problem, rows, own, shrunk) for own in terms]
         # If there is no room for all, those with the most evidence come first.
         found.sort(key=lambda each: -each.evidence)
         # Each direction costs an observation, and the outcome must keep most of them.
@@ -125,6 +130,18 @@ def _unpenalized_terms(problem: Problem) -> list[np.ndarray]:
     return [free[codes == code] for code in np.unique(codes)]
 
 
+def _varies_in_strata(problem: Problem) -> np.ndarray:
+    """Mark the columns that no baseline hazard absorbs, as it does an indicator of a period.
+
+    The others can neither confound nor be confounded. And to predict which rows reach a late
+    period would be to predict the outcome.
+    """
+    if not len(strata := risk_strata(problem.response)):
+        return np.ones(problem.shape[1], dtype=bool)
+    L, sizes = _levels(strata, problem.shares)
+    return problem.norms**2 - _level_squares(problem, L, np.ones(len(sizes))) > ROUNDING
+
+
 def _groupings(problem: Problem) -> list[np.ndarray]:
     """Return the rows' codes in each grouping, and among the subjects of a Cox model.
 
@@ -134,12 +151,12 @@ def _groupings(problem: Problem) -> list[np.ndarray]:
     # Matched sets are their own subjects.
     if len(response.subjects) and not np.array_equal(response.subjects, response.strata):
         found.append(response.subjects)
-    return [*found, response.strata] if found and len(response.strata) else found
+    return [*found, strata] if found and len(strata := risk_strata(response)) else found
 
 
-def _predict(problem: Problem, rows: Regressors, own: np.ndarray) -> _Predicted:
+def _predict(problem: Problem, rows: Regressors, own: np.ndarray, shrunk: np.ndarray) -> _Predicted:
     """Predict some unpenalized features together, so that their coding does not matter."""
-    schema, shrunk, p = problem.schema, np.flatnonzero(problem.penalized), problem.shape[1]
+    schema, p = problem.schema, problem.shape[1]
     name = schema.column_name(schema.feature_columns[problem.kept[own[0]]])
     rows = _allow_for_levels(problem, rows, own)
     rows = rows.without(span(rows.dense(np.setdiff1d(np.flatnonzero(~problem.penalized), own))))
@@ -216,7 +233,7 @@ def _ridge_if_evident(rows: Regressors, targets: np.ndarray, blocks: np.ndarray)
 def _weighted_rows(problem: Problem) -> Regressors:
     """Return the centred columns, with few rows if they are tall and no grouping needs them."""
     (n, p), shares = problem.shape, problem.shares
-    strata, grouped = problem.response.strata, bool(_groupings(problem))
+    strata, grouped = risk_strata(problem.response), bool(_groupings(problem))
     if 2 * p < n and p <= EXACT_SIDE and not (grouped or len(strata)):
         X = aslinearoperator(gram_root(cross_products(problem, shares, np.arange(p))))
     else:
@@ -246,7 +263,8 @@ def _allow_for_levels(problem: Problem, rows: Regressors, features: np.ndarray) 
     """Return rows in which some features are about independent, in spite of any grouping.
 
     A treatment that is given to whole subjects has one observation for each of them. If it varies
-    within them, the rows are whitened for the random intercepts that explain most of it.
+    within them, the rows are whitened for the random intercepts that explain most of it, and it is
+    predicted given the sizes of the levels.
     """
     if not (groupings := [_levels(codes, problem.shares) for codes in _groupings(problem)]):
         return rows
@@ -262,8 +280,25 @@ def _allow_for_levels(problem: Problem, rows: Regressors, features: np.ndarray) 
     L, sizes = groupings[np.argmax(ratios)]
     # This much of each level's mean is left in its rows.
     left = (1 + rows.count * sizes * max(ratios)) ** -0.5
-    X = rows.X - aslinearoperator(L * (1 - left)) @ aslinearoperator(L.T) @ rows.X
-    return replace(rows, X=X, squares=rows.squares - _level_squares(problem, L, 1 - left**2))
+    removed = aslinearoperator(L * (1 - left)) @ aslinearoperator(L.T)
+    squares = rows.squares - _level_squares(problem, L, 1 - left**2)
+    rows = replace(rows, X=rows.X - removed @ rows.X, squares=squares)
+    # A Cox model's rows are split where a treatment changes, so their number follows from it.
+    if problem.family.censored:
+        return rows
+    trends = np.hstack([_size_trends(*grouping) for grouping in groupings])
+    return rows.without(span(trends - removed @ trends))
+
+
+def _size_trends(L: sparse.csc_array, sizes: np.ndarray) -> np.ndarray:
+    """Return a centred quadratic in the log size of each row's level, which is 0 if all are equal.
+
+    Subjects who drop out have few rows and early times. Whatever predicts the outcome would then
+    predict time too, and the prior would be a copy of the outcome's own noise.
+    """
+    logs = np.log(sizes) - sizes @ np.log(sizes)
+    trends = np.column_stack([logs, logs**2 - sizes @ logs**2])
+    return L @ (np.sqrt(sizes)[:, None] * trends)
 
 
 def _level_squares(problem: Problem, L: sparse.csc_array, weights: np.ndarray) -> np.ndarray:

@@ -8,6 +8,7 @@ from typing import Any, Self
 
 import numpy as np
 
+from pymc_epgig.data.survival import risk_strata
 from pymc_epgig.model.confounding import DIRECTIONS
 from pymc_epgig.model.spec import VARIABLE
 from pymc_epgig.posterior.columns import Columns
@@ -103,7 +104,7 @@ class Source:
         X, response = rows = self.require_rows()
         pooling = Pooling.of(self.draws, rows) if len(response.levels) else None
         free = np.isin(self.draws.features, self.draws.spec.unpenalized)
-        return Columns.of(X, response.counts, free, pooling, response.strata)
+        return Columns.of(X, response.counts, free, pooling, risk_strata(response))
 
     @cached_property
     def parts(self) -> list["Source"]:
