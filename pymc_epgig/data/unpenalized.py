@@ -315,7 +315,7 @@ def _pure_levels(
         if not np.isin(features, problem.kept[free]).any():
             continue
         codes = problem.raw[:, features] @ (np.arange(len(features)) + factor.has_reference)
-        column = schema.columns[factor.column] if schema.columns else f"x{factor.column}"
+        column = schema.column_name(factor.column)
         for code, level in enumerate(factor.levels):
             rows = (codes == code) & (problem.weights > 0)
             if rows[separated].any() and np.ptp(problem.response.outcome[rows]) == 0:

@@ -32,6 +32,9 @@ from pymc_epgig.model.block_priors import BlockPrior
 from pymc_epgig.model.description import Description
 
 VARIABLE, DIMENSION = "epgig_format", "epgig_record"
+#: How to keep fewer draws, and all else that a result holds.
+THIN = "To keep fewer draws, use idata.isel(draw=slice(None, None, 10), missing_dims='ignore')."
+THINNING = f"{THIN} az.thin and az.extract return the draws alone, without the model and its data."
 #: The parts that only times have.
 TIMING = ("events", "starts", "strata", "subjects")
 #: The parts of a response after y, by the names of their arguments and data variables.
@@ -41,6 +44,22 @@ REDUCED, REDUCED_ROW = ("reduced_X", "reduced_y", "reduced_weight"), "reduced_ro
 #: With the name of a variable from ``shrinkage``: the data that hold the group of each cell, and
 #: the dimension that labels those groups.
 GROUP_CODES, GROUP_LABELS = "{}_group_code", "{}_group"
+
+
+def require_tree(idata: Any) -> None:
+    """Refuse what is not a whole result, such as the draws alone."""
+    if not isinstance(idata, xr.DataTree):
+        advice = f" {THINNING}" if isinstance(idata, xr.Dataset | xr.DataArray) else ""
+        raise TypeError(
+            f"idata must be the DataTree that sample returns, not {type(idata).__name__}.{advice}"
+        )
+    if "draw" in idata.dims and "posterior" not in idata.children:
+        raise ValueError(f"idata is one group of a result. Pass the whole result. {THINNING}")
+
+
+def is_built(idata: xr.DataTree) -> bool:
+    """Tell whether a result is from a model that ``build_model`` made."""
+    return "constant_data" in idata.children and VARIABLE in idata["constant_data"]
 
 
 @dataclass(frozen=True)
@@ -169,15 +188,13 @@ class ModelSpec:
     @classmethod
     def read(cls, idata: Any) -> Self:
         """Return the specification of a result, or raise an error that says why it has none."""
-        if not isinstance(idata, xr.DataTree):
-            raise TypeError(
-                f"idata must be the DataTree that sample returns, not {type(idata).__name__}."
-            )
-        if "constant_data" not in idata.children or VARIABLE not in idata["constant_data"]:
+        require_tree(idata)
+        if not is_built(idata):
             raise ValueError(
                 f"idata has no constant_data.{VARIABLE}: it is not from a model made by "
                 "build_model, or that group was removed. Pass the whole result of sampling such a "
-                "model."
+                "model. For a model of your own, pass var_name to summary, credible_sets or their "
+                "plots."
             )
         stamp = idata["constant_data"][VARIABLE]
         if stamp.item() > FORMAT:

@@ -13,9 +13,10 @@ from pymc_epgig._checks import check_count
 from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.driver import ESS_PER_CHAIN, RHAT
 from pymc_epgig.model.draws import DERIVED
+from pymc_epgig.model.spec import is_built, require_tree
 from pymc_epgig.plots.text import LITERAL
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, read_variable
-from pymc_epgig.posterior.layout import in_order, is_built, require_tree
+from pymc_epgig.posterior.layout import in_order
 from pymc_epgig.posterior.own import read_posterior
 
 

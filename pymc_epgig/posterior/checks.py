@@ -19,8 +19,9 @@ from pymc_epgig.model.draws import (
     pointwise_log_likelihood,
     repeats_rows,
 )
+from pymc_epgig.model.spec import THIN
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
-from pymc_epgig.posterior.layout import THIN, in_order
+from pymc_epgig.posterior.layout import in_order
 
 _log = logging.getLogger("pymc")
 

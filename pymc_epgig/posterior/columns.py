@@ -9,6 +9,7 @@ from scipy import sparse
 from scipy.linalg import orth
 
 from pymc_epgig._runtime.memory import require_memory
+from pymc_epgig.data.input.tables import SMALLER_X
 from pymc_epgig.linalg.compression import gram_root
 from pymc_epgig.linalg.matrices import Matrix, dense
 from pymc_epgig.linalg.moments import column_moments
@@ -60,11 +61,7 @@ class Columns:
         if sparse.issparse(X):
             Z = sparse.csc_array(sparse.diags_array(root) @ X @ sparse.diags_array(scale))
         else:
-            require_memory(
-                X.nbytes,
-                "A standardised copy of X",
-                "Fit fewer columns or, if X is mostly zeros, pass it as a sparse matrix.",
-            )
+            require_memory(X.nbytes, "A standardised copy of X", SMALLER_X)
             Z = X - mean
             Z *= scale
             Z *= root[:, None]

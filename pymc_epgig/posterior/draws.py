@@ -18,14 +18,8 @@ from pymc_epgig.families import Family, Response
 from pymc_epgig.linalg.matrices import Matrix
 from pymc_epgig.model.draws import linear_predictor, row_predictor
 from pymc_epgig.model.random_effects import root_of
-from pymc_epgig.model.spec import ModelSpec
-from pymc_epgig.posterior.layout import (
-    PROJECTED,
-    THINNING,
-    in_order,
-    require_labels,
-    require_whole_data,
-)
+from pymc_epgig.model.spec import THINNING, ModelSpec
+from pymc_epgig.posterior.layout import PROJECTED, in_order, require_labels, require_whole_data
 
 SAMPLE_DIMS = ("chain", "draw")
 #: The attribute that holds the number of a submodel's features. Older submodels lack it.

@@ -13,8 +13,8 @@ from pymc_epgig._runtime.memory import require_memory
 from pymc_epgig.data.input.arguments import read_groups
 from pymc_epgig.data.input.tables import Table, listing
 from pymc_epgig.data.terms.schema import Schema
+from pymc_epgig.model.spec import THIN
 from pymc_epgig.posterior.draws import Draws, Rows
-from pymc_epgig.posterior.layout import THIN
 from pymc_epgig.priors import ShrinkagePrior
 
 _SAME_FIT = "Fit the estimator to the same X and y, or pass em=True to have that done."

@@ -15,13 +15,10 @@ import xarray as xr
 from pymc_epgig.data.input.tables import listing
 from pymc_epgig.data.terms.random_effects import pair_names
 from pymc_epgig.model.provenance import AFFECTS, SEAL, SEAL_DIMENSION, digest
-from pymc_epgig.model.spec import REDUCED, REDUCED_ROW, VARIABLE, ModelSpec
+from pymc_epgig.model.spec import REDUCED, REDUCED_ROW, VARIABLE, ModelSpec, require_tree
 
 #: The attribute that marks the posterior of a submodel, which covers only some features.
 PROJECTED = "epgig_projected"
-#: How to keep fewer draws, and all else that a result holds.
-THIN = "To keep fewer draws, use idata.isel(draw=slice(None, None, 10), missing_dims='ignore')."
-THINNING = f"{THIN} az.thin and az.extract return the draws alone, without the model and its data."
 
 #: The groups that are about the training rows. Predictions have rows of their own.
 _GROUPS = ("posterior", "constant_data", "observed_data", "log_likelihood", "posterior_predictive")
@@ -38,22 +35,6 @@ _NUMBERED = {
     "entry": ("constant_data", "X_values"),
     REDUCED_ROW: ("constant_data", REDUCED[1]),
 }
-
-
-def require_tree(idata: Any) -> None:
-    """Refuse what is not a whole result, such as the draws alone."""
-    if not isinstance(idata, xr.DataTree):
-        advice = f" {THINNING}" if isinstance(idata, xr.Dataset | xr.DataArray) else ""
-        raise TypeError(
-            f"idata must be the DataTree that sample returns, not {type(idata).__name__}.{advice}"
-        )
-    if "draw" in idata.dims and "posterior" not in idata.children:
-        raise ValueError(f"idata is one group of a result. Pass the whole result. {THINNING}")
-
-
-def is_built(idata: xr.DataTree) -> bool:
-    """Tell whether a result is from a model that ``build_model`` made."""
-    return "constant_data" in idata.children and VARIABLE in idata["constant_data"]
 
 
 def in_order(idata: Any) -> xr.DataTree:

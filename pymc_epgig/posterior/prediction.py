@@ -15,10 +15,9 @@ from pymc_epgig.data.input.labels import as_vector
 from pymc_epgig.data.input.reading import read_table, require_aligned
 from pymc_epgig.data.input.response import read_numbers, read_offset
 from pymc_epgig.families import Response
-from pymc_epgig.model.spec import ModelSpec
+from pymc_epgig.model.spec import THIN, ModelSpec
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows
 from pymc_epgig.posterior.gaps import add_doubt
-from pymc_epgig.posterior.layout import THIN
 from pymc_epgig.posterior.levels import predict_levels, read_levels, warn_of_absent_levels
 from pymc_epgig.posterior.survival import bounded, read_baseline
 

@@ -10,11 +10,11 @@ import numpy as np
 
 from pymc_epgig.data.survival import risk_strata
 from pymc_epgig.model.confounding import DIRECTIONS
-from pymc_epgig.model.spec import VARIABLE
+from pymc_epgig.model.spec import is_built, require_tree
 from pymc_epgig.posterior.columns import Columns
 from pymc_epgig.posterior.draws import Draws, Rows
 from pymc_epgig.posterior.importance import pooled
-from pymc_epgig.posterior.layout import in_order, is_built, require_tree, require_whole_data
+from pymc_epgig.posterior.layout import in_order, require_whole_data
 from pymc_epgig.posterior.own import read_own
 from pymc_epgig.posterior.pooling import Pooling
 
@@ -62,17 +62,12 @@ class Source:
         if names and not (built and names == ["coef"] and X is None):
             draws, rows, cellwise = read_own(idata, names, X)
             return cls(draws, rows, foreign=True, cellwise=cellwise)
-        if not built:
-            raise ValueError(
-                f"idata has no constant_data.{VARIABLE}: it is not from a model made by "
-                "build_model, or that group was removed. For a model of your own, pass var_name."
-            )
+        draws, rows = Draws.read(idata), None
         if X is not None:
             raise ValueError(
                 "X goes with var_name, for a model of your own. A result of build_model holds its "
                 "own columns, so leave X out."
             )
-        draws, rows = Draws.read(idata), None
         require_whole_data(idata, draws.spec)
         with suppress(ValueError):
             X, response = draws.spec.training_data(idata, reduced=True)

@@ -18,8 +18,9 @@ from pymc_epgig.model.baseline import (
     warn_of_unknown_strata,
 )
 from pymc_epgig.model.provenance import digest
+from pymc_epgig.model.spec import THIN
 from pymc_epgig.posterior.draws import SAMPLE_DIMS, Draws, Rows, read_variable
-from pymc_epgig.posterior.layout import THIN, in_order
+from pymc_epgig.posterior.layout import in_order
 
 #: The cumulative hazard that a result without its rows keeps, and the dimension of its times.
 BASELINE, KNOT = "baseline_hazard", "knot"

@@ -9,10 +9,17 @@ import numpy as np
 
 from pymc_epgig._runtime.warnings import warn_at_call
 from pymc_epgig.data.input.arguments import positions_of
-from pymc_epgig.data.input.labels import former_name_of, is_rounded, name_of, text_of
+from pymc_epgig.data.input.labels import text_of
 from pymc_epgig.data.input.tables import Label, Table
 from pymc_epgig.data.input.text import loose_spelling, spelling
-from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
+from pymc_epgig.data.terms.base import Request, Term
+from pymc_epgig.data.terms.labelling import (
+    Labelling,
+    column_name,
+    distinct,
+    labels_of,
+    locate_labels,
+)
 
 #: A grouping with at least so many levels marks subjects: new rows will be of new ones.
 FEWEST_SUBJECTS = 10
@@ -22,11 +29,11 @@ FARTHEST = 1e6
 
 
 @dataclass(frozen=True)
-class Grouping(Term):
+class Grouping(Labelling):
     """One random effect for each level of a grouping: an intercept, or the slope of a column.
 
-    A grouping's slopes follow its intercept. None of them adds to the design, or holds the labels,
-    which may identify people. The engines find each row's levels in ``Response.levels``.
+    A grouping's slopes follow its intercept. The engines find each row's levels in
+    ``Response.levels``.
 
     Attributes
     ----------
@@ -42,7 +49,7 @@ class Grouping(Term):
         Those of that column, if it is categorical. The indicator of the first is what multiplies.
     """
 
-    kind, learns = "grouping", False
+    kind = "grouping"
 
     name: str
     columns: tuple[int, ...]
@@ -54,19 +61,6 @@ class Grouping(Term):
     def find(cls, request: Request) -> tuple[Term, ...]:
         """Return what :func:`read_random` found."""
         return request.groupings
-
-    @property
-    def inputs(self) -> tuple[int, ...]:
-        """The columns that label the rows."""
-        return self.columns
-
-    def features(self, name: Callable[[int], str]) -> Features:
-        """Describe no features."""
-        return Features(())
-
-    def transform(self, inputs: Inputs) -> np.ndarray:
-        """Return no features."""
-        return np.empty((inputs.given.shape[0], 0))
 
 
 def read_random(
@@ -80,17 +74,14 @@ def read_random(
     rows = []
     for entry, slopes in _entries(random):
         keys = list(entry) if isinstance(entry, tuple | list) else [entry]
-        columns = tuple(positions_of(keys, table, "random"))
-        name = ":".join(_column_name(table, j) for j in columns)
+        name, columns = locate_labels(keys, table, "random")
         if not columns or any(name == grouping.name for grouping in groupings):
             raise ValueError(
                 f"random must name each grouping once, but has {entry!r}. Remove the repeated or "
                 "empty entry."
             )
-        for j in table.labels.keys() & columns:
-            table.require_distinct(j, sorted(set(table.labels[j]) - {None}, key=str))
-        own = _labels_of(name, columns, table, known=())
-        levels = sorted(set(own), key=lambda text: (len(text), text))
+        own = labels_of(name, columns, table)
+        levels = distinct(own)
         if len(levels) < 2:
             raise ValueError(
                 f"random has {name!r}, which is the same in every row. A random effect needs at "
@@ -129,10 +120,6 @@ def _listed(given: Any, single: Any) -> list[Any]:
     return list(given) if isinstance(given, Iterable) and not isinstance(given, single) else [given]
 
 
-def _column_name(table: Table, j: int) -> str:
-    return str(table.columns[j]) if table.columns else f"x{j}"
-
-
 def _find_slopes(
     intercept: Grouping, keys: list[Any], rows: list[str], table: Table
 ) -> list[Grouping]:
@@ -144,7 +131,7 @@ def _find_slopes(
                 f"{table.describe(j)} is twice among {intercept.name!r}'s slopes. Name it once in "
                 "random."
             )
-        name, categories = _column_name(table, j), table.levels(j) if j in table.labels else []
+        name, categories = column_name(table, j), table.levels(j) if j in table.labels else []
         whole = replace(intercept, slope=j, categories=tuple(categories))
         values = _read_slope(whole, table)
         if len(set(zip(rows, values.tolist(), strict=True))) == intercept.count:
@@ -195,7 +182,7 @@ def level_codes(groupings: Sequence[Grouping], labels: Sequence[str], table: Tab
     known, rows = dict.fromkeys(labels), []
     for span in correlated(groupings):
         intercept = groupings[span.start]
-        own = _labels_of(intercept.name, intercept.columns, table, known)
+        own = labels_of(intercept.name, intercept.columns, table, known)
         _check_new_levels(intercept, own, known, table)
         rows += [_relabelled(own, intercept, grouping) for grouping in groupings[span]]
     return _code(rows, labels, table)
@@ -248,44 +235,6 @@ def subjects(groupings: Sequence[Grouping]) -> int | None:
     """Return the grouping whose levels default folds keep whole: the coarsest with enough."""
     counts = {k: g.count for k, g in enumerate(groupings) if g.count >= FEWEST_SUBJECTS}
     return min(counts, key=counts.__getitem__, default=None)
-
-
-def _labels_of(
-    name: str, columns: tuple[int, ...], table: Table, known: Collection[str]
-) -> list[str]:
-    """Return each row's label, such as ``subject[308]``."""
-    parts = [table.read_labels(j) for j in columns]
-
-    def refuse(j: int, i: Any, fault: str) -> ValueError:
-        return ValueError(f"{table.describe(j)} labels rows, but {table.describe_row(i)} {fault}.")
-
-    def join(naming: Callable[[Any], Any]) -> list[str]:
-        texts = []
-        for part in parts:
-            own = [text_of(naming(value)) for value in part.given]
-            if len(parts) > 1:
-                # A colon within a label must not read as the one between two.
-                own = [text.replace(":", "::") for text in own]
-            texts.append(np.array(own, dtype=object)[part.codes])
-        return [f"{name}[{':'.join(row)}]" for row in zip(*texts, strict=True)]
-
-    for j, part in zip(columns, parts, strict=True):
-        for k, value in enumerate(part.names):
-            if value is None or is_rounded(value):
-                too_large = "is too large a float to be exact. Make the column integers or text"
-                missing = "is missing. Drop the row, or give it a label"
-                fault = missing if value is None else too_large
-                raise refuse(j, np.argmax(part.codes == k), fault)
-    rows = join(name_of)
-    if not all(label in known for label in rows) and known:
-        formerly = zip(rows, join(former_name_of), strict=True)
-        rows = [old if new not in known and old in known else new for new, old in formerly]
-    # Blank text is a gap, unless the fit learned it as a category.
-    for j in table.labels.keys() & columns:
-        for i in np.flatnonzero(np.equal(table.labels[j], np.array(None))):
-            if rows[i] not in known:
-                raise refuse(j, i, "is missing")
-    return rows
 
 
 def _check_new_levels(

@@ -1,22 +1,21 @@
 """The columns of a Cox model that say which stratum, and which subject, each row belongs to."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import narwhals.stable.v2 as nw
 import numpy as np
 
-from pymc_epgig.data.input.arguments import positions_of
 from pymc_epgig.data.input.frames import column_names
 from pymc_epgig.data.input.tables import Table
-from pymc_epgig.data.terms.base import Features, Inputs, Request, Term
-from pymc_epgig.data.terms.random_effects import _labels_of
+from pymc_epgig.data.terms.base import Request, Term
+from pymc_epgig.data.terms.labelling import Labelling, distinct, labels_of, locate_labels
 
 
 @dataclass(frozen=True)
-class RowLabels(Term):
-    """Columns that only label the rows. It does not hold the labels, which may identify people.
+class RowLabels(Labelling):
+    """The columns that ``strata`` or ``subject`` names.
 
     Attributes
     ----------
@@ -27,7 +26,7 @@ class RowLabels(Term):
         The columns whose values together make a label.
     """
 
-    kind, learns = "row_labels", False
+    kind = "row_labels"
 
     role: str
     name: str
@@ -43,29 +42,12 @@ class RowLabels(Term):
                 f"{role} must name a column of X, or a few. If it holds a label for each row, add "
                 "it to X as a column, and pass that column's name or position."
             )
-        columns = tuple(positions_of(keys, table, role))
-        for j in table.labels.keys() & columns:
-            table.require_distinct(j, sorted(set(table.labels[j]) - {None}, key=str))
-        name = ":".join(str(table.columns[j]) if table.columns else f"x{j}" for j in columns)
-        return cls(role, name, columns)
+        return cls(role, *locate_labels(keys, table, role))
 
     @classmethod
     def find(cls, request: Request) -> tuple[Term, ...]:
         """Return those that were read with the response."""
         return request.row_labels
-
-    @property
-    def inputs(self) -> tuple[int, ...]:
-        """The columns."""
-        return self.columns
-
-    def features(self, name: Callable[[int], str]) -> Features:
-        """Describe no features."""
-        return Features(())
-
-    def transform(self, inputs: Inputs) -> np.ndarray:
-        """Return no features."""
-        return np.empty((inputs.given.shape[0], 0))
 
     def read(self, table: Table) -> tuple[tuple[str, ...], np.ndarray]:
         """Return the distinct labels, such as ``site[Oslo]``, and each row's position in them.
@@ -75,8 +57,8 @@ class RowLabels(Term):
         term = self
         if table.shape[1] == len(self.columns) and table.columns:
             term = replace(self, columns=tuple(np.argsort(np.argsort(self.columns)).tolist()))
-        rows = _labels_of(self.name, term.columns, table, known=())
-        labels = tuple(sorted(set(rows), key=lambda text: (len(text), text)))
+        rows = labels_of(self.name, term.columns, table)
+        labels = tuple(distinct(rows))
         position = {label: k for k, label in enumerate(labels)}
         return labels, np.array([position[label] for label in rows], dtype=np.int64)
 
