@@ -120,8 +120,8 @@ def summary(
         An estimator has no intervals. Its table holds ``estimate``, any ``hazard_ratio`` and
         ``reference``, and an ``importance`` of ``|estimate| * sd(x)``.
 
-        When the table is printed it is rounded, and a last line names any columns for which there
-        was no room. ``to_string()`` shows everything.
+        The table is rounded when it is printed or shown in a notebook. In print, a last line names
+        any columns for which there was no room. ``to_string()`` shows everything.
 
     Examples
     --------

@@ -12,6 +12,7 @@ import xarray as xr
 from pymc_epgig._checks import check_number
 from pymc_epgig.posterior.columns import DIRECTIONS, Columns
 from pymc_epgig.posterior.importance import Terms, interval, moments
+from pymc_epgig.posterior.printing import Report
 from pymc_epgig.posterior.sets.inclusion import by_class, needed
 from pymc_epgig.posterior.sets.packing import candidates, choose
 from pymc_epgig.posterior.source import Source
@@ -47,7 +48,8 @@ def credible_sets(
     idata : xarray.DataTree
         A posterior of a model made by :func:`build_model`, with its training data.
     fdr : float
-        The greatest expected share of the sets that hold no effect.
+        The greatest expected share of the sets that hold no effect. It bounds the mean error of
+        all the sets, so a selection from them may have more.
     by : {"group", "feature"}, sequence or mapping
         What a set takes whole: by default the model's groups, and the levels of a categorical
         column. In a model of your own, those are the ``groups`` of :func:`shrinkage`. A feature's
@@ -73,6 +75,8 @@ def credible_sets(
         - ``groups``: their names, if any group has several features.
         - ``classes``: for a matrix of your own, the classes or equations that are more likely than
           not to need them.
+
+        The table prints rounded, with any long list of names below it.
 
     Examples
     --------
@@ -243,7 +247,7 @@ def tabulate(search: Search, ci_prob: float | None, ci_kind: str | None) -> pd.D
         columns["groups"] = pd.Series(names, dtype=object)
     if search.source.cellwise:
         columns["classes"] = pd.Series(_needing_classes(search), dtype=object)
-    table = pd.DataFrame(columns).sort_values("mean", key=abs, ascending=False, ignore_index=True)
+    table = Report(columns).sort_values("mean", key=abs, ascending=False, ignore_index=True)
     return table.rename_axis("set")
 
 
