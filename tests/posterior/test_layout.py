@@ -120,8 +120,9 @@ def test_refits_and_submodels_do_not_depend_on_the_order(results):
     assert_same([selection.curve], [expected.curve])
     submodel = selection.resize(2).submodel
     backwards = submodel.sel(feature=submodel.posterior["feature"].to_numpy()[::-1])
-    tables = read(expected.resize(2).submodel, X, {})
-    assert_same(read(backwards, X, {}), tables)
+    # R-hat ranks the two draws beside the median by rounding error, so compare the draws instead.
+    assert_same([submodel.posterior.dataset], [expected.resize(2).submodel.posterior.dataset])
+    assert_same(read(backwards, X, {}), read(submodel, X, {}))
     with pytest.raises(ValueError, match=r"selection\.resize"):
         eg.predict(submodel.sel(feature=selection.ranking[:1]), X)
 
