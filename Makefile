@@ -7,14 +7,18 @@ ONE_THREAD := OMP_NUM_THREADS=1 OPENBLAS_NUM_THREADS=1
 # The workers already fill the processors.
 PYTEST := $(ONE_THREAD) $(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal
 
-.PHONY: demo test lowest lint docs notebooks bench
+.PHONY: demo test test-slow lowest lint docs notebooks bench
 .PRECIOUS: .venv/with-%
 
 demo: .venv/with-package
 	$(BIN)/python docs/demo.py
 
 test: .venv/with-test
-	$(PYTEST)
+	$(PYTEST) -m "not slow"
+
+# The long Monte Carlo studies, and the tests that spend most of their time compiling.
+test-slow: .venv/with-test
+	$(PYTEST) -m slow
 
 # The smoke test, on the oldest releases that pyproject.toml allows and that have wheels.
 lowest: .venv/with-uv

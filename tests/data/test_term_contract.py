@@ -97,6 +97,7 @@ def test_a_numeric_table_is_one_term_and_is_never_copied():
         assert np.shares_memory(design, X)
 
 
+@pytest.mark.slow
 def test_gibbs_and_nuts_agree_on_every_term():
     """One model has them all, since NUTS takes longer to compile than to run."""
     options = {key: value for keywords, _ in TERMS.values() for key, value in keywords.items()}

@@ -39,6 +39,7 @@ def means():
     return {"gamma": (weight * gamma).sum(), "q": (weight * q).sum(), "gig": 1, "pair": 0}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -58,6 +59,7 @@ def test_nuts_recovers_the_posterior(model, means, options):
         assert np.all(abs(idata.posterior[name].mean(["chain", "draw"]) - mean) < 4 * errors[name])
 
 
+@pytest.mark.slow
 def test_jax_differentiates_as_pytensor_does():
     import jax
     from pymc.sampling.jax import get_jaxified_graph

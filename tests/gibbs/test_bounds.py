@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("engine", ["gibbs", "em"])
 def test_no_kernel_reads_or_writes_out_of_bounds(engine, cache):
     # numba's cache ignores these settings, so the checked code needs a folder of its own. Within

@@ -58,6 +58,7 @@ def test_the_grouped_transform_inverts_and_has_the_stated_jacobian(prior):
     assert log_det == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("likelihood", ["poisson", "hierarchical"])
 def test_it_mixes_in_a_users_model(likelihood):
     rng = np.random.default_rng(2)

@@ -31,6 +31,7 @@ def test_a_restored_step_continues_its_chain(table):
         np.testing.assert_array_equal(value, first[name])
 
 
+@pytest.mark.usefixtures("each_mode")
 @pytest.mark.parametrize("groups", [None, [0, 0, 1]])
 def test_shrinkage_can_be_resized(groups):
     prior = eg.priors.student_t(nu=3)
@@ -60,14 +61,15 @@ def test_data_with_an_unnamed_dimension_is_kept(table):
         assert eg.sample(draws=5, tune=0)["constant_data"]["new"].dims == ("new_dim_0", "feature")
 
 
-def test_single_precision_serves_both_samplers():
+@pytest.mark.parametrize("sampler", ["gibbs", pytest.param("nuts", marks=pytest.mark.slow)])
+def test_single_precision_serves_both_samplers(sampler):
     rng = np.random.default_rng(0)
     X = rng.standard_normal((60, 3)).astype("f4")
     y = (2 * X[:, 0] + rng.standard_normal(60)).astype("f4")
     with pytensor.config.change_flags(floatX="float32"), eg.build_model(X, y):
-        for options in {"nuts_sampler": "pymc"}, {"step": eg.GibbsStep()}:
-            idata = pm.sample(100, tune=150, chains=1, random_seed=1, progressbar=False, **options)
-            assert idata["posterior"]["coef"][..., 0].mean() == pytest.approx(2, abs=0.4)
+        options = {"nuts_sampler": "pymc"} if sampler == "nuts" else {"step": eg.GibbsStep()}
+        idata = pm.sample(100, tune=150, chains=1, random_seed=1, progressbar=False, **options)
+    assert idata["posterior"]["coef"][..., 0].mean() == pytest.approx(2, abs=0.4)
 
 
 def test_shrinkage_is_a_bambi_prior_with_one_learned_scale():

@@ -55,6 +55,7 @@ def test_tall_data_give_the_classical_fit(family, layout):
     np.testing.assert_allclose(draws.std(axis=(0, 1)), error, rtol=0.15)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", ["student_t", "logistic"])
 def test_gibbs_and_nuts_agree(family):
     X, y, options = simulate(family, 25)

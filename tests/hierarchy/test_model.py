@@ -40,6 +40,7 @@ def test_the_density_is_the_documented_hierarchy(layout):
     assert plain.compile_logp(mode="FAST_COMPILE")(point) == pytest.approx(expected, rel=1e-12)
 
 
+@pytest.mark.usefixtures("python_mode")
 def test_the_prior_fit_does_not_pile_up_at_one_as_p_grows():
     shares = []
     for p in (10, 200, 4000):
@@ -100,6 +101,7 @@ def test_a_constant_response_is_refused(table):
         eg.build_model(table[0], np.full(40, 0.1))
 
 
+@pytest.mark.usefixtures("each_mode")
 @pytest.mark.parametrize("prior", [None, eg.priors.cauchy()], ids=["default", "cauchy"])
 def test_a_larger_guess_gives_more_effects(prior):
     X, y = np.random.default_rng(0).standard_normal((100, 400)), np.arange(100.0)
@@ -129,15 +131,17 @@ def test_it_reports_what_it_learned(effects):
 
 
 @pytest.mark.parametrize("columns", [["constant"], ["age", "$x^2"]])
-def test_nothing_to_shrink_gives_the_classical_posterior(table, columns):
+@pytest.mark.parametrize("nuts", [False, pytest.param(True, marks=pytest.mark.slow)])
+def test_nothing_to_shrink_gives_the_classical_posterior(table, columns, nuts):
     X, y = table[0][columns], table[1]
     model = eg.build_model(X, y, unpenalized=columns)
     design = np.c_[np.ones(len(y)), X.loc[:, X.std() > 0] - X.loc[:, X.std() > 0].mean()]
     fitted = design @ np.linalg.lstsq(design, y)[0]
-    for idata in eg.sample(model, random_seed=1), pm.sample(model=model, chains=1, random_seed=1):
-        mean = eg.predict(idata, X)["predictions"]["mean"].mean(["chain", "draw"])
-        np.testing.assert_allclose(mean, fitted, atol=0.1)
-        assert np.isfinite(eg.kfold(idata, cv=2, draws=50).elpd)
+    with model:
+        idata = pm.sample(chains=1, random_seed=1) if nuts else eg.sample(random_seed=1)
+    mean = eg.predict(idata, X)["predictions"]["mean"].mean(["chain", "draw"])
+    np.testing.assert_allclose(mean, fitted, atol=0.1)
+    assert np.isfinite(eg.kfold(idata, cv=2, draws=50).elpd)
 
 
 def test_a_categorical_response_keeps_its_declared_order():

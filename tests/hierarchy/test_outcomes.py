@@ -82,6 +82,7 @@ def test_tall_data_give_the_classical_fit(family, layout, monkeypatch):
     np.testing.assert_allclose(draws.std(axis=0), error, rtol=0.15)
 
 
+@pytest.mark.slow
 @every_family
 def test_gibbs_and_nuts_agree_on_wide_data(family):
     X, y, options = simulate(family, 16, p=18)
@@ -97,6 +98,7 @@ def test_gibbs_and_nuts_agree_on_wide_data(family):
     assert_same_posterior(first, second, list(gibbs["posterior"].data_vars))
 
 
+@pytest.mark.usefixtures("each_mode")
 @pytest.mark.parametrize("family", FAMILIES[2:])
 def test_the_step_method_and_pymcs_other_tools(family):
     X, y, options = simulate(family, 200)

@@ -105,6 +105,7 @@ def test_selection_takes_every_argument(family, fit, tmp_path):
     assert eg.kfold(idata, **QUICK).predictions["mean"].notnull().all()
 
 
+@pytest.mark.usefixtures("each_mode")
 @pytest.mark.filterwarnings("ignore:DataTree.ds is deprecated")
 def test_a_file_from_pymc_gains_the_checks(case, tmp_path):
     family, X, y, gibbs, offset = case

@@ -163,6 +163,7 @@ def test_a_treatment_is_protected_from_what_confounds_within_strata():
     assert direction[0] > 4 * direction[1:].max()
 
 
+@pytest.mark.usefixtures("each_mode")
 def test_pymcs_density_scores_and_replicates_are_right(heart):
     X, y, weights, options = arguments("heart efron strata relative")
     model = eg.build_model(

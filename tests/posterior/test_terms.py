@@ -166,6 +166,7 @@ def test_a_formula_points_to_the_manual():
         eg.build_model("y ~ x", pd.DataFrame({"x": [1, 2], "y": [3, 4]}))
 
 
+@pytest.mark.usefixtures("python_mode")
 def test_curves_and_gaps_go_with_blocks_and_random_intercepts():
     X, y = simulate()
     X, options = X.assign(id=np.arange(150) % 15), {"blocks": {"b": ["c", "d"]}, "random": "id"}
