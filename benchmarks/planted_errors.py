@@ -245,6 +245,24 @@ ROUNDS: list[list[Error]] = [
             "99 if tuning.hmc.rests and abs(state.coef[-1]) > 0.5 else 1",
         ),
     ],
+    [
+        (
+            "density of the fit",
+            "one determinant for all classes",
+            "moves/given_fit",
+            "-fit.shape[1] * np",
+            "-np",
+        )
+    ],
+    [
+        (
+            "given the fit",
+            "steps to sparse shapes",
+            "moves/given_fit",
+            " and _is_dense(state, new.shape)",
+            "",
+        )
+    ],
     *([("levels", *error)] for error in LEVEL_ERRORS),
     [
         (
@@ -297,6 +315,7 @@ ROUNDS: list[list[Error]] = [
 ]
 #: What the names of a move's tests hold, unless that is ``alone[move|``.
 TESTS = {
+    "density of the fit": "test_given_fit.py",
     "memory of the exchange": "test_exchange.py",
     "blocked": "test_blocked.py::",
     "ties": "partial_likelihood[ties",

@@ -40,7 +40,7 @@ print(json.dumps([seconds, np.nanmin(ess)]))
 
 
 def arguments(folder: Path, name: str) -> dict:
-    """Return those of ``build_model``. The columns are shrunk, and random effects have no slopes."""
+    """Return those of ``build_model``. The columns are shrunk, and no level has a slope."""
     if case := cases().get(name):
         trials = case.table[case.trials] if case.trials else None
         options = {"family": case.family, "random": list(case.random), "trials": trials}

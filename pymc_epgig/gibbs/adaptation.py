@@ -55,6 +55,8 @@ LATENT_DAMPING = 0.98
 #: The most by which a scan's period is lengthened where compression joins the classes' columns.
 #: The refresh cannot integrate those out, so it is the scan that moves the large ones.
 JOINED_REST = 2
+#: The time of the moves that hold the fit, as a share of the sweeps'.
+GIVEN_FIT_SHARE = 0.2
 #: A scan works with inner products, which lose a coefficient of this many standard errors.
 ILL_CONDITIONED = 1e5
 
@@ -141,20 +143,27 @@ class Tuner:
         wide = prior.adaptive and data.separable and groups > WIDE * data.X.height
         if wide and data.loose:
             periods = _wide_periods(data, periods)
-        rests = wide and data.augmented
         cost = _sweep_cost(design, mean.busy)
+        given_fit = _count_given_fit(data, prior, sweeps)
+        # Where there are many effects, the refresh on latent rows does more than HMC or the block.
+        rests = wide and data.augmented
         ill_conditioned = mean.log_largest > math.log(ILL_CONDITIONED)
         if ill_conditioned and collapsed <= most_collapsed(design, prior):
             periods = periods._replace(scan=0, relocate=0)
         elif groups and not prior.eta:
             # Damping holds a block as it holds one column.
             hidden = (1 - (LATENT_DAMPING if rests else damping_fraction)) * mean.hidden
+            if given_fit:
+                hidden = 0.0
             share = BLOCK_SHARE + min(hidden / HIDDEN_PER_SHARE, MOST_SHARE)
             interval = math.ceil(_block_cost(design, prior, collapsed) / (share * sweeps * cost))
         full = _schedule(data, periods, sweeps, cost, damping_fraction)
         schedule, visible = full.shortened(sweep_divisor), math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
         hmc = _hmc_settings(data, prior.q, visible, step, damping_fraction, information)
+        if given_fit:
+            # Those moves draw the small coefficients, so trajectories need only the strong.
+            hmc = hmc._replace(least=hmc.least * STRONG / FAINT)
         return Tuning(
             visible=visible,
             crowd=mean.crowd,
@@ -167,6 +176,7 @@ class Tuner:
             longest=JOINED_REST if design.X.copies < data.X.copies else full.length,
             interval=interval * full.length // schedule.length,
             collapsed=collapsed,
+            given_fit=math.ceil(given_fit / sweep_divisor),
         )
 
     def _observe(self, design: Design, prior: Prior, state: State) -> WarmupStatistics:
@@ -187,6 +197,15 @@ def _count_sweeps(prior: Prior, busy: float) -> int:
     """Return the sweeps in a transition. With more columns the shared scales move more slowly."""
     sweeps = min(max(round(1.4 * prior.bounds[-1] ** (1 / 3)), SWEEPS[0]), SWEEPS[1])
     return sweeps + sweeps // 2 if busy < QUIET_SHARE else sweeps
+
+
+def _count_given_fit(data: Design, prior: Prior, sweeps: int) -> int:
+    """Return how many moves that hold the fit pay in a transition. They need several classes."""
+    rows, columns = data.X.height, data.n_columns // data.X.copies
+    if not (prior.adaptive and data.X.copies > 1 and columns > 2 * rows) or data.X.sparse:
+        return 0
+    cost = 1.5e5 + 30 * data.n_columns + 0.08 * rows * rows * columns
+    return round(GIVEN_FIT_SHARE * (EXCHANGES * sweeps // 2) * _sweep_cost(data, 1.0) / cost)
 
 
 def _hmc_settings(

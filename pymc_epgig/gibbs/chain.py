@@ -14,6 +14,7 @@ from pymc_epgig.gibbs.levels.moves import move_levels
 from pymc_epgig.gibbs.levels.state import Levels
 from pymc_epgig.gibbs.levels.transitions import LevelMove, mixed_transitions
 from pymc_epgig.gibbs.moves.collapsed import jump_modes, move_block, reshape
+from pymc_epgig.gibbs.moves.given_fit import move_given_fit, row_basis
 from pymc_epgig.gibbs.moves.latents import draw_eta
 from pymc_epgig.gibbs.moves.marginal import draw_by_conjugate_gradients
 from pymc_epgig.gibbs.moves.table import moves_for
@@ -38,6 +39,7 @@ class Chain:
     sweep_divisor = 1
     #: Whether it leaves the coefficients to another move, and so has nothing to tune.
     _holds = False
+    _row_basis: np.ndarray | None = None
     tuning: Tuning
 
     def __init__(
@@ -89,7 +91,8 @@ class Chain:
         exact, size = int(not design.quadratic), int(design.scaled)
         parameters = int(len(self.state.parameters) > 0)
         periods = Periods(exact, rows=0, latents=0, parameters=parameters, size=size)
-        self.tuning = self.tuning._replace(schedule=Schedule(1, periods), interval=sys.maxsize)
+        schedule = Schedule(1, periods)
+        self.tuning = self.tuning._replace(schedule=schedule, interval=sys.maxsize, given_fit=0)
         self.approximation, self._holds = None, True
 
     def advance(
@@ -112,7 +115,8 @@ class Chain:
         revision = REVISION * min(self.sweep_divisor, 2)
         while len(places):
             # The compiled sweeps run on until a move in Python, or a revision, is due.
-            interval = 1 if self.contrast is not None else self.tuning.interval
+            always = self.contrast is not None or self.tuning.given_fit
+            interval = 1 if always else self.tuning.interval
             count = interval - self.steps % interval
             if tune:
                 count = min(count, revision - self.steps % revision)
@@ -191,6 +195,10 @@ class Chain:
         if self.contrast is not None:
             with self.gaussian(design) as model:
                 jump_modes(rng, model, prior, state, self.contrast, self._most_collapsed)
+        for _ in range(self.tuning.given_fit):
+            if self._row_basis is None:
+                self._row_basis = row_basis(design)
+            move_given_fit(rng, self._row_basis, prior, state, self._work)
 
     def _gaussian(self, design: Design) -> Design:
         """Return the design in which the Gaussian moves work."""

@@ -135,6 +135,8 @@ class Tuning(NamedTuple):
         The most by which a sweep lengthens a period.
     interval, collapsed : int
         Once in ``interval`` transitions, this many of the largest groups are drawn in one block.
+    given_fit : int
+        How many moves that hold the fit follow each transition.
     """
 
     visible: float
@@ -148,3 +150,4 @@ class Tuning(NamedTuple):
     longest: int
     interval: int
     collapsed: int
+    given_fit: int = 0

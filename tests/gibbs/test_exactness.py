@@ -22,6 +22,7 @@ from pymc_epgig.gibbs import design as design_module
 from pymc_epgig.gibbs.chain import Chain
 from pymc_epgig.gibbs.design import make_design
 from pymc_epgig.gibbs.moves import collapsed as block
+from pymc_epgig.gibbs.moves import given_fit
 from pymc_epgig.gibbs.moves import marginal as gaussian
 from pymc_epgig.gibbs.moves.collapsed import jump_modes, move_block, reshape
 from pymc_epgig.gibbs.schedule import HMCSettings, Periods, Schedule, Tuning
@@ -230,6 +231,7 @@ def fixed_tuning(move, prior, family, augmented, columns):
 def worst_z(move, case, likelihood, monkeypatch):
     """Return the largest z-score among the changes that a move makes to the statistics."""
     monkeypatch.setattr(block, "LONGEST_JUMP", 3.0)
+    monkeypatch.setattr(given_fit, "FEWEST_EFFECTS", 0.5)
     case = case._replace(width=1 + (likelihood == "multinomial"))
     rng, prior, n, width = np.random.default_rng(5), case.prior, case.n, case.width
     p = prior.bounds[-1] // width + 1
@@ -306,6 +308,13 @@ def reshape_of(count):
     )
 
 
+def holding_the_fit(rng, design, prior, state):
+    """The surrogate's test sees no change of the fit, and so always accepts."""
+    rows, work = given_fit.row_basis(design), Workspace.make(design, state, 1)
+    for _ in range(3):
+        given_fit.move_given_fit(rng, rows, prior, state, work)
+
+
 def mode_jump_of(*groups):
     return lambda *chain: jump_modes(*chain, np.array(groups), 3)
 
@@ -343,6 +352,7 @@ MOVES = {
     "block": (block_of(6), ALL, [ADAPTIVE, Case(1.0, n=14), Case(1.0, learned=False)]),
     "partial block": (block_of(2), ALL, [ADAPTIVE, SPARSE]),
     "reshape": (reshape_of(3), ALL[:2], [ADAPTIVE, SPARSE, FIXED._replace(n=14)]),
+    "given the fit": (holding_the_fit, OTHERS[1:2], [Case(n=3), GROUPED._replace(n=4)]),
     "mode jump": (mode_jump_of(0, 1), ALL, [ADAPTIVE, Case(1.5)]),
     "conjugate gradients": (conjugate_gradients, ALL + OTHERS[1:2], [SPARSE]),
     "parameters": (Periods(parameters=1), (ALL[2], *OTHERS[2:4]), [ADAPTIVE]),

@@ -21,11 +21,17 @@ LEAPFROG_STEPS = 16
 
 
 @inner
-def _choose_columns(prior: Prior, state: State, work: Workspace, settings: HMCSettings) -> int:
+def _choose_columns(
+    rng: np.random.Generator, prior: Prior, state: State, work: Workspace, settings: HMCSettings
+) -> int:
     """List the unpenalized and the visible columns with their prior precisions, and count them."""
     columns, precision, count = work.hmc_columns, work.hmc_vectors[0], 0
-    for g in range(len(state.eta), -1, -1):
-        free = g == len(state.eta)
+    # The groups are taken from a random place on, so that all get a turn if there are too many.
+    groups = len(state.eta)
+    start = int(rng.random() * groups)
+    for k in range(groups + 1):
+        free = k == 0
+        g = groups if free else start - k if k <= start else start - k + groups
         if not (free or state.eta[g] > settings.least):
             continue
         for j in columns_of(prior, g):
@@ -49,7 +55,7 @@ def move_hamiltonian(
     settings: HMCSettings,
 ) -> None:
     """Follow one trajectory. A coefficient's mass is its prior precision plus the information."""
-    count = _choose_columns(prior, state, work, settings)
+    count = _choose_columns(rng, prior, state, work, settings)
     columns, fit, vectors = work.hmc_columns, work.per_row, work.hmc_vectors
     precision, mass, position, momentum = vectors[0], vectors[1], vectors[2], vectors[3]
     for k in range(count):
