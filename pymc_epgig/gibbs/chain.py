@@ -8,8 +8,9 @@ import numpy as np
 
 from pymc_epgig._runtime.calls import address_of
 from pymc_epgig.families import Family
-from pymc_epgig.gibbs.adaptation import Tuner, most_collapsed
+from pymc_epgig.gibbs.adaptation import Tuner
 from pymc_epgig.gibbs.design import Design
+from pymc_epgig.gibbs.frequencies import most_collapsed
 from pymc_epgig.gibbs.levels.moves import move_levels
 from pymc_epgig.gibbs.levels.state import Levels
 from pymc_epgig.gibbs.levels.transitions import LevelMove, mixed_transitions

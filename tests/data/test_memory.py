@@ -23,7 +23,7 @@ def test_a_model_and_its_sampler_have_one_copy_of_X_each(shape, monkeypatch):
     y, first = X[:, :2].sum(axis=1) + np.random.default_rng(1).normal(size=len(X)), X[0, 0]
     run = {"draws": 2, "tune": 2, "chains": 1, "log_likelihood": False, "progressbar": False}
     # The block draw, the largest move, is made in every transition. A first run compiles it.
-    monkeypatch.setattr("pymc_epgig.gibbs.adaptation.BLOCK_SHARE", 1e9)
+    monkeypatch.setattr("pymc_epgig.gibbs.frequencies.BLOCK_SHARE", 1e9)
     eg.sample(eg.build_model(X, y), random_seed=3, **run)
     tracemalloc.start()
     model = eg.build_model(X, y)
