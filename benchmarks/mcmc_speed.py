@@ -21,7 +21,6 @@ import xarray as xr
 
 import pymc_epgig as eg
 from benchmarks import datasets
-from benchmarks.parametrisations import FORMS, rebuild
 from benchmarks.simulations import Simulation, rare, simulate, strong_ordinal, tall, wide
 from benchmarks.tables import medians, print_table
 from benchmarks.timing import timed
@@ -113,18 +112,6 @@ def against_nutpie(names: list[str], draws: int) -> Iterator[tuple]:
         yield name, *map(median, middle), f"`{best}`", gain, *np.quantile(ratios, [0.5, 0, 1])
 
 
-def forms(draws: int) -> Iterator[tuple]:
-    def rows(k: int) -> Iterator[tuple]:
-        model = build("tall", SEEDS[k])
-        description = gibbs_target(model, alone=True).model
-        peers = {"builder": model} | {name: rebuild(description, FORMS[name]) for name in FORMS}
-        for name, peer in peers.items():
-            yield name, *speed(*run_nutpie(nutpie.compile_pymc_model(peer), draws, k))
-
-    yield "form", "nutpie's ESS/s", "least ESS"
-    yield from medians(rows)
-
-
 def against_bayes_bridge(python: str, names: list[str], draws: int) -> Iterator[tuple]:
     def rows(k: int) -> Iterator[tuple]:
         for name in names:
@@ -208,7 +195,7 @@ def first_call() -> Iterator[tuple]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = "nutpie", "forms", "bayes-bridge", "bglr", "scaling", "first-call"
+    parts = "nutpie", "bayes-bridge", "bglr", "scaling", "first-call"
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
@@ -218,7 +205,6 @@ def main() -> None:
     logging.getLogger("pymc").setLevel(logging.ERROR)
     tables = {
         "nutpie": against_nutpie(options.problems, options.draws),
-        "forms": forms(options.draws),
         "bayes-bridge": against_bayes_bridge(options.peer, options.problems, options.draws),
         "bglr": against_bglr(options.peer, options.folder, options.draws),
         "scaling": scaling(),
