@@ -67,6 +67,7 @@ class Density:
         return value, dict(zip(self.names, slopes, strict=True))
 
 
+@pytest.mark.usefixtures("python_mode")
 @pytest.mark.parametrize("case", CASES)
 def test_pymcs_own_gradient_vanishes(case):
     *data, options = CASES[case]

@@ -37,8 +37,15 @@ def assert_agrees(table, idata):
         assert posterior["sigma"].mean() == pytest.approx(oracle.sigma, rel=0.03)
 
 
-@pytest.mark.parametrize("free", [False, True], ids=["shrunk", "unpenalized"])
-@pytest.mark.parametrize("family", ["gaussian", "logistic"])
+@pytest.mark.parametrize(
+    ("family", "free"),
+    [
+        pytest.param("gaussian", False, id="gaussian-shrunk"),
+        pytest.param("gaussian", True, id="gaussian-unpenalized"),
+        pytest.param("logistic", False, id="logistic-shrunk", marks=pytest.mark.slow),
+        pytest.param("logistic", True, id="logistic-unpenalized"),
+    ],
+)
 @pytest.mark.parametrize("kind", KINDS)
 @settings(max_examples=3, phases=[Phase.generate])
 @given(noise_columns=st.sampled_from([25, 2, 0]), seed=st.integers(0, 10_000))

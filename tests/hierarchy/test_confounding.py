@@ -87,6 +87,7 @@ def test_the_mode_leaves_no_residual_along_the_predictions(fits):
     assert_allclose(slope, point["confounding"], atol=0.01)
 
 
+@pytest.mark.usefixtures("python_mode")
 def test_the_pymc_prior_is_the_plain_one_about_the_predictions(fits):
     _, _, (model, idata), (plain, _) = fits
     point = {name: v.to_numpy()[0, -1] for name, v in idata.posterior.data_vars.items()}
