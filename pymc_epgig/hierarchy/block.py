@@ -15,7 +15,7 @@ from pymc_epgig._checks import check_number
 from pymc_epgig.distributions.adaptive import spike_width
 from pymc_epgig.hierarchy.coefficients import Coefficients
 from pymc_epgig.hierarchy.scales import uniform_r2_scale
-from pymc_epgig.hierarchy.transforms import SHARPEST, is_sharp
+from pymc_epgig.hierarchy.transforms import SHARPEST, Probit, is_sharp
 from pymc_epgig.hierarchy.units import LikelihoodUnit
 from pymc_epgig.model.block_priors import check_prior
 from pymc_epgig.model.spec import GROUP_CODES, GROUP_LABELS
@@ -115,9 +115,11 @@ def shrinkage(
         _record_groups(name, _spread("groups", groups, shape), codes, dims)
     sparsity = 0.0
     if isinstance(prior, AdaptivePrior):
-        sparsity = pm.Beta(f"{name}_sparsity", *sparsity_prior(len(np.unique(codes)), share))
+        weights = sparsity_prior(len(np.unique(codes)), share)
+        sparsity = pm.Beta(f"{name}_sparsity", *weights, default_transform=Probit())
     if learned:
-        width = spike_width(sparsity, block.knee)
+        # The stretch absorbs much of a change in the spike's width, so half the shear is enough.
+        width = pt.sqrt(spike_width(sparsity, block.knee))
         scale = uniform_r2_scale(f"{name}_scale", len(codes) ** -0.5, width)
     elif scale is None:
         scale = 1.0

@@ -12,12 +12,7 @@ from pymc.pytensorf import floatX
 from pytensor.tensor import TensorVariable
 
 from pymc_epgig.distributions import EPGIG, ExponentialPower, GroupEPGIG
-from pymc_epgig.distributions.adaptive import (
-    LARGEST_GROUP,
-    adaptive_logp,
-    adaptive_member,
-    spike_width,
-)
+from pymc_epgig.distributions.adaptive import LARGEST_GROUP, adaptive_logp, adaptive_member
 from pymc_epgig.hierarchy.transforms import stretch_for
 from pymc_epgig.priors import AdaptivePrior, default
 from pymc_epgig.priors.default import Prior
@@ -124,8 +119,8 @@ class Coefficients(Transform):
         shares = isinstance(prior, AdaptivePrior) or prior.eta is None
         self.parts = _Parts(normal or Affine(), groups, shares)
         self.view = _Parts(direct or Affine(), groups, shares)
-        self.stretch = stretch_for(prior, self.view.groups)
         self.knee = default.knee_of(max(len(np.unique(groups[self.parts.rest])), 1))
+        self.stretch = stretch_for(prior, self.view.groups, self.knee)
 
     def register(
         self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None, coarseness: Any = 1
@@ -201,19 +196,11 @@ class Coefficients(Transform):
             density += pm.logp(pm.Normal.dist(), affine.forward(normal)).sum(axis=-1)
         return pm.distributions.dist_math.check_parameters(density, scale > 0, msg="scale > 0")
 
-    def _stretch_units(
-        self, scale: Any, sparsity: Any, coarseness: Any, *rngs: Any
-    ) -> tuple[TensorVariable, TensorVariable]:
-        """Return the unit in which the stretch works, and the standard error in that unit."""
-        adaptive = isinstance(self.prior, AdaptivePrior)
-        width = scale * spike_width(sparsity, self.knee) if adaptive else scale
-        return width, self.resolution * coarseness / width
-
     def forward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the coordinates that NUTS sees."""
         shrunk, direct = self.view.split(self._flatten(value) / self.unit)
-        width, error = self._stretch_units(*inputs)
-        u = self.stretch.forward(shrunk / width, error)
+        scale, sparsity, coarseness = inputs[:3]
+        u = self.stretch.forward(shrunk / scale, self.resolution * coarseness / scale, sparsity)
         return (
             self.view.join(u, self.view.affine.forward(direct))
             .reshape(self.inner)
@@ -222,17 +209,22 @@ class Coefficients(Transform):
 
     def backward(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Invert :meth:`forward`."""
-        (u, direct), (width, error) = self.view.split(value.ravel()), self._stretch_units(*inputs)
-        shrunk = width * self.stretch.backward(u, error)[0]
-        values = self.view.join(shrunk, self.view.affine.backward(direct))
+        u, direct = self.view.split(value.ravel())
+        values = self.view.join(self._stretched(u, *inputs)[0], self.view.affine.backward(direct))
         return self._unflatten(self.unit * values).astype(value.dtype)
 
     def log_jac_det(self, value: TensorVariable, size: Any, *inputs: TensorVariable) -> Any:
         """Return the log Jacobian determinant of :meth:`backward`."""
-        u, (width, error) = self.view.split(value.ravel())[0], self._stretch_units(*inputs)
+        u = self.view.split(value.ravel())[0]
         volume = np.log(self.unit).sum() + self.view.affine.log_volume
-        volume += len(self.view.rest) * pt.log(width).mean()
-        return self.stretch.backward(u, error)[1] + volume
+        return self._stretched(u, *inputs)[1] + volume
+
+    def _stretched(
+        self, u: TensorVariable, scale: Any, sparsity: Any, coarseness: Any, *rngs: Any
+    ) -> tuple[TensorVariable, TensorVariable]:
+        """Return ``scale * z`` for the stretched elements, and the log Jacobian determinant."""
+        z, log_det = self.stretch.backward(u, self.resolution * coarseness / scale, sparsity)
+        return scale * z, log_det + len(self.view.rest) * pt.log(scale).mean()
 
 
 class Blocks(Transform):

@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pymc.logprob.transforms import Transform
 from pytensor.tensor import TensorVariable
 
+from pymc_epgig.distributions.adaptive import adaptive_member
 from pymc_epgig.distributions.formula_op import Formula, FormulaOp
 from pymc_epgig.model.description import matching_scale
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior
@@ -19,10 +20,13 @@ from pymc_epgig.priors.default import Prior
 LINEAR_RANGE = 10.0
 #: The least gamma * q of a pole that can be flattened. Below it, typical draws underflow.
 SHARPEST = 0.05
-#: The adaptive prior's stretch starts from u + CUBIC u³.
-CUBIC = 0.035
-#: That steepens it, so it aims at this share of the spike's width and of the standard error.
-NARROWING = 0.6
+#: The adaptive prior's stretch starts from v + CUBIC v³, where v is a multiple of u.
+CUBIC = 0.008
+#: That stretch takes the data to confine a coefficient to this many standard errors. It errs on
+#: the wide side, since correlated columns leave more room, and too little costs far more speed.
+ROOM = 1.5
+#: Where the data rule, that stretch treats large coefficients as it would at this √(αβ).
+FAR_OMEGA = 0.2
 #: Beyond this, asinh(ratio sinh(a)) has slope 1 to the last digit, and sinh² nears overflow.
 _STRAIGHT = 300.0
 
@@ -114,7 +118,7 @@ class Stretch(_Radial):
         return error, ratio, self.cusp * error * ratio
 
     def backward(
-        self, u: TensorVariable, error: TensorVariable
+        self, u: TensorVariable, error: TensorVariable, sparsity: TensorVariable
     ) -> tuple[TensorVariable, TensorVariable]:
         """Return z and the log Jacobian determinant, given the standard errors of z."""
         error, ratio, bend = self._sizes(error)
@@ -132,7 +136,9 @@ class Stretch(_Radial):
             log_det += (np.bincount(self.groups) - 1) * pt.log(factor)
         return self._rescale(u, factor), log_det.sum() + pt.log(1 + turn / root).sum()
 
-    def forward(self, z: TensorVariable, error: TensorVariable) -> TensorVariable:
+    def forward(
+        self, z: TensorVariable, error: TensorVariable, sparsity: TensorVariable
+    ) -> TensorVariable:
         """Invert :meth:`backward`."""
         (error, ratio, bend), length = self._sizes(error), self._length(z)
         middle = pt.sinh(LINEAR_RANGE * pt.arcsinh(length / (LINEAR_RANGE * error)))
@@ -161,47 +167,100 @@ def cubic_stretch(xp: Any) -> Formula:
 
 @dataclass(frozen=True, eq=False)
 class AdaptiveStretch(_Radial):
-    """The stretch of the adaptive prior, whose spike has width 1 and neither a cusp nor a pole.
+    """The stretch of the adaptive prior, under which u is about standard normal at any sparsity.
 
-    Under a plain sinh its tail would be exponential in u, and a change of the sparsity would have
-    to carry each visible coefficient a long way. The cubic makes that tail about normal, which
-    shortens the way. It also lengthens the steps of huge coefficients.
+    If the distribution of u changed with the sparsity, hundreds of coordinates would together pin
+    the sparsity down, and it would mix slowly. So z is the prior's quantile at Φ(u), for which
+    ``step * asinh(ratio * sinh(v + CUBIC * v**3))`` with ``v = pace * u`` is a close match.
+
+    The data cut the prior's tail short, much as a larger α does. So the quantile is that of a
+    member whose α includes their precision. It is non-centred for a coefficient far below its
+    standard error, and centred for one above it.
+
+    Attributes
+    ----------
+    knee : float
+        See :func:`~pymc_epgig.priors.default.knee_of`.
     """
 
-    def _sizes(self, error: TensorVariable) -> tuple[TensorVariable, TensorVariable]:
-        """Return each group's step beyond the tail, and its spike's width in that unit."""
-        error = self._mean(error)
-        return NARROWING * error, 1 / pt.sqrt(1 + error**2)
+    knee: float
+
+    def _sizes(self, error: TensorVariable, sparsity: TensorVariable) -> tuple[TensorVariable, ...]:
+        """Return each group's pace, step and ratio."""
+        member = adaptive_member(sparsity, self.knee)
+        # In units of √β, a member depends only on ω = √(αβ), which is its tail's rate of decay.
+        own_omega = pt.sqrt(member["alpha"] * member["beta"])
+        precision = member["beta"] / (ROOM * self._mean(error)) ** 2
+        # The data's precision adds to α, and also to the spike's own precision once that is wide.
+        decay = pt.sqrt(own_omega**2 + precision)
+        omega = decay + precision
+        # Where the data rule, the far part of the map must stop changing with the hyperparameters,
+        # or each move of theirs would drag the large coefficients along.
+        priors_share = (own_omega / omega) ** 2
+        far_omega = omega * (priors_share + (1 - priors_share) / (1 + omega / FAR_OMEGA))
+        # These curves, and CUBIC, are rounded from a least-squares fit to the exact quantiles for
+        # log ω from -24 to 3, which also minimised the information that u holds about ω.
+        slope_at_zero = 2 / pt.sqrt(1 + pt.sqrt(omega) + 4 * omega)
+        pace = 2.6 / pt.sqrt(1 + 6 * pt.sqrt(far_omega) + 6 * far_omega)
+        step = 0.17 * (1 + 16 * pt.sqrt(far_omega) + 3 * far_omega) / decay
+        return pace, pt.sqrt(member["beta"]) * step, slope_at_zero / (pace * step)
 
     def backward(
-        self, u: TensorVariable, error: TensorVariable
+        self, u: TensorVariable, error: TensorVariable, sparsity: TensorVariable
     ) -> tuple[TensorVariable, TensorVariable]:
         """Return z and the log Jacobian determinant, given the standard errors of z."""
-        step, ratio = self._sizes(error)
+        pace, step, ratio = self._sizes(error, sparsity)
         radius = u if self.groups is None else self._length(u)
-        y, log_slope = FormulaOp(cubic_stretch).on_tensors(radius, ratio, CUBIC)
-        log_det = (log_slope + pt.log(step * ratio)).sum()
+        y, log_slope = FormulaOp(cubic_stretch).on_tensors(pace * radius, ratio, CUBIC)
+        log_det = (log_slope + pt.log(pace * step * ratio)).sum()
         if self.groups is None:
             return step * y, log_det
         factor = step * y / radius
         log_det += ((np.bincount(self.groups) - 1) * pt.log(factor)).sum()
         return self._rescale(u, factor), log_det
 
-    def forward(self, z: TensorVariable, error: TensorVariable) -> TensorVariable:
+    def forward(
+        self, z: TensorVariable, error: TensorVariable, sparsity: TensorVariable
+    ) -> TensorVariable:
         """Invert :meth:`backward`."""
-        (step, ratio), length = self._sizes(error), self._length(z)
+        (pace, step, ratio), length = self._sizes(error, sparsity), self._length(z)
         curved = pt.minimum(length / step, _STRAIGHT)
         a = pt.arcsinh(pt.sinh(curved) / ratio) + (length / step - curved)
         # The cubic has one real root.
         size = np.float64(2 / math.sqrt(3 * CUBIC))
-        return self._rescale(z, size * pt.sinh(pt.arcsinh(3 * a / size) / 3) / length)
+        v = size * pt.sinh(pt.arcsinh(3 * a / size) / 3)
+        return self._rescale(z, v / (pace * length))
 
 
-def stretch_for(prior: Prior, groups: np.ndarray | None) -> Stretch | AdaptiveStretch:
-    """Return the map that suits a prior."""
+def stretch_for(prior: Prior, groups: np.ndarray | None, knee: float) -> Stretch | AdaptiveStretch:
+    """Return the map that suits a prior. Only the adaptive prior's map reads the sparsity."""
     if isinstance(prior, AdaptivePrior):
-        return AdaptiveStretch(groups)
+        return AdaptiveStretch(groups, knee)
     return Stretch.of(prior, groups)
+
+
+class Probit(Transform):
+    """The normal quantile of a variable between 0 and 1.
+
+    A posterior that reaches an end of that range has a long, flat tail in the log odds, in which
+    NUTS lingers. Here that tail is normal.
+    """
+
+    name = "probit"
+    ndim_supp = 0
+
+    def forward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
+        """Return the quantile."""
+        # JAX has erfinv, but not the erfcinv that PyMC's probit uses.
+        return (math.sqrt(2) * pt.erfinv(2 * value - 1)).astype(value.dtype)
+
+    def backward(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
+        """Invert :meth:`forward`."""
+        return (pt.erfc(-value / math.sqrt(2)) / 2).astype(value.dtype)
+
+    def log_jac_det(self, value: TensorVariable, *inputs: TensorVariable) -> TensorVariable:
+        """Return the log density of the standard normal."""
+        return -(value * value + math.log(2 * math.pi)) / 2
 
 
 class Standardize(Transform):

@@ -58,6 +58,18 @@ def test_the_grouped_transform_inverts_and_has_the_stated_jacobian(prior):
     assert log_det == pytest.approx(np.linalg.slogdet(jacobian)[1], abs=1e-6)
 
 
+def test_the_default_priors_coordinates_are_about_standard_normal_at_any_sparsity():
+    with pm.Model() as model:
+        coef = eg.shrinkage("coef", shape=6, scale=1.0, resolution=1e9)
+    u, sparsity = np.array([0.2, 0.6, 1.0, 1.5, 2.0, 3.0]), pt.dscalar()
+    inputs = [sparsity if v.name == "coef_sparsity" else v for v in coef.owner.inputs]
+    b = model.rvs_to_transforms[coef].backward(pt.as_tensor(u), *inputs)
+    evaluate = pytensor.function([sparsity], b, mode="FAST_COMPILE")
+    for value in (0.0, 0.2, 0.4, 0.6, 0.8, 0.99):
+        cdf = marginal_cdf(eg.priors.adaptive().at(value, 6))
+        np.testing.assert_allclose(stats.norm.ppf(cdf(evaluate(value))), u, rtol=0.1)
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("likelihood", ["poisson", "hierarchical"])
 def test_it_mixes_in_a_users_model(likelihood):

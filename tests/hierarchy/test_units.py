@@ -181,5 +181,6 @@ def test_the_hyperpriors_are_the_builders():
     sparsity, scale, density = evaluate(point)
     expected = stats.beta.logpdf(sparsity, *sparsity_prior(40, 0.1))
     expected += stats.fisk.logpdf(scale, 2, scale=40**-0.5)
+    slope = stats.norm.pdf(stats.norm.ppf(sparsity))
     # The map is triangular, so only these slopes enter its Jacobian.
-    assert density == pytest.approx(expected + np.log(scale * sparsity * (1 - sparsity)))
+    assert density == pytest.approx(expected + np.log(scale * slope))
