@@ -101,7 +101,10 @@ class GroupEPGIG(VectorDimDistribution):
     ) -> XTensorVariable:
         names = [core_dims] if isinstance(core_dims, str) else list(core_dims or ())
         if len(names) != 1:
-            raise ValueError("core_dims must name the one dimension that groups labels.")
+            raise ValueError(
+                f"core_dims must name exactly one dimension, but it is {core_dims!r}. Pass the "
+                "name of the dimension along which the labels in groups run."
+            )
         [name] = names
         lengths = {f"dimension {name!r}": (kwargs.get("dim_lengths") or {}).get(name)}
         leaders = ptx.as_xtensor(grouped.group_leaders(groups, lengths), dims=names)

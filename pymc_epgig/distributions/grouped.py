@@ -35,13 +35,19 @@ def group_leaders(groups: ArrayLike, lengths: dict[str, Any]) -> NDArray[np.intp
     ``lengths`` are those of other arguments. Those that are already known must match.
     """
     if isinstance(groups, Variable):
-        raise TypeError("groups must be an array of labels, not a PyTensor variable or pm.Data.")
+        raise TypeError(
+            "groups must be an array of labels, not a PyTensor variable or pm.Data, because the "
+            "groups are fixed when the model is built. Pass the labels themselves."
+        )
     codes = group_codes(groups)
     for name, length in lengths.items():
         if isinstance(length, SharedVariable | Constant):
             length = length.get_value() if isinstance(length, SharedVariable) else length.data
         if not isinstance(length, Variable | None) and length != len(codes):
-            raise ValueError(f"groups has {len(codes)} labels, but {name} has length {length}.")
+            raise ValueError(
+                f"groups has {len(codes)} labels, but {name} has length {length}. Give groups one "
+                "label for each element of the vector."
+            )
     return np.unique(codes, return_index=True)[1][codes]
 
 

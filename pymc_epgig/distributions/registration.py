@@ -3,10 +3,9 @@
 from typing import Any
 
 import pymc as pm
-from pytensor.compile import optdb
 from pytensor.graph.rewriting.basic import graph_rewriter
 
-from pymc_epgig.distributions import grouped, rewrites, univariate  # noqa: F401
+from pymc_epgig.distributions import grouped, rewrites, univariate
 
 
 def register_with_pymc() -> None:
@@ -38,4 +37,4 @@ def _load_jax_dispatch(fgraph: Any) -> None:
     import pymc_epgig.distributions.jax_dispatch  # noqa: F401
 
 
-optdb.register("pymc_epgig_jax_dispatch", _load_jax_dispatch, "jax", position=100)
+rewrites.register_rewrite("pymc_epgig_jax_dispatch", _load_jax_dispatch, "jax", position=100)

@@ -92,8 +92,13 @@ def _share_one_law(fgraph: Any, node: Apply) -> dict[TensorVariable, TensorVaria
     return {result: table[row].reshape(x.shape) for result, row in rows.items()}
 
 
+def register_rewrite(name: str, rewriter: Any, *tags: str, position: float) -> None:
+    """Add a rewrite to PyTensor's. If its module is being reloaded, it replaces the old one."""
+    optdb.register(name, rewriter, *tags, position=position, overwrite_existing=True)
+
+
 # This must see PyMC's graph as it was written. It would match its own results for ever.
 _once = dfs_rewriter(_skip_discarded_rows, ignore_newtrees=True)
-optdb.register("pymc_epgig_skip_rows", _once, "fast_run", position=0.5)
+register_rewrite("pymc_epgig_skip_rows", _once, "fast_run", position=0.5)
 # This follows the merging of equal inputs, and precedes the fusion of elementwise ops.
-optdb.register("pymc_epgig_share_law", dfs_rewriter(_share_one_law), "numba", position=48.55)
+register_rewrite("pymc_epgig_share_law", dfs_rewriter(_share_one_law), "numba", position=48.55)

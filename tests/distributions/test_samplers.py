@@ -22,3 +22,14 @@ def test_jax_is_not_imported_until_it_is_used():
         "sys.exit('jax' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", code], check=True)
+
+
+def test_the_modules_that_register_rewrites_can_be_reloaded():
+    code = (
+        "import importlib, pymc_epgig.distributions as d;"
+        "from pytensor.compile import optdb;"
+        "names = lambda: [r.name for r in optdb.query('+fast_run', '+numba', '+jax')];"
+        "before = names(); importlib.reload(d.rewrites); importlib.reload(d.registration);"
+        "assert sorted(names()) == sorted(before) and 'pymc_epgig_share_law' in before"
+    )
+    subprocess.run([sys.executable, "-c", code], check=True)
