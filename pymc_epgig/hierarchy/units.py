@@ -10,6 +10,7 @@ import pymc as pm
 import pytensor
 import pytensor.tensor as pt
 from pymc.distributions.distribution import support_point
+from pytensor.compile import SharedVariable
 from pytensor.graph import Apply, Op, ancestors, graph_replace
 from pytensor.tensor import TensorVariable
 
@@ -18,6 +19,8 @@ _log = logging.getLogger("pymc_epgig")
 #: A unit within this factor of 1 counts as 1. The global scale's prior is wide enough for that,
 #: and the prior of a standardised model then owes nothing to its data.
 NEAR = 5.0
+#: The name of the data variable that records the unit that was read.
+UNIT_RECORD = "{}_unit"
 #: Coefficients of this size swamp the other terms of a mean, and saturate or overflow any link.
 _HUGE = 1e18
 _DIRECTIONS = 8
@@ -30,7 +33,8 @@ class LikelihoodUnit(Op):
 
     The likelihood does not exist yet when the prior is made. This op has no inputs, so PyTensor
     replaces it by its value when it compiles a graph, on any backend. The first value that is read
-    from observations is kept, so that new data never change the prior.
+    from observations is kept, so that new data never change the prior. Copies of the model share
+    the op, and so the unit.
 
     Parameters
     ----------
@@ -44,6 +48,7 @@ class LikelihoodUnit(Op):
     def __init__(self, model: pm.Model, name: str, guess: float | None) -> None:
         self.model, self.variable, self.guess = model, model.name_for(name), guess
         self.value: float | None = None
+        self.reported: set[float] = set()
 
     def make_node(self) -> Apply:
         """Return a node with one scalar output."""
@@ -51,26 +56,68 @@ class LikelihoodUnit(Op):
 
     def perform(self, node: Apply, inputs: Any, outputs: Any) -> None:
         """Store the unit."""
-        outputs[0][0] = np.array(self.value or self._read())
+        unit = self.value or self._read()
+        self._record(self.model, unit)
+        if (copy := self._copy_in_context()) is not None:
+            self._record(copy, unit)
+            self._compare(copy, unit)
+        outputs[0][0] = np.array(unit)
 
     def _read(self) -> float:
-        coef = self.model[self.variable]
-        observed = [y for y in self.model.root.observed_RVs if coef in ancestors([y])]
-        units = [unit for y in observed if (unit := _unit_in(self.model.root, y, coef))]
-        if not units and self.guess is None:
+        shown = _unit_shown(self.model.root, self.variable)
+        if shown is None and self.guess is None:
             _log.warning(
                 f"The model's observed variables do not show the unit of {self.variable!r}, so it "
                 "is taken to be 1. If an effect of 1 is far from typical, give shrinkage a unit."
             )
             self.guess = 1.0
-        unit = float(np.median(units or [self.guess or 1.0]))
-        if 1 / NEAR < unit < NEAR:
-            unit = 1.0
-        if observed:
+        unit = _rounded(shown or self.guess or 1.0)
+        if _observations(self.model.root, self.model.root[self.variable]):
             self.value = unit
-        if observed and unit != 1:
-            _log.info(f"The unit of {self.variable!r} is taken to be {unit:.3g}.")
+            if unit != 1:
+                _log.info(f"The unit of {self.variable!r} is taken to be {unit:.3g}.")
         return unit
+
+    def _record(self, model: pm.Model, unit: float) -> None:
+        """Put the unit in the model's data, which every sampler copies into its result."""
+        record = model.root.named_vars.get(UNIT_RECORD.format(self.variable))
+        if isinstance(record, SharedVariable):
+            record.set_value(np.array(unit, record.dtype))
+
+    def _copy_in_context(self) -> pm.Model | None:
+        """Return the model in context, if it is a copy of the one that the unit is read from."""
+        model = pm.Model.get_context(error_if_none=False)
+        if model is None or model.root is self.model.root:
+            return None
+        coef = model.root.named_vars.get(self.variable)
+        sources = ancestors([] if coef is None else [coef])
+        return model.root if any(v.owner and v.owner.op is self for v in sources) else None
+
+    def _compare(self, copy: pm.Model, unit: float) -> None:
+        """Warn once if a copy's own observations are in other units."""
+        own = _unit_shown(copy, self.variable)
+        if own and not 1 / NEAR < _rounded(own) / unit < NEAR and own not in self.reported:
+            self.reported.add(own)
+            _log.warning(
+                f"This copy of a model keeps the unit {unit:.3g} that {self.variable!r} has in the "
+                f"original, but its own data suggest {own:.3g}. To fit these data, give shrinkage "
+                "a unit, or build the model again with them."
+            )
+
+
+def _rounded(unit: float) -> float:
+    return 1.0 if 1 / NEAR < unit < NEAR else unit
+
+
+def _observations(model: pm.Model, coef: TensorVariable) -> list[TensorVariable]:
+    return [y for y in model.observed_RVs if coef in ancestors([y])]
+
+
+def _unit_shown(model: pm.Model, name: str) -> float | None:
+    """Return the median of the units that the observed variables imply, or None if none does."""
+    coef = model[name]
+    units = [unit for y in _observations(model, coef) if (unit := _unit_in(model, y, coef))]
+    return float(np.median(units)) if units else None
 
 
 def _unit_in(model: pm.Model, y: TensorVariable, coef: TensorVariable) -> float | None:

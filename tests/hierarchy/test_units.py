@@ -40,6 +40,7 @@ def test_with_nothing_given_dollars_are_fitted():
     means = idata.posterior["coef"].mean(["chain", "draw"]).to_numpy() / DOLLARS
     assert means[0] == pytest.approx(X[:, 0] @ Y / (X[:, 0] @ X[:, 0]), abs=0.02)
     assert abs(means[1:]).max() < 0.05
+    assert idata.constant_data["coef_unit"].item() == pytest.approx(DOLLARS * Y.std(), rel=0.2)
 
 
 @pytest.mark.parametrize(
@@ -142,6 +143,15 @@ def test_the_unit_waits_for_the_data_and_is_then_kept():
         pm.set_data({"data": Y})
     assert unit_of(copy["coef"]) == pytest.approx(DOLLARS, rel=0.3)
     assert unit_of(model.copy()["coef"]) == unit_of(copy["coef"])
+
+
+@pytest.mark.parametrize(("factor", "warnings"), [(1, 0), (DOLLARS, 1)])
+def test_a_copy_with_data_in_other_units_is_warned_of_once(factor, warnings, caplog):
+    caplog.set_level("WARNING", "pymc_epgig")
+    with pm.observe(regression(1, lambda unit, sigma: {}), {"y": factor * Y}) as copy:
+        assert [unit_of(copy["coef"]), unit_of(copy["coef"])] == [1, 1]
+    assert copy["coef_unit"].get_value() == 1
+    assert caplog.text.count("keeps the unit 1 ") == warnings
 
 
 def test_the_unit_is_read_when_new_rows_have_no_responses_yet():
