@@ -78,7 +78,7 @@ def shrinkage(
         the coordinates that NUTS sees, so it affects the speed and not the posterior, except where
         it stands in for the unit (see the notes). The default is a tenth of the unit, which suits
         about a hundred noisy rows. Set it if your standard errors are several times smaller or
-        larger. Too large a value costs less speed than too small a one.
+        larger.
 
     Returns
     -------

@@ -22,11 +22,13 @@ LINEAR_RANGE = 10.0
 SHARPEST = 0.05
 #: The adaptive prior's stretch starts from v + CUBIC v³, where v is a multiple of u.
 CUBIC = 0.008
-#: That stretch takes the data to confine a coefficient to this many standard errors. It errs on
-#: the wide side, since correlated columns leave more room, and too little costs far more speed.
+#: That stretch takes the data to cut the tail off at this many standard errors. It errs on the wide
+#: side, since correlated columns leave a coefficient more room.
 ROOM = 1.5
-#: Where the data rule, that stretch treats large coefficients as it would at this √(αβ).
-FAR_OMEGA = 0.2
+#: The signal is strong if the prior's sd is over this many standard errors.
+STRONG = 6.0
+#: The stretch then treats large coefficients as it would if √(αβ) were at most this.
+FAR_OMEGA = 0.1
 #: Beyond this, asinh(ratio sinh(a)) has slope 1 to the last digit, and sinh² nears overflow.
 _STRAIGHT = 300.0
 
@@ -190,14 +192,16 @@ class AdaptiveStretch(_Radial):
         member = adaptive_member(sparsity, self.knee)
         # In units of √β, a member depends only on ω = √(αβ), which is its tail's rate of decay.
         own_omega = pt.sqrt(member["alpha"] * member["beta"])
-        precision = member["beta"] / (ROOM * self._mean(error)) ** 2
+        error = self._mean(error)
+        precision = member["beta"] / error**2
         # The data's precision adds to α, and also to the spike's own precision once that is wide.
-        decay = pt.sqrt(own_omega**2 + precision)
+        decay = pt.sqrt(own_omega**2 + precision / ROOM**2)
         omega = decay + precision
-        # Where the data rule, the far part of the map must stop changing with the hyperparameters,
-        # or each move of theirs would drag the large coefficients along.
-        priors_share = (own_omega / omega) ** 2
-        far_omega = omega * (priors_share + (1 - priors_share) / (1 + omega / FAR_OMEGA))
+        # If the signal is strong, the far part of the map must stop changing with ω, or each move
+        # of the hyperparameters would drag the large coefficients along. So ω has a ceiling there,
+        # which lifts quickly as the signal weakens. z has variance 1.
+        ceiling = FAR_OMEGA * (1 + (STRONG * error) ** 4)
+        far_omega = omega / (1 + omega / ceiling)
         # These curves, and CUBIC, are rounded from a least-squares fit to the exact quantiles for
         # log ω from -24 to 3, which also minimised the information that u holds about ω.
         slope_at_zero = 2 / pt.sqrt(1 + pt.sqrt(omega) + 4 * omega)
