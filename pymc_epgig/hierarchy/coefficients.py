@@ -119,8 +119,9 @@ class Coefficients(Transform):
         shares = isinstance(prior, AdaptivePrior) or prior.eta is None
         self.parts = _Parts(normal or Affine(), groups, shares)
         self.view = _Parts(direct or Affine(), groups, shares)
-        self.knee = default.knee_of(max(len(np.unique(groups[self.parts.rest])), 1))
-        self.stretch = stretch_for(prior, self.view.groups, self.knee)
+        n_groups = max(len(np.unique(groups[self.parts.rest])), 1)
+        self.knee = default.knee_of(n_groups)
+        self.stretch = stretch_for(prior, self.view.groups, n_groups)
 
     def register(
         self, name: str, scale: Any, sparsity: Any, dims: Sequence[str] | None, coarseness: Any = 1

@@ -14,7 +14,7 @@ from pymc_epgig.distributions.adaptive import adaptive_member
 from pymc_epgig.distributions.formula_op import Formula, FormulaOp
 from pymc_epgig.model.description import matching_scale
 from pymc_epgig.priors import AdaptivePrior, ShrinkagePrior
-from pymc_epgig.priors.default import Prior
+from pymc_epgig.priors.default import Prior, knee_of
 
 #: Steps are even up to this many standard errors, and proportional beyond.
 LINEAR_RANGE = 10.0
@@ -22,9 +22,11 @@ LINEAR_RANGE = 10.0
 SHARPEST = 0.05
 #: The adaptive prior's stretch starts from v + CUBIC v³, where v is a multiple of u.
 CUBIC = 0.008
-#: That stretch takes the data to cut the tail off at this many standard errors. It errs on the wide
-#: side, since correlated columns leave a coefficient more room.
-ROOM = 1.5
+#: That stretch takes the data to confine each of this many groups, or fewer, to one standard error.
+FEW_GROUPS = 25
+#: More groups get more room, up to this many standard errors. Their columns are more often
+#: correlated, and each one that is centred too soon slows the sparsity down.
+MOST_ROOM = 2.0
 #: The signal is strong if the prior's sd is over this many standard errors.
 STRONG = 6.0
 #: The stretch then treats large coefficients as it would if √(αβ) were at most this.
@@ -181,21 +183,22 @@ class AdaptiveStretch(_Radial):
 
     Attributes
     ----------
-    knee : float
-        See :func:`~pymc_epgig.priors.default.knee_of`.
+    n_groups : int
+        How many groups, or single coefficients, the prior is for.
     """
 
-    knee: float
+    n_groups: int
 
     def _sizes(self, error: TensorVariable, sparsity: TensorVariable) -> tuple[TensorVariable, ...]:
         """Return each group's pace, step and ratio."""
-        member = adaptive_member(sparsity, self.knee)
+        member = adaptive_member(sparsity, knee_of(self.n_groups))
         # In units of √β, a member depends only on ω = √(αβ), which is its tail's rate of decay.
         own_omega = pt.sqrt(member["alpha"] * member["beta"])
         error = self._mean(error)
-        precision = member["beta"] / error**2
+        room = np.clip(math.sqrt(self.n_groups / FEW_GROUPS), 1.0, MOST_ROOM)
+        precision = member["beta"] / (room * error) ** 2
         # The data's precision adds to α, and also to the spike's own precision once that is wide.
-        decay = pt.sqrt(own_omega**2 + precision / ROOM**2)
+        decay = pt.sqrt(own_omega**2 + precision)
         omega = decay + precision
         # If the signal is strong, the far part of the map must stop changing with ω, or each move
         # of the hyperparameters would drag the large coefficients along. So ω has a ceiling there,
@@ -236,10 +239,12 @@ class AdaptiveStretch(_Radial):
         return self._rescale(z, v / (pace * length))
 
 
-def stretch_for(prior: Prior, groups: np.ndarray | None, knee: float) -> Stretch | AdaptiveStretch:
+def stretch_for(
+    prior: Prior, groups: np.ndarray | None, n_groups: int
+) -> Stretch | AdaptiveStretch:
     """Return the map that suits a prior. Only the adaptive prior's map reads the sparsity."""
     if isinstance(prior, AdaptivePrior):
-        return AdaptiveStretch(groups, knee)
+        return AdaptiveStretch(groups, n_groups)
     return Stretch.of(prior, groups)
 
 
