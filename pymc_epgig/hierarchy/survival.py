@@ -12,13 +12,13 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.dist_math import check_parameters
-from pytensor.compile import optdb
 from pytensor.gradient import DisconnectedType
 from pytensor.graph import Apply, Op
 from pytensor.graph.rewriting.basic import graph_rewriter, in2out, node_rewriter
 from pytensor.link.numba.dispatch.basic import register_funcify_and_cache_key
 from pytensor.tensor import TensorVariable
 
+from pymc_epgig.distributions.rewrites import register_rewrite
 from pymc_epgig.families import Family, Response
 from pymc_epgig.families.risk_index import cover
 from pymc_epgig.families.risk_sets import tie_steps
@@ -165,8 +165,8 @@ def _choose_terms_or_scores(fgraph: Any, node: Apply) -> list:
     return [scores.astype(terms.dtype) if is_only_output else terms]
 
 
-optdb.register("pymc_epgig_survival_jax", _load_jax_dispatch, "jax", position=100)
-optdb.register(
+register_rewrite("pymc_epgig_survival_jax", _load_jax_dispatch, "jax", position=100)
+register_rewrite(
     "pymc_epgig_pointwise",
     in2out(_choose_terms_or_scores),
     *("fast_run", "fast_compile", "minimum_compile"),
