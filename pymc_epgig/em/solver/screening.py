@@ -21,6 +21,8 @@ class Screen:
     def __init__(self, design: Columns, order: float) -> None:
         self.design, self.order = design, order
         self.scores, self.state = np.zeros(len(design.sizes)), np.empty(0)
+        #: The working sets in a row whose very first fit failed the check.
+        self._stalled: list[np.ndarray] = []
 
     def choose(
         self, thresholds: np.ndarray, held: np.ndarray, strengths: np.ndarray
@@ -34,6 +36,10 @@ class Screen:
         with np.errstate(all="ignore"):
             entry = self.scores / thresholds
         entry[thresholds == 0] = entry[held] = np.inf
+        if len(self._stalled) > 1:
+            # Copies of a column, or groups whose bounds are loose, may seem due to enter and never
+            # do. They could take turns to fail the check for ever, so now the set only grows.
+            entry[self._stalled[-1]] = np.inf
         count = self._size_of_working_set(entry, strengths)
         if count >= len(entry):
             return np.arange(len(entry)), np.arange(0)
@@ -58,7 +64,9 @@ class Screen:
         failed = run.converged[fits] & (entries > run.strengths[fits])
         k = failed.argmax() if failed.any() else -1
         self.scores, self.state = scores[k].astype(np.float64), run.states[fits[k]]
-        return int(fits[k]) if failed[k] else count
+        passed = int(fits[k]) if failed[k] else count
+        self._stalled = [] if passed else [*self._stalled, groups]
+        return passed
 
     def _size_of_working_set(self, entry: np.ndarray, strengths: np.ndarray) -> int:
         """Return how many groups to take. Those of infinite ``entry`` are held in any case."""
