@@ -9,7 +9,7 @@ import numpy as np
 import pandas as pd
 
 #: The columns that make way, in this order, while a table is too wide to print.
-_DISPENSABLE = "group", "groups", "block", "ess_bulk", "r_hat", "importance", "unpenalized"
+_DISPENSABLE = "group", "block", "ess_bulk", "r_hat", "importance", "unpenalized"
 #: The decimals of the columns that are not in the units of an effect.
 _DECIMALS = dict.fromkeys(["p_nonzero", "p_exceeds", "purity", "r_hat"], 2)
 _DECIMALS |= dict.fromkeys(["p_sign", "importance", "error"], 3)
@@ -33,7 +33,7 @@ class Report(pd.DataFrame):
         if not _is_plain(table := pd.DataFrame(self)):
             return repr(table)
         width = max(pd.get_option("display.width") or 0, shutil.get_terminal_size().columns)
-        shown = _with_names(_rounded(table), _abridged)
+        shown = _with_names(_rounded(_named_once(table)), _abridged)
         for names in _dispensable(table):
             if _width(shown) <= width:
                 break
@@ -50,6 +50,7 @@ class Report(pd.DataFrame):
     def _repr_html_(self) -> str | None:
         """Return the rounded table for a notebook, where there is room for every column."""
         if _is_plain(table := pd.DataFrame(self)):
+            table = table[_named_once(table).columns.union(table.columns, sort=False)]
             table = _with_names(_rounded(table), _joined)
         with pd.option_context("display.max_colwidth", None):
             return table._repr_html_()
@@ -58,6 +59,16 @@ class Report(pd.DataFrame):
 def _is_plain(table: pd.DataFrame) -> bool:
     """Tell whether a table still has rows, and columns that their names tell apart."""
     return not table.empty and table.columns.inferred_type == "string" and table.columns.is_unique
+
+
+def _named_once(table: pd.DataFrame) -> pd.DataFrame:
+    """Name credible sets by their groups if any has several features, as a curve has eight."""
+    if "features" not in table or "groups" not in table:
+        return table
+    rest = table.drop(columns="groups")
+    if table["features"].equals(table["groups"]):
+        return rest
+    return rest.assign(features=table["groups"]).rename(columns={"features": "groups"})
 
 
 def _name_columns(table: pd.DataFrame) -> list[str]:

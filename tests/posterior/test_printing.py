@@ -19,6 +19,17 @@ def sets(monkeypatch):
     return Report({"features": names, **numbers, "groups": names}).rename_axis("set")
 
 
+def test_a_curve_prints_as_one_name(sets):
+    curve = tuple(f"age[curve {k}]" for k in range(1, 9))
+    sets = sets.assign(features=[("tau",), curve, ("a", "b")])
+    sets = sets.assign(groups=[("tau",), ("age[curve]",), ("a", "b")])
+    lines = str(sets).splitlines()
+    assert lines[3].split()[:2] == ["1", "age[curve]"]
+    assert lines[5:] == ["Not shown: features."]
+    cells = re.findall("<td>(.*)</td>", sets.loc[[1]]._repr_html_())
+    assert (cells[0], cells[-1]) == ("age[curve]", ", ".join(curve))
+
+
 def test_sets_print_rounded_and_with_every_name(sets):
     lines = str(sets).splitlines()
     assert max(map(len, lines)) <= 80

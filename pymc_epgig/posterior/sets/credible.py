@@ -53,7 +53,9 @@ def credible_sets(
     by : {"group", "feature"}, sequence or mapping
         What a set takes whole: by default the model's groups, and the levels of a categorical
         column. In a model of your own, those are the ``groups`` of :func:`shrinkage`. A feature's
-        classes count as one effect. Unpenalized columns are in no set.
+        classes count as one effect. Unpenalized columns are in no set. A smooth column has two
+        groups, its line ``age`` and its curve ``age[curve]``, unless a label such as
+        ``by={"age": "age"}`` takes it whole.
     var_name, X
         For a model of your own, as in :func:`summary`. Both are needed.
     ci_prob, ci_kind
@@ -76,7 +78,8 @@ def credible_sets(
         - ``classes``: for a matrix of your own, the classes or equations that are more likely than
           not to need them.
 
-        The table prints rounded, with any long list of names below it.
+        The table prints rounded, with any long list of names below it. If a set has a group of
+        several features, ``groups`` is printed in place of ``features``.
 
     Examples
     --------
