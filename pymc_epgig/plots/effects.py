@@ -19,7 +19,7 @@ from pymc_epgig.plots.text import (
     label_ticks,
     wrap,
 )
-from pymc_epgig.posterior.marginal.table import effects, observed_values
+from pymc_epgig.posterior.marginal.table import effects, name_effect, observed_values
 
 #: A curve passes through about so many values. A table with fewer than the least gets intervals.
 POINTS, LEAST_POINTS = 24, 4
@@ -156,18 +156,14 @@ def _draw_curves(table: pd.DataFrame, ax: Axes | None) -> Axes:
 
 def _label_effect(ax: Axes, table: pd.DataFrame, which: str) -> None:
     """Name the axis of the effects. That of ratios is logarithmic, so that 2 mirrors a half."""
-    measure, axis = table.attrs["measure"], ax.xaxis if which == "x" else ax.yaxis
-    label = f"difference in {measure}"
+    label, axis = name_effect(table), ax.xaxis if which == "x" else ax.yaxis
     if table.attrs["scale"] == "ratio":
-        label = f"{measure} ratio" if measure in ("hazard", "risk") else f"ratio of {measure}"
         ax.set(**{f"{which}scale": "log"})
         low, high = axis.get_view_interval()
         steps = (1, 2, 5) if high < 300 * low else (1,)
         axis.set_major_locator(MaxNLocator(6) if high < 8 * low else LogLocator(subs=steps))
         axis.set_major_formatter(StrMethodFormatter("{x:g}"))
         axis.set_minor_locator(NullLocator())
-    if "reference" not in table:
-        label += " per unit"
     separator = ", " if which == "x" else ",\n"
     axis.set_label_text(f"{label}{separator}with {interval_label(_bounds(table))}", **LITERAL)
 

@@ -85,6 +85,9 @@ def test_an_average_risk_takes_each_rows_own_baseline(heart):
         table = eg.effects(idata, "c", times=[200], X=rows, random_seed=0)
         curves = eg.predict(idata, X.assign(c=0), times=[200], random_seed=0).predictions
         assert_allclose(table["baseline"], 1 - curves["survival"].mean(), atol=0.005)
+    for shown in str(table), table.head()._repr_html_():
+        assert "difference in risk. The baseline is the risk at the" in " ".join(shown.split())
+    assert str(eg.effects(idata, "a", scale="ratio")).endswith("the hazard ratio per unit.")
 
 
 def test_a_subject_is_scored_by_what_all_its_rows_add(heart):

@@ -1,7 +1,9 @@
 """The table of a column's average effects."""
 
+import html
 import math
 from dataclasses import replace
+from textwrap import fill
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -28,6 +30,34 @@ class Effects(Report):
 
     _metadata: ClassVar[list[str]] = ["draws"]
     draws: xr.DataArray
+
+    def __repr__(self) -> str:
+        return "\n".join(filter(None, [super().__repr__(), fill(self._caption(), 80)]))
+
+    def _repr_html_(self) -> str | None:
+        table = super()._repr_html_()
+        return table and f"{table}<p>{html.escape(self._caption())}</p>"
+
+    def _caption(self) -> str:
+        """Say what is compared, which the names of the columns do not."""
+        if "measure" not in self.attrs or "mean" not in self.columns:
+            return ""
+        measure = self.attrs["measure"]
+        text = f"The table gives the {name_effect(self)}."
+        if "baseline" in self.columns:
+            text += f" The baseline is the {measure} at the reference."
+        if measure == "risk":
+            text += " A risk is 1 less the probability of surviving to that time."
+        return text
+
+
+def name_effect(table: pd.DataFrame) -> str:
+    """Return what a table of :func:`effects` holds, such as "difference in risk"."""
+    measure = table.attrs["measure"]
+    label = f"difference in {measure}"
+    if table.attrs["scale"] == "ratio":
+        label = f"{measure} ratio" if measure in ("hazard", "risk") else f"ratio of {measure}"
+    return f"{label} per unit" if table.attrs.get("slope") else label
 
 
 class Measure(NamedTuple):
@@ -91,7 +121,8 @@ def effects(
         predictors, such as a log odds ratio; or the ratio of the mean responses, such as a risk
         ratio. The ratio of a slope is the factor for one more unit of the column. In a Cox model
         the response is the risk of the event by ``times``, and without them ``"ratio"`` is the
-        hazard ratio.
+        hazard ratio. Its ``mean`` is the mean of the ratio's draws, and so is a little above the
+        ``hazard_ratio`` of :func:`summary`, which is the exponential of the mean log ratio.
     at : sequence, optional
         The values or levels to compare with the reference.
     by : str, int, array-like or list of them, optional
@@ -122,7 +153,8 @@ def effects(
         The effect's ``mean``, ``sd`` and interval, and ``p_sign``, the probability that it lies on
         its likelier side of no effect. A contrast also has its ``reference``, and the mean response
         there as ``baseline``. The index holds any subgroup, then the level, the value or
-        ``"slope"``, and then any class or time.
+        ``"slope"``, and then any class or time. In a Cox model the baseline is a risk, which is 1
+        less the probability of survival. A line under the printed table says what is compared.
 
         Its attribute ``draws`` is an :class:`xarray.DataArray` over ``chain``, ``draw`` and the
         same labels. Subtract the draws of two subgroups to see whether their effects differ.
@@ -180,6 +212,7 @@ def effects(
         "column": labels[len(subgroups)].name,
         "categorical": settings.categorical,
         "scale": scale,
+        "slope": settings.is_slope,
         "measure": measure.name,
     }
     return table
