@@ -119,8 +119,11 @@ def build_model(
         Pairs of numeric or categorical columns, written as ``("arm", "age")`` or ``"arm:age"``.
         The products of the centred columns form the group ``arm:age``, which is shrunk even if the
         columns are not. For an interaction that was planned in advance, pass
-        ``unpenalized=["arm", "age", ("arm", "age")]``. The fit is then that of the formula
-        ``arm * age``, with the first level as the reference.
+        ``unpenalized=["arm", "age", ("arm", "age")]``. The predictions and the interaction are then
+        those of the formula ``arm * age``, with the first level as the reference, but the main
+        effects are not. Because of the centring, ``arm`` is the effect at the mean age and ``age``
+        is the slope averaged over the arms. The formula gives them at age 0 and in the first arm.
+        ``effects(idata, "age", by="arm")`` gives each arm's slope.
     missing : {"error", "fill"}
         What to do with missing values in X. ``"fill"`` imputes each from the rest of its row, and
         adds the indicator ``column[missing]``. A missing value is always an error in y, the
