@@ -401,7 +401,14 @@ def label(case):
 @pytest.mark.parametrize(
     ("move", "case", "likelihood"),
     [
-        pytest.param(move, case, likelihood, id=f"{name}|{label(case)}|{likelihood}")
+        pytest.param(
+            move,
+            case,
+            likelihood,
+            id=f"{name}|{label(case)}|{likelihood}",
+            # The quick tests still make every move under every likelihood that it serves.
+            marks=() if case is cases[0] else pytest.mark.slow,
+        )
         for name, (move, likelihoods, cases) in MOVES.items()
         for case in cases
         for likelihood in likelihoods

@@ -38,12 +38,18 @@ def assert_same_posterior(first, second, names):
     "options",
     [
         {"unpenalized": ["age"]},
-        {
-            "family": "logistic",
-            "groups": {"$x^2": 1, "a/b": 1},
-            "prior": eg.priors.ep_gamma(q=1.5, gamma=0.5, alpha=1),
-        },
-        {"prior": eg.priors.exponential_power(q=1, eta=1), "global_scale": 0.3},
+        pytest.param(
+            {
+                "family": "logistic",
+                "groups": {"$x^2": 1, "a/b": 1},
+                "prior": eg.priors.ep_gamma(q=1.5, gamma=0.5, alpha=1),
+            },
+            marks=pytest.mark.slow,
+        ),
+        pytest.param(
+            {"prior": eg.priors.exponential_power(q=1, eta=1), "global_scale": 0.3},
+            marks=pytest.mark.slow,
+        ),
     ],
     ids=["default", "logistic pole", "laplace"],
 )
