@@ -41,7 +41,6 @@ notebooks: .venv/with-docs
 # This rewrites the tables in benchmarks/results. benchmarks/README.md describes DATA, PAGES and the peers.
 export PEERS ?= peers/bin/python
 export ADELIE ?= adelie/bin/python
-export BRIDGE ?= bridge/bin/python
 export BGLR ?= Rscript
 bench: .venv/with-test
 	@test -d "$(DATA)" || { echo "Name the folder of the data sets: make bench DATA=..."; exit 1; }

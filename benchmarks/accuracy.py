@@ -1,11 +1,11 @@
 """The default posterior against cross-validated glmnet, on a grid of truths and on real data."""
 
 import argparse
-import logging
 import subprocess
 import tempfile
 from collections.abc import Iterator
 from dataclasses import replace
+from functools import partial
 from itertools import product
 from pathlib import Path
 
@@ -19,11 +19,12 @@ import pymc_epgig as eg
 from benchmarks.datasets import LOGISTIC, OTHERS, REGRESSION, family_of, load
 from benchmarks.simulations import Simulation, ar1_design
 from benchmarks.tables import print_table
+from benchmarks.workers import in_parallel
 from pymc_epgig.data import prepare
 from pymc_epgig.families import Family, Response
 
 #: Means and intervals need fewer draws than R-hat does. The extra noise counts against us.
-SHORT = {"draws": 500, "chains": 2, "progressbar": False, "log_likelihood": False}
+SHORT = {"draws": 500, "chains": 2, "cores": 1, "progressbar": False, "log_likelihood": False}
 #: The correlation of neighbouring columns, the number of effects and their R².
 CELLS = list(product((0.3, 0.95), (3, 12, 40, 400), (0.5, 0.9)))
 LASSO, ELASTIC_NET, RIDGE = 1.0, 0.5, 0.0
@@ -63,22 +64,26 @@ def simulate_cell(correlation: float, effects: int, r2: float, seed: int) -> Sim
     return replace(data, y=X @ coef + rng.standard_normal(100), coef=coef)
 
 
+def score_cell(seeds: range, cell: tuple[float, int, float]) -> tuple[float, float, float]:
+    """Return our mean error, its ratio to the better peer's, and the coverage of σ."""
+    sets, results = [simulate_cell(*cell, seed) for seed in seeds], []
+    peers = glmnet([(data.X, data.y) for data in sets], "gaussian", LASSO, RIDGE)
+    for data, fits in zip(sets, peers, strict=True):
+        draws = posterior(data.X, data.y)
+        ours = np.append(draws["intercept"].mean(), draws["coef"].mean("sample"))
+        low, high = np.quantile(draws["sigma"], [0.05, 0.95])
+        errors = [data.model_error(fit[1:], fit[0]) for fit in (ours, *fits)]
+        results.append([*errors, low < 1 < high])
+    ours, lasso, ridge, coverage = np.mean(results, axis=0)
+    return ours, ours / min(lasso, ridge), coverage
+
+
 def grid(seeds: range) -> Iterator[tuple]:
     yield "correlation", "effects", "R²", "error", "over the best peer's", "σ's coverage"
-    rows = []
-    for cell in CELLS:
-        sets, results = [simulate_cell(*cell, seed) for seed in seeds], []
-        peers = glmnet([(data.X, data.y) for data in sets], "gaussian", LASSO, RIDGE)
-        for data, fits in zip(sets, peers, strict=True):
-            draws = posterior(data.X, data.y)
-            ours = np.append(draws["intercept"].mean(), draws["coef"].mean("sample"))
-            low, high = np.quantile(draws["sigma"], [0.05, 0.95])
-            errors = [data.model_error(fit[1:], fit[0]) for fit in (ours, *fits)]
-            results.append([*errors, low < 1 < high])
-        ours, lasso, ridge, coverage = np.mean(results, axis=0)
-        rows.append([ours, ours / min(lasso, ridge), coverage])
-        yield *cell, *rows[-1]
-    errors, ratios, coverages = np.transpose(rows)
+    scores = list(in_parallel(partial(score_cell, seeds), CELLS))
+    for cell, score in zip(CELLS, scores, strict=True):
+        yield *cell, *score
+    errors, ratios, coverages = np.transpose(scores)
     yield "all", "", "", gmean(errors), gmean(ratios), coverages.mean()
 
 
@@ -97,30 +102,36 @@ def held_out_loss(
     return np.sum((y - mean) ** 2 if family.scaled else 2 * kl_div(y, mean))
 
 
+def mean_losses(folder: Path, name: str) -> np.ndarray:
+    """Return the held-out loss of a row: ours, the lasso's, the elastic net's and ridge's."""
+    (X, y, groups), family = load(folder, name), family_of(name)
+    X, y, losses = X.to_numpy(float), y.to_numpy(float), np.zeros(4)
+    link, nearest = PEERS.get(family, (family, family))
+    ours, theirs = (prepare(X, y, family=f, fit_intercept=False) for f in (family, nearest))
+    strata = ours.response.outcome if ours.family.separable else None
+    splitter = (KFold if strata is None else StratifiedKFold)(5, shuffle=True, random_state=0)
+    folds, A = list(splitter.split(X, strata)), np.column_stack([np.ones(len(X)), X])
+    peers = glmnet([(X[t], y[t]) for t, _ in folds], link, LASSO, ELASTIC_NET, RIDGE)
+    for (train, test), fits in zip(folds, peers, strict=True):
+        draws = posterior(X[train], y[train], family=family, groups=groups)
+        draws = {k: v.transpose("sample", ...).to_numpy() for k, v in draws.items()}
+        linear = np.moveaxis(draws["coef"], 1, -1) @ X.T
+        linear += np.asarray(draws.get("intercept", 0))[..., None]
+        own = ours.family.listed(draws)
+        losses[0] += held_out_loss(ours.family, ours.response, test, own, linear)
+        for k, fit in enumerate(fits.reshape(3, 1, *theirs.family.axes, -1), 1):
+            linear = fit @ A[:, -fit.shape[-1] :].T
+            losses[k] += held_out_loss(theirs.family, theirs.response, test, (), linear)
+    return losses / len(y)
+
+
 def real(folder: Path, names: list[str]) -> Iterator[tuple]:
     yield "data", "loss", "over the lasso's", "the elastic net's", "ridge's", "the best"
     ratios = []
-    for name in names:
-        (X, y, groups), family = load(folder, name), family_of(name)
-        X, y, losses = X.to_numpy(float), y.to_numpy(float), np.zeros(4)
-        link, nearest = PEERS.get(family, (family, family))
-        ours, theirs = (prepare(X, y, family=f, fit_intercept=False) for f in (family, nearest))
-        strata = ours.response.outcome if ours.family.separable else None
-        splitter = (KFold if strata is None else StratifiedKFold)(5, shuffle=True, random_state=0)
-        folds, A = list(splitter.split(X, strata)), np.column_stack([np.ones(len(X)), X])
-        peers = glmnet([(X[t], y[t]) for t, _ in folds], link, LASSO, ELASTIC_NET, RIDGE)
-        for (train, test), fits in zip(folds, peers, strict=True):
-            draws = posterior(X[train], y[train], family=family, groups=groups)
-            draws = {k: v.transpose("sample", ...).to_numpy() for k, v in draws.items()}
-            linear = np.moveaxis(draws["coef"], 1, -1) @ X.T
-            linear += np.asarray(draws.get("intercept", 0))[..., None]
-            own = ours.family.listed(draws)
-            losses[0] += held_out_loss(ours.family, ours.response, test, own, linear)
-            for k, fit in enumerate(fits.reshape(3, 1, *theirs.family.axes, -1), 1):
-                linear = fit @ A[:, -fit.shape[-1] :].T
-                losses[k] += held_out_loss(theirs.family, theirs.response, test, (), linear)
-        ratios.append([*losses[0] / losses[1:], losses[0] / losses[1:].min()])
-        yield name, losses[0] / len(y), *ratios[-1]
+    for name, losses in zip(names, in_parallel(partial(mean_losses, folder), names), strict=True):
+        ours, theirs = losses[0], losses[1:]
+        ratios.append([*ours / theirs, ours / theirs.min()])
+        yield name, ours, *ratios[-1]
     yield "geometric mean", "", *gmean(ratios)
 
 
@@ -132,7 +143,6 @@ def main() -> None:
     # The prior was chosen on seeds below 100.
     parser.add_argument("--seeds", nargs=2, type=int, default=[100, 110], help="first and stop")
     options = parser.parse_args()
-    logging.disable(logging.WARNING)
     tables = {"grid": grid(range(*options.seeds)), "real": real(options.folder, options.data)}
     tables["others"] = real(options.folder, list(OTHERS))
     print_table(tables[options.part])

@@ -1,13 +1,12 @@
 """The default estimators against cross-validated glmnet, by their loss on held-out rows."""
 
 import argparse
-import warnings
 from collections import Counter
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 
 import numpy as np
-from joblib import Memory
 from scipy.stats import gmean
 from sklearn.model_selection import RepeatedKFold, RepeatedStratifiedKFold
 
@@ -22,6 +21,7 @@ from benchmarks.datasets import (
     load,
 )
 from benchmarks.tables import print_table
+from benchmarks.workers import in_parallel
 from pymc_epgig.data import Problem, prepare
 from pymc_epgig.em.estimators import estimator_for
 
@@ -56,24 +56,28 @@ def fit_loss(fit: object, problem: Problem, test: np.ndarray) -> float:
     return held_out_loss(problem.family, problem.response, test, own, linear)
 
 
-def compare(folder: Path, names: list[str], peers: Callable) -> Iterator[tuple]:
+def score(folder: Path, name: str) -> tuple[float, np.ndarray, Counter]:
+    """Return our held-out loss of a row, its ratio to each peer's, and the penalties chosen."""
+    (X, y, groups), family = load(folder, name), family_of(name)
+    X, y = X.to_numpy(float), y.to_numpy(float)
+    problem = prepare(X, y, family=family, fit_intercept=False)
+    folds, loss, kinds = outer_folds(problem), 0.0, Counter()
+    for train, test in folds:
+        model = estimator_for(family)(groups=groups, progressbar=False)
+        model.family = family
+        loss += fit_loss(model.fit(X[train], y[train]), problem, test)
+        kinds[model.penalty_] += 1
+    return loss / (2 * len(y)), loss / glmnet_losses(X, y, family, folds), kinds
+
+
+def compare(folder: Path, names: list[str]) -> Iterator[tuple]:
     yield "data", "loss", "over the lasso's", "the elastic net's", "ridge's", "the best", "chosen"
-    ratios = []
-    for name in names:
-        (X, y, groups), family = load(folder, name), family_of(name)
-        X, y = X.to_numpy(float), y.to_numpy(float)
-        problem = prepare(X, y, family=family, fit_intercept=False)
-        folds, loss, kinds = outer_folds(problem), 0.0, Counter()
-        for train, test in folds:
-            model = estimator_for(family)(groups=groups, progressbar=False)
-            model.family = family
-            loss += fit_loss(model.fit(X[train], y[train]), problem, test)
-            kinds[model.penalty_] += 1
-        theirs = peers(X, y, family, folds)
-        ratios.append([*loss / theirs, loss / theirs.min()])
+    scores, all_ratios = in_parallel(partial(score, folder), names), []
+    for name, (loss, ratios, kinds) in zip(names, scores, strict=True):
+        all_ratios.append([*ratios, ratios.max()])
         chosen = ", ".join(f"{count} {kind}" for kind, count in kinds.most_common())
-        yield f"`{name}`", loss / (2 * len(y)), *ratios[-1], chosen
-    yield "geometric mean", "", *gmean(ratios), ""
+        yield f"`{name}`", loss, *all_ratios[-1], chosen
+    yield "geometric mean", "", *gmean(all_ratios), ""
 
 
 def main() -> None:
@@ -81,11 +85,8 @@ def main() -> None:
     parser.add_argument("part", choices=list(PARTS))
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
     parser.add_argument("--data", nargs="+", help="only these sets")
-    parser.add_argument("--cache", type=Path, help="a folder that keeps glmnet's losses")
     options = parser.parse_args()
-    warnings.simplefilter("ignore", UserWarning)
-    peers = Memory(options.cache, verbose=0).cache(glmnet_losses)
-    print_table(compare(options.folder, options.data or PARTS[options.part], peers))
+    print_table(compare(options.folder, options.data or PARTS[options.part]))
 
 
 if __name__ == "__main__":

@@ -1,9 +1,7 @@
-"""The default estimators against the cross-validated lasso: error, time, memory and start-up."""
+"""The default estimators against the cross-validated lasso: error, time and memory."""
 
 import argparse
-import os
 import resource
-import subprocess
 import sys
 import warnings
 from collections.abc import Callable, Iterator
@@ -11,8 +9,6 @@ from concurrent.futures import ProcessPoolExecutor
 from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
-from tempfile import TemporaryDirectory
-from time import perf_counter
 from typing import Any
 
 import numpy as np
@@ -130,25 +126,8 @@ def memory(_: Path | None) -> Iterator[tuple]:
             yield f"{family}, {n:,} × {p:,}", size / 1e6, ours / 1e6, theirs / 1e6, ours / theirs
 
 
-def startup(_: Path | None) -> Iterator[tuple]:
-    yield "new process: import, and fit 100 × 20", "seconds", "ratio"
-    script = (
-        "import numpy as np; from {} import {} as Model; rng = np.random.default_rng(0); "
-        "X = rng.normal(size=(100, 20)); Model().fit(X, X[:, 0] + rng.normal(size=100))"
-    )
-    with TemporaryDirectory() as cache:
-        run = partial(subprocess.run, check=True, env=os.environ | {"NUMBA_CACHE_DIR": cache})
-        theirs = [sys.executable, "-c", script.format("sklearn.linear_model", "LassoCV")]
-        ours = [sys.executable, "-c", script.format("pymc_epgig", "EPGIGRegressor")]
-        reference = timed(partial(run, theirs), 6.0, perf_counter)[0]
-        yield "`LassoCV`", reference, 1.0
-        for name, budget in ("empty", 0.0), ("warm", 6.0):
-            seconds = timed(partial(run, ours), budget, perf_counter)[0]
-            yield f"`EPGIGRegressor`, {name} numba cache", seconds, seconds / reference
-
-
 def main() -> None:
-    studies = {study.__name__: study for study in (simulation, time, memory, startup)}
+    studies = {study.__name__: study for study in (simulation, time, memory)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("studies", nargs="*", choices=list(studies), help="default: all")
     parser.add_argument("--data", type=Path, help="the folder of real data sets")

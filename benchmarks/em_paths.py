@@ -42,15 +42,6 @@ CASES = {
     "multinomial": (FAMILY_SHAPES, ("glmnet", "adelie")),
 }
 N_CLASSES = 4
-#: The paths on which the peers come closest: the case, its shape, the last strength over the
-#: first, and the peers that are in the running.
-CLOSEST = (
-    ("grouped", 200, 5000, 0.01, ("adelie",)),
-    ("sparse", 200, 5000, 0.01, ("glmnet", "adelie")),
-    ("gaussian", 200, 5000, 0.01, ("glmnet", "adelie", "celer")),
-    ("cox", 200, 5000, 0.05, ("adelie", "sksurv")),
-    ("all", 5000, 500, 0.001, ("sklearn",)),
-)
 
 type Row = tuple[str, int, int, float, tuple[str, ...]]
 
@@ -213,21 +204,18 @@ def compare(rows: Sequence[Row], args: argparse.Namespace) -> Iterator[tuple]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("ratio", nargs="?", type=float, help="the last strength over the first")
-    parser.add_argument("cases", nargs="*", choices=list(CASES))
-    parser.add_argument("--closest", action="store_true", help="the paths where we gain least")
+    parser.add_argument("ratio", type=float, help="the last strength over the first")
+    parser.add_argument("cases", nargs="+", choices=list(CASES))
     parser.add_argument("--seeds", nargs="+", type=int, default=[0, 1, 2])
     parser.add_argument("--glmnet", default="Rscript", metavar="RSCRIPT")
     for name in ("skglm", "celer", "adelie", "sksurv"):
         parser.add_argument(f"--{name}", default=sys.executable, metavar="PYTHON")
     parser.add_argument("--without", nargs="+", default=[], metavar="PEER")
     args = parser.parse_args()
-    rows: list[Row] = list(CLOSEST) if args.closest else []
+    rows: list[Row] = []
     for case in args.cases:
         shapes, rivals = CASES[case]
         rows += [(case, n, p, args.ratio, rivals) for n, p in shapes]
-    if not rows:
-        parser.error("give a ratio and some cases, or --closest")
     # Compilation is not timed: a call is repeated only if it was quick.
     for case, n, p, ratio, _ in rows:
         run_ours(make(case, n, p, 0), ratio, 0.3 / 4)

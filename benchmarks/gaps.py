@@ -2,8 +2,8 @@
 
 import argparse
 import json
-import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
+from functools import partial
 from typing import NamedTuple
 
 import numpy as np
@@ -12,6 +12,7 @@ from scipy.special import expit
 import pymc_epgig as eg
 from benchmarks.tables import print_table
 from benchmarks.timing import timed
+from benchmarks.workers import in_parallel
 from pymc_epgig.data import prepare
 
 #: The method was developed on seeds below this.
@@ -39,8 +40,6 @@ TABLES = {
         *(Design(f, cause) for f in ("gaussian", "logistic") for cause in ("chance", "b", "y")),
         Design(cause="chance, in every column", n=150, p=300),
     ],
-    "means": [Design()],
-    "logistic": [Design("logistic", "b")],
     "treatment": [Design(effect=effect, correlation=0.3, treated=True) for effect in (1.0, 3.0)],
 }
 
@@ -67,24 +66,12 @@ def simulate(seed: int, design: Design) -> tuple[np.ndarray, np.ndarray, np.ndar
     return X, y, linear
 
 
-def with_means(X: np.ndarray, n: int) -> tuple[np.ndarray, dict]:
-    """Return the design and the groups that release 0.2 made from the first ``n`` rows."""
-    gaps = np.isnan(X)
-    marked = np.flatnonzero(gaps[:n].any(axis=0))
-    design = np.hstack([np.where(gaps, np.nanmean(X[:n], axis=0), X), gaps[:, marked]])
-    return design, {"groups": [f"x{j}" for j in (*range(X.shape[1]), *marked)]}
-
-
-def with_gaps(X: np.ndarray, n: int) -> tuple[np.ndarray, dict]:
-    return X, {"missing": "fill"}
-
-
-def trial(seed: int, design: Design, encode: Callable) -> list[float]:
+def trial(design: Design, seed: int) -> list[float]:
     """Return an estimate and its coverage, whether a set is false, and the coverage of new rows."""
     (X, y, linear), n, family = simulate(seed, design), design.n, design.family
     new = n + np.flatnonzero(np.isnan(X[n:, 1]))
-    X, options = encode(X, n)
-    model = eg.build_model(X[:n], y[:n], family=family, unpenalized=[0] * design.treated, **options)
+    options = {"family": family, "unpenalized": [0] * design.treated, "missing": "fill"}
+    model = eg.build_model(X[:n], y[:n], **options)
     idata = eg.sample(model, random_seed=seed, progressbar=False, **RUN)
     feature, effect = ("x0", 0.0) if design.treated else ("x1", design.effect)
     draws = idata["posterior"]["coef"].sel(feature=feature).to_numpy()
@@ -101,7 +88,7 @@ def holds(draws: np.ndarray, truth: np.ndarray | float) -> np.ndarray:
     return (low <= truth) & (truth <= high)
 
 
-def coverage(runs: int, designs: list[Design], encode: Callable) -> Iterator[tuple]:
+def coverage(runs: int, designs: list[Design]) -> Iterator[tuple]:
     yield (
         *(
             "family",
@@ -115,7 +102,8 @@ def coverage(runs: int, designs: list[Design], encode: Callable) -> Iterator[tup
         *("runs with a false set", "90% intervals of new rows with gaps hold"),
     )
     for design in designs:
-        means = np.mean([trial(FIRST_SEED + k, design, encode) for k in range(runs)], axis=0)
+        seeds = range(FIRST_SEED, FIRST_SEED + runs)
+        means = np.mean(list(in_parallel(partial(trial, design), seeds)), axis=0)
         size, figures = f"{design.n} × {design.p}", (f"{mean:.2f}" for mean in means)
         yield design.family, design.cause, size, design.effect, runs, *figures
 
@@ -138,10 +126,7 @@ if __name__ == "__main__":
     parser.add_argument("table", choices=[*TABLES, "cost"])
     parser.add_argument("--runs", type=int, default=100)
     arguments = parser.parse_args()
-    # These short runs do not all meet the sampler's own standard of convergence.
-    logging.getLogger("pymc").disabled = True
     if arguments.table == "cost":
         print_table(cost())
     else:
-        encode = with_means if arguments.table == "means" else with_gaps
-        print_table(coverage(arguments.runs, TABLES[arguments.table], encode))
+        print_table(coverage(arguments.runs, TABLES[arguments.table]))

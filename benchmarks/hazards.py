@@ -3,10 +3,9 @@
 python -m benchmarks.hazards [repeats]
 """
 
-import logging
 import sys
-import warnings
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -14,6 +13,7 @@ import pandas as pd
 
 import pymc_epgig as eg
 from benchmarks.tables import print_table
+from benchmarks.workers import in_parallel
 
 #: The log hazard ratios of the first columns, for each sd.
 EFFECTS = np.array([0.8, -0.6, 0.5, -0.4, 0.3])
@@ -64,18 +64,22 @@ def simulate(n: int, p: int, case: str, fading: bool, seed: int) -> Any:
     return eg.build_model(table, y, family="cox", **options)
 
 
+def row(repeats: int, setting: tuple[int, int, str]) -> tuple:
+    n, p, case = setting
+    # A wide table has many columns to count, and takes longer.
+    fits = max(repeats // 4, 1) if p > n else repeats
+    null = [check(simulate(n, p, case, False, seed)) for seed in range(fits)]
+    shares = [
+        np.mean([table.iloc[5:].query("df > 0")["flagged"].mean() for table in null]),
+        np.mean([table["flagged"].iloc[:5].mean() for table in null]),
+    ]
+    fading = check(simulate(n, p, case, True, 0))["p_value"].iloc[0]
+    return case, f"{n} × {p}", fits, *(f"{share:.1%}" for share in shares), f"{fading:.1g}"
+
+
 def rows(repeats: int) -> Iterator[tuple]:
     yield "case", "size", "fits", "flagged, no effect", "flagged, constant effect", "p if fading"
-    for n, p, case in CASES:
-        # A wide table has many columns to count, and takes longer.
-        fits = max(repeats // 4, 1) if p > n else repeats
-        null = [check(simulate(n, p, case, False, seed)) for seed in range(fits)]
-        shares = [
-            np.mean([table.iloc[5:].query("df > 0")["flagged"].mean() for table in null]),
-            np.mean([table["flagged"].iloc[:5].mean() for table in null]),
-        ]
-        fading = check(simulate(n, p, case, True, 0))["p_value"].iloc[0]
-        yield case, f"{n} × {p}", fits, *(f"{share:.1%}" for share in shares), f"{fading:.1g}"
+    yield from in_parallel(partial(row, repeats), CASES)
 
 
 def check(model: Any) -> pd.DataFrame:
@@ -84,7 +88,4 @@ def check(model: Any) -> pd.DataFrame:
 
 
 if __name__ == "__main__":
-    # The chains are short, and the ties heavy, on purpose.
-    logging.disable(logging.WARNING)
-    warnings.simplefilter("ignore", UserWarning)
     print_table(rows(int(sys.argv[1]) if sys.argv[1:] else 12))

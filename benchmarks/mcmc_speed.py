@@ -9,7 +9,6 @@ import tempfile
 import time
 import tracemalloc
 from collections.abc import Callable, Iterator
-from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from statistics import median
@@ -21,18 +20,16 @@ import xarray as xr
 
 import pymc_epgig as eg
 from benchmarks import datasets
+from benchmarks.nuts import CHAINS, Nutpie, draws_of, speed
 from benchmarks.simulations import Simulation, rare, simulate, strong_ordinal, tall, wide
 from benchmarks.tables import medians, print_table
 from benchmarks.timing import timed
-from pymc_epgig.gibbs.convergence import diagnose
 from pymc_epgig.gibbs.starts import start_chains
 from pymc_epgig.hierarchy.built import gibbs_target
 
 HERE = Path(__file__).parent
 #: Nothing was tuned on these seeds.
-SEEDS, CHAINS = (11, 12, 13), 2
-#: nutpie's low-rank adaptation is stopped once it has taken this many times as long as its default.
-PATIENCE = 3
+SEEDS = 11, 12, 13
 PROBLEMS: dict[str, Callable[..., Simulation]] = {
     "tall": tall,
     "wide": wide,
@@ -47,24 +44,16 @@ PROBLEMS: dict[str, Callable[..., Simulation]] = {
 }
 
 
-def build(name: str, seed: int, **options: object) -> pm.Model:
+def build(name: str, seed: int) -> pm.Model:
     data, family = PROBLEMS[name](seed=seed), name.rpartition("-")[0] or "gaussian"
-    return eg.build_model(data.X, data.y, family=family, groups=data.groups, **options)
+    return eg.build_model(data.X, data.y, family=family, groups=data.groups)
 
 
 def stack(idata: xr.DataTree) -> np.ndarray:
     # Not every form of the model has the derived quantities.
     names = {"coef", "intercept", "sigma", "nu", "alpha", "cutpoints", "global_scale", "sparsity"}
     names |= {"random_sd", "random_effect"}
-    names &= set(idata["posterior"].data_vars)
-    parts = (idata["posterior"][name].to_numpy() for name in names)
-    return np.concatenate([part.reshape(*part.shape[:2], -1) for part in parts], axis=-1)
-
-
-def speed(seconds: float, draws: np.ndarray) -> tuple[float, float]:
-    """Return the least ESS a second, and the least ESS."""
-    least = np.nanmin(diagnose(draws)[1])
-    return least / seconds, least
+    return draws_of(idata, sorted(names & set(idata["posterior"].data_vars)))
 
 
 def run_gibbs(model: pm.Model, draws: int, seed: int) -> tuple[float, xr.DataTree]:
@@ -75,61 +64,18 @@ def run_gibbs(model: pm.Model, draws: int, seed: int) -> tuple[float, xr.DataTre
     )
 
 
-def run_nutpie(
-    compiled: object, draws: int, seed: int, adaptation: str = "diag", limit: float | None = None
-) -> tuple[float, np.ndarray]:
-    options = {"chains": CHAINS, "cores": 1, "progress_bar": False, "blocking": False}
-
-    def run() -> xr.DataTree:
-        sampler = nutpie.sample(compiled, draws=draws, seed=seed, adaptation=adaptation, **options)
-        try:
-            return sampler.wait(timeout=limit)
-        except TimeoutError:
-            sampler.cancel()
-            raise
-
-    seconds, idata = timed(run)
-    return seconds, stack(idata)
-
-
 def against_nutpie(names: list[str], draws: int) -> Iterator[tuple]:
-    """Try both adaptations on the first data set, and run the better on the others."""
     header = "problem", "our ESS/s", "nutpie's", "its least ESS", "its adaptation"
-    yield *header, "low-rank over diagonal", "our speed-up", "least", "most"
+    yield *header, "our speed-up", "least", "most"
     for name in names:
-        rows, best, gain = [], "diag", "stopped"
+        rows, peer = [], Nutpie(draws, stack)
         for seed in SEEDS:
             seconds, idata = run_gibbs(model := build(name, seed), draws, seed)
-            ours, compiled = speed(seconds, stack(idata))[0], nutpie.compile_pymc_model(model)
-            theirs = speed(*(run := run_nutpie(compiled, draws, seed, best)))
-            if seed == SEEDS[0]:
-                with suppress(TimeoutError):
-                    other = speed(*run_nutpie(compiled, draws, seed, "low_rank", PATIENCE * run[0]))
-                    gain = other[0] / theirs[0]
-                    best, theirs = ("low_rank", other) if gain > 1 else (best, theirs)
-            rows.append((ours, *theirs, ours / theirs[0]))
+            ours = speed(seconds, stack(idata)).per_second
+            theirs = peer.speed(nutpie.compile_pymc_model(model), seed)
+            rows.append((ours, *theirs, ours / theirs.per_second))
         *middle, ratios = zip(*rows, strict=True)
-        yield name, *map(median, middle), f"`{best}`", gain, *np.quantile(ratios, [0.5, 0, 1])
-
-
-def against_bayes_bridge(python: str, names: list[str], draws: int) -> Iterator[tuple]:
-    def rows(k: int) -> Iterator[tuple]:
-        for name in names:
-            model = build(name, SEEDS[k], prior=eg.priors.exponential_power(q=0.5, eta=1))
-            seconds, idata = run_gibbs(model, draws, k)
-            ours = speed(seconds, stack(idata))[0]
-            problem = gibbs_target(model, alone=True).model.problem
-            with tempfile.TemporaryDirectory() as folder:
-                job, result = Path(folder, "job.npz"), Path(folder, "result.npz")
-                data = {"X": problem.X, "y": problem.y, "logistic": problem.family.labelled}
-                np.savez(job, **data, chains=CHAINS, draws=draws, tune=200)
-                subprocess.run([python, HERE / "bayes_bridge.py", job, result], check=True)
-                with np.load(result) as peer:
-                    theirs = speed(peer["seconds"].item(), peer["draws"])
-            yield name, ours, *theirs, ours / theirs[0]
-
-    yield "problem", "our ESS/s", "bayes-bridge's", "its least ESS", "our speed-up"
-    yield from medians(rows)
+        yield name, *map(median, middle), f"`{peer.adaptation}`", *np.quantile(ratios, [0.5, 0, 1])
 
 
 def against_bglr(rscript: str, folder: Path, draws: int) -> Iterator[tuple]:
@@ -171,6 +117,20 @@ def scaling() -> Iterator[tuple]:
         yield n, p, 1000 * cost, cost / peer, data.X.nbytes / 1e6, peak / 1e6
 
 
+def cores() -> Iterator[tuple]:
+    """Time four chains by the clock, on one core and on two."""
+
+    def rows(k: int) -> Iterator[tuple]:
+        for name in "tall", "wide", "logistic-tall", "logistic-wide", "multinomial-tall":
+            run = partial(eg.sample, build(name, SEEDS[k]), random_seed=k, progressbar=False)
+            run(draws=5, tune=50)
+            one, two = (timed(partial(run, cores=c), clock=time.perf_counter)[0] for c in (1, 2))
+            yield name, one, two, two / one
+
+    yield "problem", "seconds on one core", "on two", "ratio"
+    yield from medians(rows)
+
+
 def first_call() -> Iterator[tuple]:
     """Time each job by the clock in a new process, with empty caches and then with full ones."""
     start = "import pymc_epgig as eg; from sklearn.datasets import load_diabetes; "
@@ -195,19 +155,19 @@ def first_call() -> Iterator[tuple]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parts = "nutpie", "bayes-bridge", "bglr", "scaling", "first-call"
+    parts = "nutpie", "bglr", "scaling", "cores", "first-call"
     parser.add_argument("part", choices=parts)
     parser.add_argument("folder", type=Path, nargs="?", help="the folder of the real data sets")
     parser.add_argument("--problems", nargs="+", choices=PROBLEMS, default=list(PROBLEMS))
     parser.add_argument("--draws", type=int, default=3000, help="in each chain")
-    parser.add_argument("--peer", help="a Python with bayes-bridge, or an Rscript with BGLR")
+    parser.add_argument("--peer", help="an Rscript with BGLR")
     options = parser.parse_args()
     logging.getLogger("pymc").setLevel(logging.ERROR)
     tables = {
         "nutpie": against_nutpie(options.problems, options.draws),
-        "bayes-bridge": against_bayes_bridge(options.peer, options.problems, options.draws),
         "bglr": against_bglr(options.peer, options.folder, options.draws),
         "scaling": scaling(),
+        "cores": cores(),
         "first-call": first_call(),
     }
     print_table(tables[options.part])

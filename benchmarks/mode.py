@@ -14,6 +14,7 @@ import pymc as pm
 import pymc_epgig as eg
 from benchmarks.datasets import FRESH_R_TABLES, R_TABLES, family_of, load
 from benchmarks.tables import print_table
+from benchmarks.workers import in_parallel
 from pymc_epgig.mode import MAXIMISED
 
 #: These would take PyMC's Python backend too long, which spares compiling every model.
@@ -45,7 +46,7 @@ def compare(name: str) -> tuple:
 
 def rows(names: list[str]) -> Iterator[tuple]:
     yield "data", "family", "size", "gain over its own start", "gain over the posterior mean's"
-    yield from map(compare, names)
+    yield from in_parallel(compare, names)
 
 
 if __name__ == "__main__":

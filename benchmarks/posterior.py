@@ -12,7 +12,6 @@ import arviz as az
 import matplotlib.pyplot as plt
 import numpy as np
 import pymc as pm
-from joblib import Parallel, delayed
 from scipy.stats import sem
 
 import pymc_epgig as eg
@@ -20,6 +19,7 @@ from benchmarks import datasets, simulations
 from benchmarks.em_fit import fit_lasso
 from benchmarks.tables import medians, print_table
 from benchmarks.timing import timed
+from benchmarks.workers import in_parallel
 from pymc_epgig.posterior.selection.submodels import choose_size
 
 QUIET = {"random_seed": 0, "progressbar": False}
@@ -105,7 +105,7 @@ def discoveries(seed: int) -> dict[str, tuple[float, float]]:
 
 
 def recovery(replicates: int) -> Iterator[tuple]:
-    runs = Parallel(-1)(map(delayed(discoveries), range(replicates)))
+    runs = list(in_parallel(discoveries, range(replicates)))
     lasso = np.mean([run["`LassoCV`"][1] for run in runs])
     yield "rule", "signals found", "false discovery rate", "over `LassoCV`'s"
     for rule in runs[0]:

@@ -8,12 +8,14 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import numpy as np
 
 from benchmarks import datasets
-from benchmarks.mixed_models import cases
+from benchmarks.mixed_models import SEEDS, cases
+from benchmarks.same_results import unpack
 from benchmarks.simulations import polygenic
 from benchmarks.tables import print_table
 
@@ -49,29 +51,31 @@ def arguments(folder: Path, name: str) -> dict:
     return {"X": X, "y": y, "family": datasets.family_of(name)}
 
 
-def run(file: Path, package: Path, seeds: int) -> np.ndarray:
-    """Return the medians of the seconds and of the least ESS."""
+def run(file: Path, package: Path, seed: int) -> list[float]:
+    """Return the seconds and the least ESS."""
     path = {"PYTHONPATH": os.pathsep.join([str(package), str(ROOT / "benchmarks")])}
-    commands = ([sys.executable, "-P", "-c", JOB, file, str(seed)] for seed in range(seeds))
-    runs = [json.loads(subprocess.check_output(c, env=os.environ | path)) for c in commands]
-    return np.median(runs, axis=0)
+    command = [sys.executable, "-P", "-c", JOB, file, str(seed)]
+    return json.loads(subprocess.check_output(command, env=os.environ | path))
 
 
-def compare(options: argparse.Namespace) -> Iterator[tuple]:
+def compare(folder: Path, names: list[str]) -> Iterator[tuple]:
     yield "data", "shape", "CPU s", "least ESS", "release 0.2: CPU s", "least ESS", "speed-up"
-    with tempfile.TemporaryDirectory() as folder:
-        archive = subprocess.check_output(["git", "archive", RELEASE], cwd=ROOT)
-        subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        for name in options.names:
-            given, file = arguments(options.folder, name), Path(folder, "data.pickle")
+    packages = unpack(RELEASE), ROOT
+    with tempfile.TemporaryDirectory() as scratch, ThreadPoolExecutor(os.cpu_count()) as pool:
+        shapes, runs = {}, {}
+        for name in names:
+            given, file = arguments(folder, name), Path(scratch, name)
             file.write_bytes(pickle.dumps(given))
-            ours, theirs = run(file, ROOT, 3), run(file, Path(folder), options.seeds)
-            yield name, "{:,} × {:,}".format(*given["X"].shape), *ours, *theirs, theirs[0] / ours[0]
+            shapes[name] = "{:,} × {:,}".format(*given["X"].shape)
+            runs[name] = [[pool.submit(run, file, p, seed) for seed in SEEDS] for p in packages]
+        for name in names:
+            results = [[future.result() for future in futures] for futures in runs[name]]
+            theirs, ours = np.median(results, axis=1)
+            yield name, shapes[name], *ours, *theirs, theirs[0] / ours[0]
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("folder", type=Path, help="the folder of the real data sets")
     parser.add_argument("--names", nargs="+", default=NAMES)
-    parser.add_argument("--seeds", type=int, default=3, help="how often the release runs")
-    print_table(compare(parser.parse_args()))
+    print_table(compare(**vars(parser.parse_args())))

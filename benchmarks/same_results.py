@@ -66,7 +66,7 @@ def _size(values: np.ndarray) -> float:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("revision", nargs="?", default="d333754")
+    parser.add_argument("revision", nargs="?", default="HEAD")
     parser.add_argument("--cases", default="", help="a regular expression, such as 'gibbs.*cox'")
     parser.add_argument(
         "--tolerance", type=float, default=1e-9, help="as a share of an array's largest entry"

@@ -1,19 +1,16 @@
 """Cox models: their agreement with R's survival package, and the speed of `sample`."""
 
 import argparse
-import subprocess
-import tempfile
 import warnings
 from collections.abc import Iterator
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 import nutpie
 
 import pymc_epgig as eg
-from benchmarks import release
-from benchmarks.mcmc_speed import run_gibbs, run_nutpie, speed, stack
+from benchmarks.mcmc_speed import run_gibbs, stack
+from benchmarks.nuts import Nutpie, speed
 from benchmarks.simulations import simulate
 from benchmarks.survival_tables import COXPH, TABLES, arguments, matched_sets
 from benchmarks.tables import print_table
@@ -21,7 +18,6 @@ from benchmarks.timing import timed
 
 SHAPES = (100, 1000), (2000, 100)
 SAMPLES = ["chain", "draw"]
-RELEASE = "d333754"
 
 
 def cohort(n: int, p: int, kind: str, seed: int = 11) -> tuple[np.ndarray, np.ndarray, dict]:
@@ -45,28 +41,12 @@ def against_nutpie(shapes: list[tuple[int, int]]) -> Iterator[tuple]:
     for n, p in shapes:
         for kind in "heavy ties", "strata":
             X, y, options = cohort(n, p, kind)
-            model, draws = eg.build_model(X, y, **options), 3000 if n > p else 1000
+            model, peer = eg.build_model(X, y, **options), Nutpie(3000 if n > p else 1000, stack)
             seconds, idata = run_gibbs(model, 3000, 11)
-            ours, compiled = speed(seconds, stack(idata))[0], nutpie.compile_pymc_model(model)
-            # The low-rank adaptation takes many times as long on wide data.
-            kinds = ("diag", "low_rank") if n > p else ("diag",)
-            *theirs, best = max((*speed(*run_nutpie(compiled, draws, 11, k)), k) for k in kinds)
-            yield f"{n:,} × {p:,}", kind, ours, *theirs, f"`{best}`", ours / theirs[0]
-
-
-def untied(earlier: Path | None) -> Iterator[tuple]:
-    yield "shape", "CPU s", "least ESS", "CPU s in 0.2", "least ESS in 0.2", "speed-up"
-    with tempfile.TemporaryDirectory() as folder:
-        if earlier is None:
-            archive = subprocess.check_output(["git", "archive", RELEASE], cwd=release.ROOT)
-            subprocess.run(["tar", "-x"], input=archive, cwd=folder, check=True)
-        for n, p in SHAPES:
-            np.savez(file := Path(folder, "data.npz"), *cohort(n, p, "untied")[:2])
-            ours, theirs = (
-                release.run(file, "cox", package, 11, thin=1)
-                for package in (release.ROOT, earlier or Path(folder))
-            )
-            yield f"{n:,} × {p:,}", *ours, *theirs, (ours[1] / ours[0]) / (theirs[1] / theirs[0])
+            ours = speed(seconds, stack(idata)).per_second
+            theirs = peer.speed(nutpie.compile_pymc_model(model), 11)
+            ratio = ours / theirs.per_second
+            yield f"{n:,} × {p:,}", kind, ours, *theirs, f"`{peer.adaptation}`", ratio
 
 
 def growth(sizes: tuple[int, ...] = (1000, 10_000, 100_000)) -> Iterator[tuple]:
@@ -128,16 +108,11 @@ def agreement() -> Iterator[tuple]:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "tables", nargs="+", choices=["agreement", "tall", "wide", "untied", "rows"]
-    )
-    parser.add_argument("--release", type=Path, help="a folder with release 0.2, already compiled")
+    parser.add_argument("tables", nargs="+", choices=["agreement", "tall", "wide", "rows"])
     given = parser.parse_args()
     if "agreement" in given.tables:
         print_table(agreement())
     if shapes := [s for s, k in zip(SHAPES, ("wide", "tall"), strict=True) if k in given.tables]:
         print_table(against_nutpie(shapes))
-    if "untied" in given.tables:
-        print_table(untied(given.release))
     if "rows" in given.tables:
         print_table(growth())
