@@ -199,6 +199,13 @@ ROUNDS: list[list[Error]] = [
             "mass[k]",
         ),
         (
+            "rare",
+            "a prior too wide",
+            "moves/rare",
+            "sd * rng.standard_normal()",
+            "1.3 * sd * rng.standard_normal()",
+        ),
+        (
             "exchange of classes",
             "no proposal ratio",
             "moves/swaps",
@@ -219,7 +226,13 @@ ROUNDS: list[list[Error]] = [
         ("surrogate mode jump", "no density of the response", "surrogate/metropolis", "", ""),
     ],
     [
-        ("hamiltonian after size", "a stale eta", "sweep", "if prior.eta:", "if prior.eta < 0:"),
+        (
+            "hamiltonian after size",
+            "a stale eta",
+            "sweep",
+            "if prior.eta and (hamiltonian or rare):",
+            "if prior.eta < 0 and (hamiltonian or rare):",
+        ),
         (
             "blocked",
             "sigma ignores the other terms",

@@ -16,6 +16,7 @@ from pymc_epgig.gibbs.frequencies import (
     most_collapsed,
     sweep_cost,
 )
+from pymc_epgig.gibbs.moves.rare import rare_columns
 from pymc_epgig.gibbs.schedule import (
     ACCEPTANCE,
     ACTIVE,
@@ -95,7 +96,10 @@ class WarmupStatistics(NamedTuple):
 class Tuner:
     """Running averages over the states of one chain, which forget its start."""
 
-    def __init__(self) -> None:
+    def __init__(self, data: Design) -> None:
+        # The other designs have moves under the exact likelihood anyway, or no need of them.
+        surrogate_is_close = not (data.augmented or data.loose)
+        self._rare = rare_columns(data) if surrogate_is_close else np.empty(0, dtype=np.int64)
         self._count, self._strides = 0, np.ones(len(ACCEPTANCE))
         self._means, self._strong = np.zeros(len(WarmupStatistics._fields)), np.zeros(1)
 
@@ -134,7 +138,7 @@ class Tuner:
             # Damping holds a block as it holds one column.
             hidden = 0.0 if rests or given_fit else (1 - damping_fraction) * mean.hidden
             interval = block_interval(design, prior, collapsed, hidden, sweeps * cost)
-        full = make_schedule(data, periods, sweeps, cost, damping_fraction)
+        full = make_schedule(data, periods, sweeps, cost, damping_fraction, len(self._rare) > 0)
         schedule, visible = full.shortened(sweep_divisor), math.exp(mean.log_visible)
         stride, step, width = self._strides.tolist()
         hmc = _hmc_settings(data, prior.q, visible, step, damping_fraction, information)
@@ -154,6 +158,7 @@ class Tuner:
             interval=interval * full.length // schedule.length,
             collapsed=collapsed,
             given_fit=math.ceil(given_fit / sweep_divisor),
+            rare=self._rare,
         )
 
     def _observe(self, design: Design, prior: Prior, state: State) -> WarmupStatistics:

@@ -167,7 +167,7 @@ class Chain:
     def revise(self, design: Design, *, afresh: bool = False) -> None:
         """Tune the moves to the states so far, or to the present one alone."""
         if afresh:
-            self._tuner = Tuner()
+            self._tuner = Tuner(design)
         damping_fraction, information = 0.0, None
         if own := self.approximation:
             weights = own.revise(design, self.state, alone=not len(self.prior.others))

@@ -91,7 +91,7 @@ def _wide_periods(design: Design, periods: Periods) -> Periods:
 
 
 def make_schedule(
-    data: Design, periods: Periods, sweeps: int, cost: float, damping_fraction: float
+    data: Design, periods: Periods, sweeps: int, cost: float, damping_fraction: float, rare: bool
 ) -> Schedule:
     """Share the moves between the data and any surrogate, one of whose sweeps has this cost."""
     if data.augmented:
@@ -107,6 +107,7 @@ def make_schedule(
         everything=ROUNDS * periods.everything,
         groups=ROUNDS * periods.groups,
         hamiltonian=ROUNDS if damping_fraction > DAMPED else 0,
+        rare=ROUNDS if rare else 0,
         surrogate=1,
     )
     on_surrogate = periods._replace(exact=0, rows=0, groups=0, everything=0, hamiltonian=0)

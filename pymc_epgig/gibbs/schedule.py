@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pymc_epgig._runtime.calls import by_reference
+from pymc_epgig._runtime.calls import Indices, by_reference
 
 #: About how many penalized columns may be active at once. A visit costs n times as many.
 MOST_ACTIVE = 40
@@ -60,6 +60,7 @@ class Periods(NamedTuple):
     groups: int = 0
     exchange: int = 0
     hamiltonian: int = 0
+    rare: int = 0
     scan: int = 0
     relocate: int = 0
     refresh: int = 0
@@ -137,6 +138,8 @@ class Tuning(NamedTuple):
         Once in ``interval`` transitions, this many of the largest groups are drawn in one block.
     given_fit : int
         How many moves that hold the fit follow each transition.
+    rare : ndarray of int
+        The columns that rest on so few rows that they have a move of their own.
     """
 
     visible: float
@@ -151,3 +154,4 @@ class Tuning(NamedTuple):
     interval: int
     collapsed: int
     given_fit: int = 0
+    rare: Indices = np.empty(0, dtype=np.int64)

@@ -152,11 +152,14 @@ def exact_sweep(model: Model, sweep: Sweep) -> None:
         call(moves.move_groups, *model, strong, exact)
     if _due(every.exchange * crowding.rest, number) and exact:
         call(moves.exchange, *model, strong)
-    if _due(every.hamiltonian * rest, number):
-        if prior.eta:
-            # A fixed eta has yet to follow the scale.
-            _draw_eta(model, sweep)
+    hamiltonian, rare = _due(every.hamiltonian * rest, number), _due(every.rare, number)
+    if prior.eta and (hamiltonian or rare):
+        # A fixed eta has yet to follow the scale.
+        _draw_eta(model, sweep)
+    if hamiltonian:
         call(moves.move_hamiltonian, *model, tuning.hmc)
+    if rare:
+        call(moves.move_rare, *model, tuning)
     if _due(every.parameters, number):
         call(moves.move_parameters, rng, design, state, work, tuning.width)
     # The moves above integrate the latent variables out, so they are drawn before they are used.

@@ -225,6 +225,8 @@ def fixed_tuning(move, prior, family, augmented, columns):
         longest=1 if schedule.batches else 2,
         interval=1,
         collapsed=groups,
+        # Two shrunk columns and an unpenalized one.
+        rare=np.array([0, 3, prior.bounds[-1]]),
     )
 
 
@@ -368,6 +370,12 @@ MOVES = {
     ),
     "resting hamiltonian": (Periods(shape=1, hamiltonian=1), ALL[1:2], [Case(groups="many")]),
     "hamiltonian after size": (Periods(size=1, hamiltonian=1), OTHERS[:1], [Case(2.0, eta=0.7)]),
+    "rare": (
+        Periods(rare=1),
+        (ALL[1], *OTHERS[:5]),
+        [ADAPTIVE, Case(1.0, "grouped", sparse=True)],
+    ),
+    "rare after size": (Periods(size=1, rare=1), OTHERS[:1], [Case(2.0, eta=0.7)]),
     "exchange of classes": (Periods(exchange=1), OTHERS[1:2], [ADAPTIVE, GROUPED]),
     "surrogate scan": (Proposed(Periods(scan=1)), OTHERS, [ADAPTIVE, Case(1.0, "grouped"), SPARSE]),
     "surrogate refresh": (Proposed(Periods(refresh=1)), OTHERS[:2], [ADAPTIVE, GROUPED, TALL]),

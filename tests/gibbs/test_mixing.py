@@ -5,6 +5,7 @@ floor is about half of what several seeds give on average.
 """
 
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import expit
 
@@ -82,3 +83,14 @@ def test_the_blocked_sampler_mixes(family, terms, floor):
     target = target_of(family, TALL, **terms)
     assert len(target.blocks) == 1 + ("blocks" in terms)
     assert least_ess_per_draw(target, 600) > floor
+
+
+@pytest.mark.parametrize("family", ["logistic", "poisson"])
+def test_a_rare_level_whose_rows_share_an_outcome_mixes(family):
+    rng = np.random.default_rng(0)
+    x, level = rng.standard_normal(1000), rng.integers(3, size=1000)
+    y = rng.binomial(1, expit(x + level - 1))
+    level[np.flatnonzero(y == 0)[:3]] = 3
+    problem = prepare(pd.DataFrame({"x": x, "level": pd.Categorical(level)}), y, family=family)
+    target = Target(Description(problem, BlockPrior.of()))
+    assert least_ess_per_draw(target, 4000) > 0.1

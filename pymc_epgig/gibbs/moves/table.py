@@ -14,6 +14,7 @@ from pymc_epgig.gibbs.likelihood import draw_rows, update_fit
 from pymc_epgig.gibbs.moves.hmc import move_hamiltonian
 from pymc_epgig.gibbs.moves.latents import draw_large_eta
 from pymc_epgig.gibbs.moves.parameters import move_parameters
+from pymc_epgig.gibbs.moves.rare import move_rare
 from pymc_epgig.gibbs.moves.refresh import refresh
 from pymc_epgig.gibbs.moves.scales import move_groups, move_scale
 from pymc_epgig.gibbs.moves.scan import begin, finish, visit_groups
@@ -33,6 +34,7 @@ CALLED_FOR_BY: dict[Callable[..., Any], tuple[str, ...]] = {
     move_groups: ("groups",),
     exchange: ("exchange",),
     move_hamiltonian: ("hamiltonian",),
+    move_rare: ("rare",),
     move_parameters: ("parameters",),
     begin: ("scan", "relocate"),
     visit_groups: ("scan",),
