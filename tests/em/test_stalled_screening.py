@@ -44,3 +44,12 @@ def test_a_wide_lasso_of_low_rank_meets_the_kkt_conditions(case, min_ratio):
     gradients = residuals @ standardised / ROWS / np.asarray(path.strengths)[:, None]
     assert np.abs(gradients).max() < 1.005
     np.testing.assert_allclose(gradients[coef != 0], np.sign(coef[coef != 0]), atol=0.005)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_tall_grouped_path_ends_if_rounding_fails_its_first_check(seed):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((1000, 150))
+    y = X[:, 0] + rng.standard_normal(1000)
+    path = em_path(X, y, groups=np.arange(150) // 3, min_ratio=0.05)
+    assert path.coef[-1, 0] == pytest.approx(1, abs=0.15)

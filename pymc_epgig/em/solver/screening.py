@@ -58,7 +58,8 @@ class Screen:
         inverse[groups] = 0.0
         design, count = self.design, len(run.strengths)
         if design.gram or count <= 4 or (design.is_wide and design.is_euclidean(self.order)):
-            fits, (scores, entries) = np.arange(count), self._score(run.states, inverse)
+            fits = np.arange(count)
+            scores, entries = design.screen(run.states, self.order, inverse)
         else:
             fits, scores, entries = self._score_doubtful(run, inverse)
         failed = run.converged[fits] & (entries > run.strengths[fits])
@@ -75,18 +76,16 @@ class Screen:
             # Rows are costly and checks are free, so only a failed check loads more.
             due = int(np.count_nonzero(entry > strengths[0])) - held
             spare = held // 4 + 12 // int(self.design.sizes.max()) + 1
-            return held + min(due, held) + spare if due else held
+            # By rounding, a group can fail the check and yet not seem due.
+            return held + min(due, held) + spare if due or self._stalled else held
         # Gradients shrink with the residual, so most that seem about to enter never will.
         likely = int(np.count_nonzero(entry > 0.5 * strengths[-1]))
         return max(min(likely, 3 * held + len(entry) // 10 + 50), held + 20)
 
-    def _score(self, states: np.ndarray, inverse: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        return self.design.screen(states, self.order, inverse)
-
     def _score_doubtful(self, run: Run, inverse: np.ndarray) -> tuple[np.ndarray, ...]:
         """Score the last fit, and any other that may fail; return which they are, too."""
         design, last = self.design, len(run.states) - 1
-        scores, entries = self._score(run.states[last:], inverse)
+        scores, entries = design.screen(run.states[last:], self.order, inverse)
         # A residual near a mixture of two others has gradients near that mixture of theirs.
         mixtures, misfits = self._interpolate(run.states)
         ends = (self.scores * inverse).max(), entries[0]
@@ -94,7 +93,7 @@ class Screen:
         bounds = np.abs(mixtures) @ ends + reach * misfits
         doubtful = np.flatnonzero(bounds[:last] > run.strengths[:last])
         if len(doubtful):
-            others, their_entries = self._score(run.states[doubtful], inverse)
+            others, their_entries = design.screen(run.states[doubtful], self.order, inverse)
             scores, entries = np.vstack([others, scores]), np.append(their_entries, entries)
         return np.append(doubtful, last), scores, entries
 
