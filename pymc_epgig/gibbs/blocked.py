@@ -77,7 +77,9 @@ class BlockedChain:
         """Advance a block's chain by so many rows. Return them, and those of the random effects."""
         block, chain = blocks[k], self.chains[k]
         state = chain.state
-        state.coef[:] = block.uncentred(self._coef[block.columns])
+        # A lone chain has them already. To convert them would add rounding that depends on rounds.
+        if len(blocks) > 1:
+            state.coef[:] = block.uncentred(self._coef[block.columns])
         state.sigma[0], state.parameters[:], chain.rng = self._sigma, self._parameters, self.rng
         for j, other in enumerate(self.chains[:k] + self.chains[k + 1 :]):
             scale = other.state.s[0] / other.prior.global_scale

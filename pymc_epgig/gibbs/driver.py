@@ -2,7 +2,7 @@
 
 import logging
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, cached_property
 from threading import Event
 from time import perf_counter
@@ -32,6 +32,8 @@ GROWTH = 1.25, 2.0
 #: After this share of its draws, a run that is so many times short of the aim starts again with
 #: more tuning. The look is lenient, since one rare excursion can spoil so short an estimate.
 FIRST_LOOK, HOPELESS = 0.2, 4.0
+#: A run starts again if its second half alone has so many times the ESS of the whole.
+SPOILT = 2.0
 #: Running on stops at this thinning, or at this product of transitions and stored entries of X.
 MOST_THINNING, MOST_WORK = 64, 2e11
 #: Chains report back about this often, in seconds, for the progress bar and for Ctrl-C.
@@ -78,6 +80,15 @@ class Run:
         late = logs[:, logs.shape[1] // 2 :]
         low, high = late.min(axis=(0, 1)), late.max(axis=(0, 1))
         return bool((abs(logs[:, 0] - (low + high) / 2) > 1.5 * (high - low) + 1e-9).any())
+
+    @property
+    def began_badly(self) -> bool:
+        """Whether the first half spoils the ESS, as when the chains began in a minor mode.
+
+        To extend such a run would only dilute those draws, until the checks overlooked them.
+        """
+        late = replace(self, draws=self.draws[:, self.draws.shape[1] // 2 :])
+        return self.shortfall > max(SPOILT * late.shortfall, 1)
 
     @property
     def agrees(self) -> bool:
@@ -177,7 +188,7 @@ class _Sampler:
             if run.agrees and run.suffices and not run.drifts:
                 return run
             thin = min(self.thin * float(np.clip(run.shortfall, *GROWTH)), most)
-            if run.drifts:
+            if run.drifts or run.began_badly:
                 self._start_again(thin, tune)
             else:
                 self._thin_in_place(thin)

@@ -32,7 +32,8 @@ class Periods(NamedTuple):
     """The number of sweeps from one run of each move to the next, or 0 for never.
 
     Those of ``exchange``, ``scan``, ``relocate`` and ``refresh`` are the least. A sweep lengthens
-    them to suit the number of busy groups.
+    them to suit the number of busy groups, and those of ``groups`` and ``hamiltonian`` too if the
+    trajectories rest.
 
     Attributes
     ----------

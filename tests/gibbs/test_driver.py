@@ -31,10 +31,13 @@ class Autoregression:
 
 
 @pytest.fixture
-def run_of(monkeypatch):
+def target(monkeypatch):
     monkeypatch.setattr(Target, "to_user", lambda self, rng, rows: rows)
-    target = Target(Description(PROBLEM, BlockPrior.of()))
+    return Target(Description(PROBLEM, BlockPrior.of()))
 
+
+@pytest.fixture
+def run_of(target, monkeypatch):
     def run(time, seed, centres=(0, 0, 0, 0)):
         rng = np.random.default_rng(seed)
         chains = [Autoregression(rng.spawn(1)[0], time, centre) for centre in centres]
@@ -69,3 +72,24 @@ def test_stopping_at_the_first_pass_neither_hides_slow_mixing_nor_overshoots(run
 def test_chains_that_disagree_never_pass(run_of):
     run, _ = run_of(time=2, seed=0, centres=(0, 0, 0, 0.5))
     assert run.thin == driver.MOST_THINNING and not run.agrees
+
+
+class Trapped(Autoregression):
+    """It spends its first few hundred transitions far from the target."""
+
+    def __init__(self, rng):
+        super().__init__(rng, time=1, centre=0)
+        self.left = rng.integers(400, 1000)
+
+    def advance(self, data, rows, gaps, tune):
+        super().advance(data, rows, gaps, tune)
+        rows[gaps.cumsum() < self.left, 0] += 10
+        self.left -= gaps.sum()
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_draws_from_a_mode_that_every_chain_leaves_are_dropped(target, monkeypatch, seed):
+    rng = np.random.default_rng(seed)
+    monkeypatch.setattr(driver, "start_chains", lambda *_: list(map(Trapped, rng.spawn(4))))
+    run = driver.run_chains(target, rng, cores=1)
+    assert run.agrees and run.suffices and run.draws[..., 0].max() < 5

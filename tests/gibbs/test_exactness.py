@@ -397,7 +397,7 @@ MOVES = {
     ),
     "surrogate block": (block_of(6), OTHERS[:2], [ADAPTIVE, TALL]),
     "surrogate reshape": (reshape_of(6), OTHERS[:1], [TALL]),
-    "surrogate mode jump": (mode_jump_of(0, 1), OTHERS[:1], [TALL]),
+    "surrogate mode jump": (mode_jump_of(0, 1), OTHERS[:1], [ADAPTIVE, TALL]),
 }
 
 
