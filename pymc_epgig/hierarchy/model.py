@@ -127,8 +127,8 @@ def build_model(
     missing : {"error", "fill"}
         What to do with missing values in X. ``"fill"`` imputes each from the rest of its row, and
         adds the indicator ``column[missing]``. A missing value is always an error in y, the
-        weights, the offset, the trials and the columns that ``random`` names. See
-        :doc:`/docs/methods/missing`.
+        weights, the offset, the trials and the columns that ``random``, ``strata`` or ``subject``
+        names. See :doc:`/docs/methods/missing`.
     expected_nonzero : float, optional
         A guess at how many coefficients are non-zero. It centres the prior of the sparsity, which
         is otherwise uniform. Under a prior of fixed shape it centres the prior of the global scale

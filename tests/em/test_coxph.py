@@ -133,7 +133,7 @@ def test_a_pickle_with_no_rule_for_ties_has_breslows():
         ({"strata": np.arange(172) % 2}, "strata must name a column of X"),
         ({"strata": "s", "unpenalized": ["s"]}, "'s' of X is in strata"),
         ({"strata": "id", "unpenalized": ["a"]}, "'a' of X is constant within each stratum"),
-        ({"subject": "gap"}, "'gap' of X labels rows, but row 3 is missing"),
+        ({"subject": "gap"}, "'gap' of X labels rows in .*, but row 3 is missing"),
         ({"y": [4, 4, 1]}, "start in y must be before the stop: it is 4 in row 5"),
         ({"y": [-1, 4, 1]}, "start in y must not be negative"),
         ({"family": "poisson", "strata": "s"}, "strata is for family='cox'"),

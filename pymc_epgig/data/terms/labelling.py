@@ -57,7 +57,8 @@ def labels_of(
     parts = [table.read_labels(j) for j in columns]
 
     def refuse(j: int, i: Any, fault: str) -> ValueError:
-        return ValueError(f"{table.describe(j)} labels rows, but {table.describe_row(i)} {fault}.")
+        role = "labels rows in random, strata or subject"
+        return ValueError(f"{table.describe(j)} {role}, but {table.describe_row(i)} {fault}.")
 
     def join(naming: Callable[[Any], Any]) -> list[str]:
         texts = []

@@ -65,7 +65,8 @@ def check_hazards(
         the ``p_value``, and whether that is ``flagged``. Chance alone flags a share ``alpha``, so
         among many columns read ``q_value``, Benjamini and Hochberg's false discovery rate.
         ``change`` estimates the log hazard ratio at the last event less that at the first, if the
-        column has one coefficient. A column that cannot be tested has a ``df`` of 0, and NaN.
+        column has one coefficient. A filled column has two, since it is tested together with its
+        indicator of missing values. A column that cannot be tested has a ``df`` of 0, and NaN.
 
     Examples
     --------
