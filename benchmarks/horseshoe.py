@@ -100,7 +100,8 @@ def main() -> None:
     gradient.add_argument("--sizes", nargs="+", type=int, default=[100, 1000, 10_000])
     mixing.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
     mixing.add_argument("--priors", nargs="+", choices=PRIORS, default=list(PRIORS))
-    mixing.add_argument("--seeds", nargs="+", type=int, default=[1, 2, 3])
+    # The transform was tuned on seeds 1 to 3.
+    mixing.add_argument("--seeds", nargs="+", type=int, default=[11, 12, 13])
     mixing.add_argument("--draws", type=int, default=1000)
     mixing.add_argument("--cores", type=int, default=2)
     options = parser.parse_args()

@@ -33,7 +33,6 @@ SEEDS = 11, 12, 13
 PROBLEMS: dict[str, Callable[..., Simulation]] = {
     "tall": tall,
     "wide": wide,
-    "grouped": partial(simulate, 150, 500, signals=3, group_size=5),
     "student_t-wide": partial(wide, family="student_t"),
     "logistic-rare": rare,
     "ordinal-strong": strong_ordinal,
@@ -46,7 +45,7 @@ PROBLEMS: dict[str, Callable[..., Simulation]] = {
 
 def build(name: str, seed: int) -> pm.Model:
     data, family = PROBLEMS[name](seed=seed), name.rpartition("-")[0] or "gaussian"
-    return eg.build_model(data.X, data.y, family=family, groups=data.groups)
+    return eg.build_model(data.X, data.y, family=family)
 
 
 def stack(idata: xr.DataTree) -> np.ndarray:

@@ -13,6 +13,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from benchmarks.tables import print_table
+from benchmarks.workers import in_parallel
 
 ROOT = Path(__file__).parents[1]
 #: The test that must fail, what is wrong, the file, and the text before and after.
@@ -382,8 +383,8 @@ def failures(errors: list[Error]) -> list[str]:
 
 def table(rounds: list[int]) -> Iterator[tuple]:
     yield "move", "planted error", "cases that fail"
-    for errors in [ROUNDS[k] for k in rounds] or ROUNDS:
-        failed = failures(errors)
+    chosen = [ROUNDS[k] for k in rounds] or ROUNDS
+    for errors, failed in zip(chosen, in_parallel(failures, chosen), strict=True):
         yield from ((move, error, len(own_tests(move, failed))) for move, error, *_ in errors)
 
 
