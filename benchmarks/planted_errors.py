@@ -109,6 +109,7 @@ ROUNDS: list[list[Error]] = [
             "ratio + proposed.density > current",
             "proposed.density > current",
         ),
+        ("surrogate mode jump", "no prior ratio", "moves/collapsed", "", ""),
         (
             "scan",
             "no proposal density",
@@ -224,7 +225,6 @@ ROUNDS: list[list[Error]] = [
         ("surrogate scales", "no density of the response", "surrogate/metropolis", "", ""),
         ("surrogate sweep", "no density of the response", "surrogate/metropolis", "", ""),
         ("surrogate block", "no density of the response", "surrogate/metropolis", "", ""),
-        ("surrogate mode jump", "no density of the response", "surrogate/metropolis", "", ""),
     ],
     [
         (
