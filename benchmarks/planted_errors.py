@@ -17,7 +17,7 @@ from benchmarks.workers import in_parallel
 
 ROOT = Path(__file__).parents[1]
 #: The test that must fail, what is wrong, the file, and the text before and after.
-type Error = tuple[str, str, str, str, str]
+Error = tuple[str, str, str, str, str]
 #: One test makes all the moves of the random effects, so each of these needs a round to itself.
 LEVEL_ERRORS = [
     (

@@ -20,7 +20,7 @@ from benchmarks.timing import timed
 #: The method's constants were chosen on seeds below this.
 FIRST_SEED = 1000
 
-type Sets = list[set[int]]
+Sets = list[set[int]]
 
 
 def ours(folder: Path, study: str, seed: int, store: Path | None) -> tuple[Sets, set[int]]:
