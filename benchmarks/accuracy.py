@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 import xarray as xr
-from scipy.special import kl_div, logsumexp
+from scipy import special
 from scipy.stats import gmean
 from sklearn.model_selection import KFold, StratifiedKFold
 
@@ -97,9 +97,9 @@ def held_out_loss(
     if family.labelled or family.censored:
         train = response._replace(weights=1.0 - np.isin(np.arange(len(response.y)), test))
         log_p = family.log_predictive(train, parameters, predictors)[:, test]
-        return -logsumexp(log_p, axis=0, b=1 / len(log_p)).sum()
+        return -special.logsumexp(log_p, axis=0, b=1 / len(log_p)).sum()
     y, mean = response.y[test], family.mean(parameters, predictors[..., test]).mean(axis=0)
-    return np.sum((y - mean) ** 2 if family.scaled else 2 * kl_div(y, mean))
+    return np.sum((y - mean) ** 2 if family.scaled else 2 * special.kl_div(y, mean))
 
 
 def mean_losses(folder: Path, name: str) -> np.ndarray:
