@@ -7,7 +7,7 @@ from functools import partial
 from typing import NamedTuple
 
 import numpy as np
-from scipy.special import expit
+from scipy import special
 
 import pymc_epgig as eg
 from benchmarks.tables import print_table
@@ -57,7 +57,8 @@ def simulate(seed: int, design: Design) -> tuple[np.ndarray, np.ndarray, np.ndar
     rng, n, everywhere = np.random.default_rng(seed), design.n + NEW_ROWS, "every" in design.cause
     X = chain(rng, n, design.p, design.p if everywhere else 2, design.correlation)
     linear = design.effect * X[:, 1]
-    y = rng.normal(linear) if design.family == "gaussian" else rng.binomial(1, expit(linear))
+    risk = special.expit(linear)
+    y = rng.normal(linear) if design.family == "gaussian" else rng.binomial(1, risk)
     if everywhere:
         return np.where(rng.random(X.shape) < SHARE, np.nan, X), y, linear
     driver = {"chance": np.zeros(n), "b": X[:, 0], "y": (y - y.mean()) / y.std()}[design.cause]
