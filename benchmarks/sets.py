@@ -20,6 +20,7 @@ from benchmarks.timing import timed
 #: The method's constants were chosen on seeds below this.
 FIRST_SEED = 1000
 
+# An alias made by `type` cannot be pickled for the workers.
 Sets = list[set[int]]
 
 
